@@ -1,0 +1,1 @@
+"""Categories, limits and budgets: pure decisions, with no I/O and no clock."""

@@ -1,0 +1,44 @@
+"""What recent calls say about how long the next will take."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean, median
+from typing import Literal
+
+from reprieve_policies.rules import Policy
+
+WINDOW = 50
+MIN_SAMPLES = 3
+_MEAN_WINDOW = 20
+
+Scope = Literal["workspace", "key", "tool"]
+
+
+@dataclass(frozen=True, slots=True)
+class Baseline:
+    scope: Scope
+    samples: int
+    mean: float
+    median: float
+    p95: float
+
+
+def percentile(values: Sequence[float], fraction: float) -> float:
+    """By nearest rank, so the answer is always a duration that was really seen."""
+    return sorted(values)[max(0, math.ceil(fraction * len(values)) - 1)]
+
+
+def choose_baseline(
+    policy: Policy, workspace: Sequence[float], key: Sequence[float], tool: Sequence[float]
+) -> Baseline | None:
+    """Summarise the narrowest history that has enough samples. Each history is oldest first."""
+    histories: list[tuple[Scope, Sequence[float]]] = (
+        [("tool", tool[-_MEAN_WINDOW:])]
+        if policy == "mean"
+        else [("workspace", workspace[-WINDOW:]), ("key", key[-WINDOW:]), ("tool", tool[-WINDOW:])]
+    )
+    for scope, samples in histories:
+        if len(samples) >= MIN_SAMPLES:
+            return Baseline(scope, len(samples), fmean(samples), median(samples), percentile(samples, 0.95))
+    return None

@@ -1,0 +1,50 @@
+"""Durations and sizes as people write them: 90, "90s", "5m", "512MB"."""
+
+import math
+import re
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator
+
+_SECONDS = {"": 1, "ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_BYTES = {"": 1, "b": 1, "kb": 2**10, "mb": 2**20, "gb": 2**30}
+_QUANTITY = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*([a-z]*)\s*")
+_LONGEST = 3650 * 86400
+
+
+def _amount(value: object, units: dict[str, float] | dict[str, int]) -> float:
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        return value
+    match = _QUANTITY.fullmatch(value.lower()) if isinstance(value, str) else None
+    return float(match[1]) * units[match[2]] if match and match[2] in units else math.nan
+
+
+def parse_duration(value: object) -> float:
+    amount = _amount(value, _SECONDS)
+    if not 0 < amount <= _LONGEST:
+        raise ValueError(f'{value!r} is not a duration: use seconds above zero, or "90s", "5m", "2h"')
+    return float(amount)
+
+
+def parse_size(value: object) -> int:
+    amount = _amount(value, _BYTES)
+    if not 1 <= amount < math.inf:
+        raise ValueError(f'{value!r} is not a size: use bytes above zero, or "64KB", "512MB"')
+    return int(amount)
+
+
+def parse_hard(value: object) -> float | Literal["run"]:
+    return "run" if value == "run" else parse_duration(value)
+
+
+def format_duration(seconds: float) -> str:
+    if seconds < 0.9995:
+        return f"{seconds * 1000:.0f} ms"
+    if seconds < 600:
+        return f"{seconds:.3g} s"
+    return f"{seconds / 60:.3g} min" if seconds < 7200 else f"{seconds / 3600:.3g} h"
+
+
+Duration = Annotated[float, BeforeValidator(parse_duration)]
+Hard = Annotated[float | Literal["run"], BeforeValidator(parse_hard)]
+Size = Annotated[int, BeforeValidator(parse_size)]

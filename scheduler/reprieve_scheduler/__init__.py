@@ -1,0 +1,1 @@
+"""Settings, the dispatcher, and the ledger in Redis."""

@@ -1,0 +1,33 @@
+"""The nested tables of the settings file."""
+
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt, SecretStr
+
+from reprieve_policies.quantities import Size
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class WebSettings(Section):
+    allow_hosts: tuple[str, ...] = ()
+    max_size: Size = 5 * 2**20
+
+
+class RunnerSettings(Section):
+    max_calls: PositiveInt = 10_000
+    max_memory: Size = 512 * 2**20
+
+
+class FlowerSettings(Section):
+    address: str = "127.0.0.1"
+    port: int = Field(default=5555, ge=1, le=65535)
+    user: str = "reprieve"
+    password: SecretStr | None = None
+
+
+class ToolSettings(Section):
+    """The part of the settings that runner processes see. It holds no secret."""
+
+    output_chars: int
+    web: WebSettings

@@ -1,0 +1,1 @@
+"""The Celery worker, its supervised processes, and the built-in tools."""

@@ -1,0 +1,3 @@
+"""Built-in tools that run in runner processes."""
+
+MODULES: tuple[str, ...] = ()
