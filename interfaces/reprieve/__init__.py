@@ -1,1 +1,79 @@
-"""Reprieve."""
+"""Runs AI agents' tool calls on Celery and Redis, promoting slow calls instead of killing them."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from reprieve.async_client import AsyncClient, ToolInfo
+    from reprieve.async_run import AsyncRun, AsyncStep
+    from reprieve.client import Client, Run, Step
+    from reprieve.private_stack import local
+    from reprieve_policies.budget import Budget, Remaining
+    from reprieve_scheduler.errors import (
+        NewerFormat,
+        NotFound,
+        ReprieveError,
+        RunClosed,
+        SettingsError,
+        Unreachable,
+        UsageError,
+    )
+    from reprieve_scheduler.landing import Landing
+    from reprieve_scheduler.outcome import Expired, Expiry, InFlight, Limits, Outcome, Output
+    from reprieve_workers.context import Context, DependencyError, ToolError
+    from reprieve_workers.function_tool import tool
+
+__all__ = [
+    "AsyncClient",
+    "AsyncRun",
+    "AsyncStep",
+    "Budget",
+    "Client",
+    "Context",
+    "DependencyError",
+    "Expired",
+    "Expiry",
+    "InFlight",
+    "Landing",
+    "Limits",
+    "NewerFormat",
+    "NotFound",
+    "Outcome",
+    "Output",
+    "Remaining",
+    "ReprieveError",
+    "Run",
+    "RunClosed",
+    "SettingsError",
+    "Step",
+    "ToolError",
+    "ToolInfo",
+    "Unreachable",
+    "UsageError",
+    "local",
+    "tool",
+]
+
+# Searched in order and on demand, so that a runner process which only needs `tool` starts quickly.
+_HOMES = (
+    "reprieve_workers.context",
+    "reprieve_workers.function_tool",
+    "reprieve_policies.budget",
+    "reprieve_scheduler.errors",
+    "reprieve_scheduler.outcome",
+    "reprieve_scheduler.landing",
+    "reprieve.async_run",
+    "reprieve.async_client",
+    "reprieve.client",
+    "reprieve.private_stack",
+)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'reprieve' has no attribute {name!r}")
+    return next(getattr(home, name) for home in map(import_module, _HOMES) if hasattr(home, name))
+
+
+def __dir__() -> list[str]:
+    return __all__

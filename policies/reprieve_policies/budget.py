@@ -31,7 +31,9 @@ class Budget:
             if count is not None and (type(count) is not int or not 1 <= count <= 10**13):
                 raise ValueError(f"Budget {name}: {count!r} is not a whole number from 1 to 10^13")
         if not isinstance(self.reserve, int | float) or not 0 <= self.reserve < 1:
-            raise ValueError(f"Budget reserve: {self.reserve!r} is not a share from 0 to below 1, such as 0.1")
+            raise ValueError(
+                f"Budget reserve: {self.reserve!r} is not a share from 0 to below 1, such as 0.1"
+            )
 
 
 @dataclass(frozen=True, slots=True)

@@ -14,7 +14,20 @@ _LONGEST_KEY = 80
 _PARSED_PREFIX = 2000
 _COMMENT = re.compile(r"^\s*#.*", re.MULTILINE)
 _SET_UP = {"cd", "pushd", "export", "unset", "set", "source", ".", "ulimit", "umask"}
-_WRAPPERS = {"env", "time", "timeout", "nice", "nohup", "sudo", "exec", "command", "stdbuf", "npx", "uvx", "{"}
+_WRAPPERS = {
+    "env",
+    "time",
+    "timeout",
+    "nice",
+    "nohup",
+    "sudo",
+    "exec",
+    "command",
+    "stdbuf",
+    "npx",
+    "uvx",
+    "{",
+}
 _PROJECT_RUNNERS = {"uv", "poetry", "pipenv", "pdm", "hatch", "bundle"}
 _SHELLS = {"bash", "sh", "zsh"}
 _INTERPRETERS = _SHELLS | {"python", "node", "ruby", "perl"}
@@ -38,7 +51,7 @@ def latency_key(kind: KeyKind, value: object) -> str:
             text = urlsplit(text).netloc.rpartition("@")[2].lower()
         except ValueError:
             text = ""
-    return text[:_LONGEST_KEY]
+    return text[:_LONGEST_KEY].replace("|", "/").replace("\0", "")  # Stored names are joined with |.
 
 
 def _simple_commands(script: str) -> Iterator[list[str]]:

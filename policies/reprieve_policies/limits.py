@@ -69,7 +69,9 @@ def plan_limits(
         on_soft=on_soft,
         reason=f"soft: {soft_reason}; hard: {hard_reason}",
         usual=own.median if own else None,
-        outlier_after=max(_OUTLIER_MULTIPLE * own.p95, _SHORTEST_OUTLIER) if own and category.outliers else None,
+        outlier_after=max(_OUTLIER_MULTIPLE * own.p95, _SHORTEST_OUTLIER)
+        if own and category.outliers
+        else None,
     )
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, TypeVar, get_type_hints, overload
 
-from pydantic import BaseModel, ConfigDict, Field, create_model
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
 
@@ -30,6 +30,11 @@ class _WithoutTitles(GenerateJsonSchema):
 def schema_of(model: type[BaseModel]) -> dict[str, Any]:
     schema = model.model_json_schema(schema_generator=_WithoutTitles)
     return {word: value for word, value in schema.items() if word not in ("title", "description")}
+
+
+def explain_invalid(tool: str, error: ValidationError) -> str:
+    problems = (f"{'.'.join(map(str, found['loc']))}: {found['msg']}" for found in error.errors()[:5])
+    return f"bad arguments for {tool}: {'; '.join(problems)}"
 
 
 @dataclass

@@ -1,0 +1,44 @@
+PYTHON ?= python3
+BIN := .venv/bin
+export PATH := $(CURDIR)/.programs/bin:$(PATH)
+
+.PHONY: demo test lint bench chaos programs test-programs
+
+demo: .venv/core programs
+	$(BIN)/reprieve demo
+
+test: .venv/dev test-programs
+	$(BIN)/pytest -q -n 3 --dist loadfile
+
+lint: .venv/dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+bench: .venv/bench programs
+	$(BIN)/python -m benchmarks $(ONLY)
+
+chaos: .venv/dev programs
+	$(BIN)/python -m chaos $(SEEDS)
+
+programs:
+	@scripts/install-programs redis ripgrep
+
+test-programs:
+	@scripts/install-programs redis ripgrep chromium node compose
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/core: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install -q -e .
+	@touch $@
+
+.venv/dev: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install -q -e '.[dev]'
+	@touch $@
+
+.venv/bench: .venv/dev
+	$(BIN)/python -m pip install -q -e '.[dev,bench]'
+	@touch $@

@@ -1,0 +1,219 @@
+"""Making calls, and controlling jobs."""
+
+import json
+import sys
+import time
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+from reprieve.cli.conventions import (
+    AsJson,
+    CallArgument,
+    RunOption,
+    exit_for,
+    folder_run,
+    run_holding,
+    seconds,
+)
+from reprieve.cli.display import duration, print_json, print_table
+from reprieve.client import Client
+from reprieve_scheduler.errors import UsageError
+from reprieve_scheduler.outcome import Outcome
+from reprieve_scheduler.phrasing import activity
+
+app = typer.Typer()
+
+_FOLLOW_EVERY = 0.1
+Timeout = Annotated[str | None, typer.Option(help="The longest to wait, such as 30 or 5m.")]
+
+
+def _show(outcome: Outcome, as_json: bool) -> None:
+    print_json(outcome.to_dict()) if as_json else print(outcome)
+
+
+def _json_arguments(given: str) -> dict[str, Any]:
+    try:
+        text = (
+            sys.stdin.buffer.read()
+            if given == "-"
+            else Path(given[1:]).read_bytes()
+            if given[:1] == "@"
+            else given
+        )
+        arguments = json.loads(text)
+    except OSError as error:
+        raise UsageError(f"--args: cannot read {given[1:]}: {error.strerror}") from None
+    except ValueError as error:
+        raise UsageError(f"--args is not valid JSON: {error}") from None
+    except RecursionError:
+        raise UsageError("--args is nested too deeply: flatten it") from None
+    if not isinstance(arguments, dict):
+        raise UsageError("""--args must be a JSON object, such as '{"path": "README.md"}'""")
+    return arguments
+
+
+def _typed_pairs(pairs: list[str], properties: dict[str, Any]) -> dict[str, Any]:
+    """A value is text where the tool's schema takes text, and JSON elsewhere."""
+    arguments = {}
+    for pair in pairs:
+        name, equals, text = pair.partition("=")
+        if not equals:
+            raise UsageError(
+                f"{pair[:60]!r} is not key=value: quote a value with spaces, as in command='ls -l'"
+            )
+        schema = properties.get(name, {"type": "string"})
+        takes_text = any("string" in choice.get("type", ()) for choice in schema.get("anyOf", [schema]))
+        try:
+            arguments[name] = text if takes_text else json.loads(text)
+        except (ValueError, RecursionError):
+            arguments[name] = text
+    return arguments
+
+
+@app.command()
+def call(
+    tool: str,
+    pairs: Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...")] = None,
+    args: Annotated[str, typer.Option(help="Arguments as JSON, @FILE, or - for standard input.")] = "{}",
+    run: RunOption = None,
+    soft: Annotated[str | None, typer.Option(help="When to stop waiting.")] = None,
+    hard: Annotated[str | None, typer.Option(help='When the work must stop, or "run".')] = None,
+    idle: Annotated[
+        str | None, typer.Option(help="Stop it after this long without output or CPU use.")
+    ] = None,
+    on_soft: Annotated[Literal["promote", "kill"] | None, typer.Option(help="Default: promote.")] = None,
+    background: Annotated[bool, typer.Option("--background", help="Start it as a job.")] = False,
+    wait: Annotated[bool, typer.Option("--wait", help="If it becomes a job, wait for that too.")] = False,
+    call_id: Annotated[
+        str | None, typer.Option(help="Repeating a call_id never runs the tool twice.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Call a tool."""
+    arguments = _json_arguments(args)
+    with Client() as client:
+        schemas = {known.name: known.parameters for known in client.tools()}
+        arguments |= _typed_pairs(pairs or [], schemas.get(tool, {}).get("properties", {}))
+        handle = folder_run(client, run)
+        outcome = handle.call(
+            tool,
+            arguments,
+            soft=soft,
+            hard=hard,
+            idle=idle,
+            on_soft=on_soft,
+            background=background,
+            call_id=call_id,
+        )
+        if wait and not outcome.done:
+            print(f"Now job {outcome.id}; waiting. Ctrl-C leaves it running.", file=sys.stderr)
+            outcome = handle.wait(outcome.id)
+    _show(outcome, as_json)
+    if outcome.done or not background:
+        raise exit_for(outcome)
+
+
+@app.command()
+def jobs(run: RunOption = None, as_json: AsJson = False) -> None:
+    """List a run's jobs."""
+    with Client() as client:
+        found = folder_run(client, run).jobs()
+    if as_json:
+        print_json([job.to_dict() for job in found])
+    elif not found:
+        print("No jobs.")
+    else:
+        print_table(["ID", "STATUS", "RAN", "CALL"], map(_job_row, found))
+
+
+def _job_row(job: Outcome) -> list[str]:
+    detail = job.expiry.clock if job.expiry else f"exit {job.exit_code}" if job.exit_code else activity(job)
+    return [
+        job.id,
+        f"{job.status}, {detail}" if detail else job.status,
+        duration(job.ran_s),
+        f"{job.tool} {job.label}",
+    ]
+
+
+@app.command()
+def output(
+    id: CallArgument,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing until it ends.")] = False,
+    cursor: Annotated[int, typer.Option(min=0, help="Start from an earlier read's cursor.")] = 0,
+    run: RunOption = None,
+    as_json: AsJson = False,
+) -> None:
+    """Print a call's output. With --follow and --json, one object a line."""
+    with Client() as client:
+        handle = run_holding(client, id, run)
+        while True:
+            piece = handle.output(id, cursor)
+            if not as_json:
+                print(piece.text, end="", flush=True)
+            elif piece.text or piece.done or not follow:
+                print(json.dumps(asdict(piece), ensure_ascii=False), flush=True)
+            if piece.done or not follow:
+                return
+            cursor = piece.cursor
+            time.sleep(_FOLLOW_EVERY)
+
+
+@app.command()
+def wait(id: CallArgument, timeout: Timeout = None, run: RunOption = None, as_json: AsJson = False) -> None:
+    """Wait for a job, print its outcome and acknowledge it."""
+    with Client() as client:
+        outcome = run_holding(client, id, run).wait(id, seconds("--timeout", timeout))
+    _show(outcome, as_json)
+    raise exit_for(outcome)
+
+
+@app.command()
+def cancel(id: CallArgument, run: RunOption = None, as_json: AsJson = False) -> None:
+    """Stop a call and all its processes. Exits 0 once it has ended."""
+    with Client() as client:
+        outcome = run_holding(client, id, run).cancel(id)
+    _show(outcome, as_json)
+    if not outcome.done:
+        raise exit_for(outcome)
+
+
+@app.command()
+def send(
+    id: CallArgument,
+    text: str,
+    newline: Annotated[bool, typer.Option(help="End the text with a newline.")] = True,
+    eof: Annotated[bool, typer.Option("--eof", help="Then close its input.")] = False,
+    run: RunOption = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write a line to a command started with interactive=true."""
+    with Client() as client:
+        run_holding(client, id, run).send(id, text, newline=newline, eof=eof)
+    if as_json:
+        print_json({"id": id, "sent": True})
+
+
+@app.command()
+def completions(
+    timeout: Timeout = "0",
+    ack: Annotated[
+        bool, typer.Option("--ack", help="Acknowledge them, so that they are not listed again.")
+    ] = False,
+    run: RunOption = None,
+    as_json: AsJson = False,
+) -> None:
+    """Print finished jobs that are not yet acknowledged."""
+    with Client() as client:
+        handle = folder_run(client, run)
+        found = handle.completions(seconds("--timeout", timeout))
+        if as_json:
+            print_json([job.to_dict() for job in found])
+        else:
+            print("\n\n".join(map(str, found)) or "No completions.")
+        sys.stdout.flush()
+        for job in found if ack else ():
+            handle.ack(job.id)

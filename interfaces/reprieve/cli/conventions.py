@@ -1,0 +1,74 @@
+"""What every command shares: exit codes, common options, and the way to Redis and to a run."""
+
+import asyncio
+import os
+from collections.abc import Awaitable, Callable
+from enum import IntEnum
+from pathlib import Path
+from typing import Annotated, TypeVar
+
+import typer
+
+from reprieve.client import Client, Run
+from reprieve_policies.quantities import parse_duration
+from reprieve_scheduler import ids
+from reprieve_scheduler.connection import Connection
+from reprieve_scheduler.errors import NotFound, UsageError
+from reprieve_scheduler.outcome import Outcome
+from reprieve_scheduler.settings import Settings
+
+T = TypeVar("T")
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+RunOption = Annotated[str | None, typer.Option("--run", help="A run's id. Default: this folder's run.")]
+CallArgument = Annotated[str, typer.Argument(metavar="ID", help="The id of a call or job.")]
+
+
+class Exit(IntEnum):
+    SUCCEEDED = 0
+    OTHER_FINAL = 1
+    USAGE = 2
+    UNREACHABLE = 3
+    NOT_FINISHED = 4
+
+
+def exit_for(outcome: Outcome) -> typer.Exit:
+    if not outcome.done:
+        return typer.Exit(Exit.NOT_FINISHED)
+    return typer.Exit(Exit.SUCCEEDED if outcome.status == "succeeded" else Exit.OTHER_FINAL)
+
+
+def choose_redis(url: str | None) -> None:
+    if url:
+        os.environ["REPRIEVE_REDIS_URL"] = url
+
+
+def seconds(flag: str, text: str | None) -> float | None:
+    try:
+        return None if text is None else 0 if text == "0" else parse_duration(text)
+    except ValueError as error:
+        raise UsageError(f"{flag}: {error}") from None
+
+
+def folder_run(client: Client, run_id: str | None) -> Run:
+    return client.attach(run_id) if run_id else client.start_run(agent="cli", name=f"folder:{Path.cwd()}")
+
+
+def run_holding(client: Client, call: str, run_id: str | None) -> Run:
+    try:
+        return client.attach(run_id or ids.run_of(call))
+    except NotFound:
+        if run_id:
+            raise
+        raise NotFound(f"there is no call {call}: `reprieve jobs` lists this folder's") from None
+
+
+def with_connection(work: Callable[[Connection], Awaitable[T]]) -> T:
+    async def connected() -> T:
+        connection = Connection(Settings())
+        try:
+            return await work(connection)
+        finally:
+            await connection.close()
+
+    return asyncio.run(connected())

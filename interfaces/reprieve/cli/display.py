@@ -1,0 +1,49 @@
+"""Printing for people and for programs."""
+
+import json
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from reprieve_policies.quantities import format_duration
+
+_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+
+
+def print_json(data: Any) -> None:
+    print(json.dumps(data, indent=2, ensure_ascii=False))
+
+
+def duration(seconds: float | None) -> str:
+    return "" if seconds is None else format_duration(seconds)
+
+
+def plain(value: object) -> Text:
+    """Users' text stays text: no markup, and no escape codes."""
+    return Text(_CONTROLS.sub(" ", str(value)))
+
+
+def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
+    """Only the last column wraps, so that ids can be copied whole."""
+    drawn = Table(box=None, pad_edge=False, header_style="bold")
+    for header in headers:
+        drawn.add_column(header, no_wrap=header != headers[-1], overflow="fold")
+    for row in rows:
+        drawn.add_row(*map(plain, row))
+    return drawn
+
+
+def console() -> Console:
+    return Console(width=None if sys.stdout.isatty() else 200, highlight=False)
+
+
+def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    terminal = console()
+    with terminal.capture() as captured:
+        terminal.print(table(headers, rows))
+    print("\n".join(line.rstrip() for line in captured.get().splitlines()))

@@ -1,0 +1,168 @@
+"""Looking at tools, limits and workers."""
+
+import asyncio
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from rich.console import Group
+from rich.live import Live
+
+from reprieve.cli.conventions import AsJson, with_connection
+from reprieve.cli.display import console, duration, plain, print_json, print_table, table
+from reprieve.client import Client
+from reprieve_policies.limits import plan_limits
+from reprieve_policies.rules import Overrides
+from reprieve_scheduler import ids
+from reprieve_scheduler.connection import Connection
+from reprieve_scheduler.errors import NotFound, Unreachable, did_you_mean
+from reprieve_scheduler.fleet import Fleet, read_fleet
+from reprieve_scheduler.latency import History
+
+app = typer.Typer()
+
+_NO_WORKER_YET = "No worker has published its tools to this Redis: start one with `reprieve worker`."
+
+
+@app.command()
+def tools(as_json: AsJson = False) -> None:
+    """List the tools that workers offer. An argument in [brackets] is optional."""
+    with Client() as client:
+        found = client.tools()
+    if as_json:
+        print_json([asdict(tool) for tool in found])
+    elif not found:
+        print(_NO_WORKER_YET)
+    else:
+        rows = (
+            [
+                tool.name,
+                tool.category,
+                f"unavailable: {tool.unavailable}" if tool.unavailable else _usage(tool.parameters),
+            ]
+            for tool in found
+        )
+        print_table(["TOOL", "CATEGORY", "ARGUMENTS"], rows)
+
+
+def _usage(schema: dict[str, Any]) -> str:
+    return " ".join(
+        name if name in schema.get("required", ()) else f"[{name}]" for name in schema.get("properties", ())
+    )
+
+
+@app.command()
+def limits(tool: Annotated[str | None, typer.Argument()] = None, as_json: AsJson = False) -> None:
+    """Show the limits that a call from this folder would get now, and why."""
+    rows = with_connection(lambda connection: _limits(connection, tool))
+    if as_json:
+        print_json(rows)
+    elif not rows:
+        print(_NO_WORKER_YET)
+    else:
+        print_table(
+            ["TOOL", "KEY", "SAMPLES", "SOFT", "HARD", "WHY"],
+            (
+                [
+                    row["tool"],
+                    row["key"] or "",
+                    row["samples"],
+                    duration(row["soft"]),
+                    duration(row["hard"]) or "run",
+                    row["reason"],
+                ]
+                for row in rows
+            ),
+        )
+
+
+async def _limits(connection: Connection, only: str | None) -> list[dict[str, Any]]:
+    catalog = await connection.dispatcher.catalog()
+    policy = catalog.rules.policy
+    histories = {(name, ""): History(name, "", 0, None) for name in catalog.tools}
+    for history in await connection.dispatcher.latency.histories(policy, ids.place_of(str(Path.cwd()))):
+        histories[history.tool, history.key] = history
+    if only and (only, "") not in histories:
+        raise NotFound(f"there is no tool {only!r}{did_you_mean(only, catalog.tools, 0.4)}")
+    rows = []
+    for (name, key), history in sorted(histories.items()):
+        if only in (None, name):
+            category = catalog.category_of(name)
+            plan = plan_limits(
+                policy,
+                catalog.rules.categories[category],
+                history.baseline,
+                tool=catalog.rule_for(name),
+                call=Overrides(),
+                key=key,
+            )
+            facts = {"tool": name, "key": key or None, "category": category, "samples": history.samples}
+            rows.append(
+                facts | {"soft": plan.soft, "hard": plan.hard, "usual_s": plan.usual, "reason": plan.reason}
+            )
+    return rows
+
+
+@app.command()
+def status(
+    watch: Annotated[bool, typer.Option("--watch", help="Refresh each second, until Ctrl-C.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Show each category's workers and queue. With --watch and --json, one object a line."""
+    if watch:
+        with_connection(_stream_json if as_json else _watch)
+    elif as_json:
+        print_json(_as_data(with_connection(_fleet)))
+    else:
+        fleet = with_connection(_fleet)
+        print_table(*_category_table(fleet))
+        for line in _footer(fleet):
+            print(line)
+
+
+async def _fleet(connection: Connection) -> Fleet:
+    return await read_fleet(connection.ledger, await connection.dispatcher.catalog(fresh=True))
+
+
+def _as_data(fleet: Fleet) -> dict[str, Any]:
+    return {name: value for name, value in asdict(fleet).items() if name != "counters"}
+
+
+def _category_table(fleet: Fleet) -> tuple[list[str], list[list[object]]]:
+    rows: list[list[object]] = [
+        [
+            *(each.name, each.workers, f"{each.busy}/{each.slots}", each.jobs, each.depth),
+            *(duration(each.oldest_wait_s) if each.depth else "", each.advice or ""),
+        ]
+        for each in fleet.categories
+    ]
+    return ["CATEGORY", "WORKERS", "SLOTS", "JOBS", "QUEUED", "OLDEST", "ADVICE"], rows
+
+
+def _footer(fleet: Fleet) -> list[str]:
+    workers = (
+        f"{worker.name} is {worker.state}: {worker.busy}/{worker.slots} slots, "
+        f"{worker.jobs} jobs ({', '.join(worker.categories)})"
+        for worker in fleet.workers
+    )
+    return ["", *workers, f"Open runs: {fleet.open_runs}", *(f"Warning: {text}" for text in fleet.warnings)]
+
+
+async def _stream_json(connection: Connection) -> None:
+    while True:
+        print(json.dumps(_as_data(await _fleet(connection))), flush=True)
+        await asyncio.sleep(1)
+
+
+async def _watch(connection: Connection) -> None:
+    await _fleet(connection)
+    with Live(console=console(), auto_refresh=False) as live:
+        while True:
+            try:
+                fleet = await _fleet(connection)
+                live.update(Group(table(*_category_table(fleet)), *map(plain, _footer(fleet))), refresh=True)
+            except Unreachable as error:
+                live.update(plain(error), refresh=True)
+            await asyncio.sleep(1)

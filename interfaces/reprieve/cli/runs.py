@@ -1,0 +1,91 @@
+"""Starting, showing and closing runs."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from reprieve.cli.conventions import AsJson, RunOption, folder_run, with_connection
+from reprieve.cli.display import duration, print_json
+from reprieve.client import Client
+from reprieve_policies.budget import Budget, Remaining
+from reprieve_scheduler.errors import UsageError
+from reprieve_scheduler.outcome import expiry_from
+
+app = typer.Typer(help="Start, show and close runs.", no_args_is_help=True)
+
+RunArgument = Annotated[str | None, typer.Argument(metavar="[ID]", help="Default: this folder's run.")]
+
+
+def _describe(id: str) -> dict[str, Any]:
+    state = with_connection(lambda connection: connection.ledger.apply("read_run", run=id))
+    run = state["run"]
+    return {
+        "id": id,
+        "state": "closed" if "closed" in run else "landed" if "landed" in run else "open",
+        **{name: run.get(name) for name in ("agent", "workspace", "parent", "steps", "tokens", "calls")},
+        "unfinished": state["unfinished"],
+        "elapsed_s": round(run.get("closed", state["now"]) - run["started"], 3),
+        "budget": asdict(Budget(**run["budget"])),
+        "remaining": asdict(Remaining(**state["remaining"])),
+        "expiry": asdict(expiry_from(run["expiry"])) if "expiry" in run else None,
+    }
+
+
+@app.command()
+def start(
+    workspace: Annotated[Path | None, typer.Option(help="As workers see it. Default: this folder.")] = None,
+    agent: Annotated[str | None, typer.Option(help="A name to group runs by in the report.")] = None,
+    wall: Annotated[str | None, typer.Option(help="The wall clock, such as 5m.")] = None,
+    steps: Annotated[int | None, typer.Option(help="The step cap.")] = None,
+    tokens: Annotated[int | None, typer.Option(help="The token cap.")] = None,
+    step: Annotated[str | None, typer.Option(help="Each step's deadline.")] = None,
+    calls_per_step: Annotated[int | None, typer.Option(help="The cap on calls in a step.")] = None,
+    reserve: Annotated[float, typer.Option(help="The share held back for landing.")] = 0.1,
+    pin: Annotated[bool, typer.Option("--pin", help="Keep its shell calls on one worker.")] = False,
+    resume: Annotated[str | None, typer.Option(help="A landed run to pick up from.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Start a run and print its id."""
+    try:
+        budget = Budget(
+            wall=wall, steps=steps, tokens=tokens, step=step, calls_per_step=calls_per_step, reserve=reserve
+        )
+    except ValueError as error:
+        raise UsageError(str(error)) from None
+    with Client() as client:
+        id = client.start_run(workspace, budget=budget, agent=agent, pin=pin, resume=resume).id
+    print_json(_describe(id)) if as_json else print(id)
+
+
+@app.command()
+def show(id: RunArgument = None, run: RunOption = None, as_json: AsJson = False) -> None:
+    """Show what a run has used and has left."""
+    with Client() as client:
+        facts = _describe(folder_run(client, id or run).id)
+    if as_json:
+        print_json(facts)
+        return
+    left = facts["remaining"]
+    parts = [
+        duration(left["seconds"]),
+        *(f"{left[unit]:,} {unit}" for unit in ("steps", "tokens") if left[unit] is not None),
+    ]
+    print(f"run {facts['id']} ({facts['agent'] or 'unnamed'}) is {facts['state']}, in {facts['workspace']}")
+    print(
+        f"used: {duration(facts['elapsed_s'])}, {facts['steps']} steps, {facts['tokens']:,} tokens, "
+        f"{facts['calls']} calls ({facts['unfinished']} unfinished)"
+    )
+    print(f"left: {', '.join(filter(None, parts)) or 'no limit'}")
+    if facts["expiry"]:
+        print(f"expired: {facts['expiry']['clock']}")
+
+
+@app.command()
+def close(id: RunArgument = None, run: RunOption = None, as_json: AsJson = False) -> None:
+    """Close a run and end its jobs."""
+    with Client() as client:
+        handle = folder_run(client, id or run)
+        handle.close()
+    print_json(_describe(handle.id)) if as_json else print(f"Closed run {handle.id}.")

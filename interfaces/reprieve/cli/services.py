@@ -1,0 +1,142 @@
+"""The commands that keep running. Each imports its own heavy libraries, so the rest start quickly."""
+
+import asyncio
+import fcntl
+import logging
+import secrets
+import signal
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from pydantic import SecretStr
+
+from reprieve.cli.conventions import with_connection
+from reprieve_scheduler import stack_directory
+from reprieve_scheduler.errors import SettingsError, UsageError
+from reprieve_scheduler.ledger import present
+from reprieve_scheduler.settings import Settings
+
+app = typer.Typer()
+
+Slots = Annotated[int | None, typer.Option(help="Foreground calls that a worker runs at once. Default: 8.")]
+FlowerPort = Annotated[int | None, typer.Option(help="Flower's port. Default: 5555.")]
+
+
+def _with_flower_login(settings: Settings) -> tuple[Settings, str]:
+    """The settings, with a password made up if they had none, and where to log in."""
+    flower, shown = settings.flower, "your flower.password"
+    if not flower.password:
+        shown = secrets.token_urlsafe(12)
+        settings = settings.model_copy(
+            update={"flower": flower.model_copy(update={"password": SecretStr(shown)})}
+        )
+    return settings, f"http://{flower.address}:{flower.port}  login: {flower.user} / {shown}"
+
+
+@app.command()
+def up(
+    flower: Annotated[bool, typer.Option(help="Start Flower too.")] = True,
+    port: FlowerPort = None,
+    slots: Slots = None,
+) -> None:
+    """Start workers for every category, Flower, and a private Redis unless redis_url is set."""
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+    settings = Settings(**present(slots=slots, flower=present(port=port) or None))
+    project = Path.cwd()
+    data = stack_directory.state_folder(project)
+    data.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with (data / "lock").open("w") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise UsageError(f"a stack is already up in {project}: use it, or stop it first") from None
+        asyncio.run(_stay_up(settings, project, data, flower))
+
+
+async def _stay_up(settings: Settings, project: Path, data: Path, flower: bool) -> None:
+    from reprieve.stack import running_stack, stop_on_signal
+
+    settings, login = _with_flower_login(settings)
+    stop_on_signal()
+    with suppress(asyncio.CancelledError):
+        async with running_stack(settings, data=data, flower=flower) as stack:
+            lines = [
+                f"Redis    private, with its data in {data}"
+                if stack.socket
+                else f"Redis    {settings.address()}"
+            ]
+            lines += [
+                f"Worker   {label}: {', '.join(categories)}" for label, categories in stack.workers.items()
+            ]
+            lines += [f"Flower   {login}"] if flower else []
+            try:
+                if stack.socket:
+                    stack_directory.advertise(project, stack.socket)
+                print(
+                    *lines,
+                    "Ready. Try: reprieve call shell command='echo hello'. Ctrl-C stops it all.",
+                    sep="\n",
+                    flush=True,
+                )
+                await asyncio.Future()
+            finally:
+                stack_directory.withdraw(project)
+
+
+@app.command()
+def demo() -> None:
+    """Show the whole story on a private stack, then exit."""
+    from reprieve.demo import run_demo
+
+    raise typer.Exit(0 if run_demo() else 1)
+
+
+@app.command()
+def worker(
+    category: Annotated[list[str] | None, typer.Option(help="Repeat it for several. Default: all.")] = None,
+    slots: Slots = None,
+) -> None:
+    """Run one Celery worker. TERM or Ctrl-C drains it; a second ends its calls at once."""
+    from reprieve_workers.worker import run_worker
+
+    raise typer.Exit(run_worker(Settings(**present(slots=slots)), category or ()))
+
+
+@app.command("flower")
+def serve_flower(
+    port: FlowerPort = None,
+    address: Annotated[str | None, typer.Option(help="Where to listen. Default: 127.0.0.1.")] = None,
+) -> None:
+    """Run Flower, behind a login."""
+    from reprieve_workers.flower_server import run_flower
+
+    settings, login = _with_flower_login(Settings(flower=present(port=port, address=address)))
+    catalog = with_connection(lambda connection: connection.dispatcher.catalog())
+    settings = settings.model_copy(update={"categories": catalog.rules.categories})
+    run_flower(settings, on_ready=lambda: print(f"Flower   {login}", flush=True))
+
+
+@app.command()
+def metrics(
+    port: Annotated[int, typer.Option(min=1, max=65535)] = 9464,
+    address: Annotated[str, typer.Option(help="Where to listen.")] = "127.0.0.1",
+) -> None:
+    """Serve Prometheus metrics for the whole installation."""
+    from prometheus_client import CollectorRegistry, start_http_server
+
+    from reprieve.metrics import FleetCollector
+
+    registry = CollectorRegistry()
+    registry.register(FleetCollector(Settings()))
+    try:
+        _, serving = start_http_server(port, address, registry)
+    except OSError as error:
+        raise SettingsError(
+            f"cannot listen on {address}:{port} ({error.strerror}): choose another --port"
+        ) from None
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    print(f"Metrics  http://{address}:{port}/metrics", flush=True)
+    serving.join()

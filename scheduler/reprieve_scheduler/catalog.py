@@ -1,0 +1,82 @@
+"""The rules and tools that workers publish, and the dispatcher reads."""
+
+import hashlib
+import secrets
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from reprieve_policies.rules import Rules, ToolRule
+from reprieve_scheduler.encoding import pairs
+from reprieve_scheduler.ledger import Ledger
+from reprieve_scheduler.toolspec import ToolSpec
+
+_SPECS = TypeAdapter(list[ToolSpec])
+
+
+@dataclass
+class Catalog:
+    rules: Rules
+    tools: dict[str, ToolSpec]
+    version: str = ""  # Empty until a worker has published.
+    _rules_by_tool: dict[str, ToolRule] = field(default_factory=dict)
+
+    def rule_for(self, tool: str) -> ToolRule:
+        if tool not in self.tools:
+            return self.rules.rule_for(tool, ToolRule())
+        if tool not in self._rules_by_tool:
+            self._rules_by_tool[tool] = self.rules.rule_for(tool, self.tools[tool].rule)
+        return self._rules_by_tool[tool]
+
+    def category_of(self, tool: str) -> str:
+        return self.rule_for(tool).category or "default"
+
+    @cached_property
+    def guards(self) -> dict[str, Any]:
+        """The rules that scripts enforce."""
+        names = ("min_useful", "max_queue", "max_jobs", "max_queue_depth", "history")
+        breaker = self.rules.breaker
+        return {name: getattr(self.rules, name) for name in names} | {
+            "breaker_failures": breaker.failures,
+            "breaker_cooldown": breaker.cooldown,
+        }
+
+    def digest(self, category: str | None = None) -> str:
+        """Equal on workers that agree about the rules, or about a category's tools."""
+        text = self._tools_of(category) if category else self.rules.model_dump_json()
+        return hashlib.sha256(text.encode()).hexdigest()[:8]
+
+    def _tools_of(self, category: str) -> str:
+        names = sorted(name for name in self.tools if self.category_of(name) == category)
+        return _SPECS.dump_json([self.tools[name] for name in names], exclude_defaults=True).decode()
+
+    async def publish(self, ledger: Ledger, served: Collection[str]) -> None:
+        def listing(categories: Iterable[str]) -> dict[str, str]:
+            return {category: self._tools_of(category) for category in categories}
+
+        await ledger.apply(
+            "publish_catalog",
+            rules=self.rules.model_dump_json(),
+            served=listing(served),
+            others=listing(set(self.rules.categories) - set(served)),
+            version=secrets.token_hex(4),
+        )
+
+
+async def read_catalog(ledger: Ledger, fallback: Rules, patience: float | None = None) -> Catalog:
+    stored = pairs(await ledger.apply("read_catalog", patience=patience))
+    if not stored:
+        return Catalog(fallback, {})
+    catalog = Catalog(Rules.model_validate_json(stored["rules"]), {}, stored["version"])
+    for category in catalog.rules.categories:
+        for spec in _SPECS.validate_json(stored.get(f"tools:{category}", "[]")):
+            # A tool that has moved may linger in its old category's list.
+            if (
+                spec.name not in catalog.tools
+                or catalog.rules.rule_for(spec.name, spec.rule).category == category
+            ):
+                catalog.tools[spec.name] = spec
+    return catalog

@@ -1,0 +1,18 @@
+"""JSON as the ledger stores it."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+
+
+def to_json(value: Any) -> bytes:
+    """Lone surrogates, which Redis's JSON parser rejects, become question marks."""
+    return _encode(value).encode(errors="replace")
+
+
+def pairs(flat: Sequence[Any] | dict[Any, Any]) -> dict[Any, Any]:
+    """A Redis hash, from its fields and values in turn. Lua encodes an empty list as {}."""
+    items = iter(flat)
+    return dict(zip(items, items, strict=True))

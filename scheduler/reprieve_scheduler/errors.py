@@ -1,0 +1,38 @@
+"""Exceptions are for misuse and an unreachable Redis. What a tool or a clock did is an outcome."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class ReprieveError(Exception):
+    call_id: str | None = None
+    """Set when raised by `call`. Repeating the call with it never runs the tool twice."""
+
+
+class SettingsError(ReprieveError):
+    """A setting is unknown, malformed or at odds with another."""
+
+
+class Unreachable(ReprieveError):
+    """Redis did not answer in time, or cannot take writes."""
+
+
+class UsageError(ReprieveError, ValueError):
+    """The request makes no sense, and nothing was done."""
+
+
+class NotFound(UsageError, LookupError):
+    """There is no such run or call."""
+
+
+class RunClosed(UsageError):
+    """The run takes no more work."""
+
+
+class NewerFormat(ReprieveError):
+    """Redis holds data written by a later release."""
+
+
+def did_you_mean(word: str, known: Iterable[str], cutoff: float = 0.6) -> str:
+    nearest = get_close_matches(word[:200], list(known), n=1, cutoff=cutoff)
+    return f" (did you mean {nearest[0]}?)" if nearest else ""

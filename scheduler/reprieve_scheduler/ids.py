@@ -1,0 +1,29 @@
+"""Names of runs, calls and workspaces. A call's id ends with its run's, so one id finds both."""
+
+import hashlib
+import secrets
+
+
+def _digest(data: bytes, length: int) -> str:
+    return hashlib.blake2b(data, digest_size=length // 2).hexdigest()
+
+
+def new_id() -> str:
+    return secrets.token_hex(6)
+
+
+def id_of_call(run: str, call_id: str) -> str:
+    """Derived, so that a repeated `call_id` names the same record."""
+    return f"{_digest(call_id.encode(errors='replace'), 14)}-{run}"
+
+
+def run_of(call: str) -> str:
+    return call.rpartition("-")[2]
+
+
+def fingerprint(tool: str, arguments: bytes) -> str:
+    return _digest(tool.encode(errors="replace") + b"\0" + arguments, 16)
+
+
+def place_of(workspace: str) -> str:
+    return _digest(workspace.encode(errors="replace"), 12)

@@ -1,0 +1,88 @@
+"""Every Redis key and channel. Scripts get the same table, as functions of `key`."""
+
+FORMAT = 1
+_OURS = f"reprieve:v{FORMAT}:"
+
+TEMPLATES = {
+    # The newest format in use on this Redis, outside the versioned prefix so that any release finds it.
+    "format": "reprieve:format",
+    # Hash: the rules and each category's tools, as workers published them.
+    "catalog": _OURS + "catalog",
+    # Sorted set of open runs, by when the sweep should next look at each.
+    "runs": _OURS + "runs",
+    "run_named": _OURS + "run-named:%s",
+    # A run's keys share one lifetime. `run` is its JSON record.
+    "run": _OURS + "run:%s",
+    # Hash: call records under their ids, and beside them the bulky parts listed in FIELDS.
+    "store": _OURS + "run:%s:store",
+    "unfinished": _OURS + "run:%s:unfinished",
+    "recent": _OURS + "run:%s:recent",
+    "jobs": _OURS + "run:%s:jobs",
+    "completions": _OURS + "run:%s:completions",
+    "children": _OURS + "run:%s:children",
+    "shell": _OURS + "run:%s:shell",
+    # Set of the run's output and backlog keys, whose lifetime is renewed with it.
+    "owned": _OURS + "run:%s:owned",
+    # Sorted set: the run's calls waiting for their turn on one queue.
+    "backlog": _OURS + "run:%s:backlog:%s",
+    # Stream of a call's output. An entry's id is the offset at which its text ends.
+    "output": _OURS + "output:%s",
+    # Celery's queues. The rest of this group indexes them.
+    "queue": "reprieve.%s",
+    "direct_queue": "reprieve.worker.%s",
+    "queues": _OURS + "queues",
+    "waiting": _OURS + "waiting:%s:%s",
+    "due": _OURS + "due",
+    # Hash of worker records, and for each worker a hash of attempt token to orders issued.
+    "workers": _OURS + "workers",
+    "held": _OURS + "held:%s",
+    "swept": _OURS + "swept",
+    "latency": _OURS + "latency:%s",
+    "latency_index": _OURS + "latency-index",
+    "breaker": _OURS + "breaker:%s",
+    "once": _OURS + "once:%s",
+    # Bounded streams behind the report, and the hash behind the metrics.
+    "history": _OURS + "history",
+    "events": _OURS + "events",
+    "counters": _OURS + "counters",
+    "run_channel": _OURS + "notices:run:%s",
+    "worker_channel": _OURS + "notices:worker:%s",
+}
+
+FIELDS = {
+    "args": "%s:args",
+    "result": "%s:result",
+    "active": "%s:active",
+    "input": "%s:input:%s",
+    "job_like": "job-like:%s",
+    "front": "front:%s",
+    "env": "env",
+    "landing": "landing",
+}
+
+# kombu serves a queue's priority lists in this order, and Flower adds them up.
+FRONT_LANE, BACK_LANE = 0, 9
+
+# Upper bounds, in seconds, that name the latency fields of `counters`.
+LATENCY_BUCKETS = (0.01, 0.05, 0.25, 1, 5, 15, 60, 300, 1200)
+
+
+def key(name: str, *parts: str) -> str:
+    return TEMPLATES[name] % parts
+
+
+def as_lua() -> str:
+    def table(templates: dict[str, str]) -> str:
+        entries = (
+            f"{name} = function(...) return string.format('{text}', ...) end"
+            if "%" in text
+            else f"{name} = '{text}'"
+            for name, text in templates.items()
+        )
+        return "{" + ", ".join(entries) + "}"
+
+    return (
+        f"local FORMAT, FRONT, BACK = {FORMAT}, {FRONT_LANE}, {BACK_LANE}\n"
+        f"local LATENCY_BUCKETS = {{{', '.join(map(str, LATENCY_BUCKETS))}}}\n"
+        f"local key, field = {table(TEMPLATES)}, {table(FIELDS)}\n"
+    )

@@ -1,0 +1,55 @@
+-- Gives a queued call to a worker under a new attempt token. A duplicate message finds nothing to claim.
+-- In: id, token, worker, lease. Out: what the worker needs to run it, or null.
+local call, run = load_call(input.id), load_run(run_of(input.id))
+if not call or not run then return end
+
+if call.token ~= input.token then
+  if call.status ~= 'queued' then return end
+  if now >= call.start_by then
+    reach_queue_limit(run, call)
+    return
+  end
+  if run.deadline and run.deadline - now <= run.rules.min_useful then
+    finish(run, call, {status = 'refused', clock = 'insufficient_budget', error = "the run's time went by in the queue"})
+    return
+  end
+  if now >= call.soft_at then reach_soft_limit(run, call) end
+  if call.finished then return end
+
+  dequeue(run, call)
+  local holder = call.affinity and run.pins[call.affinity]
+  if holder and holder ~= input.worker then
+    -- Another worker took this run's state while the call waited.
+    call.queue = key.direct_queue(holder)
+    enqueue(run, call)
+    save_call(call)
+    if not load_worker(holder) then finish(run, call, state_is_gone(run, call)) end
+    return
+  end
+  if call.affinity and not holder then
+    run.pins[call.affinity] = input.worker
+    save_run(run)
+  end
+
+  call.status, call.started, call.worker, call.token = 'running', now, input.worker, input.token
+  -- A retry keeps its first attempt's deadline.
+  call.hard_at = call.hard_at or least(call.hard and now + call.hard, run.deadline)
+  if redis.call('HEXISTS', key.workers, input.worker) == 0 then
+    save_worker({name = input.worker, serves = {}, lease = input.lease, lease_until = now + input.lease})
+  end
+  write_shared('HSET', key.held(input.worker), input.token, call.inputs or 0)
+  save_call(call)
+  task_described(call, 'received')
+  task_event(call, 'started')
+end
+
+local stored = redis.call('HMGET', key.store(run.id), field.args(call.id), field.env)
+local by_run = run.deadline and call.hard_at >= run.deadline - 0.001
+return '{"args":' .. stored[1] .. ',"env":' .. stored[2] .. ',"terms":' .. encode({
+  tool = call.tool, category = call.category, workspace = run.workspace, promoted_by = call.promoted_by,
+  soft = call.soft, soft_in = call.soft_at - now, hard_in = call.hard_at and call.hard_at - now,
+  hard_clock = by_run and 'run_wall_clock' or 'tool:' .. call.tool, run_in = run.deadline and run.deadline - now,
+  kills_at_soft = call.on_soft == 'kill' or call.soft_clock == 'run_wall_clock', soft_clock = call.soft_clock,
+  inputs = call.inputs, idle = call.idle, memory = call.memory,
+  shell = call.tool == 'shell' and redis.call('HGETALL', key.shell(run.id)) or nil,
+}) .. '}'

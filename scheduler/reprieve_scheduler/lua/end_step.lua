@@ -1,0 +1,3 @@
+-- In: run, index. Does nothing if a later step has begun.
+local run = require_run(input.run)
+if run.step and run.step.index == input.index then end_step(run) end

@@ -1,0 +1,23 @@
+-- Renews a worker's lease, which covers all its calls.
+-- In: worker (its record), activity (id: seconds since it last worked), runs (those it keeps state for).
+-- Out: {held: token and order count in turn, ended_runs, has_catalog}.
+local worker = input.worker
+worker.lease_until = now + worker.lease
+save_worker(worker)
+redis.call('EXPIRE', key.format, SHARED_LIFETIME)
+
+for id, quiet in pairs(input.activity) do
+  if redis.call('SISMEMBER', key.unfinished(run_of(id)), id) == 1 then
+    redis.call('HSET', key.store(run_of(id)), field.active(id), now - quiet)
+  end
+end
+
+local ended = {}
+for _, id in ipairs(input.runs) do
+  local run = load_run(id)
+  if not run or run.closed or run.landed or (run.deadline and now >= run.deadline) then ended[#ended + 1] = id end
+end
+return encode({
+  held = redis.call('HGETALL', key.held(worker.name)), ended_runs = ended,
+  has_catalog = redis.call('EXPIRE', key.catalog, SHARED_LIFETIME) == 1,
+})

@@ -1,0 +1,51 @@
+-- Celery's wire formats: the task message, and the events that Flower shows.
+-- Events leave from the transition itself, so Flower's state is the ledger's whoever ends a call.
+-- Neither carries arguments, output or error text.
+local NO_ARGUMENTS = 'W1tdLCB7fSwgeyJjYWxsYmFja3MiOiBudWxsLCAiZXJyYmFja3MiOiBudWxsLCAiY2hhaW4iOiBudWxsLCAiY2hvcmQiOiBudWxsfV0='
+
+local function task_message(call)
+  local id = '"' .. call.id .. '"'
+  return '{"properties":{"delivery_tag":"' .. call.id .. '@' .. call.stamp .. '","correlation_id":' .. id ..
+    ',"reply_to":"","delivery_mode":2,"delivery_info":{"exchange":"","routing_key":' .. encode(call.queue) ..
+    '},"priority":' .. call.lane .. ',"body_encoding":"base64"},"body":"' .. NO_ARGUMENTS ..
+    '","content-encoding":"utf-8","content-type":"application/json","headers":{"lang":"py",' ..
+    '"task":"reprieve.call","id":' .. id .. ',"shadow":' .. encode(call.tool) ..
+    ',"eta":null,"expires":null,"group":null,"group_index":null,"retries":0,"timelimit":[null,null],' ..
+    '"root_id":' .. id .. ',"parent_id":null,"argsrepr":"()","kwargsrepr":"{}","origin":"reprieve",' ..
+    '"ignore_result":true,"replaced_task_nesting":0,"stamped_headers":null,"stamps":{}}}'
+end
+
+local function message_stamp(message) return tonumber(string.match(message, '"delivery_tag": ?"[^@"]*@([%d.]+)"')) end
+
+local task_events = {}
+
+local function task_event(call, kind, event)
+  event = event or {}
+  event.type, event.uuid, event.timestamp = 'task-' .. kind, call.id, event.timestamp or now
+  event.hostname = call.worker or 'queue@reprieve'
+  -- Re-tagged by name: a state of its own would hide Flower's Terminate button and outrank REVOKED.
+  event.name = call.promoted_by and call.tool .. ' [job]' or call.tool
+  task_events[#task_events + 1] = event
+end
+
+local function task_described(call, kind)
+  task_event(call, kind, {args = '()', kwargs = encode({run = call.run}), routing_key = call.queue, retries = call.retries})
+end
+
+local function task_ended(call)
+  if call.status == 'succeeded' then
+    task_event(call, 'succeeded', {result = 'succeeded', runtime = call.ran})
+  elseif call.status == 'cancelled' then
+    task_event(call, 'revoked', {terminated = call.started ~= nil})
+  else
+    local cause = call.expiry and call.expiry.clock or call.exit_code and 'exit code ' .. call.exit_code
+    task_event(call, 'failed', {exception = cause and call.status .. ': ' .. cause or call.status, runtime = call.ran})
+  end
+end
+
+local function publish_task_events(db)
+  if #task_events == 0 then return end
+  redis.call('PUBLISH', '/' .. db .. '.celeryev/task.multi', '{"body":' .. encode(encode(task_events)) ..
+    ',"content-encoding":"utf-8","content-type":"application/json","headers":{},"properties":{"delivery_tag":"' ..
+    task_events[1].uuid .. '","delivery_info":{"exchange":"celeryev","routing_key":"task.multi"}}}')
+end

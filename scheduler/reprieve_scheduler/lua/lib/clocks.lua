@@ -1,0 +1,34 @@
+-- What a run has left, and a description of the moment a clock fires.
+local MOST_IN_FLIGHT = 10
+
+local function left(limit, used) return limit and math.max(0, limit - used) end
+
+-- A child never has more than any ancestor has left.
+local function remaining(run)
+  local parent = run.parent and load_run(run.parent)
+  local above = parent and remaining(parent) or {}
+  return {
+    seconds = left(run.deadline, now),
+    steps = least(left(run.step_cap, run.steps), above.steps),
+    tokens = least(left(run.working_tokens, run.tokens), above.tokens),
+  }
+end
+
+local function expiry_of(run, clock_name, call)
+  local have, in_flight = remaining(run), {}
+  for _, id in ipairs(redis.call('SRANDMEMBER', key.unfinished(run.id), MOST_IN_FLIGHT)) do
+    local other = call and call.id == id and call or load_call(id)
+    in_flight[#in_flight + 1] = other and {
+      id = id, tool = other.tool, key = other.key, elapsed_s = now - (other.started or other.submitted),
+      usual_s = other.usual, quiet_s = quiet_for(other),
+    }
+  end
+  return {
+    clock = clock_name, tool = call and call.tool, in_flight = in_flight,
+    step = call and call.step or (run.steps > 0 and run.steps or nil),
+    remaining = {
+      run = have.seconds, steps = have.steps, tokens = have.tokens,
+      step = run.step and left(run.step.deadline, now), call = call and left(call.hard_at, now),
+    },
+  }
+end

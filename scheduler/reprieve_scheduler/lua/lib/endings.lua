@@ -1,0 +1,82 @@
+-- How steps, runs and workers end.
+local function end_step(run)
+  local step = run.step
+  if not step then return end
+  if step.deadline and now >= step.deadline then note_step_expiry(run, step.index, 'step_deadline') end
+  remember(run, 'step', {
+    run = run.id, agent = run.agent, index = step.index, started = step.started, seconds = now - step.started,
+    calls = step.calls, clock = step.clock,
+  })
+  run.step = nil
+  save_run(run)
+end
+
+-- The run and its descendants, parents first.
+local function family(run)
+  local runs, at = {run}, 1
+  while runs[at] do
+    for _, id in ipairs(redis.call('SMEMBERS', key.children(runs[at].id))) do runs[#runs + 1] = load_run(id) end
+    at = at + 1
+  end
+  return runs
+end
+
+-- Stops every unfinished call of a run. Answers how many are still on their way out.
+local function stop_calls(run, ending_for, force)
+  for _, id in ipairs(redis.call('SMEMBERS', key.unfinished(run.id))) do
+    local call = load_call(id)
+    stop(run, call, ending_for(call), force)
+  end
+  return redis.call('SCARD', key.unfinished(run.id))
+end
+
+local function close(root, why, force)
+  local stopping = 0
+  for _, run in ipairs(family(root)) do
+    if not run.closed then
+      end_step(run)
+      run.closed, run.closed_why = now, run == root and why or 'its parent closed'
+      for _, id in ipairs(redis.call('LRANGE', key.jobs(run.id), 0, -1)) do
+        local job = load_call(id)
+        -- A server started in the background is meant to end this way.
+        if job.finished or job.promoted_by ~= 'request' then settle_fate(run, job, 'abandoned') end
+      end
+      if run.name then redis.call('DEL', key.run_named(run.name)) end
+      keep_until(run, now + run.rules.retention)
+      save_run(run)
+      redis.call('ZREM', key.runs, run.id)
+      remember_run(run)
+      redis.call('PUBLISH', key.run_channel(run.id), '{}')
+    end
+    stopping = stopping + stop_calls(run, function() return {status = 'cancelled', error = 'its run was closed'} end, force)
+  end
+  return stopping
+end
+
+local function state_is_gone(run, call)
+  local holder = run.pins[call.affinity] or 'that it was sent to'
+  run.pins[call.affinity] = nil
+  save_run(run)
+  return {status = 'lost', error = 'worker ' .. holder .. ' has stopped, and the ' .. call.affinity ..
+    ' state it held for this run is gone. This call did not start; the next one starts afresh'}
+end
+
+local function retire_worker(name, why)
+  redis.call('HDEL', key.workers, name)
+  for _, token in ipairs(redis.call('HKEYS', key.held(name))) do
+    local call, run = owned_call(token)
+    if call then
+      rescue(run, call, 'worker ' .. name .. ' ' .. why)
+      if call.affinity and call.status == 'lost' then state_is_gone(run, call) end
+    end
+  end
+  redis.call('DEL', key.held(name))
+  local queue = key.direct_queue(name)
+  for _, lane in ipairs({BACK, FRONT}) do
+    for _, id in ipairs(redis.call('ZRANGE', key.waiting(queue, lane), 0, -1)) do
+      local call, run = load_call(id), load_run(run_of(id))
+      if call and run then finish(run, call, state_is_gone(run, call)) end
+    end
+    redis.call('DEL', key.waiting(queue, lane), lane_list(queue, lane))
+  end
+end

@@ -1,0 +1,73 @@
+-- The bounded record behind the report, the metrics and the log.
+
+-- Returned with the script's answer, so that exactly one process logs each.
+local logged_events = {}
+
+local function count(name) redis.call('HINCRBY', key.counters, name, 1) end
+
+local function remember(run, kind, entry)
+  write_shared('XADD', key.history, 'MAXLEN', '~', run.rules.history, '*', kind, encode(entry))
+end
+
+-- `kind` is expiry, promotion or refusal. Without a call, the event is the run's or its step's own.
+local function record_event(run, kind, expiry, call)
+  local json = encode({
+    kind = kind, at = now, run = run.id, agent = run.agent, expiry = expiry,
+    id = call and call.id, key = call and call.key, hang = call and call.hang,
+  })
+  write_shared('XADD', key.events, 'MAXLEN', '~', math.ceil(run.rules.history / 10), '*', 'event', json)
+  logged_events[#logged_events + 1] = json
+  if kind ~= 'promotion' and expiry.clock then
+    count('expiries|' .. (call and call.category or '') .. '|' .. string.match(expiry.clock, '^[^:]*'))
+  end
+end
+
+local function remember_run(run)
+  remember(run, 'run', {
+    id = run.id, agent = run.agent, parent = run.parent, started = run.started, closed = run.closed,
+    landed = run.landed, steps = run.steps, tokens = run.tokens, calls = run.calls, budget = run.budget,
+    clock = run.expiry and run.expiry.clock,
+  })
+end
+
+local function remember_call(run, call)
+  local none = cjson.null
+  -- A row rather than an object: there is one per call, and names would triple its size.
+  remember(run, 'call', {
+    call.id, run.agent or none, call.tool, call.key or none, call.category, call.status, call.step or none,
+    call.submitted, call.started or none, call.ran or none, call.soft or none, call.hard or none,
+    call.promoted_by or none, call.expiry and call.expiry.clock or none, call.hang or false,
+  })
+  write_shared('HINCRBY', key.counters, 'calls|' .. call.category .. '|' .. call.status, 1)
+  if not call.ran then return end
+  local bucket = '+Inf'
+  for _, bound in ipairs(LATENCY_BUCKETS) do
+    if call.ran <= bound then bucket = bound break end
+  end
+  count('latency|' .. call.category .. '|' .. bucket)
+  redis.call('HINCRBY', key.counters, 'latency_us|' .. call.category .. '|', math.floor(call.ran * 1e6))
+end
+
+-- What became of a job's result: collected, rerun or abandoned. The first answer stands.
+local function settle_fate(run, job, fate)
+  if job.fate then return end
+  job.fate = fate
+  save_call(job)
+  remember(run, 'fate', {id = job.id, agent = run.agent, tool = job.tool, key = job.key, fate = fate})
+end
+
+local function note_run_expiry(run, clock_name)
+  if run.expiry then return end
+  run.expiry = expiry_of(run, clock_name)
+  save_run(run)
+  record_event(run, 'expiry', run.expiry)
+  remember_run(run)
+end
+
+local function note_step_expiry(run, index, clock_name)
+  local step = run.step
+  if not step or step.index ~= index or step.clock then return end
+  step.clock = clock_name
+  save_run(run)
+  record_event(run, 'expiry', expiry_of(run, clock_name))
+end

@@ -1,0 +1,167 @@
+-- The changes of a call's state. An `ending` is {status, clock, error, expiry, hang, hurry}.
+local LARGEST_NOTICE, KEPT_RECENT = 65536, 200
+
+local function announce(call, seen)
+  redis.call('PUBLISH', key.run_channel(call.run), #seen <= LARGEST_NOTICE and seen or encode({id = call.id}))
+end
+
+local function add_call(run, call)
+  run.calls = run.calls + 1
+  call.run, call.order, call.submitted = run.id, run.calls, now
+  if write(run, 'RPUSH', key.recent(run.id), call.id) >= 2 * KEPT_RECENT then
+    redis.call('LTRIM', key.recent(run.id), -KEPT_RECENT, -1)
+  end
+  save_run(run)
+end
+
+local function list_as_job(run, call, by)
+  call.promoted_by, call.promoted_at = by, now
+  write(run, 'RPUSH', key.jobs(run.id), call.id)
+  redis.call('HSET', key.store(run.id), field.job_like(call.fingerprint), call.id)
+  count('promotions|' .. call.category .. '|' .. by)
+  if by ~= 'request' then
+    if by == 'step' then note_step_expiry(run, call.step, 'step_deadline') end
+    record_event(run, 'promotion', expiry_of(run, by == 'step' and 'step_deadline' or 'tool:' .. call.tool, call), call)
+  end
+end
+
+local function promote(run, call)
+  list_as_job(run, call, call.soft_clock == 'step_deadline' and 'step' or 'soft')
+  if call.status == 'queued' then
+    schedule_look(call)
+    task_described(call, 'sent')
+  else
+    task_event(call, 'started', {timestamp = call.started})
+  end
+  announce(call, view(call, save_call(call)))
+end
+
+-- Quiet for most of its life, and past the point where its caller would have stopped waiting.
+local function is_hanging(call)
+  if call.status ~= 'running' or call.promoted_by == 'request' or now < call.soft_at - 0.05 then return false end
+  local elapsed = now - call.started
+  return quiet_for(call) >= math.min(elapsed / 2, 30) and elapsed > 2 * (call.usual or 0)
+end
+
+-- Fixes the facts of an expiry while the call is still in flight.
+local function witness(run, call, ending)
+  if not ending.clock or ending.expiry then return ending end
+  if ending.clock == 'run_wall_clock' then
+    ending.hang = is_hanging(call)
+    note_run_expiry(run, ending.clock)
+  elseif ending.clock == 'step_deadline' or ending.clock == 'step_call_cap' then
+    note_step_expiry(run, call.step, ending.clock)
+  elseif ending.clock == 'insufficient_budget' then
+    note_run_expiry(run, 'run_wall_clock')
+  end
+  ending.expiry = expiry_of(run, ending.clock, call)
+  return ending
+end
+
+-- `report` and `result` come from the worker, when it is the one that ends the call.
+local function finish(run, call, ending, report, result)
+  report = report or {}
+  witness(run, call, ending)
+  if call.status == 'queued' then
+    take_message_back(call)
+    dequeue(run, call)
+  elseif call.status == 'running' then
+    redis.call('HDEL', key.held(call.worker), call.token)
+  end
+  local accepted = call.status ~= nil
+  call.status, call.error, call.expiry, call.hang = ending.status, ending.error, ending.expiry, ending.hang or nil
+  call.finished, call.exit_code, call.stop, call.token = now, report.exit_code, nil, nil
+  call.ran = report.ran or (call.started and now - call.started)
+
+  local store = key.store(run.id)
+  redis.call('HDEL', store, field.args(call.id), field.active(call.id))
+  if result then redis.call('HSET', store, field.result(call.id), result) end
+  redis.call('SREM', key.unfinished(run.id), call.id)
+  if call.promoted_by then write(run, 'ZADD', key.completions(run.id), now, call.id) end
+
+  if report.sample then learn_latency(run, call, report.sample) end
+  if accepted and call.dependency then
+    local own_limit = ending.clock and (string.find(ending.clock, '^tool:') or string.find(ending.clock, '^idle:'))
+    learn_health(run, call, call.hang or own_limit or report.transport)
+  end
+  if call.status == 'refused' then
+    record_event(run, 'refusal', call.expiry or expiry_of(run, nil, call), call)
+  elseif call.expiry then
+    record_event(run, 'expiry', call.expiry, call)
+  end
+  remember_call(run, call)
+  if accepted then task_ended(call) end
+  local seen = view(call, save_call(call), result)
+  announce(call, seen)
+  return seen
+end
+
+-- Tells a call's worker that there is something to fetch. Its heartbeat notices the count if this is missed.
+local function send_order(call)
+  redis.call('HINCRBY', key.held(call.worker), call.token, 1)
+  redis.call('PUBLISH', key.worker_channel(call.worker), call.token)
+end
+
+-- A running call is ended by its worker, so that final means stopped. `force` does not wait for that.
+local function stop(run, call, ending, force)
+  if call.finished then return end
+  if call.status == 'queued' then return finish(run, call, ending) end
+  call.stop = call.stop or witness(run, call, ending)
+  send_order(call)
+  if force then finish(run, call, call.stop) else save_call(call) end
+end
+
+local function never_started(call)
+  local cause = workers_serving(call.category) == 0 and 'no worker serves the ' .. call.category ..
+    ' category (start one with `reprieve worker --category ' .. call.category .. '`)' or
+    'every ' .. call.category .. ' worker was busy'
+  return {status = 'timed_out', clock = 'queue:' .. call.category, error = 'never started: ' .. cause}
+end
+
+local function reach_soft_limit(run, call, force)
+  if call.finished or call.promoted_by then return end
+  if call.soft_clock == 'run_wall_clock' or call.on_soft == 'kill' then
+    local ending = call.status == 'queued' and never_started(call) or {status = 'timed_out', hurry = true}
+    ending.clock = call.soft_clock or ending.clock or 'tool:' .. call.tool
+    stop(run, call, ending, force)
+  else
+    promote(run, call)
+  end
+end
+
+local function reach_queue_limit(run, call)
+  local ending = never_started(call)
+  if run.deadline and now >= run.deadline then ending.clock = 'run_wall_clock' end
+  finish(run, call, ending)
+end
+
+-- The attempt is over without a result: try once more if that is safe, else say so.
+local function rescue(run, call, why, result)
+  local safe = call.idempotent and not call.retries and not call.promoted_by and not call.affinity
+  if call.stop or not safe or (call.hard_at and now >= call.hard_at) then
+    if call.affinity and run.pins[call.affinity] == call.worker then why = why .. '; the state it held for this run is gone' end
+    return finish(run, call, call.stop or {status = 'lost', error = why}, nil, result)
+  end
+  redis.call('HDEL', key.held(call.worker), call.token)
+  redis.call('HDEL', key.store(run.id), field.result(call.id), field.active(call.id))
+  redis.call('DEL', key.output(call.id))
+  task_event(call, 'retried', {exception = 'its worker was lost'})
+  call.retries, call.start_by = 1, least(call.hard_at, least(now + run.rules.max_queue, run.deadline))
+  call.worker, call.token, call.started, call.chars = nil, nil, nil, nil
+  enqueue(run, call)
+  save_call(call)
+end
+
+local function acknowledge(run, call)
+  if not call.finished or not call.promoted_by then return end
+  redis.call('ZREM', key.completions(run.id), call.id)
+  settle_fate(run, call, 'collected')
+end
+
+local function append_output(run, call, text, ends_at)
+  if not ends_at or ends_at <= (call.chars or 0) then return end
+  if not call.chars then write(run, 'SADD', key.owned(run.id), key.output(call.id)) end
+  call.chars = ends_at
+  write(run, 'XADD', key.output(call.id), 'MINID', string.format('%d', math.max(0, ends_at - input.kept + 1)),
+    string.format('%d-0', ends_at), 'text', text)
+end

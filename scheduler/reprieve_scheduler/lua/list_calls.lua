@@ -1,0 +1,15 @@
+-- In: run, which (jobs, completions, or recent: the latest calls and all jobs), most. Out: {closed, calls}.
+local run, ids = require_run(input.run)
+if input.which == 'completions' then
+  ids = redis.call('ZRANGE', key.completions(run.id), 0, input.most - 1)
+else
+  ids = redis.call('LRANGE', key[input.which](run.id), -input.most, -1)
+  local listed, more = {}, redis.call('SMEMBERS', key.unfinished(run.id))
+  for _, id in ipairs(ids) do listed[id] = true end
+  if input.which == 'recent' then more = redis.call('LRANGE', key.jobs(run.id), -input.most, -1) end
+  -- A job that is still running is listed however old it is.
+  for _, id in ipairs(more) do
+    if not listed[id] and load_call(id).promoted_by then ids[#ids + 1] = id end
+  end
+end
+return '{"closed":' .. tostring(run.closed ~= nil) .. ',"calls":' .. views(ids) .. '}'

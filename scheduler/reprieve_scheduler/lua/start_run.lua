@@ -1,0 +1,37 @@
+-- Opens a run, or finds the open one of the same name.
+-- In: run (its record), budget, and ARGV[2] its environment. Out: the run's record.
+local run, budget = input.run, input.budget
+local existing = load_run(run.name and redis.call('GET', key.run_named(run.name)) or run.id)
+if existing then
+  touch(existing)
+  return encode(existing)
+end
+
+local parent = run.parent and require_run(run.parent)
+if parent then require_open(parent) end
+local above = parent and remaining(parent) or {}
+local env = input.inherit_env and redis.call('HGET', key.store(run.parent or run.resumes), field.env) or ARGV[2]
+if parent then
+  budget.step, budget.calls_per_step = budget.step or parent.budget.step, budget.calls_per_step or parent.budget.calls_per_step
+  run.expiry, run.landed = parent.landed and parent.expiry, parent.landed
+end
+
+local wall, tokens = least(budget.wall, above.seconds), least(budget.tokens, above.tokens)
+run.budget, run.started, run.touched, run.expires = budget, now, now, 0
+run.steps, run.tokens, run.calls, run.pins = 0, 0, 0, {}
+run.wall_at, run.deadline = wall and now + wall, wall and now + wall * (1 - budget.reserve)
+run.step_cap, run.token_cap = least(budget.steps, above.steps), tokens
+run.working_tokens = tokens and math.floor(tokens * (1 - budget.reserve) + 1e-6)
+
+redis.call('SET', key.format, FORMAT, 'EX', SHARED_LIFETIME)
+save_run(run)
+write(run, 'HSET', key.store(run.id), field.env, env)
+if run.name then redis.call('SET', key.run_named(run.name), run.id, 'EXAT', run.expires) end
+if parent then write(parent, 'SADD', key.children(parent.id), run.id) end
+if input.inherit_shell then
+  local state = redis.call('HGETALL', key.shell(run.resumes))
+  for i = 1, #state, 2 do write(run, 'HSET', key.shell(run.id), state[i], state[i + 1]) end
+end
+write_shared('ZADD', key.runs, now + run.rules.abandon_after, run.id)
+remember_run(run)
+return encode(run)

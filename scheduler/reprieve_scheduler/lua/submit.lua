@@ -1,0 +1,83 @@
+-- Records a call and queues its Celery message, or refuses it. Children inherit the remainder here,
+-- against Redis's clock, so no limit can outlast its step or run.
+-- In: run, call (its record so far), rules, catalog (the version planned from), refusal, background,
+-- and ARGV[2] the arguments. Out: a view of the call, or {stale} if the catalog has changed.
+local run, call = require_run(input.run), input.call
+local earlier = load_call(call.id)
+if earlier then
+  if earlier.fingerprint ~= call.fingerprint then
+    fail('conflict', 'this call_id was already used in the run with another tool or other arguments: use a new one')
+  end
+  acknowledge(run, earlier)
+  return view(earlier)
+end
+require_open(run)
+if (redis.call('HGET', key.catalog, 'version') or '') ~= input.catalog then return '{"stale":true}' end
+for name, value in pairs(input.rules) do run.rules[name] = value end
+
+local have, step, rules = remaining(run), run.step, run.rules
+local holder = call.affinity and run.pins[call.affinity]
+call.step = step and step.index
+call.queue = holder and key.direct_queue(holder) or key.queue(call.category)
+
+local function refusal()
+  local function refused(clock_name, why) return {status = 'refused', clock = clock_name, error = why} end
+  if run.landed then return refused(run.expiry and run.expiry.clock, 'the run has landed') end
+  if have.seconds and have.seconds <= rules.min_useful then
+    return refused('insufficient_budget', string.format('the run has %.1f s of working time left', have.seconds))
+  end
+  if have.tokens == 0 then
+    note_run_expiry(run, 'run_token_cap')
+    return refused('run_token_cap', 'the run has spent its tokens')
+  end
+  if step and step.deadline and now >= step.deadline then
+    return refused('step_deadline', 'this step is past its deadline: make the call in the next step')
+  end
+  if step and step.calls >= (run.budget.calls_per_step or math.huge) then
+    return refused('step_call_cap', 'this step has made its ' .. step.calls .. ' calls: make the call in the next step')
+  end
+  if step then step.calls = step.calls + 1 end
+  if input.refusal then return refused(nil, input.refusal) end
+  if redis.call('SCARD', key.unfinished(run.id)) >= rules.max_jobs then
+    return refused(nil, 'the run already has ' .. rules.max_jobs .. ' unfinished calls (max_jobs): wait for some, or cancel them')
+  end
+  if depth(call.queue) >= rules.max_queue_depth then
+    return refused(nil, 'the ' .. call.category .. ' queue already holds ' .. rules.max_queue_depth ..
+      ' calls (max_queue_depth): try later, or add workers')
+  end
+  if holder and not load_worker(holder) then return state_is_gone(run, call) end
+  call.retry_after = breaker_wait(run, call)
+  if call.retry_after then
+    return refused('breaker:' .. call.dependency,
+      string.format('%s keeps timing out or cannot be reached: retry in %.0f s', call.dependency, math.ceil(call.retry_after)))
+  end
+end
+
+if step and step.deadline and step.deadline - now < call.soft then
+  call.soft, call.soft_clock = math.max(0, step.deadline - now), 'step_deadline'
+end
+if have.seconds and have.seconds <= call.soft then call.soft, call.soft_clock = have.seconds, 'run_wall_clock' end
+if call.soft_clock then call.reason = call.reason .. '; soft cut to fit ' .. call.soft_clock end
+if have.seconds and have.seconds <= (call.hard or math.huge) then
+  call.hard, call.reason = have.seconds, call.reason .. '; hard cut to fit run_wall_clock'
+end
+call.soft_at, call.start_by = now + call.soft, least(now + rules.max_queue, run.deadline)
+
+local ending = refusal()
+add_call(run, call)
+if ending then return finish(run, call, ending) end
+
+local twin = redis.call('HGET', key.store(run.id), field.job_like(call.fingerprint))
+twin = twin and load_call(twin)
+if twin and (not twin.finished or redis.call('ZSCORE', key.completions(run.id), twin.id)) then
+  call.same_as = twin.id
+  settle_fate(run, twin, 'rerun')
+end
+redis.call('HSET', key.store(run.id), field.args(call.id), ARGV[2])
+write(run, 'SADD', key.unfinished(run.id), call.id)
+if input.background then list_as_job(run, call, 'request') end
+enqueue(run, call)
+task_described(call, 'sent')
+local json = save_call(call)
+-- A foreground caller needs only its deadline now. The rest comes with the result.
+return input.background and view(call, json) or encode({soft = call.soft})

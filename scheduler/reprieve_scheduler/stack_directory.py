@@ -1,0 +1,44 @@
+"""How clients without a `redis_url` find the stack that `reprieve up` started."""
+
+import hashlib
+import json
+from contextlib import suppress
+from pathlib import Path
+
+from platformdirs import user_state_path
+
+from reprieve_scheduler.errors import Unreachable
+
+_RECORD = "stack.json"
+
+
+def _stacks() -> Path:
+    return user_state_path("reprieve") / "stacks"
+
+
+def state_folder(project: Path) -> Path:
+    """Where the stack started in `project` keeps its data."""
+    return _stacks() / hashlib.sha256(bytes(project)).hexdigest()[:16]
+
+
+def advertise(project: Path, socket: Path) -> None:
+    draft = state_folder(project) / f"{_RECORD}.new"
+    draft.write_text(json.dumps({"project": str(project), "socket": str(socket)}))
+    draft.replace(draft.with_name(_RECORD))
+
+
+def withdraw(project: Path) -> None:
+    (state_folder(project) / _RECORD).unlink(missing_ok=True)
+
+
+def find_socket() -> str:
+    """The stack of the nearest enclosing folder, else the one started last."""
+    here, found = Path.cwd(), []
+    for path in _stacks().glob(f"*/{_RECORD}"):
+        with suppress(FileNotFoundError):  # It is stopping.
+            record = json.loads(path.read_text())
+            nearness = len(record["project"]) if here.is_relative_to(record["project"]) else 0
+            found.append((nearness, Path(record["socket"]).stat().st_mtime, str(record["socket"])))
+    if not found:
+        raise Unreachable("no Redis to talk to: start a stack with `reprieve up`, or set REPRIEVE_REDIS_URL")
+    return max(found)[-1]

@@ -1,0 +1,62 @@
+import os
+from contextlib import ExitStack
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support.cluster import Cluster
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _apart_from_the_developers_settings(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("REPRIEVE_")]:
+            patch.delenv(name)
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+        patch.chdir(tmp_path_factory.mktemp("cwd"))
+        yield
+
+
+@pytest.fixture(scope="session")
+def shared(tmp_path_factory):
+    """One Redis and one worker for every test that breaks neither.
+
+    Latency is shared between tests, so limits are learned only up from 30 s and the breaker never opens.
+    """
+    floors = {
+        name: {"soft_floor": 30}
+        for name in ("file", "search", "edit", "lsp", "web", "mcp", "git", "browser", "shell", "default")
+    }
+    with Cluster(
+        tmp_path_factory.mktemp("shared"),
+        web={"allow_hosts": ["127.0.0.1"]},
+        breaker={"failures": 10**6},
+        categories=floors,
+    ) as cluster:
+        cluster.shared_worker = cluster.worker()
+        yield cluster
+
+
+@pytest.fixture(scope="session")
+def client(shared):
+    return shared.client()
+
+
+@pytest.fixture
+def run(client, tmp_path):
+    with client.start_run(tmp_path) as run:
+        yield run
+
+
+@pytest.fixture
+def cluster(tmp_path_factory):
+    """Makes clusters of a test's own, with no worker yet."""
+    with ExitStack() as cleanup:
+        yield lambda **settings: cleanup.enter_context(
+            Cluster(tmp_path_factory.mktemp("cluster"), **settings)
+        )

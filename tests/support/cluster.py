@@ -1,0 +1,188 @@
+"""A real Redis and real workers on loopback, for tests and benchmarks."""
+
+import json
+import os
+import re
+import secrets
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import redis
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+
+from reprieve import AsyncClient, Client
+from reprieve.programs import find_redis
+
+ROOT = Path(__file__).parents[2]
+REPRIEVE = [sys.executable, "-P", "-m", "reprieve"]
+
+
+def until(condition, seconds=30, every=0.02):
+    """The condition's first true value."""
+    give_up = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < give_up, f"still not true after {seconds} s: {condition}"
+        time.sleep(every)
+    return value
+
+
+def free_port():
+    """From below the range that the kernel hands to outgoing connections, so it is still free later."""
+    while True:
+        port = 10_000 + secrets.randbelow(22_000)
+        with socket.socket() as probe, suppress(OSError):
+            probe.bind(("127.0.0.1", port))
+            return port
+
+
+def alive(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def clean_environment():
+    kept = {name: value for name, value in os.environ.items() if not name.startswith("REPRIEVE_")}
+    return kept | {"PYTHONPATH": str(ROOT)}
+
+
+def as_variables(settings):
+    return {
+        f"REPRIEVE_{name.upper()}": value if isinstance(value, str) else json.dumps(value, default=str)
+        for name, value in settings.items()
+    }
+
+
+class Service:
+    """A process whose output goes to a file."""
+
+    def __init__(self, argv, cwd, env):
+        self._log = Path(cwd) / f".log-{secrets.token_hex(4)}"
+        with self._log.open("wb") as log:
+            self.process = subprocess.Popen(
+                argv,
+                cwd=cwd,
+                env=env,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+        self.pid = self.process.pid
+
+    @property
+    def log(self):
+        return self._log.read_text(errors="replace")
+
+    def until_logged(self, pattern):
+        def found():
+            ended = self.process.poll() is not None
+            match = re.search(pattern, self.log)
+            assert match or not ended, f"it exited with {self.process.returncode}:\n{self.log}"
+            return match
+
+        return until(found, 60)
+
+    def descendants(self):
+        return [child.pid for child in psutil.Process(self.pid).children(recursive=True)]
+
+    def send(self, number):
+        self.process.send_signal(number)
+
+    def stop(self, number=signal.SIGQUIT):
+        self.send(signal.SIGCONT)
+        self.send(number)
+        try:
+            return self.process.wait(30)
+        finally:
+            self.process.kill()
+
+
+class Worker(Service):
+    @property
+    def name(self):
+        return self.until_logged(r"(\S+) is ready")[1]
+
+
+class Cluster:
+    """Keyword arguments are settings, for its workers, clients and commands alike."""
+
+    def __init__(self, folder, *, redis_options=(), **settings):
+        self.folder = Path(folder)
+        self.port, self.password = free_port(), secrets.token_hex(12)
+        self.url = f"redis://:{self.password}@127.0.0.1:{self.port}/0"
+        defaults = {"workspace_roots": ["/"], "tool_modules": ["tests.support.sample_tools"], "grace": 0.5}
+        self.settings = {"redis_url": self.url, **defaults, **settings}
+        self.redis = redis.Redis.from_url(self.url, decode_responses=True, retry=Retry(NoBackoff(), 1))
+        self._redis_options = list(redis_options)
+        self._services, self._clients = [], []
+        self.start_redis()
+
+    def start_redis(self):
+        options = ["--port", str(self.port), "--bind", "127.0.0.1", "--requirepass", self.password]
+        options += ["--appendonly", "yes", "--save", "", *self._redis_options]
+        self.server = Service([find_redis(), *options], self.folder, os.environ)
+        self.server.until_logged("(?i)ready to accept connections")
+
+    def stop_redis(self, number=signal.SIGKILL):
+        self.server.stop(number)
+
+    def environment(self, **settings):
+        return clean_environment() | as_variables(self.settings | settings)
+
+    def service(self, *arguments, kind=Service, env=None, **settings):
+        """Start a `reprieve` command that keeps running."""
+        started = kind(
+            [*REPRIEVE, *map(str, arguments)], self.folder, self.environment(**settings) | (env or {})
+        )
+        self._services.append(started)
+        return started
+
+    def worker(self, *categories, slots=8, wait=True, env=None, **settings):
+        flags = [word for category in categories for word in ("--category", category)]
+        worker = self.service("worker", "--slots", slots, *flags, kind=Worker, env=env, **settings)
+        if wait:
+            worker.until_logged("is ready")
+        return worker
+
+    def client(self, **settings):
+        self._clients.append(Client(**self.settings | settings))
+        return self._clients[-1]
+
+    def async_client(self, **settings):
+        return AsyncClient(**self.settings | settings)
+
+    def command(self, *arguments, cwd=None, input=None, **settings):
+        """Run a `reprieve` command to its end."""
+        return subprocess.run(
+            [*REPRIEVE, *map(str, arguments)],
+            cwd=cwd or self.folder,
+            env=self.environment(**settings),
+            input=input or "",
+            capture_output=True,
+            text=True,
+            timeout=90,
+        )
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        try:
+            for client in self._clients:
+                client.close()
+            for service in self._services:
+                service.send(signal.SIGQUIT if isinstance(service, Worker) else signal.SIGTERM)
+            for service in self._services:
+                service.stop(signal.SIGCONT)
+        finally:
+            self.redis.close()
+            self.stop_redis()

@@ -1,0 +1,45 @@
+"""Flower, pointed at our queues and behind a login."""
+
+import logging
+import secrets
+import signal
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+
+from flower.app import Flower
+from flower.options import options
+from flower.urls import settings as tornado_settings
+
+from reprieve_scheduler.errors import SettingsError
+from reprieve_scheduler.keys import key
+from reprieve_scheduler.settings import Settings
+from reprieve_workers.celery_app import make_app
+
+_FORGET_WORKERS_AFTER = 300
+
+
+def run_flower(settings: Settings, on_ready: Callable[[], None]) -> None:
+    assert settings.flower.password, "Flower never runs without a login"
+    logging.basicConfig(format="%(asctime)s %(levelname)s flower: %(message)s")
+    logging.getLogger("tornado.access").setLevel(logging.ERROR)
+    options.address, options.port = settings.flower.address, settings.flower.port
+    options.basic_auth = [f"{settings.flower.user}:{settings.flower.password.get_secret_value()}"]
+    options.purge_offline_workers = _FORGET_WORKERS_AFTER
+    options.enable_events = False  # Ours are always on, and other applications' are not ours to switch.
+    queues = [key("queue", category) for category in settings.categories]
+    flower = Flower(
+        capp=make_app(settings, queues),
+        options=options,
+        **tornado_settings | {"cookie_secret": secrets.token_hex()},
+    )
+    try:
+        flower.start_http_server()
+    except OSError as error:
+        raise SettingsError(
+            f"Flower cannot listen on port {options.port} ({error.strerror}): use another --port"
+        ) from None
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    on_ready()
+    with suppress(KeyboardInterrupt):
+        flower.start()
