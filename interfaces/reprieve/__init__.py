@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from reprieve.async_client import AsyncClient, ToolInfo
+    from reprieve.async_client import AsyncClient
     from reprieve.async_run import AsyncRun, AsyncStep
     from reprieve.client import Client, Run, Step
     from reprieve.private_stack import local
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     )
     from reprieve_scheduler.landing import Landing
     from reprieve_scheduler.outcome import Expired, Expiry, InFlight, Limits, Outcome, Output
+    from reprieve_scheduler.toolspec import ToolInfo
     from reprieve_workers.context import Context, DependencyError, ToolError
     from reprieve_workers.function_tool import tool
 

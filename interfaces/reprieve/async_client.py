@@ -4,7 +4,6 @@ import json
 import os
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,18 +14,7 @@ from reprieve_scheduler.connection import Connection
 from reprieve_scheduler.errors import ReprieveError, UsageError
 from reprieve_scheduler.landing import landing_from
 from reprieve_scheduler.settings import Settings
-
-
-@dataclass(frozen=True)
-class ToolInfo:
-    name: str
-    description: str
-    parameters: dict[str, Any]
-    """A JSON Schema."""
-    category: str
-    idempotent: bool
-    unavailable: str | None
-    """Why it cannot run, and the fix."""
+from reprieve_scheduler.toolspec import ToolInfo
 
 
 class AsyncClient:
@@ -93,15 +81,4 @@ class AsyncClient:
 
     async def tools(self) -> list[ToolInfo]:
         """The tools that workers have published."""
-        catalog = await self._connection.dispatcher.catalog(fresh=True)
-        return [
-            ToolInfo(
-                name,
-                spec.description,
-                spec.parameters,
-                catalog.category_of(name),
-                bool(catalog.rule_for(name).idempotent),
-                spec.unavailable,
-            )
-            for name, spec in sorted(catalog.tools.items())
-        ]
+        return (await self._connection.dispatcher.catalog(fresh=True)).listing()

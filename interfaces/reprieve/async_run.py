@@ -12,7 +12,7 @@ from typing import Any, Literal, Self
 from pydantic import ValidationError
 
 from reprieve_policies.budget import Budget, Remaining
-from reprieve_policies.rules import Overrides
+from reprieve_policies.rules import CallOverrides
 from reprieve_scheduler import ids
 from reprieve_scheduler.connection import Connection
 from reprieve_scheduler.dispatcher import Request
@@ -21,6 +21,7 @@ from reprieve_scheduler.errors import ReprieveError, UsageError
 from reprieve_scheduler.landing import Landing, landing_from
 from reprieve_scheduler.ledger import present
 from reprieve_scheduler.outcome import Expired, Outcome, Output, View, expiry_from, outcome_from, output_from
+from reprieve_scheduler.toolspec import ToolInfo
 from reprieve_scheduler.waiting import WORKER_MARGIN, wait_inline, wait_until
 from reprieve_scheduler.watch import COMPLETIONS, RunWatch
 
@@ -29,7 +30,7 @@ _MOST_COMPLETIONS = 1000
 _MOST_LANDED = 200
 _LONGEST_CALL_ID = 256
 _STOP_PATIENCE = 10.0
-_NO_OVERRIDES = Overrides()
+_NO_OVERRIDES = CallOverrides()
 
 
 class AsyncStep:
@@ -89,10 +90,14 @@ class AsyncRun:
         hard: float | str | None = None,
         idle: float | str | None = None,
         on_soft: Literal["promote", "kill"] | None = None,
+        max_soft: float | str | None = None,
         background: bool = False,
         call_id: str | None = None,
     ) -> Outcome:
-        """Return at the result or the soft limit, whichever is first. An interruption cancels the call."""
+        """Return at the result or the soft limit, whichever is first. An interruption cancels the call.
+
+        `max_soft` promotes the call after that long at the latest, whatever its limit would be.
+        """
         call_id = ids.new_id() + ids.new_id() if call_id is None else call_id
         try:
             if not isinstance(call_id, str) or not 0 < len(call_id) <= _LONGEST_CALL_ID:
@@ -105,7 +110,9 @@ class AsyncRun:
                 call_id=call_id,
                 tool=tool,
                 args={} if args is None else args,
-                overrides=_overrides(present(soft=soft, hard=hard, idle=idle, on_soft=on_soft)),
+                overrides=_overrides(
+                    present(soft=soft, hard=hard, idle=idle, on_soft=on_soft, max_soft=max_soft)
+                ),
                 background=bool(background),
             )
             return outcome_from(await self._dispatch(request))
@@ -132,6 +139,10 @@ class AsyncRun:
                 cancelling.add_done_callback(lambda task: task.cancelled() or task.exception())
                 await asyncio.wait([cancelling])
                 raise
+
+    async def tools(self) -> list[ToolInfo]:
+        """The tools that workers have published."""
+        return (await self._connection.dispatcher.catalog(fresh=True)).listing()
 
     async def get(self, id: str) -> Outcome:
         """The call as it stands. Never acknowledges."""
@@ -294,9 +305,9 @@ async def open_run(
     return await AsyncRun._holding(connection, record, owner=True)
 
 
-def _overrides(given: dict[str, Any]) -> Overrides:
+def _overrides(given: dict[str, Any]) -> CallOverrides:
     try:
-        return Overrides(**given) if given else _NO_OVERRIDES
+        return CallOverrides(**given) if given else _NO_OVERRIDES
     except ValidationError as error:
         first = error.errors()[0]
         raise UsageError(f"{first['loc'][0]}: {first['msg'].removeprefix('Value error, ')}") from None

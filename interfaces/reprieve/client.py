@@ -120,6 +120,7 @@ class Run:
             self._thread.run(step.__aexit__(None, None, None))
 
     call = _blocking(AsyncRun.call)
+    tools = _blocking(AsyncRun.tools)
     get = _blocking(AsyncRun.get)
     jobs = _blocking(AsyncRun.jobs)
     output = _blocking(AsyncRun.output)

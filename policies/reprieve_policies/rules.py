@@ -23,6 +23,10 @@ class Overrides(BaseModel):
     on_soft: OnSoft | None = None
 
 
+class CallOverrides(Overrides):
+    max_soft: Duration | None = None
+
+
 class ToolRule(Overrides):
     category: str | None = None
     memory: Size | None = None

@@ -12,7 +12,7 @@ from pydantic import TypeAdapter
 from reprieve_policies.rules import Rules, ToolRule
 from reprieve_scheduler.encoding import pairs
 from reprieve_scheduler.ledger import Ledger
-from reprieve_scheduler.toolspec import ToolSpec
+from reprieve_scheduler.toolspec import ToolInfo, ToolSpec
 
 _SPECS = TypeAdapter(list[ToolSpec])
 
@@ -33,6 +33,19 @@ class Catalog:
 
     def category_of(self, tool: str) -> str:
         return self.rule_for(tool).category or "default"
+
+    def listing(self) -> list[ToolInfo]:
+        return [
+            ToolInfo(
+                name,
+                spec.description,
+                spec.parameters,
+                self.category_of(name),
+                bool(self.rule_for(name).idempotent),
+                spec.unavailable,
+            )
+            for name, spec in sorted(self.tools.items())
+        ]
 
     @cached_property
     def guards(self) -> dict[str, Any]:

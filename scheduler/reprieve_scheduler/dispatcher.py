@@ -2,12 +2,12 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from reprieve_policies.latency_keys import latency_key
-from reprieve_policies.limits import plan_limits
-from reprieve_policies.rules import Overrides, Rules
+from reprieve_policies.limits import Plan, plan_limits
+from reprieve_policies.rules import CallOverrides, Rules
 from reprieve_scheduler import ids
 from reprieve_scheduler.arguments import ArgumentChecker, BadArguments, encode_arguments
 from reprieve_scheduler.catalog import Catalog, read_catalog
@@ -33,7 +33,7 @@ class Request:
     call_id: str
     tool: str
     args: Mapping[str, Any]
-    overrides: Overrides
+    overrides: CallOverrides
     background: bool
 
 
@@ -86,6 +86,8 @@ class Dispatcher:
             key=key,
             background=request.background,
         )
+        if (most := request.overrides.max_soft) and most < plan.soft:
+            plan = _promoted_by(plan, most)
         call = present(
             id=request.id,
             call_id=request.call_id,
@@ -132,6 +134,14 @@ class Dispatcher:
         if spec.name not in self._checkers:
             self._checkers[spec.name] = ArgumentChecker(spec)
         self._checkers[spec.name].check(args)
+
+
+def _promoted_by(plan: Plan, most: float) -> Plan:
+    """A caller that cannot wait must not shorten a limit that kills, so that one becomes the hard limit."""
+    hard = min(plan.soft, plan.hard or plan.soft) if plan.on_soft == "kill" else plan.hard
+    return replace(
+        plan, soft=most, hard=hard, on_soft="promote", reason=f"{plan.reason}; soft cut to max_soft"
+    )
 
 
 def _dependency(spec: ToolSpec, key: str) -> str:

@@ -1,5 +1,6 @@
 """A tool as workers describe it to agents."""
 
+from dataclasses import dataclass
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict
@@ -20,3 +21,15 @@ class ToolSpec(BaseModel):
     dependency: str | None = None  # The breaker's name, when several tools share one.
     affinity: str | None = None  # State that lives on one worker, which a run's calls must return to.
     unavailable: str | None = None  # Why it cannot run here, and the fix.
+
+
+@dataclass(frozen=True)
+class ToolInfo:
+    name: str
+    description: str
+    parameters: dict[str, Any]
+    """A JSON Schema."""
+    category: str
+    idempotent: bool
+    unavailable: str | None
+    """Why it cannot run, and the fix."""
