@@ -1,3 +1,7 @@
 """Built-in tools that run in runner processes."""
 
-MODULES: tuple[str, ...] = ()
+MODULES: tuple[str, ...] = (
+    "reprieve_workers.tools.reading",
+    "reprieve_workers.tools.editing",
+    "reprieve_workers.tools.searching",
+)

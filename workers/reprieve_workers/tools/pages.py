@@ -1,0 +1,75 @@
+"""Cuts text into pages that fit in a call's output, so that nothing is dropped from their middle."""
+
+import codecs
+import sys
+from dataclasses import dataclass
+from typing import IO, Annotated
+
+from pydantic import Field
+
+from reprieve_workers.context import BuiltInContext
+
+Offset = Annotated[int, Field(ge=0, description="Where to continue; the previous page gives the number.")]
+
+NOTE_CHARS = 200
+CHUNK_BYTES = 2**20
+# Output is cleaned as a terminal would show it, where these characters erase the text around them.
+_SYMBOLS = str.maketrans({"\r": "␍", "\x1b": "␛", "\b": "␈"})
+
+
+@dataclass
+class Page:
+    text: str = ""
+    whole_lines: int = 0
+    size: int = 0  # In bytes of the source.
+    more: bool = False
+
+
+def page_chars(context: BuiltInContext) -> int:
+    """The room for text, leaving some for the note that says how to continue."""
+    total = context.settings.output_chars
+    return max(total - NOTE_CHARS, total // 2)
+
+
+def read_page(stream: IO[bytes], room: int, limit: int | None = None, number_from: int | None = None) -> Page:
+    """As many whole lines as fit in `room` characters, or the start of a first line that does not."""
+    page = Page()
+    while page.whole_lines != limit:
+        label = "" if number_from is None else f"{number_from + page.whole_lines}\t"
+        fits = max(room - len(page.text) - len(label), 0)
+        line = stream.readline(fits + 1)
+        if not line:
+            return page
+        if len(line) > fits:
+            if not page.whole_lines:
+                # Not final, so that a character cut in two is left for the next page.
+                text, page.size = codecs.utf_8_decode(line[:fits], "replace", False)
+                page.text = label + text
+            page.more = True
+            return page
+        page.text += label + line.decode(errors="replace")
+        page.whole_lines += 1
+        page.size += len(line)
+    page.more = bool(stream.read(1))
+    return page
+
+
+def show(text: str, note: str | None = None) -> None:
+    """Write `text` to the call's output, then a bracketed note on a line of its own."""
+    if note:
+        text += f"[{note}]\n" if text.endswith("\n") or not text else f"\n[{note}]\n"
+    sys.stdout.write(text.replace("\r\n", "\n").translate(_SYMBOLS))
+    sys.stdout.flush()
+
+
+def show_page(stream: IO[bytes], offset: int, room: int) -> Page:
+    """Show the page that starts `offset` bytes into a stream, which may be a pipe."""
+    unread = offset
+    while unread and (skipped := stream.read(min(unread, CHUNK_BYTES))):
+        unread -= len(skipped)
+    page = read_page(stream, room)
+    if offset and not page.text:
+        show("", f"Nothing at offset {offset}: the text ends at {offset - unread}.")
+    else:
+        show(page.text, f"More follows. Continue with offset={offset + page.size}." if page.more else None)
+    return page

@@ -1,0 +1,48 @@
+"""Runs the programs that tools are built on."""
+
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+COMPLAINT_BYTES = 2000
+
+
+def needs(program: str, package: str) -> Callable[[], str | None]:
+    """A `missing=` check for a tool that runs `program`."""
+    fix = f"{program} is not on the worker's PATH: run `apt install {package}` or `brew install {package}`"
+    return lambda: None if shutil.which(program) else fix
+
+
+@dataclass
+class Reading:
+    """A program's output. Its exit code and complaint are set once it has ended."""
+
+    stdout: IO[bytes]
+    abandon: Callable[[], None]  # Kills the program, when the rest of its output is not wanted.
+    exit_code: int = 0
+    complaint: str = ""
+
+
+@contextmanager
+def read_from(command: Sequence[str], directory: Path) -> Iterator[Reading]:
+    """Run a program that changes nothing, and wait for it on leaving."""
+    # A second pipe could fill up, and block the program, while the first is being read.
+    with tempfile.TemporaryFile() as stderr:
+        with subprocess.Popen(
+            command, cwd=directory, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=stderr
+        ) as process:
+            assert process.stdout
+            reading = Reading(process.stdout, process.kill)
+            try:
+                yield reading
+            except BaseException:
+                process.kill()
+                raise
+        reading.exit_code = process.returncode
+        stderr.seek(0)
+        reading.complaint = stderr.read(COMPLAINT_BYTES).decode(errors="replace").strip()
