@@ -4,6 +4,7 @@ import re
 import shlex
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice
 from pathlib import PurePosixPath
 from typing import Literal
 from urllib.parse import urlsplit
@@ -11,7 +12,7 @@ from urllib.parse import urlsplit
 KeyKind = Literal["value", "command", "host"]
 
 _LONGEST_KEY = 80
-_PARSED_PREFIX = 2000
+_PARSED_PREFIX, _PARSED_WORDS = 2000, 100
 _COMMENT = re.compile(r"^\s*#.*", re.MULTILINE)
 _SET_UP = {"cd", "pushd", "export", "unset", "set", "source", ".", "ulimit", "umask"}
 _WRAPPERS = {
@@ -60,7 +61,7 @@ def _simple_commands(script: str) -> Iterator[list[str]]:
     lexer.whitespace, lexer.whitespace_split, lexer.commenters = " \t\r", True, ""
     words: list[str] = []
     with suppress(ValueError):  # An unclosed quote is bash's to report.
-        for word in lexer:
+        for word in islice(lexer, _PARSED_WORDS):
             if word.strip(";&|()\n"):
                 words.append(word)
             else:
@@ -84,7 +85,8 @@ def _program(words: list[str]) -> str:
     program = re.sub(r"^(python|pip)[\d.]+$", r"\1", PurePosixPath(words[0]).name)
     rest = _operands(words[1:])
     if program in _WRAPPERS:
-        return _program(rest) or program
+        wrapped = _operands(words[3:]) if words[:2] == ["timeout", "-s"] else rest
+        return _program(wrapped) or program
     if program in _PROJECT_RUNNERS and rest[:1] in (["run"], ["exec"]):
         return _program(_operands(rest[1:])) or program
     if program in _SHELLS and words[1:2] in (["-c"], ["-lc"]) and words[2:]:

@@ -84,8 +84,8 @@ def depend(service: str, reachable: bool) -> str:
 
 
 @tool(memory="300MB")
-def hoard(megabytes: int) -> int:
-    return len(bytearray(megabytes * 2**20))
+def hoard(megabytes: int) -> dict:
+    return {"pid": os.getpid(), "bytes": len(b"x" * (megabytes * 2**20))}
 
 
 @tool

@@ -1,0 +1,71 @@
+import re
+import subprocess
+from urllib.parse import quote
+
+import pytest
+
+from reprieve import Unreachable
+from tests.support.cluster import ROOT, free_port
+from tests.support.gates import sh
+
+AWKWARD = "p@ss/w:rd#?%20é"
+
+
+def promoted_and_delivered(client, workspace):
+    with client.start_run(workspace) as run:
+        job = sh(run, "sleep 0.2; env", soft=0.05)
+        [done] = run.completions(timeout=30)
+        assert (done.id, done.status) == (job.id, "succeeded")
+        return done
+
+
+def test_the_documented_acl_user_suffices_and_its_password_never_shows(cluster, tmp_path):
+    stack = cluster()
+    rules = re.search(r"ACL SETUSER reprieve on >\S+ (.*)", (ROOT / "docs/redis.md").read_text())[1].split()
+    stack.redis.execute_command("ACL", "SETUSER", "reprieve", "on", f">{AWKWARD}", *rules)
+    apart = {"redis_url": f"redis://reprieve@127.0.0.1:{stack.port}/3", "redis_password": AWKWARD}
+    together = f"redis://reprieve:{quote(AWKWARD, safe='')}@127.0.0.1:{stack.port}/3"
+    worker = stack.worker("shell", **apart)
+    seen = promoted_and_delivered(stack.client(redis_url=together), tmp_path).output
+
+    stack.redis.client_kill_filter(user="reprieve")
+    seen += promoted_and_delivered(stack.client(**apart), tmp_path).output
+    assert stack.redis.acl_log() == [] and stack.redis.keys() == []
+    stack.stop_redis()
+    down = stack.command("jobs", redis_url=together)
+    worker.until_logged("cannot reach Redis")
+    assert down.returncode == 3
+    assert "p@ss" not in seen + down.stderr + worker.log and "p%40ss" not in seen + down.stderr + worker.log
+
+
+@pytest.mark.parametrize("login", ["", ":wrong-password@", "nobody:wrong-password@"])
+def test_a_refused_login_says_so(shared, login):
+    with pytest.raises(Unreachable, match="refused the login") as raised:
+        shared.client(redis_url=f"redis://{login}127.0.0.1:{shared.port}").tools()
+    assert "wrong-password" not in str(raised.value)
+
+
+def test_tls_is_verified_both_ways(cluster, tmp_path):
+    cert, key, port = tmp_path / "cert.pem", tmp_path / "key.pem", free_port()
+    subprocess.run(
+        f"openssl req -x509 -newkey rsa:2048 -nodes -days 2 -subj /CN=test -addext subjectAltName=IP:127.0.0.1 "
+        f"-out {cert} -keyout {key}".split(),
+        check=True,
+        capture_output=True,
+    )
+    files = ["--tls-cert-file", cert, "--tls-key-file", key, "--tls-ca-cert-file", cert]
+    stack = cluster(redis_options=["--tls-port", str(port), *files])
+    base = f"rediss://:{stack.password}@127.0.0.1:{port}"
+    options = f"?ssl_ca_certs={cert}&ssl_certfile={cert}&ssl_keyfile={key}"
+    stack.worker("shell", redis_url=base + options)
+    promoted_and_delivered(stack.client(redis_url=base + options), tmp_path)
+    for untrusted in (base, base.replace("127.0.0.1", "localhost") + options):
+        with pytest.raises(Unreachable, match="not trusted"):
+            stack.client(redis_url=untrusted).tools()
+
+
+def test_a_worker_warns_of_a_redis_that_could_drop_data(cluster, shared):
+    careless = cluster(redis_options=["--maxmemory-policy", "volatile-lru", "--appendonly", "no"])
+    log = careless.worker("shell").log
+    assert "volatile-lru" in log and "appendonly off" in log
+    assert "maxmemory-policy" not in shared.shared_worker.log

@@ -1,0 +1,153 @@
+import json
+import signal
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+
+from tests.support.cluster import alive, until
+from tests.support.gates import gated, pids_in, running, sh
+
+TALLY = {"tally": "tally", "gate": "gate"}
+
+
+def test_a_killed_workers_calls_are_retried_or_lost_and_nothing_is_orphaned(cluster, tmp_path):
+    stack = cluster()
+    doomed = stack.worker("shell", "default")
+    with stack.client().start_run(tmp_path) as run, ThreadPoolExecutor() as threads:
+        unsafe = threads.submit(sh, run, "setsid sleep 600 & echo $! >>pids; echo partial; wait")
+        safe = threads.submit(run.call, "tally_then_wait", TALLY)
+        job = run.call("tally_then_wait", TALLY | {"tally": "job"}, background=True)
+        for name in ("pids", "tally", "job"):
+            pids_in(tmp_path / name)
+        family = doomed.descendants()
+        doomed.stop(signal.SIGKILL)
+        until(lambda: not any(map(alive, family)))
+        (tmp_path / "gate").touch()
+        heir = stack.worker("shell", "default")
+
+        assert (unsafe.result().status, unsafe.result().output) == ("lost", "partial\n")
+        assert doomed.name in unsafe.result().error
+        assert (safe.result().value, safe.result().worker) == (2, heir.name)
+        assert run.wait(job.id, 30).status == "lost"
+    assert len(pids_in(tmp_path / "pids")) == len(pids_in(tmp_path / "job")) == 1
+
+
+def test_a_frozen_worker_loses_its_calls_and_cannot_overwrite_them(cluster, tmp_path):
+    stack = cluster(lease=2)
+    frozen = stack.worker("shell")
+    with stack.client().start_run(tmp_path) as run:
+        endless = sh(run, "echo $$ >pids; sleep 600", background=True)
+        finishing = running(run, run.call("shell", gated(), background=True))
+        [pid] = pids_in(tmp_path / "pids")
+        frozen.send(signal.SIGSTOP)
+        (tmp_path / "gate").touch()
+        # No other worker is alive, so the waiting caller does the sweeping.
+        before = [run.wait(job.id, 30) for job in (endless, finishing)]
+        until(lambda: not alive(pid))
+        frozen.send(signal.SIGCONT)
+        assert sh(run, "true").worker == frozen.name
+        assert [outcome.status for outcome in before] == ["lost", "lost"]
+        assert [run.get(job.id) for job in before] == before and run.completions() == []
+
+
+def test_the_guardian_keeps_a_frozen_workers_hard_limit(cluster, tmp_path):
+    stack = cluster(lease=60)
+    frozen = stack.worker("shell")
+    with stack.client().start_run(tmp_path) as run:
+        job = sh(run, "echo $$ >pids; echo started; sleep 600", background=True, hard=2)
+        until(lambda: run.get(job.id).output)
+        frozen.send(signal.SIGSTOP)
+        until(lambda: not alive(*pids_in(tmp_path / "pids")))
+        frozen.send(signal.SIGCONT)
+        assert run.wait(job.id, 30).expiry.clock == "tool:shell"
+
+
+def test_a_worker_survives_its_guardian(cluster, tmp_path):
+    stack = cluster()
+    worker = stack.worker("shell", "default")
+    with stack.client().start_run(tmp_path) as run:
+        job = sh(run, "echo $$ >pids; echo started; sleep 600", background=True)
+        until(lambda: run.get(job.id).output)
+        [guardian] = psutil.Process(worker.pid).children()
+        guardian.kill()
+        assert run.wait(job.id, 30).status == "lost"
+        until(lambda: not alive(*pids_in(tmp_path / "pids")))
+        assert sh(run, "true").status == run.call("noop").status == "succeeded"
+
+
+def test_a_vanished_message_is_sent_again_and_a_duplicate_does_nothing(cluster, tmp_path):
+    stack = cluster()
+    with stack.client().start_run(tmp_path) as run:
+        jobs = [sh(run, f"echo {name} >>f", background=True) for name in ("vanished", "doubled")]
+        stack.redis.rpop("reprieve.shell")
+        [back_lane] = stack.redis.keys("reprieve.shell?*")
+        stack.redis.lpush(back_lane, stack.redis.lindex(back_lane, 0))
+        stack.worker("shell")
+        assert [run.wait(job.id, 30).status for job in jobs] == ["succeeded"] * 2
+    assert sorted((tmp_path / "f").read_text().split()) == ["doubled", "vanished"]
+
+
+def test_a_pinned_run_stays_on_one_worker_and_hears_when_it_goes(cluster, tmp_path):
+    stack = cluster()
+    workers = {worker.name: worker for worker in [stack.worker("shell", wait=False) for _ in range(2)]}
+    with stack.client().start_run(tmp_path, pin=True) as run:
+        with ThreadPoolExecutor(8) as threads:
+            [holder] = {outcome.worker for outcome in threads.map(lambda _: sh(run, "true"), range(24))}
+        workers.pop(holder).stop()
+        told = sh(run, "touch ran")
+        assert told.status == "lost" and "is gone" in told.error and not (tmp_path / "ran").exists()
+        assert sh(run, "true").worker in workers
+
+
+def is_draining(stack, worker):
+    return json.loads(stack.redis.hget("reprieve:v1:workers", worker.name))["draining"]
+
+
+def test_a_draining_worker_takes_nothing_new_and_ends_the_rest_truthfully(cluster, tmp_path):
+    stack = cluster(drain=600)
+    worker = stack.worker("shell")
+    with stack.client().start_run(tmp_path) as run:
+        names = ("finishes", "cancelled", "outlasts")
+        jobs = [running(run, run.call("shell", gated(name), background=True)) for name in names]
+        family = worker.descendants()
+        worker.send(signal.SIGTERM)
+        until(lambda: is_draining(stack, worker))
+        late = sh(run, "true", soft=0.5)
+        assert late.status == "queued"
+        (tmp_path / "finishes").touch()
+        assert run.wait(jobs[0].id, 30).status == "succeeded"
+        assert run.cancel(jobs[1].id).status == "cancelled"
+        assert worker.stop(signal.SIGTERM) == 0
+        assert "was shut down" in run.get(jobs[2].id).error and not any(map(alive, family))
+
+        heir = stack.worker("shell", drain=0.2)
+        assert run.wait(late.id, 30).worker == heir.name
+        overdue = running(run, run.call("shell", gated(), background=True))
+        assert heir.stop(signal.SIGTERM) == 0
+        assert run.get(overdue.id).status == "lost"
+
+
+def test_a_rolling_restart_under_load_fails_no_call(cluster, tmp_path):
+    stack = cluster()
+    worker, stop = stack.worker("shell"), threading.Event()
+
+    def agent(run):
+        outcomes = []
+        while not stop.is_set():
+            outcomes.append(sh(run, "echo x >>f; sleep 0.05", soft=60))
+        return outcomes
+
+    client = stack.client()
+    with ThreadPoolExecutor(6) as threads:
+        agents = [threads.submit(agent, client.start_run(tmp_path)) for _ in range(6)]
+        try:
+            for _ in range(3):
+                old, worker = worker, stack.worker("shell")
+                assert old.stop(signal.SIGTERM) == 0
+        finally:
+            stop.set()
+    outcomes = [outcome for each in agents for outcome in each.result()]
+    assert {outcome.status for outcome in outcomes} == {"succeeded"}
+    assert len({outcome.worker for outcome in outcomes}) >= 3
+    assert len((tmp_path / "f").read_text().split()) == len(outcomes)

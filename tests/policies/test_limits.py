@@ -1,0 +1,130 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from reprieve import Budget
+from reprieve_policies.baseline import choose_baseline
+from reprieve_policies.latency_keys import latency_key
+from reprieve_policies.limits import plan_limits
+from reprieve_policies.rules import Overrides, Rules, ToolRule
+
+RULES = Rules()
+NONE = Overrides()
+
+
+def category_of(tool, rules=RULES):
+    return rules.rule_for(tool, ToolRule()).category
+
+
+def plan(tool, samples, policy="quantile", own=NONE, call=NONE, **options):
+    baseline = choose_baseline(policy, samples, [], samples)
+    return plan_limits(policy, RULES.categories[category_of(tool)], baseline, tool=own, call=call, **options)
+
+
+@pytest.mark.parametrize(
+    ("tool", "category", "soft", "floor", "ceiling"),
+    [
+        ("multi_file_read", "file", 60, 120, 300),
+        ("code_search", "search", 60, 120, 300),
+        ("notebook_edit", "edit", 30, 60, 300),
+        ("lsp_hover", "lsp", 60, 120, 300),
+        ("web_search", "web", 120, 240, 300),
+        ("mcp__issues__get", "mcp", 120, 1200, 3600),
+        ("git_status", "git", 60, 1200, 3600),
+        ("mobile_device", "browser", 180, 1200, 3600),
+        ("shell", "shell", 120, 1200, 3600),
+        ("anything", "default", 120, 1200, 3600),
+    ],
+)
+def test_the_category_table(tool, category, soft, floor, ceiling):
+    cold = plan(tool, [0.01, 0.01])
+    assert (category_of(tool), cold.soft, cold.hard) == (category, soft, floor)
+    assert plan(tool, [10_000] * 3).hard == ceiling
+
+
+@pytest.mark.parametrize(
+    ("tool", "samples", "soft"),
+    [
+        ("read_file", [0.05] * 5, 10),
+        ("grep", [0.05], 60),
+        ("web_fetch", [20] * 5, 120),
+        ("web_fetch", [120] * 5, 300),
+        ("mcp__a__b", [3] * 5, 120),
+        ("read_file", [500] * 30 + [0.05] * 20, 10),
+    ],
+)
+def test_the_mean_policy(tool, samples, soft):
+    assert plan(tool, samples, "mean").soft == soft
+
+
+def test_the_quantile_policy():
+    assert [plan(tool, [0.01] * 9).soft for tool in ("grep", "edit_file", "git_log")] == [2, 10, 10]
+    assert 20 < plan("shell", [20] * 9).soft < 60
+    assert plan("shell", [115] * 9).soft == 120
+    assert (plan("shell", [400] * 9).soft, plan("shell", [400] * 9).hard) == (2, 2000)
+
+
+def test_the_narrowest_history_with_enough_samples_wins():
+    few, many = [1.0] * 2, [5.0] * 20
+    histories = [(many, many, many), (few, many, many), (few, few, many)]
+    assert [choose_baseline("quantile", *each).scope for each in histories] == ["workspace", "key", "tool"]
+
+
+def test_precedence():
+    own = Overrides(soft=5, hard=50)
+    assert (plan("grep", [], own=own).soft, plan("grep", [], own=own, call=Overrides(soft=1)).soft) == (5, 1)
+    assert plan("grep", [], own=own, background=True).hard == 50
+    assert plan("grep", [], background=True).hard is plan("grep", [], call=Overrides(hard="run")).hard is None
+
+
+def test_the_most_specific_mapping_wins():
+    tools = {"mcp__db__*": {"category": "search"}, "mcp__db__drop": {"category": "edit"}}
+    rules = Rules(tools=tools, categories={"gpu": {"tools": ["mcp__gpu__*", "grep"]}})
+    names = ["mcp__db__find", "mcp__db__drop", "mcp__gpu__run", "grep", "mcp__x__y"]
+    assert [category_of(name, rules) for name in names] == ["search", "edit", "gpu", "gpu", "mcp"]
+
+
+@given(st.sampled_from(["grep", "edit_file", "shell", "web_fetch"]), st.lists(st.floats(0, 1e5), max_size=80))
+def test_learning_stays_within_the_categorys_bounds(tool, samples):
+    category, learned = RULES.categories[category_of(tool)], plan(tool, samples)
+    assert 2 <= learned.soft <= category.soft
+    assert category.hard_floor <= learned.hard <= category.hard_ceiling
+    assert plan(tool, samples, call=Overrides(on_soft="kill")).soft == category.soft
+
+
+@pytest.mark.parametrize(
+    ("command", "key"),
+    [
+        ("git status -s", "git status"),
+        ("git -C 'a b' --no-pager log", "git log"),
+        ("cd crate && RUST_LOG=1 timeout -s KILL 30 cargo +nightly test --all | tail", "cargo test"),
+        ("source .venv/bin/activate\n# run them\n/usr/bin/python3.11 -m pytest tests/a.py", "pytest"),
+        ("uv run --with x pytest -q", "pytest"),
+        ("(cd web; npm run build)", "npm run build"),
+        ("bash -c 'make -j 4 test'", "make test"),
+        ("python scripts/train.py --fast", "python train.py"),
+        ("python -c 'print(1)'", "python"),
+        ("grep -r secret .", "grep"),
+        ("echo 'unclosed", "echo"),
+        ("cd somewhere", ""),
+    ],
+)
+def test_a_commands_key(command, key):
+    assert latency_key("command", command) == key
+
+
+def test_a_fetchs_key_is_its_host_without_a_login():
+    assert latency_key("host", "https://user:pw@Example.com:8443/a?b") == "example.com:8443"
+
+
+@given(st.sampled_from(["command", "host"]), st.text() | st.just("env " * 2000))
+def test_any_text_has_a_short_key(kind, text):
+    assert len(latency_key(kind, text)) <= 80
+
+
+@pytest.mark.parametrize(
+    "field", [{"wall": 0}, {"step": "soon"}, {"steps": 1.5}, {"tokens": -1}, {"reserve": 1}]
+)
+def test_a_bad_budget_names_its_field(field):
+    with pytest.raises(ValueError, match=next(iter(field))):
+        Budget(**field)

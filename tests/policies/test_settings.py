@@ -1,0 +1,66 @@
+import pytest
+
+from reprieve import SettingsError
+from reprieve_scheduler.settings import Settings
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+def test_arguments_outrank_variables_then_dotenv_then_the_file(folder, monkeypatch):
+    (folder / "reprieve.toml").write_text(
+        'slots = 1\ngrace = 1\ndrain = 1\nmax_queue = "2m"\n[categories.shell]\nsoft = "90s"\nidle = 5\n'
+    )
+    (folder / ".env").write_text(
+        "DATABASE_URL=x\nnot even a line\nREPRIEVE_SLOTS=2\nREPRIEVE_GRACE=2\nREPRIEVE_DRAIN=2\n"
+    )
+    monkeypatch.setenv("REPRIEVE_SLOTS", "3")
+    monkeypatch.setenv("REPRIEVE_GRACE", "3")
+    monkeypatch.setenv("REPRIEVE_CATEGORIES__SHELL__IDLE", "1m")
+    settings = Settings(slots=4)
+    assert (settings.slots, settings.grace, settings.drain, settings.max_queue) == (4, 3, 2, 120)
+    shell = settings.categories["shell"]
+    assert (shell.soft, shell.idle, shell.hard_floor, shell.tools) == (90, 60, 1200, ("shell",))
+
+
+@pytest.mark.parametrize(("name", "line"), [("reprieve.toml", "slots = 3"), (".env", "REPRIEVE_SLOTS=3")])
+def test_a_file_saved_on_windows_reads_the_same(folder, name, line):
+    (folder / name).write_bytes(f"\ufeff{line}\r\n".encode())
+    assert Settings().slots == 3
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "named"),
+    [
+        ("reprieve.toml", 'polcy = "mean"', "polcy is not a setting (did you mean policy?)"),
+        (
+            "reprieve.toml",
+            "[categories.shell]\nsofft = 1",
+            "categories.shell.sofft is not a setting (did you mean soft?)",
+        ),
+        ("reprieve.toml", '[web]\npolicy = "mean"', "move it above"),
+        (
+            "reprieve.toml",
+            '[categories.shell]\nsoft = "soon"',
+            "categories.shell.soft: 'soon' is not a duration",
+        ),
+        ("reprieve.toml", "[categories.file]\nhard_floor = 900", "above hard_ceiling"),
+        ("reprieve.toml", '[tools."a_*"]\ncategory = "wbe"', "unknown category 'wbe'"),
+        ("reprieve.toml", 'tool_modules = "mine"', "a list"),
+        ("reprieve.toml", "policy = mean", "line 1"),
+        ("reprieve.toml", 'redis_url = "http://:hunter2@host"', "not a Redis URL"),
+        ("reprieve.toml", 'redis_url = "redis://:hunter2/x@host"', "percent-encoded"),
+        (".env", "REPRIEVE_SLOT=1", "did you mean REPRIEVE_SLOTS"),
+        (".env", "REPRIEVE_SLOTS 1", "line 1"),
+        (".env", "REPRIEVE_TOOL_MODULES=mine", "REPRIEVE_TOOL_MODULES in .env must be JSON"),
+    ],
+)
+def test_a_bad_setting_gives_one_line_with_its_name(folder, name, text, named):
+    (folder / name).write_text(text)
+    with pytest.raises(SettingsError) as raised:
+        Settings()
+    message = str(raised.value)
+    assert named in message and "\n" not in message and "hunter2" not in message
