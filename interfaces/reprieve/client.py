@@ -8,6 +8,8 @@ from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from contextlib import contextmanager
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
+import uvloop
+
 from reprieve.async_client import AsyncClient
 from reprieve.async_run import AsyncRun, AsyncStep
 from reprieve_scheduler.errors import UsageError
@@ -18,7 +20,7 @@ T = TypeVar("T")
 
 class _LoopThread:
     def __init__(self) -> None:
-        self._loop = asyncio.new_event_loop()
+        self._loop = uvloop.new_event_loop()
         self._pid = os.getpid()
         self._admission = threading.Lock()
         self.stopped = False

@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from reprieve_policies.rules import Rules, ToolRule
-from reprieve_scheduler.encoding import pairs
+from reprieve_scheduler.encoding import pairs, to_json
 from reprieve_scheduler.ledger import Ledger
 from reprieve_scheduler.toolspec import ToolInfo, ToolSpec
 
@@ -56,6 +56,10 @@ class Catalog:
             "breaker_failures": breaker.failures,
             "breaker_cooldown": breaker.cooldown,
         }
+
+    @cached_property
+    def guards_json(self) -> bytes:
+        return to_json(self.guards)
 
     def digest(self, category: str | None = None) -> str:
         """Equal on workers that agree about the rules, or about a category's tools."""

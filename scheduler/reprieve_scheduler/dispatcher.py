@@ -114,9 +114,9 @@ class Dispatcher:
         answer: View = await self._ledger.apply(
             "submit",
             b"{}" if refusal else encoded,
+            catalog.guards_json,
             run=request.run,
             call=call,
-            rules=catalog.guards,
             catalog=catalog.version,
             refusal=refusal,
             background=request.background,

@@ -4,12 +4,15 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+import pydantic_core
 
 
 def to_json(value: Any) -> bytes:
     """Lone surrogates, which Redis's JSON parser rejects, become question marks."""
-    return _encode(value).encode(errors="replace")
+    try:
+        return pydantic_core.to_json(value, inf_nan_mode="null")
+    except pydantic_core.PydanticSerializationError:
+        return json.dumps(value, ensure_ascii=False).encode(errors="replace")
 
 
 def pairs(flat: Sequence[Any] | dict[Any, Any]) -> dict[Any, Any]:

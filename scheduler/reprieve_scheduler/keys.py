@@ -1,5 +1,7 @@
 """Every Redis key and channel. Scripts get the same table, as functions of `key`."""
 
+import re
+
 FORMAT = 1
 _OURS = f"reprieve:v{FORMAT}:"
 
@@ -71,18 +73,19 @@ def key(name: str, *parts: str) -> str:
     return TEMPLATES[name] % parts
 
 
-def as_lua() -> str:
-    def table(templates: dict[str, str]) -> str:
-        entries = (
-            f"{name} = function(...) return string.format('{text}', ...) end"
-            if "%" in text
-            else f"{name} = '{text}'"
-            for name, text in templates.items()
-        )
-        return "{" + ", ".join(entries) + "}"
+def as_lua(code: str) -> str:
+    """Definitions of what `code` uses."""
 
-    return (
-        f"local FORMAT, FRONT, BACK = {FORMAT}, {FRONT_LANE}, {BACK_LANE}\n"
-        f"local LATENCY_BUCKETS = {{{', '.join(map(str, LATENCY_BUCKETS))}}}\n"
-        f"local key, field = {table(TEMPLATES)}, {table(FIELDS)}\n"
-    )
+    def table(label: str, templates: dict[str, str]) -> str:
+        used = set(re.findall(rf"\b{label}\.(\w+)", code)) & set(templates)
+        return f"local {label} = {{{', '.join(f'{name} = {_lua_value(templates[name])}' for name in sorted(used))}}}\n"
+
+    constants = f"local FORMAT, FRONT, BACK = {FORMAT}, {FRONT_LANE}, {BACK_LANE}\n"
+    buckets = f"local LATENCY_BUCKETS = {{{', '.join(map(str, LATENCY_BUCKETS))}}}\n"
+    return constants + buckets + table("key", TEMPLATES) + table("field", FIELDS)
+
+
+def _lua_value(template: str) -> str:
+    names = "ab"[: template.count("%s")]
+    text = f"'{template}'" % tuple(f"' .. {name} .. '" for name in names)
+    return f"function({', '.join(names)}) return {text} end" if names else text

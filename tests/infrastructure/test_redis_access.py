@@ -48,8 +48,8 @@ def test_a_refused_login_says_so(shared, login):
 def test_tls_is_verified_both_ways(cluster, tmp_path):
     cert, key, port = tmp_path / "cert.pem", tmp_path / "key.pem", free_port()
     subprocess.run(
-        f"openssl req -x509 -newkey rsa:2048 -nodes -days 2 -subj /CN=test -addext subjectAltName=IP:127.0.0.1 "
-        f"-out {cert} -keyout {key}".split(),
+        "openssl req -x509 -newkey rsa:2048 -nodes -days 2 -subj /CN=test "
+        f"-addext subjectAltName=IP:127.0.0.1 -out {cert} -keyout {key}".split(),
         check=True,
         capture_output=True,
     )

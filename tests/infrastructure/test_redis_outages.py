@@ -123,7 +123,7 @@ def test_workers_publish_again_after_redis_loses_everything(stack, tmp_path):
 def test_data_of_a_newer_format_is_refused(cluster):
     stack = cluster()
     stack.redis.set("reprieve:format", 2)
-    with pytest.raises(NewerFormat, match="format 2.*upgrade"):
+    with pytest.raises(NewerFormat, match=r"format 2.*upgrade"):
         stack.client().start_run()
     refused = stack.command("worker")
     assert refused.returncode == 2 and "upgrade" in refused.stderr

@@ -13,6 +13,8 @@ from celery.worker import state
 
 from reprieve_workers.station import Station
 
+_CHORES_EVERY = 0.2
+
 
 @dataclass(eq=False, slots=True)
 class _Ticket:
@@ -73,10 +75,11 @@ class StationPool(BasePool):  # type: ignore[misc]
         id, request = args[1], args[2]
         ticket = _Ticket(self._station.toolbox.catalog.category_of(request["shadow"] or ""))
         on_background = partial(self.on_celery_thread, partial(self._move_to_background, ticket))
-        on_done = partial(self.on_celery_thread, partial(self._finish, ticket, callback))
+        on_done = partial(self._when_needed, partial(self._finish, ticket, callback))
         self._loop.call_soon_threadsafe(self._station.take, id, on_background, on_done)
         self._taken.add(ticket)
         accept_callback(id, time.monotonic())  # In place of a pid. It comes back in terminate_job.
+        self._do_chores()
 
     def terminate_job(self, pid: str, signal: int | None = None) -> None:
         self._loop.call_soon_threadsafe(self._station.cancel, pid)
@@ -88,6 +91,13 @@ class StationPool(BasePool):  # type: ignore[misc]
 
     def register_with_event_loop(self, loop: Any) -> None:
         loop.call_soon(self._do_chores)
+        loop.call_repeatedly(_CHORES_EVERY, self._do_chores)
+
+    def _when_needed(self, chore: Callable[[], None]) -> None:
+        """Waking Celery is costly, and can wait unless it has stopped taking messages for lack of a slot."""
+        self._chores.append(chore)
+        if len(state.reserved_requests) >= self.num_processes:
+            self._hub.call_soon(self._do_chores)
 
     def _do_chores(self) -> None:
         while self._chores:

@@ -4,10 +4,10 @@ It talks to its worker in lines of JSON. What it prints is the current call's ou
 """
 
 import asyncio
+import gc
 import importlib
 import inspect
 import io
-import json
 import os
 import resource
 import signal
@@ -21,7 +21,7 @@ from typing import Any
 
 import psutil
 from pydantic import ValidationError
-from pydantic_core import PydanticSerializationError, to_json
+from pydantic_core import PydanticSerializationError, from_json, to_json
 
 from reprieve_scheduler.sections import ToolSettings
 from reprieve_workers.context import BuiltInContext, DependencyError, Refusal, ToolError
@@ -125,13 +125,13 @@ class _Runner:
             if not self.stopping and not isinstance(error, OSError):
                 _print_traceback(error)
         if "error" in reply:
-            reply["error"] = reply["error"][:_LONGEST_ERROR]
+            reply["error"] = reply["error"][:_LONGEST_ERROR].encode(errors="replace").decode()
         sys.stdout.flush()
         memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * _RSS_UNIT
         # Retiring the runner is what ends any process that the tool left behind.
         reply["spent"] = spent or memory > self._max_memory or _has_children()
         reply["exit_code"] = context.exit_code
-        return b'{"value":%b,%b\n' % (value, json.dumps(reply).encode()[1:])
+        return b'{"value":%b,%b\n' % (value, to_json(reply)[1:])
 
     def _call(self, name: str, args: dict[str, Any], context: BuiltInContext) -> Any:
         tool = self._tools[name]
@@ -177,7 +177,7 @@ def main(descriptor: int) -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="replace")
-    config = json.loads(requests.readline())
+    config = from_json(requests.readline())
     try:
         tools = _load(config["modules"])
         hello: dict[str, Any] = {
@@ -194,9 +194,10 @@ def main(descriptor: int) -> None:
         return
     runner = _Runner(tools, config)
     signal.signal(signal.SIGTERM, runner.on_term)
+    gc.freeze()  # What is loaded stays, so collections need not look at it.
     channel.sendall(to_json(hello) + b"\n")
     while not runner.stopping and (line := requests.readline()):
-        channel.sendall(runner.answer(json.loads(line)))
+        channel.sendall(runner.answer(from_json(line)))
 
 
 if __name__ == "__main__":

@@ -1,7 +1,6 @@
 """Keeps runner processes warm, and gives each Python call one to itself."""
 
 import asyncio
-import json
 import logging
 import os
 import signal
@@ -13,6 +12,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
+
+from pydantic_core import from_json
 
 from reprieve_scheduler.encoding import to_json
 from reprieve_scheduler.errors import SettingsError
@@ -26,6 +27,7 @@ log = logging.getLogger("reprieve.worker")
 
 _IMPORT_PATIENCE = 120
 _SPARE_FOR = 60
+_STARTING_AT_ONCE = os.cpu_count() or 1
 
 
 class _Runner(asyncio.Protocol):
@@ -46,7 +48,7 @@ class _Runner(asyncio.Protocol):
         self._received += data
         if data.endswith(b"\n"):
             line, self._received = self._received, bytearray()
-            self._answer(json.loads(line))
+            self._answer(from_json(line))
 
     def _answer(self, reply: dict[str, Any] | None) -> None:
         if self._reply and not self._reply.done():
@@ -97,7 +99,6 @@ class RunnerPool(Executor):
         runner = await self._acquire()
         execution.began = time.monotonic()
         execution.occupy(runner.tree)
-        runner.pipe.drain()
         runner.pipe.sink = execution.output.feed
         reply = None
         try:
@@ -160,7 +161,7 @@ class RunnerPool(Executor):
 
     def _grow(self) -> None:
         """One for each waiting call and a spare, a few at a time: starting is CPU-bound."""
-        wanted = min(len(self._waiting) + 1 - len(self._idle), os.cpu_count() or 1)
+        wanted = min(len(self._waiting) + 1 - len(self._idle), _STARTING_AT_ONCE)
         while len(self._starting) < wanted:
             self._starting.add(asyncio.create_task(self._add_runner()))
 

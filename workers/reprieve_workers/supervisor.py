@@ -48,7 +48,7 @@ class Supervisor:
         self._work: asyncio.Future[Result] | None = None
         self._stopped: Result | None = None
         self._timers: list[asyncio.TimerHandle] = []
-        self._flusher: asyncio.Future[None] | None = None
+        self._flush_timer: asyncio.TimerHandle | None = None
         self._sending = asyncio.Lock()
         self._has_news = self._streamed = False
 
@@ -124,7 +124,7 @@ class Supervisor:
             log.exception("%s failed inside the worker", self.id)
             result = Result("failed", error=f"the worker could not run it: {error}")
         finally:
-            for timer in self._timers:
+            for timer in filter(None, [*self._timers, self._flush_timer]):
                 timer.cancel()
         if execution.tree and execution.tree.killed_for and result is not self._stopped:
             lost = Result(
@@ -187,20 +187,17 @@ class Supervisor:
     def _on_output(self) -> None:
         assert self.execution
         self.execution.note_activity()
-        if not self._has_news and not self._flusher:
-            # Most calls end before this, and then need no write but their last.
-            self._timers.append(self._loop.call_later(_FLUSH_AFTER, self._start_flushing))
         self._has_news = True
-
-    def _start_flushing(self) -> None:
-        self._flusher = self._station.launch(self._flush_while_news())
+        # Most calls end before this, and then need no write but their last.
+        self._flush_timer = self._flush_timer or self._loop.call_later(
+            _FLUSH_AFTER, lambda: self._station.launch(self._flush_while_news())
+        )
 
     async def _flush_while_news(self) -> None:
         while self._has_news and self.working:
             chars = await self._send_progress()
             await asyncio.sleep(min(1, _FLUSH_AFTER + chars / _FLUSH_CHARS_PER_SECOND))
-        self._flusher = None
-        self._timers = [timer for timer in self._timers if timer.when() > self._loop.time()]
+        self._flush_timer = None
 
     async def _send_progress(self, **news: Any) -> int:
         assert self.execution

@@ -1,6 +1,7 @@
 """Starts and stops one worker: Celery on the main thread, the station on another."""
 
 import asyncio
+import gc
 import logging
 import resource
 import secrets
@@ -11,6 +12,7 @@ from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
 
+import uvloop
 from celery import signals
 from celery.worker import WorkController, state
 
@@ -45,7 +47,7 @@ class Worker:
         label = label or (categories[0] if len(categories) == 1 else "worker")
         # New at each start, so that a restarted worker cannot renew its dead predecessor's lease.
         self.name = f"{label}-{secrets.token_hex(3)}@{socket.gethostname()}"
-        self._loop = asyncio.new_event_loop()
+        self._loop = uvloop.new_event_loop()
         self._draining = False
         self._tell_ready = on_ready
 
@@ -93,6 +95,7 @@ class Worker:
 
     def _on_ready(self, _consumer: object) -> None:
         self._wait_for(self._station.report_for_duty(self._celery.pool))
+        gc.freeze()  # What is loaded stays, so collections need not pause calls to look at it.
         if self._tell_ready:
             self._tell_ready()
         log.info("%s is ready: %d slots for %s", self.name, self._settings.slots, ", ".join(self._categories))

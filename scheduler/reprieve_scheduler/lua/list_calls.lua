@@ -3,7 +3,7 @@ local run, ids = require_run(input.run)
 if input.which == 'completions' then
   ids = redis.call('ZRANGE', key.completions(run.id), 0, input.most - 1)
 else
-  ids = redis.call('LRANGE', key[input.which](run.id), -input.most, -1)
+  ids = redis.call('LRANGE', (input.which == 'jobs' and key.jobs or key.recent)(run.id), -input.most, -1)
   local listed, more = {}, redis.call('SMEMBERS', key.unfinished(run.id))
   for _, id in ipairs(ids) do listed[id] = true end
   if input.which == 'recent' then more = redis.call('LRANGE', key.jobs(run.id), -input.most, -1) end

@@ -1,7 +1,7 @@
 -- Records a call and queues its Celery message, or refuses it. Children inherit the remainder here,
 -- against Redis's clock, so no limit can outlast its step or run.
--- In: run, call (its record so far), rules, catalog (the version planned from), refusal, background,
--- and ARGV[2] the arguments. Out: a view of the call, or {stale} if the catalog has changed.
+-- In: run, call (its record so far), catalog (the version planned from), refusal, background,
+-- ARGV[2] the arguments, ARGV[3] the catalog's rules. Out: a view of the call, or {stale} if the catalog has changed.
 local run, call = require_run(input.run), input.call
 local earlier = load_call(call.id)
 if earlier then
@@ -13,7 +13,10 @@ if earlier then
 end
 require_open(run)
 if (redis.call('HGET', key.catalog, 'version') or '') ~= input.catalog then return '{"stale":true}' end
-for name, value in pairs(input.rules) do run.rules[name] = value end
+if run.catalog ~= input.catalog then
+  run.catalog = input.catalog
+  for name, value in pairs(decode(ARGV[3])) do run.rules[name] = value end
+end
 
 local have, step, rules = remaining(run), run.step, run.rules
 local holder = call.affinity and run.pins[call.affinity]

@@ -5,7 +5,7 @@ local encode, decode = cjson.encode, cjson.decode
 local clock = redis.call('TIME')
 -- Rounded to what cjson's 14 digits can carry.
 local now = clock[1] + math.floor(clock[2] / 100) / 1e4
-local SHARED_LIFETIME = 30 * 86400
+local SHARED_LIFETIME = '2592000' -- 30 days
 
 local function fail(kind, message)
   error({err = 'REPRIEVE ' .. kind .. ' ' .. message})
@@ -47,9 +47,8 @@ end
 local function keep_until(run, moment)
   run.expires = math.ceil(moment)
   local names = redis.call('SMEMBERS', key.owned(run.id))
-  for _, kind in ipairs({'store', 'unfinished', 'recent', 'jobs', 'completions', 'children', 'shell', 'owned'}) do
-    names[#names + 1] = key[kind](run.id)
-  end
+  local fixed = {key.store, key.unfinished, key.recent, key.jobs, key.completions, key.children, key.shell, key.owned}
+  for _, name_for in ipairs(fixed) do names[#names + 1] = name_for(run.id) end
   names[#names + 1] = run.name and key.run_named(run.name)
   for _, name in ipairs(names) do redis.call('EXPIREAT', name, run.expires) end
 end
