@@ -22,7 +22,8 @@ chosen = sys.argv[1:] or NAMES
 if unknown := set(chosen) - set(NAMES):
     sys.exit(f"no benchmark named {', '.join(unknown)}: choose from {', '.join(NAMES)}")
 print(
-    f"{os.cpu_count()} cores, {platform.system()}, Python {platform.python_version()}, load {os.getloadavg()[0]:.1f}"
+    f"{os.cpu_count()} cores, {platform.system()}, Python {platform.python_version()}, "
+    f"load {os.getloadavg()[0]:.1f}"
 )
 for name in chosen:
     module = importlib.import_module(f"benchmarks.{name}")

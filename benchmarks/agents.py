@@ -135,7 +135,8 @@ def main():
     runs = _runs()
     calls = [call for calls, _ in runs for call in calls]
     print(
-        f"{len(runs)} runs, {len(calls)} calls, {sum(call[2] == HANG for call in calls)} hangs, at {SPEED}× speed; minutes are the trace's"
+        f"{len(runs)} runs, {len(calls)} calls, {sum(call[2] == HANG for call in calls)} hangs, "
+        f"at {SPEED}× speed; minutes are the trace's"
     )
     print(f"{'':20}{'blocked':>10}{'final wait':>12}{'done':>8}{'killed':>8}{'partial':>9}{'nothing':>9}")
     with cluster(**_scaled_settings()) as stack:

@@ -32,7 +32,8 @@ async def _measure(stack, worker):
 
 
 def _held(stack):
-    return f"{stack.redis.info()['used_memory'] / 2**20:.1f} MB, {sum(1 for _ in stack.redis.scan_iter(count=1000))} keys"
+    keys = sum(1 for _ in stack.redis.scan_iter(count=1000))
+    return f"{stack.redis.info()['used_memory'] / 2**20:.1f} MB, {keys} keys"
 
 
 def main():

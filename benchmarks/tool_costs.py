@@ -48,7 +48,7 @@ def main():
             for _ in range(1024):
                 huge.write((b"x" * 127 + b"\n") * 8192)
         before = _peak_mb(worker)
-        page = succeeded(run.call("read_file", {"path": "huge", "offset": 8_000_000}, soft=60))
+        page = succeeded(run.call("read_file", {"path": "huge", "start_line": 8_000_000}, soft=60))
         after = _peak_mb(worker)
         growth = max(after[pid] - before[pid] for pid in before)
         show(

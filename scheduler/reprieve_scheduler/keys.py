@@ -78,7 +78,8 @@ def as_lua(code: str) -> str:
 
     def table(label: str, templates: dict[str, str]) -> str:
         used = set(re.findall(rf"\b{label}\.(\w+)", code)) & set(templates)
-        return f"local {label} = {{{', '.join(f'{name} = {_lua_value(templates[name])}' for name in sorted(used))}}}\n"
+        entries = ", ".join(f"{name} = {_lua_value(templates[name])}" for name in sorted(used))
+        return f"local {label} = {{{entries}}}\n"
 
     constants = f"local FORMAT, FRONT, BACK = {FORMAT}, {FRONT_LANE}, {BACK_LANE}\n"
     buckets = f"local LATENCY_BUCKETS = {{{', '.join(map(str, LATENCY_BUCKETS))}}}\n"

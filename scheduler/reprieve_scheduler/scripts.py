@@ -21,7 +21,7 @@ def _read(name: str) -> str:
 
 
 def _needed_by(body: str) -> str:
-    """The library without the functions that `body` never reaches: Redis builds each one anew on every run."""
+    """The library without functions that `body` never reaches: Redis builds each anew on every run."""
     kept = []
     for block in reversed(_BLOCK_START.split("".join(_read(f"lib/{part}") for part in _LIBRARY))):
         function = re.match(r"local function (\w+)", block)

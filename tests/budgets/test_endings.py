@@ -55,7 +55,7 @@ def test_a_quiet_call_that_the_run_stops_counts_as_a_hang(shared, client, tmp_pa
         for _, entry in shared.redis.xrevrange("reprieve:v1:history", count=50)
         if "call" in entry
     ]
-    hangs = {row[0]: row[-1] for row in rows}
+    hangs = {row[0]: row[14] for row in rows}
     assert [hangs[job.id] for job in (hung, busy, server)] == [True, False, False]
 
 

@@ -37,6 +37,7 @@ local function remember_call(run, call)
     call.id, run.agent or none, call.tool, call.key or none, call.category, call.status, call.step or none,
     call.submitted, call.started or none, call.ran or none, call.soft or none, call.hard or none,
     call.promoted_by or none, call.expiry and call.expiry.clock or none, call.hang or false,
+    string.sub(call.fingerprint, 1, 8),
   })
   write_shared('HINCRBY', key.counters, 'calls|' .. call.category .. '|' .. call.status, 1)
   if not call.ran then return end
