@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from reprieve.cli import calls, inspection, runs, services
+from reprieve.cli import calls, inspection, replay, report, runs, services
 from reprieve.cli.conventions import Exit, choose_redis
 from reprieve_scheduler.errors import ReprieveError, Unreachable
 
@@ -19,6 +19,8 @@ app = typer.Typer(
 )
 for commands in (services, calls, inspection):
     app.add_typer(commands.app)
+app.add_typer(report.app)
+app.add_typer(replay.app)
 app.add_typer(runs.app, name="run")
 
 

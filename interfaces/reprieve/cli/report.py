@@ -1,0 +1,124 @@
+"""Saying which limit to change."""
+
+import gc
+from datetime import datetime
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from reprieve.cli.conventions import AsJson, with_connection
+from reprieve.cli.display import console, plain, print_json, print_table
+from reprieve.report import sections
+from reprieve.report.findings import Findings, Selection, sum_up
+from reprieve.report.page import render_page
+from reprieve_policies.history import Journal, Run
+from reprieve_policies.quantities import parse_duration
+from reprieve_scheduler.catalog import Catalog
+from reprieve_scheduler.connection import Connection
+from reprieve_scheduler.errors import NotFound, UsageError, did_you_mean
+from reprieve_scheduler.journal import complete_from, read_journal, redis_now
+
+app = typer.Typer()
+
+_WHEN = "a time ago, such as 2h, or a date and time, such as 2026-03-01T09:00"
+
+
+@app.command()
+def report(
+    agent: Annotated[str | None, typer.Option(metavar="NAME", help="Only this agent's runs.")] = None,
+    since: Annotated[str | None, typer.Option(metavar="WHEN", help=f"The window's start: {_WHEN}.")] = None,
+    until: Annotated[str | None, typer.Option(metavar="WHEN", help="The window's end. Default: now.")] = None,
+    html: Annotated[Path | None, typer.Option(metavar="FILE", help="Write one page, with charts.")] = None,
+    run: Annotated[
+        str | None, typer.Option(metavar="ID", help="The run whose timeline the page draws.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Diagnose runs that hit their limits, and suggest settings."""
+    if run and not html:
+        raise UsageError("--run chooses the page's timeline: add --html FILE, or use `reprieve run show`")
+    # Nothing read here becomes garbage, and looking for some would take a third of the time.
+    gc.disable()
+    journal, catalog, selection = with_connection(lambda connection: _read(connection, agent, since, until))
+    findings = sum_up(journal, catalog, selection)
+    if html:
+        page = render_page(
+            findings, selection.of(journal.calls), _runs_to_draw(journal, selection, findings, run)
+        )
+        try:
+            html.write_text(page, encoding="utf-8")
+        except OSError as error:
+            raise UsageError(f"--html: {html} cannot be written: {error.strerror}") from None
+    if as_json:
+        print_json(findings)
+    elif html:
+        print(f"Wrote {html}")
+    elif findings["runs"]:
+        _print(findings)
+    else:
+        nearest = did_you_mean(agent, {run.agent or "" for run in journal.runs.values()}) if agent else ""
+        whose, when = f" of {agent}" if agent else "", " in this window" if since or until else ""
+        _say(f"No run{whose} is on record{when}{nearest}.")
+
+
+async def _read(
+    connection: Connection, agent: str | None, since: str | None, until: str | None
+) -> tuple[Journal, Catalog, Selection]:
+    ledger, catalog = connection.ledger, await connection.dispatcher.catalog()
+    now = await redis_now(ledger)
+    start, end = (
+        _moment("--since", since, now) if since else 0,
+        _moment("--until", until, now) if until else now,
+    )
+    if start >= end:
+        raise UsageError("--since must be earlier than --until, which is now by default")
+    selection = Selection(agent, start, end, await complete_from(ledger, catalog.rules.history))
+    return await read_journal(ledger, start, end), catalog, selection
+
+
+def _moment(flag: str, text: str, now: float) -> float:
+    try:
+        moment = datetime.fromisoformat(text).timestamp() if "-" in text else now - parse_duration(text)
+    except (ValueError, OverflowError):
+        raise UsageError(f"{flag}: {text!r} is not {_WHEN}") from None
+    return min(max(moment, 0), now)
+
+
+def _runs_to_draw(
+    journal: Journal, selection: Selection, findings: Findings, chosen: str | None
+) -> list[Run]:
+    """By default the latest run with each diagnosis, or else the latest that made a call."""
+    if chosen and chosen not in journal.runs:
+        raise NotFound(f"there is no run {chosen} in this window: check the id, or widen --since")
+    latest = {row["diagnosis"]: row["run"] for row in reversed(findings["diagnoses"])}
+    if ids := [chosen] if chosen else [latest[kind] for kind in sorted(latest)]:
+        return [journal.runs[id] for id in ids]
+    active = [run for run in selection.of(journal.runs.values()) if run.calls]
+    return sorted(active, key=lambda run: run.started)[-1:]
+
+
+def _say(text: str, style: str = "") -> None:
+    console().print(plain(text), style=style)
+
+
+def _print(findings: Findings) -> None:
+    _say(sections.headline(findings))
+    for warning in findings["warnings"]:
+        _say(f"Warning: {warning}", "yellow")
+    for section in (
+        *sections.diagnosis_sections(findings),
+        *sections.count_sections(findings),
+        *sections.latency_sections(findings),
+        *sections.suggestion_sections(findings),
+    ):
+        print()
+        _say(section.title, "bold underline")
+        if section.text:
+            _say(section.text)
+        if section.rows:
+            print_table([header.upper() for header in section.headers], section.rows)
+        if section.left_out:
+            print(f"And {section.left_out:,} more, which --json lists.")
+        for line in section.code.split("\n")[:-1]:
+            print(plain(line))  # Never wrapped, so that it can be pasted.

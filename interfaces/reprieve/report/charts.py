@@ -1,0 +1,128 @@
+"""The page's two charts. Each is rows of marks, placed by percentages so that it fits any width."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import Any
+from xml.etree.ElementTree import Element
+
+from reprieve.report.findings import grouped
+from reprieve.report.markup import tag
+from reprieve.report.sections import counted, tool_label
+from reprieve_policies.history import Call, Run
+from reprieve_policies.quantities import format_duration
+from reprieve_policies.suggestions import healthy_durations
+
+_SHORTEST, _LONGEST, _BINS = 0.001, 10_000, 100
+_LOG_TICKS = {0.01: "10 ms", 0.1: "100 ms", 1: "1 s", 10: "10 s", 60: "1 min", 600: "10 min", 3600: "1 h"}
+_MOST_LANES, _MOST_MARKS = 25, 1500
+
+
+def _mark(kind: str, start: float, end: float | None = None, title: str = "", style: str = "") -> Element:
+    """`start` and `end` are shares of the axis."""
+    width = "" if end is None else f"width:{end - start:.2%};"
+    return tag("i", "", kind, style=f"left:{start:.2%};{width}{style}", title=title)
+
+
+def _chart(
+    lanes: Iterable[tuple[str, list[Element]]], ticks: dict[float, str], legend: dict[str, str]
+) -> Element:
+    cells = []
+    for label, marks in lanes:
+        cells += [
+            tag("span", label, "label", title=label),
+            tag("div", [*(_mark("grid", at) for at in ticks), *marks], "lane"),
+        ]
+    axis = tag("div", [tag("span", text, style=f"left:{at:.2%}") for at, text in ticks.items()], "axis")
+    keys = [tag("span", [tag("i", "", kind), tag("span", text)]) for kind, text in legend.items()]
+    return tag("figure", [tag("div", [*cells, tag("span"), axis], "chart"), tag("figcaption", keys)])
+
+
+def _log_share(seconds: float) -> float:
+    return math.log(min(max(seconds, _SHORTEST), _LONGEST) / _SHORTEST, _LONGEST / _SHORTEST)
+
+
+def latency_chart(rows: list[dict[str, Any]], calls: list[Call]) -> Element:
+    groups = grouped(calls, lambda call: (call.tool, call.key))
+    lanes = ((tool_label(row), list(_spread(row, groups[row["tool"], row["key"]]))) for row in rows)
+    legend = {
+        "work": "healthy calls",
+        "dot": "hang",
+        "p95": "p95",
+        "soft": "soft limit",
+        "hard": "hard limit",
+    }
+    return _chart(lanes, {_log_share(at): text for at, text in _LOG_TICKS.items()}, legend)
+
+
+def _spread(row: dict[str, Any], calls: list[Call]) -> Iterator[Element]:
+    def histogram(durations: Iterable[float]) -> Counter[int]:
+        return Counter(min(int(_log_share(seconds) * _BINS), _BINS - 1) for seconds in durations)
+
+    healthy = histogram(healthy_durations(calls))
+    tallest = max(healthy.values(), default=1)
+    for place, count in healthy.items():
+        height = f"top:auto;bottom:3px;height:{15 + 65 * count / tallest:.0f}%"
+        yield _mark("work", place / _BINS, (place + 1) / _BINS, counted(count, "call"), height)
+    for kind in ("p95", "hard", "soft"):
+        if (seconds := row[f"{kind}_s"]) is not None:
+            yield _mark(kind, _log_share(seconds), title=f"{kind}: {format_duration(seconds)}")
+    for place, count in histogram(call.ran or 0 for call in calls if call.hung).items():
+        yield _mark("dot", (place + 0.5) / _BINS, title=counted(count, "hang"))
+
+
+def timeline(run: Run) -> list[Element]:
+    """A lane for the steps and one for each kind of call, with the latest if there are too many."""
+    steps, calls = run.steps[-_MOST_MARKS:], run.calls[-_MOST_MARKS:]
+    lanes = dict(list(grouped(calls, lambda call: call.label).items())[-_MOST_LANES:])
+    ends = [run.stopped, *(call.ended for call in calls), *(step.started + step.seconds for step in steps)]
+    length = max(max(ends) - run.started, _SHORTEST) * 1.02
+
+    def share(moment: float) -> float:
+        return (moment - run.started) / length
+
+    def marks_of(call: Call) -> Iterator[Element]:
+        outcome = ", ".join(filter(None, [call.status, call.clock, "hung" * call.hung]))
+        title = f"{call.label}: {outcome}, after {format_duration(max(0, call.ended - call.submitted))}"
+        if call.status == "refused":
+            yield _mark("dot", share(call.ended), title=title)
+            return
+        yield _mark("queued", share(call.submitted), share(call.left_queue), title)
+        if call.started:
+            yield _mark(
+                "work" if call.status == "succeeded" else "bad", share(call.started), share(call.ended), title
+            )
+        if call.promoted_by in ("soft", "step"):
+            yield _mark("soft", share(call.submitted + (call.soft or 0)), title="promoted")
+
+    step_marks = [
+        _mark(
+            "step overran" if step.clock else "step",
+            share(step.started),
+            share(step.started + step.seconds),
+            f"step {step.number}: {counted(step.calls, 'call')} in {format_duration(step.seconds)}",
+        )
+        for step in steps
+    ]
+    rows = [("steps", step_marks)] * bool(steps)
+    rows += [(label, [mark for call in own for mark in marks_of(call)]) for label, own in lanes.items()]
+    legend = {"step": "step", "step overran": "step over its limit", "queued": "queued", "work": "succeeded"}
+    legend |= {"bad": "did not succeed", "dot": "refused", "soft": "promoted"}
+    if run.clock:
+        legend["hard"] = run.clock
+        for _, marks in rows:
+            marks.append(_mark("hard", share(run.stopped), title=run.clock))
+    chart = _chart(rows, _even_ticks(length), legend)
+    drawn = sum(map(len, lanes.values()))
+    cut = drawn < len(run.calls) or len(steps) < len(run.steps)
+    note = f"Only the latest are drawn: {counted(drawn, 'call')} and {counted(len(steps), 'step')}."
+    return [chart, tag("p", note, "note")] if cut else [chart]
+
+
+def _even_ticks(length: float) -> dict[float, str]:
+    unit = 1 if length < 600 else 60 if length < 7200 else 3600
+    power = unit * 10.0 ** math.floor(math.log10(length / unit / 6))
+    gap = next(power * times for times in (1, 2, 5, 10) if length / (power * times) <= 6)
+    return {
+        n * gap / length: format_duration(n * gap) if n else "0" for n in range(int(0.96 * length / gap) + 1)
+    }

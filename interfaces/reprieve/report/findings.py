@@ -1,0 +1,186 @@
+"""Sums a journal up. The result is the report's JSON, and all that the terminal shows."""
+
+import glob
+import json
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, fields
+from datetime import UTC, datetime
+from typing import Any, TypeVar
+
+from reprieve_policies.baseline import percentile
+from reprieve_policies.budget import Budget
+from reprieve_policies.diagnosis import REMEDIES, Diagnosis, diagnose
+from reprieve_policies.history import Call, Event, Fate, Journal, Run
+from reprieve_policies.suggestions import healthy_durations, suggest_budget, suggest_limits
+from reprieve_scheduler.catalog import Catalog
+
+T = TypeVar("T")
+Entry = TypeVar("Entry", Call, Event, Fate, Run)
+K = TypeVar("K", bound=Hashable)
+Findings = dict[str, Any]
+
+_DOMINANT_SHARE, _FEWEST_FIRINGS = 0.9, 5
+_FATES = ("collected", "rerun", "abandoned")
+
+
+@dataclass(frozen=True)
+class Selection:
+    agent: str | None
+    since: float
+    until: float
+    complete_from: float
+
+    def of(self, entries: Iterable[Entry]) -> list[Entry]:
+        return [entry for entry in entries if self.agent is None or self.agent == entry.agent]
+
+
+def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return groups
+
+
+def timestamp(moment: float) -> str:
+    return datetime.fromtimestamp(moment, UTC).isoformat(timespec="seconds").replace("+00:00", "Z")
+
+
+def sum_up(journal: Journal, catalog: Catalog, selection: Selection) -> Findings:
+    calls, fates = selection.of(journal.calls), selection.of(journal.fates)
+    runs = sorted(selection.of(journal.runs.values()), key=lambda run: -run.started)
+    diagnoses = {run.id: found for run in runs if (found := diagnose(run))}
+    by_agent = grouped(runs, lambda run: run.agent)
+    calls_by_agent = Counter(call.agent for call in calls)
+    clocks, jobs = _clocks(selection.of(journal.events)), _jobs(fates)
+    return {
+        "agent": selection.agent,
+        "since": timestamp(selection.since) if selection.since else None,
+        "until": timestamp(selection.until),
+        "runs": len(runs),
+        "calls": len(calls),
+        "statuses": dict(Counter(call.status for call in calls).most_common()),
+        "agents": [
+            {
+                "agent": agent,
+                "runs": len(own),
+                "calls": calls_by_agent[agent],
+                "diagnoses": dict(Counter(diagnoses[run.id].kind for run in own if run.id in diagnoses)),
+            }
+            for agent, own in sorted(by_agent.items(), key=lambda item: -len(item[1]))
+        ],
+        "clocks": clocks,
+        "diagnoses": [_diagnosed(run, diagnoses[run.id]) for run in runs if run.id in diagnoses],
+        "jobs": jobs,
+        "latency": _latency(calls),
+        "warnings": list(_warnings(clocks, jobs, selection)),
+        "suggestions": _tool_settings(calls, catalog) | {"budgets": _budgets(by_agent, diagnoses)},
+    }
+
+
+def _clocks(events: list[Event]) -> list[dict[str, Any]]:
+    rows: dict[str, Counter[str]] = defaultdict(Counter)
+    effects = {"expiry": "stopped", "promotion": "promoted", "refusal": "refused"}
+    for event in events:
+        if not event.clock:
+            continue
+        # A run's or step's clock fires once, in an event of its own, however many calls it then affects.
+        if event.kind == "expiry" and not (event.call and event.clock.startswith(("run_", "step_"))):
+            rows[event.clock]["fired"] += 1
+        if event.call:
+            rows[event.clock][effects[event.kind]] += 1
+    return [
+        {"clock": clock, **{name: counts[name] for name in ("fired", *effects.values())}}
+        for clock, counts in sorted(rows.items(), key=lambda row: (-row[1]["fired"], -row[1].total(), row[0]))
+    ]
+
+
+def _diagnosed(run: Run, diagnosis: Diagnosis) -> dict[str, Any]:
+    return {
+        "run": run.id,
+        "agent": run.agent,
+        "started": timestamp(run.started),
+        "clock": run.clock,
+        "landed": run.landed is not None,
+        "diagnosis": diagnosis.kind,
+        "evidence": diagnosis.evidence,
+        "remedy": REMEDIES[diagnosis.kind],
+    }
+
+
+def _jobs(fates: list[Fate]) -> dict[str, Any]:
+    def tally(group: list[Fate]) -> dict[str, int]:
+        counts = Counter(job.fate for job in group)
+        return {fate: counts[fate] for fate in _FATES}
+
+    by_tool = sorted(grouped(fates, lambda job: job.tool).items(), key=lambda item: -len(item[1]))
+    return {**tally(fates), "tools": [{"tool": tool, **tally(group)} for tool, group in by_tool]}
+
+
+def _latency(calls: list[Call]) -> list[dict[str, Any]]:
+    """Those that took the most time come first. The limits are those of the latest foreground call."""
+    rows = []
+    started = (call for call in calls if call.started and call.promoted_by != "request")
+    for (tool, key), group in grouped(started, lambda call: (call.tool, call.key)).items():
+        durations = healthy_durations(group)
+        fractions = {"median_s": 0.5, "p95_s": 0.95, "max_s": 1}
+        rows.append(
+            {
+                "tool": tool,
+                "key": key,
+                "calls": len(group),
+                "total_s": round(sum(call.ran or 0 for call in group), 3),
+                **{name: percentile(durations, at) if durations else None for name, at in fractions.items()},
+                "soft_s": group[-1].soft,
+                "hard_s": group[-1].hard,
+                "promoted": sum(call.promoted_by is not None for call in group),
+                "hangs": sum(call.hung for call in group),
+            }
+        )
+    return sorted(rows, key=lambda row: -row["total_s"])
+
+
+def _warnings(clocks: list[dict[str, Any]], jobs: dict[str, Any], selection: Selection) -> Iterable[str]:
+    firings = sum(row["fired"] for row in clocks)
+    if firings >= _FEWEST_FIRINGS and (share := clocks[0]["fired"] / firings) >= _DOMINANT_SHARE:
+        yield (
+            f"{clocks[0]['clock']} did {share:.0%} of the firing ({clocks[0]['fired']:,} of {firings:,}). "
+            "Either it is too tight, or the other clocks are too loose to catch anything first."
+        )
+    if jobs["rerun"] > jobs["collected"]:
+        yield (
+            f"More jobs were rerun ({jobs['rerun']:,}) than collected ({jobs['collected']:,}). "
+            "Check that the model is shown promotion notices and completions."
+        )
+    if selection.complete_from > selection.since:
+        yield (
+            f"The record is full, so counts before {timestamp(selection.complete_from)} are incomplete. "
+            "Raise the history setting to keep more."
+        )
+
+
+def _tool_settings(calls: list[Call], catalog: Catalog) -> dict[str, Any]:
+    tools, tables = {}, []
+    for tool, group in sorted(grouped(calls, lambda call: call.tool).items()):
+        category = catalog.rules.categories[catalog.category_of(tool)]
+        # At p95, a soft limit that kills would kill one healthy call in twenty.
+        kills = (catalog.rule_for(tool).on_soft or category.on_soft) == "kill"
+        if kills or not (limits := suggest_limits(group, category)):
+            continue
+        tools[tool], keys = limits, len({call.key for call in group})
+        note = f"  # replaces the limits learned for each of its {keys:,} keys" if keys > 1 else ""
+        lines = (f'{name} = "{seconds}s"\n' for name, seconds in limits.items())
+        tables.append(f"[tools.{json.dumps(glob.escape(tool), ensure_ascii=False)}]{note}\n{''.join(lines)}")
+    return {"tools": tools, "toml": "".join(tables)}
+
+
+def _budgets(by_agent: dict[str | None, list[Run]], diagnoses: dict[str, Diagnosis]) -> list[dict[str, Any]]:
+    rows = []
+    for agent, runs in by_agent.items():
+        if budget := suggest_budget(runs, diagnoses):
+            given = {
+                f.name: budget[f.name] for f in fields(Budget) if budget.get(f.name, f.default) != f.default
+            }
+            code = f"Budget({', '.join(f'{name}={value}' for name, value in given.items())})"
+            rows.append({"agent": agent, "budget": given, "python": code})
+    return rows

@@ -1,0 +1,113 @@
+"""The findings in words and tables, as the terminal and the page both show them."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from reprieve.report.findings import Findings, grouped
+from reprieve_policies.quantities import format_duration
+
+MOST_ROWS = 15
+_MOST_RUNS = 5
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    text: str = ""
+    headers: Sequence[str] = ()
+    rows: Sequence[Sequence[str]] = field(default_factory=list)
+    left_out: int = 0
+    code: str = ""
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def agent_name(agent: str | None) -> str:
+    return agent or "(unnamed)"
+
+
+def tool_label(row: dict[str, Any]) -> str:
+    return f"{row['tool']} {row['key']}" if row["key"] else row["tool"]
+
+
+def headline(findings: Findings) -> str:
+    whose = f" of {findings['agent']}" if findings["agent"] else ""
+    since = f"from {findings['since']} " if findings["since"] else "up "
+    statuses = ", ".join(f"{count:,} {status}" for status, count in findings["statuses"].items())
+    return (
+        f"{counted(findings['runs'], 'run')} and {counted(findings['calls'], 'call')}{whose}, "
+        f"{since}to {findings['until']}{': ' if statuses else ''}{statuses}."
+    )
+
+
+def _table(title: str, headers: str, rows: list[list[Any]], text: str = "", most: int = MOST_ROWS) -> Section:
+    def cell(value: object) -> str:
+        return "–" if value is None else f"{value:,}" if isinstance(value, int) else str(value)
+
+    shown = [[cell(value) for value in row] for row in rows[:most]]
+    return Section(title, text, headers.split(), shown, len(rows) - len(shown))
+
+
+def diagnosis_sections(findings: Findings) -> Iterator[Section]:
+    if not findings["diagnoses"]:
+        yield Section("Diagnoses", "No run ran out of budget, hung or thrashed.")
+    groups = grouped(findings["diagnoses"], lambda run: run["diagnosis"])
+    for kind, runs in sorted(groups.items(), key=lambda group: (-len(group[1]), group[0])):
+        rows = [[run["run"], agent_name(run["agent"]), run["clock"], run["evidence"]] for run in runs]
+        title = f"{kind.capitalize()}: {counted(len(runs), 'run')}"
+        yield _table(title, "Run Agent Clock Evidence", rows, runs[0]["remedy"], _MOST_RUNS)
+
+
+def count_sections(findings: Findings) -> Iterator[Section]:
+    if clocks := [list(row.values()) for row in findings["clocks"]]:
+        text = "How often each fired, and the calls that it stopped, promoted or refused."
+        yield _table("Expiries by clock", "Clock Fired Stopped Promoted Refused", clocks, text)
+    if jobs := [list(row.values()) for row in findings["jobs"]["tools"]]:
+        yield _table("What became of jobs", "Tool Collected Rerun Abandoned", jobs)
+    agents = [
+        [
+            *(agent_name(row["agent"]), row["runs"], row["calls"]),
+            ", ".join(f"{kind}: {count:,}" for kind, count in row["diagnoses"].items()) or None,
+        ]
+        for row in findings["agents"]
+    ]
+    if len(agents) > 1:
+        yield _table("Agents", "Agent Runs Calls Diagnoses", agents)
+
+
+def latency_sections(findings: Findings) -> Iterator[Section]:
+    times = ("median_s", "p95_s", "max_s", "soft_s", "hard_s")
+    rows = [
+        [
+            *(tool_label(row), row["calls"]),
+            *(None if row[name] is None else format_duration(row[name]) for name in times),
+            *(row["promoted"], row["hangs"]),
+        ]
+        for row in findings["latency"]
+    ]
+    if rows:
+        text = "Durations are those of healthy calls. Limits are those of the latest call."
+        yield _table(
+            "Latency against limits", "Tool Calls Median p95 Max Soft Hard Promoted Hangs", rows, text
+        )
+
+
+def suggestion_sections(findings: Findings) -> Iterator[Section]:
+    if toml := findings["suggestions"]["toml"]:
+        text = "For the workers' reprieve.toml: soft at each tool's p95, in place of the learned limit."
+        yield Section("Suggested tool limits", text, code=toml)
+    if budgets := findings["suggestions"]["budgets"]:
+        text = (
+            "Each agent's latest budget, with step and calls_per_step at twice its largest normal step, "
+            "and steps at twice a typical successful run."
+        )
+        # Quoted, so that no name can end the comment.
+        lines = (
+            f"{row['python']}  # {json.dumps(agent_name(row['agent']), ensure_ascii=False)}\n"
+            for row in budgets
+        )
+        yield Section("Suggested budgets", text, code="".join(lines))

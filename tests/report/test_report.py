@@ -1,0 +1,166 @@
+"""The log-triage example, and then the report on it."""
+
+import json
+import shutil
+import tomllib
+from datetime import UTC, datetime
+
+import pytest
+from bs4 import BeautifulSoup
+
+from examples import log_triage
+from reprieve import Budget, Expired
+from reprieve_scheduler.keys import key
+from reprieve_scheduler.settings import Settings
+from tests.support.cluster import Cluster
+from tests.support.gates import gated, sh
+
+ODD = '<script>alert(1)</script>[red]"\x1b[2J\nraise SystemExit'
+
+
+def report(stack, *flags):
+    done = stack.command("report", *flags)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout) if "--json" in flags else done.stdout
+
+
+@pytest.fixture(scope="module")
+def stack(tmp_path_factory):
+    with Cluster(tmp_path_factory.mktemp("report")) as stack:
+        stack.worker()
+        yield stack
+
+
+@pytest.fixture(scope="module")
+def played(stack, tmp_path_factory):
+    client = stack.client()
+    with client.start_run(stack.folder, agent=ODD) as run, run.step():
+        # This also starts a runner, so that the example's few seconds do not go on that.
+        run.wait(run.call("nap", {"seconds": 0, "name": ODD}).id)
+        run.wait(run.call("read_file", {"path": "absent"}).id)
+    return {
+        name: log_triage.play(client, name, tmp_path_factory.mktemp(name)) for name in log_triage.SCENARIOS
+    }
+
+
+@pytest.fixture(scope="module")
+def triage(stack, played):
+    return report(stack, "--agent", "triage", "--json")
+
+
+@pytest.mark.parametrize("scenario", ["hung", "thrash", "large"])
+def test_the_example_lands_early_with_a_partial_result(played, scenario):
+    result = played[scenario]
+    assert result.landing.partial and result.landing.seconds_left > 0
+    assert result.answer == "Partial. Errors seen: payments: pool exhausted."
+
+
+def test_three_ways_to_run_out_get_three_diagnoses(played, triage):
+    assert played["healthy"].landing is None
+    assert {row["run"]: row["diagnosis"] for row in triage["diagnoses"]} == {
+        played["hung"].run: "hanging call",
+        played["thrash"].run: "thrashing step",
+        played["large"].run: "long run",
+    }
+    assert len({row["remedy"] for row in triage["diagnoses"]}) == 3
+    assert [(row["key"], row["hangs"]) for row in triage["latency"] if row["hangs"]] == [("cat", 1)]
+    assert triage["runs"] == 4
+    assert sum(row["fired"] for row in triage["clocks"] if row["clock"].startswith("run_")) == 3
+
+
+def test_what_the_terminal_suggests_can_be_pasted(stack, triage):
+    text = report(stack)
+    assert "Hanging call: 1 run" in text and "\x1b" not in text and "[red]" in text
+    limits, budgets = (block.split("\n", 2)[2] for block in text.split("\n\n")[-2:])
+    assert Settings(**tomllib.loads(limits)).tools["read_file"].soft >= 2
+    assert {type(eval(line)) for line in budgets.splitlines()} == {Budget}
+    assert triage["suggestions"]["budgets"][0]["budget"]["wall"] == log_triage.BUDGET.wall
+
+
+def test_the_page_stands_alone_and_keeps_names_as_text(stack, played):
+    report(stack, "--html", "all.html")
+    page = BeautifulSoup((stack.folder / "all.html").read_text(), "lxml")
+    assert not page.select("script, link, [src], [href]") and "url(" not in page.style.text
+    assert sum("<script>alert(1)" in cell.text for cell in page.select("td")) == 2
+    drawn = {
+        heading.text.split()[3].rstrip(",") for heading in page.select("h2") if "Timeline" in heading.text
+    }
+    assert drawn == {played[name].run for name in ("hung", "thrash", "large")}
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
+def test_a_browser_draws_the_hang_across_the_timeline(stack, played):
+    from playwright.sync_api import sync_playwright
+
+    report(stack, "--html", "one.html", "--run", played["hung"].run)
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        page.goto((stack.folder / "one.html").as_uri())
+        hang = page.locator('.bad[title*="hung"]')
+        bar, lane = hang.bounding_box(), hang.locator("..").bounding_box()
+        assert lane["width"] / 4 < bar["width"] < lane["width"] and bar["height"] > 0
+        page.set_viewport_size({"width": 380, "height": 700})
+        assert page.evaluate("document.documentElement.scrollWidth") == 380
+
+
+def test_a_firing_counts_once_and_each_job_has_a_fate(stack, tmp_path):
+    with stack.client().start_run(tmp_path, budget=Budget(steps=1, calls_per_step=1), agent="jobs") as run:
+        with run.step():
+            assert [run.call("noop", soft=60).status for _ in range(3)] == ["succeeded", "refused", "refused"]
+        kept, _, _ = (run.call("shell", gated(name), soft=0.05) for name in ("kept", "twice", "twice"))
+        (tmp_path / "kept").touch()
+        run.wait(kept.id)
+        with pytest.raises(Expired), run.step():
+            pass
+    found = report(stack, "--agent", "jobs", "--json")
+    assert {row.pop("clock"): list(row.values()) for row in found["clocks"]} == {
+        "step_call_cap": [1, 0, 0, 2],
+        "run_step_cap": [1, 0, 0, 0],
+        "tool:shell": [0, 0, 3, 0],
+    }
+    assert found["jobs"]["tools"] == [{"tool": "shell", "collected": 1, "rerun": 1, "abandoned": 1}]
+
+
+def test_a_window_counts_its_own_calls_but_diagnoses_whole_runs(stack, tmp_path):
+    def now():
+        seconds, microseconds = stack.redis.time()
+        return datetime.fromtimestamp(seconds + microseconds / 1e6, UTC).isoformat()
+
+    with stack.client().start_run(tmp_path, budget=Budget(tokens=10), agent="looping") as run:
+        for _ in range(7):
+            sh(run, "false", soft=60)
+        before = report(stack, "--agent", "looping", "--since", "1h", "--json")
+        middle = now()
+        run.spend(tokens=10)
+        sh(run, "false")
+    after, earlier = (
+        report(stack, "--agent", "looping", flag, middle, "--json") for flag in ("--since", "--until")
+    )
+    assert (before["calls"], before["diagnoses"]) == (earlier["calls"], earlier["diagnoses"]) == (7, [])
+    assert after["statuses"] == {"refused": 1}
+    assert after["diagnoses"][0]["evidence"] == "the same shell false call was made 8 times, out of 8 calls"
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--since", "yesterday"], "--since: 'yesterday' is not"),
+        (["--since", "1h", "--until", "2h"], "must be earlier"),
+        (["--html", "no/such/page.html"], "cannot be written"),
+        (["--html", "page.html", "--run", "nope"], "no run nope"),
+    ],
+)
+def test_bad_usage(stack, flags, message):
+    done = stack.command("report", *flags)
+    assert done.returncode == 2 and message in done.stderr and done.stderr.count("\n") == 1
+
+
+def test_the_record_is_bounded_and_says_when_it_is_full(cluster):
+    stack = cluster(history=50)
+    assert report(stack) == "No run is on record.\n"
+    with stack.client().start_run(budget=Budget(tokens=1)) as run:
+        for _ in range(400):
+            run.call("noop")
+    assert max(stack.redis.xlen(key(stream)) for stream in ("history", "events")) <= 150
+    found = report(stack, "--json", "--html", "page.html")
+    assert 40 < found["calls"] <= 150 and "The record is full" in found["warnings"][-1]
