@@ -28,8 +28,9 @@ programs:
 test-programs:
 	@scripts/install-programs redis ripgrep chromium node compose
 
+# The pip that comes with Python 3.11 cannot resolve the development dependencies.
 $(BIN)/python:
-	$(PYTHON) -m venv .venv
+	$(PYTHON) -m venv --upgrade-deps .venv >/dev/null
 
 .venv/core: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install -q -e .
