@@ -3,5 +3,8 @@
 MODULES: tuple[str, ...] = (
     "reprieve_workers.tools.reading",
     "reprieve_workers.tools.editing",
+    "reprieve_workers.tools.notebooks",
     "reprieve_workers.tools.searching",
+    "reprieve_workers.tools.git",
+    "reprieve_workers.tools.web",
 )

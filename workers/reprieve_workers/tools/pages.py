@@ -13,8 +13,8 @@ Offset = Annotated[int, Field(ge=0, description="Where to continue; the previous
 
 NOTE_CHARS = 200
 CHUNK_BYTES = 2**20
-# Output is cleaned as a terminal would show it, where these characters erase the text around them.
-_SYMBOLS = str.maketrans({"\r": "␍", "\x1b": "␛", "\b": "␈"})
+# Output is cleaned like a terminal's, which would drop control characters and the text they overwrite.
+_SYMBOLS = {code: ord("␀") + code for code in range(32) if chr(code) not in "\t\n\f"}
 
 
 @dataclass

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
+from reprieve_workers.context import ToolError
+
 COMPLAINT_BYTES = 2000
 
 
@@ -31,6 +33,8 @@ class Reading:
 @contextmanager
 def read_from(command: Sequence[str], directory: Path) -> Iterator[Reading]:
     """Run a program that changes nothing, and wait for it on leaving."""
+    if any("\0" in argument for argument in command):
+        raise ToolError(f"{command[0]} cannot be given text that contains a NUL character")
     # A second pipe could fill up, and block the program, while the first is being read.
     with tempfile.TemporaryFile() as stderr:
         with subprocess.Popen(

@@ -147,7 +147,8 @@ def _search(
     if ripgrep.exit_code > 1:
         if not shown:
             raise ToolError(f"the search failed: {ripgrep.complaint}")
-        return _incomplete(f"some files could not be searched. {ripgrep.complaint.partition(chr(10))[0]}")
+        first_complaint = ripgrep.complaint.partition("\n")[0]
+        return _incomplete(f"some files could not be searched ({first_complaint})")
     if not shown:
         scope = "" if ignored else " outside ignored files"
         show("", f"Nothing at offset {offset}." if offset else f"No matches{scope}.")

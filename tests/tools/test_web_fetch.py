@@ -1,0 +1,215 @@
+import asyncio
+import gzip
+import socket
+import ssl
+import threading
+import tracemalloc
+from contextlib import contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import repeat
+
+import pytest
+import trustme
+
+from reprieve_workers.context import DependencyError, Refusal
+from reprieve_workers.tools.addresses import check_addresses, is_public
+from reprieve_workers.tools.web import web_fetch
+from tests.support.cluster import free_port, until
+
+HTML = {"Content-Type": "text/html"}
+GZIP = {"Content-Encoding": "gzip"}
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.server.requests.append((self.headers["Host"], self.path))
+        status, headers, body = self.server.routes[self.path]
+        self.send_response(status)
+        for header in headers.items():
+            self.send_header(*header)
+        self.end_headers()
+        with suppress(OSError):
+            for chunk in [body] if isinstance(body, bytes) else body:
+                self.wfile.write(chunk)
+
+    def log_message(self, *_):
+        pass
+
+
+class Site(ThreadingHTTPServer):
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.routes, self.requests = {}, []
+        self.released = threading.Event()
+
+    def serve(self, path, body=b"", headers=None, status=200, origin="http://127.0.0.1"):
+        self.routes[path] = (status, headers or {}, body)
+        return f"{origin}:{self.server_port}{path}"
+
+    def drip(self):
+        while not self.released.wait(0.02):
+            yield b"."
+        yield b"done"
+
+    @contextmanager
+    def running(self):
+        threading.Thread(target=self.serve_forever, args=(0.005,)).start()
+        try:
+            yield self
+        finally:
+            self.released.set()
+            self.shutdown()
+            self.server_close()
+
+
+@pytest.fixture
+def site():
+    with Site().running() as site:
+        yield site
+
+
+@pytest.fixture
+def lookups(monkeypatch):
+    """Points every name at loopback, in this process, and lists the names looked up."""
+    names, resolve = [], socket.getaddrinfo
+
+    def to_loopback(host, *args, **kwargs):
+        names.append(host)
+        return resolve("127.0.0.1", *args, **kwargs)
+
+    monkeypatch.setattr(socket, "getaddrinfo", to_loopback)
+    return names
+
+
+def test_html_becomes_markdown_with_links_that_work(site, run):
+    html = (
+        '<meta charset="latin-1"><title>Café</title><style>p{}</style><script>code()</script>'
+        '<h2>Menu</h2><p>See <a href="next">snake_case</a><img src="data:image/png;base64,AAAA">'
+    ).encode("latin-1")
+    url = site.serve("/docs/page", html, HTML)
+    outcome = run.call("web_fetch", {"url": site.serve("/", headers={"Location": "docs/page"}, status=302)})
+    assert outcome.output == f"# Café\n\n## Menu\n\nSee [snake_case]({url.replace('page', 'next')})\n"
+    assert outcome.value == {"url": url, "status": 200, "complete": True}
+    assert "<script>" in run.call("web_fetch", {"url": url, "raw": True}).output
+
+
+def test_text_is_inflated_decoded_and_paged(site, pages):
+    text = "".join(f"ligne numéro {number}\n" for number in range(2000))
+    headers = GZIP | {"Content-Type": "text/plain; charset=latin-1"}
+    assert (
+        "".join(pages("web_fetch", url=site.serve("/", gzip.compress(text.encode("latin-1")), headers)))
+        == text
+    )
+
+
+def test_an_error_page_fails_and_is_shown(site, run):
+    outcome = run.call("web_fetch", {"url": site.serve("/", b"try later", status=503)})
+    assert (outcome.status, outcome.output) == ("failed", "try later")
+    assert "503" in outcome.error
+
+
+@pytest.mark.parametrize(
+    ("route", "cause"),
+    [
+        ({"headers": {"Content-Type": "image/png"}}, "image/png, not text"),
+        ({"headers": {"Location": "/"}, "status": 302}, "10 redirects"),
+        ({"headers": GZIP, "body": b"plain"}, "damaged"),
+        ({"headers": GZIP, "body": gzip.compress(b"text")[:-9]}, "damaged"),
+        ({"headers": {"Content-Encoding": "br"}}, "compressed its answer with br"),
+        ({"headers": {"Content-Length": "100"}, "body": b"short"}, "cannot fetch"),
+        ({"headers": HTML, "body": b"<div>" * 1500}, "raw=true"),
+    ],
+)
+def test_a_bad_answer_says_why(site, error, route, cause):
+    assert cause in error("web_fetch", url=site.serve("/", **route))
+
+
+def test_an_endless_body_is_cut(site, run):
+    outcome = run.call("web_fetch", {"url": site.serve("/", repeat(b"x" * 65536))})
+    assert (outcome.status, outcome.value["complete"], outcome.omitted) == ("succeeded", False, 0)
+    assert "cut at 5,242,880 bytes" in outcome.output
+
+
+def test_compressed_data_is_never_inflated_past_the_limit(site, context, lookups):
+    url = site.serve("/", gzip.compress(b"x" * 2**26), GZIP, origin="http://site.test")
+    tracemalloc.start()
+    try:
+        fetched = asyncio.run(web_fetch(context, url))
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert not fetched["complete"]
+    assert peak < 2**25
+
+
+def test_the_deadline_covers_a_body_that_keeps_dripping(site, error):
+    assert "within 0.2 s" in error("web_fetch", url=site.serve("/", site.drip()), timeout=0.2)
+
+
+def test_a_slow_fetch_is_promoted_and_delivered(site, run):
+    job = run.call("web_fetch", {"url": site.serve("/", site.drip())}, soft=0.1)
+    assert job.promoted
+    site.released.set()
+    (done,) = run.completions(timeout=30)
+    assert (done.id, done.status, done.output.lstrip(".")) == (job.id, "succeeded", "done")
+
+
+def test_a_fetch_can_be_cancelled(site, run):
+    job = run.call("web_fetch", {"url": site.serve("/", site.drip())}, background=True)
+    until(lambda: site.requests)
+    run.cancel(job.id)
+    assert run.wait(job.id, 30).status == "cancelled"
+
+
+def test_an_unreachable_server_counts_for_the_breaker(context, lookups):
+    with pytest.raises(DependencyError, match=r"cannot fetch from site\.test"):
+        asyncio.run(web_fetch(context, f"http://site.test:{free_port()}/"))
+
+
+@pytest.mark.parametrize(
+    "origin", ["http://localhost", "http://2130706433", "ftp://127.0.0.1", "http://a:b@127.0.0.1"]
+)
+def test_a_refused_url_is_not_requested_directly_or_by_redirect(site, run, origin):
+    refused = site.serve("/private", origin=origin)
+    for url in (refused, site.serve("/", headers={"Location": refused}, status=307)):
+        assert run.call("web_fetch", {"url": url}).status == "refused"
+    assert [path for _, path in site.requests] == ["/"]
+
+
+@pytest.mark.parametrize("url", ["", "no-scheme", "http://", "http://[bad", "http://127.0.0.1:99999/"])
+def test_malformed_urls_are_refused(run, url):
+    outcome = run.call("web_fetch", {"url": url})
+    assert outcome.status == "refused"
+    assert "URL" in outcome.error
+
+
+def test_tls_is_verified_by_name_on_the_address_that_was_checked(context, lookups, monkeypatch, capsys):
+    authority, tls, site = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), Site()
+    authority.issue_cert("site.test").configure_cert(tls)
+    site.socket = tls.wrap_socket(site.socket, server_side=True)
+    url = site.serve("/", b"hello", origin="https://site.test")
+    monkeypatch.setenv("HTTPS_PROXY", f"http://127.0.0.1:{free_port()}")
+    with site.running(), authority.cert_pem.tempfile() as trusted:
+        with pytest.raises(DependencyError, match="CERTIFICATE_VERIFY_FAILED"):
+            asyncio.run(web_fetch(context, url))
+        lookups.clear()
+        monkeypatch.setenv("SSL_CERT_FILE", trusted)
+        asyncio.run(web_fetch(context, url))
+    assert capsys.readouterr().out == "hello"
+    assert lookups == ["site.test"]
+    assert site.requests == [(f"site.test:{site.server_port}", "/")]
+
+
+def test_which_addresses_are_public():
+    private = ["127.0.0.2", "0.0.0.0", "10.0.0.1", "172.16.0.1", "192.168.0.1", "169.254.0.1", "100.64.0.1"]
+    private += ["224.0.0.1", "::", "::1", "fd00::1", "fe80::1%1", "fec0::1", "ff02::1"]
+    private += ["::ffff:10.0.0.1", "::10.0.0.1", "64:ff9b::10.0.0.1", "2002:a00:1::"]
+    public = ["11.0.0.1", "2600::1", "::ffff:11.0.0.1", "64:ff9b::11.0.0.1"]
+    assert list(filter(is_public, private + public)) == public
+
+
+def test_one_private_address_refuses_a_host_that_is_not_listed():
+    addresses = ["11.0.0.1", "10.0.0.1"]
+    check_addresses("wiki.test", addresses, ["Wiki.test."])
+    with pytest.raises(Refusal, match=r"add 'wiki\.test' to web\.allow_hosts"):
+        check_addresses("wiki.test", addresses, ["10.0.0.1"])

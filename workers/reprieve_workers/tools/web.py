@@ -1,0 +1,67 @@
+"""A tool that fetches a web page as text."""
+
+import asyncio
+import io
+from typing import TYPE_CHECKING, Annotated, TypedDict
+
+from pydantic import Field
+
+from reprieve_workers.context import BuiltInContext, DependencyError, ToolError
+from reprieve_workers.function_tool import built_in
+from reprieve_workers.tools.pages import Offset, page_chars, show, show_page
+
+# httpx and the HTML libraries are imported on first use, so that runners start quickly.
+if TYPE_CHECKING:
+    from reprieve_workers.tools.download import Download
+
+HTML_TYPES = ("text/html", "application/xhtml+xml")
+TEXT_SUFFIXES = ("json", "xml", "javascript", "yaml", "toml")
+
+
+class Fetched(TypedDict):
+    url: str
+    status: int
+    complete: bool
+
+
+@built_in(idempotent=True, key="url", key_kind="host")
+async def web_fetch(
+    context: BuiltInContext,
+    url: str,
+    raw: Annotated[bool, Field(description="Show HTML as it is, not as Markdown.")] = False,
+    timeout: Annotated[float, Field(gt=0, description="Seconds for the whole transfer.")] = 180,
+    offset: Offset = 0,
+) -> Fetched:
+    """Fetch an http(s) URL and show it as text. A long one comes in pages. JavaScript is not run."""
+    from reprieve_workers.tools.download import download
+
+    settings = context.settings.web
+    try:
+        async with asyncio.timeout(timeout):
+            fetched = await download(url, settings)
+    except TimeoutError:
+        raise DependencyError(f"{url} did not arrive in full within {timeout:g} s") from None
+
+    response, text = fetched.response, _as_text(fetched, raw)
+    if text is not None:
+        page = show_page(io.BytesIO(text.encode(errors="replace")), offset, page_chars(context))
+        if fetched.cut:
+            note = f"Incomplete: the download was cut at {settings.max_size:,} bytes (web.max_size)."
+            show("" if page.more or page.text.endswith("\n") else "\n", note)
+    if not response.is_success:
+        raise ToolError(f"{fetched.url} answered {response.status_code} {response.reason_phrase}".rstrip())
+    if text is None:
+        raise ToolError(f"{fetched.url} is {response.headers['content-type']}, not text")
+    return {"url": fetched.url, "status": response.status_code, "complete": not fetched.cut}
+
+
+def _as_text(fetched: "Download", raw: bool) -> str | None:
+    response = fetched.response
+    media_type = response.headers.get("content-type", "text/plain").partition(";")[0].strip().lower()
+    if media_type in HTML_TYPES and not raw:
+        from reprieve_workers.tools.html_text import to_markdown
+
+        return to_markdown(fetched.body, response.charset_encoding, fetched.url)
+    if media_type.startswith("text/") or media_type.endswith(TEXT_SUFFIXES):
+        return fetched.body.decode(response.encoding or "utf-8", errors="replace")
+    return None
