@@ -3,12 +3,13 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import fmean, median
+from statistics import fmean, median, quantiles
 from typing import Literal
 
 from reprieve_policies.rules import Policy
 
-WINDOW = 50
+# The shortest window whose p95 ignores one freak call. Longer ones lag behind a project as it changes.
+WINDOW = 21
 MIN_SAMPLES = 3
 _MEAN_WINDOW = 20
 
@@ -40,5 +41,7 @@ def choose_baseline(
     )
     for scope, samples in histories:
         if len(samples) >= MIN_SAMPLES:
-            return Baseline(scope, len(samples), fmean(samples), median(samples), percentile(samples, 0.95))
+            # Interpolated, because by rank the p95 of a few samples is simply the slowest.
+            p95 = quantiles(samples, n=20, method="inclusive")[-1]
+            return Baseline(scope, len(samples), fmean(samples), median(samples), p95)
     return None

@@ -7,7 +7,7 @@ from reprieve_policies.categories import Category, OnSoft
 from reprieve_policies.quantities import format_duration
 from reprieve_policies.rules import Overrides, Policy
 
-P95_MULTIPLE = 1.4
+P95_MULTIPLE = 1.75
 MEAN_MULTIPLE = 5
 _MEAN_SOFT_BOUNDS = (10.0, 300.0)
 _POINTLESS_WAIT = 2.0

@@ -1,5 +1,5 @@
 -- What a finished call teaches: its latency, and whether its dependency is healthy.
-local MOST_LATENCY_KEYS, KEPT_SAMPLES = 20000, 50
+local MOST_LATENCY_KEYS, KEPT_SAMPLES = 20000, 21
 
 local function add_sample(name, seconds)
   local length = redis.call('RPUSH', key.latency(name), string.format('%.4f', seconds))
