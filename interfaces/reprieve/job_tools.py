@@ -1,6 +1,6 @@
 """The tools a model uses to follow its jobs. They run in the agent's process, not on a worker."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -116,9 +116,11 @@ async def use_job_tool(
         return JobToolReply(f"[{name} was refused: {error}.]", is_error=True)
 
 
-async def collect_completions(run: AsyncRun, timeout: float = 0) -> JobToolReply:
+async def collect_completions(
+    run: AsyncRun, timeout: float = 0, sent_elsewhere: Callable[[Outcome], bool] = lambda _: False
+) -> JobToolReply:
     """Take the oldest completions off the run's channel. The text is empty if there are none."""
-    waiting = await run.completions(timeout)
+    waiting = [outcome for outcome in await run.completions(timeout) if not sent_elsewhere(outcome)]
     taken = waiting[:_MOST_DELIVERED]
     for outcome in taken:
         await run.ack(outcome.id)

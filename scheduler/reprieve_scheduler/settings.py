@@ -44,6 +44,7 @@ class Settings(BaseSettings, Rules):
     runners: RunnerSettings = RunnerSettings()
     web: WebSettings = WebSettings()
     flower: FlowerSettings = FlowerSettings()
+    mcp_tokens: SecretStr | None = None  # Separated by commas.
 
     def __init__(self, **values: Any) -> None:
         try:

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from reprieve.cli import calls, inspection, replay, report, runs, services
+from reprieve.cli import calls, inspection, mcp, replay, report, runs, services
 from reprieve.cli.conventions import Exit, choose_redis
 from reprieve_scheduler.errors import ReprieveError, Unreachable
 
@@ -17,10 +17,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for commands in (services, calls, inspection):
+for commands in (services, calls, inspection, report, replay, mcp):
     app.add_typer(commands.app)
-app.add_typer(report.app)
-app.add_typer(replay.app)
 app.add_typer(runs.app, name="run")
 
 

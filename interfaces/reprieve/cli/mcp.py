@@ -1,0 +1,50 @@
+"""`reprieve mcp`."""
+
+import logging
+import os
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from reprieve.cli.conventions import seconds
+from reprieve_scheduler.errors import UsageError
+
+app = typer.Typer()
+
+
+@app.command()
+def mcp(
+    http: Annotated[bool, typer.Option("--http", help="Serve HTTP. Needs REPRIEVE_MCP_TOKENS.")] = False,
+    workspace: Annotated[Path, typer.Option(help="The folder that tools work in.")] = Path(),
+    max_wait: Annotated[
+        str, typer.Option(metavar="DURATION", help="The longest that a request waits for a call or job.")
+    ] = "50s",
+    conversation: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Over stdio: keep one run across restarts.")
+    ] = None,
+    port: Annotated[int | None, typer.Option(min=1, max=65535, help="With --http. Default: 8765.")] = None,
+    address: Annotated[str | None, typer.Option(help="With --http. Default: 127.0.0.1.")] = None,
+) -> None:
+    """Serve the tools over MCP. Over stdio, starts a private stack if none is running."""
+    if not find_spec("mcp"):
+        raise UsageError("the MCP server needs its extra: pip install 'reprieve[mcp]'")
+    if http and conversation is not None:
+        raise UsageError("--conversation is for stdio: over HTTP, add ?conversation=NAME to the URL")
+    if not http and (port or address):
+        raise UsageError("--port and --address need --http")
+    longest = seconds("--max-wait", max_wait)
+    if not longest:
+        raise UsageError("--max-wait must be above 0")
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+    # A client's settings file has no shell to expand ~.
+    folder = os.path.normpath(workspace.expanduser().absolute())
+    if http:
+        from reprieve.mcp_server.http import serve_http
+
+        serve_http(folder, address or "127.0.0.1", port or 8765, longest)
+    else:
+        from reprieve.mcp_server.stdio import serve_stdio
+
+        serve_stdio(folder, conversation, longest)

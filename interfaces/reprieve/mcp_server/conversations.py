@@ -1,0 +1,79 @@
+"""Which run a request belongs to, and which runs it may reach.
+
+A run's name holds its owner, so that any server on the stack can tell whose a job is, and keeps no record.
+"""
+
+import asyncio
+import re
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+
+from reprieve.async_client import AsyncClient
+from reprieve.async_run import AsyncRun
+from reprieve_scheduler import ids
+from reprieve_scheduler.errors import NotFound, UsageError
+
+_CALL_ID = re.compile(r"\w{1,40}-\w{1,40}", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Caller:
+    owner: str
+    conversation: str
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"[\w.-]{1,64}", self.conversation, re.ASCII):
+            raise UsageError("a conversation's name must be 1 to 64 letters, digits, dots, - and _")
+
+
+class Conversations:
+    """Holds each run until `linger` seconds after its last request, so that an idle one can be abandoned."""
+
+    def __init__(self, client: AsyncClient, workspace: str, linger: float | None) -> None:
+        self._client, self._workspace, self._linger = client, workspace, linger
+        self._place = ids.place_of(workspace)
+        self.held: dict[Caller, AsyncRun] = {}
+        self._timers: dict[Caller, asyncio.TimerHandle] = {}
+        self._detaching: set[asyncio.Task[None]] = set()
+
+    def _prefix(self, caller: Caller) -> str:
+        return f"mcp:{caller.owner}:{self._place}:"
+
+    async def run_of(self, caller: Caller, *, fresh: bool = False) -> AsyncRun:
+        """Only `fresh` asks Redis every time, and so replaces a run that has been closed."""
+        if fresh or caller not in self.held:
+            name = self._prefix(caller) + caller.conversation
+            run = await self._client.start_run(self._workspace, agent="mcp", name=name)
+            self._release(caller)
+            self.held[caller] = run
+        if self._linger:
+            if caller in self._timers:
+                self._timers[caller].cancel()
+            self._timers[caller] = asyncio.get_running_loop().call_later(self._linger, self._release, caller)
+        return self.held[caller]
+
+    def _release(self, caller: Caller) -> None:
+        if timer := self._timers.pop(caller, None):
+            timer.cancel()
+        if run := self.held.pop(caller, None):
+            task = asyncio.create_task(run.detach())
+            self._detaching.add(task)
+            task.add_done_callback(self._detaching.discard)
+
+    @asynccontextmanager
+    async def run_holding(self, caller: Caller, id: object) -> AsyncIterator[AsyncRun | None]:
+        """The run of the call `id`, in any of its owner's conversations. Another owner's does not exist."""
+        run_id = ids.run_of(id) if isinstance(id, str) and _CALL_ID.fullmatch(id) else None
+        run = self.held.get(caller)
+        if run and run.id == run_id:
+            yield run
+            return
+        run = None
+        with suppress(NotFound):
+            run = await self._client.attach(run_id) if run_id else None
+        try:
+            yield run if run and (run.name or "").startswith(self._prefix(caller)) else None
+        finally:
+            if run:
+                await run.detach()

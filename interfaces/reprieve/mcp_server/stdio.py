@@ -1,0 +1,63 @@
+"""One client, on standard input and output."""
+
+import asyncio
+import socket
+import sys
+from contextlib import nullcontext, suppress
+from pathlib import Path
+
+import anyio
+import uvloop
+from mcp.server.stdio import stdio_server
+
+from reprieve.async_client import AsyncClient
+from reprieve.mcp_server.conversations import Caller, Conversations
+from reprieve.mcp_server.tools import build_server
+from reprieve.private_stack import private_stack
+from reprieve.stack import stop_on_signal
+from reprieve_scheduler import ids
+from reprieve_scheduler.errors import ReprieveError, Unreachable, UsageError
+from reprieve_scheduler.settings import Settings
+from reprieve_scheduler.stack_directory import find_socket
+
+
+class _Input(anyio.AsyncFile[str]):
+    """The SDK's own reader cannot be interrupted, so with it TERM would wait for the client's next line."""
+
+    async def readline(self) -> str:
+        return await anyio.to_thread.run_sync(self.wrapped.readline, abandon_on_cancel=True)
+
+
+def serve_stdio(workspace: str, conversation: str | None, max_wait: float) -> None:
+    caller = Caller("stdio", ids.new_id() if conversation is None else conversation)
+    shared = bool(Settings().redis_url) or _stack_is_up()
+    if not shared and not Path(workspace).is_dir():
+        raise UsageError(f"--workspace: {workspace} is not a folder")
+    with nullcontext({}) if shared else private_stack() as settings, suppress(asyncio.CancelledError):
+        uvloop.run(_serve(AsyncClient(**settings), workspace, caller, conversation is not None, max_wait))
+
+
+def _stack_is_up() -> bool:
+    with socket.socket(socket.AF_UNIX) as probe, suppress(Unreachable, OSError):
+        probe.connect(find_socket())
+        return True
+    return False
+
+
+async def _serve(client: AsyncClient, workspace: str, caller: Caller, named: bool, max_wait: float) -> None:
+    stop_on_signal()
+    async with client:
+        await client.tools()  # A wrong address should fail here, not in the model's first call.
+        conversations = Conversations(client, workspace, linger=None)
+        server = build_server(client, conversations, lambda _: caller, max_wait)
+        # Never closed, as an abandoned read would hold its lock.
+        lines = open(sys.stdin.fileno(), encoding="utf-8", errors="replace", closefd=False)  # noqa: SIM115
+        try:
+            async with stdio_server(_Input(lines)) as streams:
+                await server.run(*streams, server.create_initialization_options())
+        finally:
+            # Nobody can return to a nameless conversation, except for a job that it left running.
+            with suppress(ReprieveError):
+                run = None if named else conversations.held.get(caller)
+                if run and all(job.done for job in await run.jobs()):
+                    await run.close()

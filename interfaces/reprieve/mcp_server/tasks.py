@@ -1,0 +1,120 @@
+"""The Tasks extension. A task is a promoted call, so the ledger is its only store."""
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from datetime import UTC, datetime
+from typing import Any
+
+from mcp import MCPError
+from mcp.server import Server, ServerRequestContext
+from mcp_types import INTERNAL_ERROR, INVALID_PARAMS, MISSING_REQUIRED_CLIENT_CAPABILITY, RequestParams
+from mcp_types.version import MODERN_PROTOCOL_VERSIONS
+
+from reprieve.async_run import AsyncRun
+from reprieve.mcp_server.conversations import Caller, Conversations
+from reprieve.mcp_server.results import Result, result_of
+from reprieve_policies.quantities import format_duration
+from reprieve_scheduler import ids, phrasing
+from reprieve_scheduler.errors import NotFound, ReprieveError
+from reprieve_scheduler.outcome import Outcome, outcome_from
+
+Context = ServerRequestContext[Any, Any]
+Identify = Callable[[Context], Caller]
+
+_EXTENSION = "io.modelcontextprotocol/tasks"
+_MARK = "mcp-task:"
+_POLL_MS = 500
+
+
+class _TaskParams(RequestParams):
+    task_id: str
+
+
+def takes_tasks(context: Context) -> bool:
+    declared = context.session.client_capabilities
+    extensions = (declared.extensions if declared else None) or {}
+    return context.protocol_version in MODERN_PROTOCOL_VERSIONS and _EXTENSION in extensions
+
+
+def task_call_id() -> str:
+    """Marks a call in the ledger as one whose result, if it is promoted, goes out through `tasks/get`."""
+    return _MARK + ids.new_id() + ids.new_id()
+
+
+def is_task(outcome: Outcome) -> bool:
+    return outcome.call_id.startswith(_MARK) and outcome.promoted_by in ("soft", "step")
+
+
+async def new_task(run: AsyncRun, id: str) -> Result:
+    task, _ = await _read(run, id)
+    return task | {"resultType": "task"}
+
+
+async def _read(run: AsyncRun, id: str) -> tuple[Result, Outcome]:
+    # The ledger's own view, because an outcome has durations and a task needs dates.
+    view = await run._apply("read_call", id=id, acknowledge=True)
+    call, outcome = view["call"], outcome_from(view)
+    kept = view["now"] - call["submitted"] + run._record["rules"]["retention"]
+    task = {
+        "taskId": id,
+        "status": "cancelled"
+        if outcome.status == "cancelled"
+        else "completed"
+        if outcome.done
+        else "working",
+        "statusMessage": _status_message(outcome),
+        "createdAt": _date(call["submitted"]),
+        "lastUpdatedAt": _date(call.get("finished", view["now"])),
+        "ttlMs": int(kept * 1000),
+        "pollIntervalMs": _POLL_MS,
+    }
+    return task, outcome
+
+
+def _date(moment: float) -> str:
+    return datetime.fromtimestamp(moment, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def _status_message(outcome: Outcome) -> str:
+    elapsed = None if outcome.ran_s is None else format_duration(outcome.ran_s)
+    state = ", ".join(filter(None, [outcome.status, elapsed, phrasing.activity(outcome)]))
+    last_line = outcome.output.rstrip().rpartition("\n")[2][-200:]
+    return f"{state}: {last_line}" if last_line else state
+
+
+def serve_tasks(server: Server[Any], conversations: Conversations, identify: Identify) -> None:
+    @asynccontextmanager
+    async def run_holding(context: Context, id: str) -> AsyncIterator[AsyncRun]:
+        if not takes_tasks(context):
+            needed: Result = {"requiredCapabilities": {"extensions": {_EXTENSION: {}}}}
+            raise MCPError(MISSING_REQUIRED_CLIENT_CAPABILITY, f"declare the extension {_EXTENSION}", needed)
+        try:
+            async with conversations.run_holding(identify(context), id) as run:
+                if not run:
+                    raise NotFound
+                yield run
+        except NotFound:
+            raise MCPError(INVALID_PARAMS, f"there is no task {id[:100]!r}: check its id") from None
+        except ReprieveError as error:
+            raise MCPError(INTERNAL_ERROR, str(error)) from None
+
+    async def get(context: Context, params: _TaskParams) -> Result:
+        async with run_holding(context, params.task_id) as run:
+            task, outcome = await _read(run, params.task_id)
+        return task | {"result": result_of(outcome)} if task["status"] == "completed" else task
+
+    async def update(context: Context, params: _TaskParams) -> Result:
+        """No task of ours asks for input, and answers to nothing are to be ignored."""
+        async with run_holding(context, params.task_id) as run:
+            await run.get(params.task_id)
+        return {}
+
+    async def cancel(context: Context, params: _TaskParams) -> Result:
+        async with run_holding(context, params.task_id) as run:
+            await run.cancel(params.task_id)
+            await run.ack(params.task_id)
+        return {}
+
+    server.extensions[_EXTENSION] = {}
+    for method, handler in (("tasks/get", get), ("tasks/update", update), ("tasks/cancel", cancel)):
+        server.add_request_handler(method, _TaskParams, handler)
