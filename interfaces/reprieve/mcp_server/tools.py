@@ -16,7 +16,8 @@ from reprieve.job_tools import JOB_TOOLS, JobToolReply, collect_completions, use
 from reprieve.mcp_server import tasks
 from reprieve.mcp_server.conversations import Caller, Conversations
 from reprieve.mcp_server.results import Result, result_of, result_of_reply, with_completions
-from reprieve_scheduler.errors import NotFound, ReprieveError, RunClosed, Unreachable, UsageError
+from reprieve.offered_tools import offered_tools, split_background
+from reprieve_scheduler.errors import NotFound, ReprieveError, RunClosed, Unreachable
 from reprieve_scheduler.outcome import Outcome
 from reprieve_scheduler.toolspec import ToolInfo
 
@@ -25,12 +26,7 @@ _INSTRUCTIONS = (
     "Do not repeat it. Carry on with other work: its result comes with a later tool result. "
     "Before you finish, use job_wait for any job whose result you need."
 )
-_BACKGROUND = {
-    "type": "boolean",
-    "description": "Start it as a job and return at once. For servers, watchers and long builds.",
-}
-_JOB_TOOLS = {tool.name: tool for tool in JOB_TOOLS}
-_NEVER_LONG = ("file", "search", "edit", "lsp")
+_JOB_TOOLS = {tool.name for tool in JOB_TOOLS}
 
 
 def build_server(
@@ -50,18 +46,11 @@ def build_server(
     return server
 
 
-def _has_own_background(tool: ToolInfo) -> bool:
-    return "background" in tool.parameters.get("properties", {})
-
-
-def _offered(tool: ToolInfo) -> Tool:
-    schema = tool.parameters | {"type": "object"}
-    if tool.name not in _JOB_TOOLS and tool.category not in _NEVER_LONG and not _has_own_background(tool):
-        schema["properties"] = schema.get("properties", {}) | {"background": _BACKGROUND}
+def _as_mcp_tool(tool: ToolInfo) -> Tool:
     return Tool(
         name=tool.name,
         description=tool.description,
-        input_schema=schema,
+        input_schema=tool.parameters,
         annotations=ToolAnnotations(idempotent_hint=tool.idempotent),
     )
 
@@ -75,10 +64,10 @@ class _Handlers:
 
     async def list_tools(self, _context: tasks.Context, _params: object) -> ListToolsResult:
         try:
-            usable = {tool.name: tool for tool in await self._client.tools() if not tool.unavailable}
+            published = await self._client.tools()
         except ReprieveError as error:
             raise MCPError(INTERNAL_ERROR, str(error)) from None
-        return ListToolsResult(tools=[_offered(tool) for tool in (usable | _JOB_TOOLS).values()])
+        return ListToolsResult(tools=[_as_mcp_tool(tool) for tool in offered_tools(published)])
 
     async def call_tool(self, context: tasks.Context, params: CallToolRequestParams) -> Result:
         name, args = params.name, params.arguments or {}
@@ -105,13 +94,7 @@ class _Handlers:
     async def _call(
         self, caller: Caller, name: str, args: dict[str, Any], takes_tasks: bool
     ) -> tuple[AsyncRun, Outcome]:
-        background = None
-        if "background" in args and not any(
-            tool.name == name and _has_own_background(tool) for tool in await self._client.tools()
-        ):
-            background = args.pop("background")
-            if not isinstance(background, bool | None):
-                raise UsageError("background must be true or false")
+        args, background = await split_background(name, args, self._client.tools)
         # Clients wait out a task before the model's next turn, and this command needs the model's input.
         as_task = takes_tasks and not (name == "shell" and args.get("interactive"))
         call: Callable[[AsyncRun], Awaitable[Outcome]] = partial(
@@ -119,7 +102,7 @@ class _Handlers:
             tool=name,
             args=args,
             max_soft=self._max_wait,
-            background=bool(background),
+            background=background,
             call_id=tasks.task_call_id() if as_task else None,
         )
         run = await self._conversations.run_of(caller)
