@@ -1,0 +1,128 @@
+"""A process of agents: `python -m chaos.agents SEED CALLS_EACH AGENT...`, in the trial's folder.
+
+An agent remembers nothing but the journal, so a restarted process carries on from there.
+"""
+
+import asyncio
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from chaos.journal import Journal
+from chaos.workload import call_of
+from reprieve import AsyncClient, RunClosed, Unreachable
+
+_COLLECT_EVERY = 4
+
+
+async def _insist(attempt):
+    while True:
+        try:
+            return await attempt()
+        except Unreachable:
+            await asyncio.sleep(0.1)
+
+
+class Agent:
+    def __init__(self, client, journal, seed, number):
+        self._client, self._journal, self._seed, self._number = client, journal, seed, number
+        self._run = None
+        self._awaited = set()
+
+    async def work(self, calls, past):
+        run_id, first = self._recall([entry for entry in past if entry.get("agent") == self._number])
+        await self._open(run_id)
+        for index in range(first, calls):
+            call = call_of(self._seed, self._number, index)
+            await asyncio.sleep(call.pause)
+            self._note("asked", index=index)
+            while not await self._make(call):
+                await self._leave()
+                await self._open(None)
+            if index % _COLLECT_EVERY == 0:
+                await self._collect()
+        while self._awaited:
+            await self._collect(timeout=5)
+        await self._leave()
+
+    def _recall(self, past):
+        """The run to go back to, and the call to repeat."""
+        run_id, index = None, 0
+        for entry in past:
+            if entry["event"] == "opened":
+                run_id = entry["run"]
+            elif entry["event"] == "asked":
+                index = entry["index"]
+            elif entry["event"] == "deserted":
+                # A successor takes over the rest of the workload, in a run of its own.
+                run_id, index = None, index + 1
+                self._awaited.clear()
+            elif entry["event"] in ("answer", "completion"):
+                self._track(entry)
+        return run_id, index
+
+    async def _open(self, run_id):
+        self._run = await _insist(lambda: self._client.attach(run_id) if run_id else self._client.start_run())
+        self._note("attached" if run_id else "opened")
+
+    async def _leave(self):
+        await _insist(self._run.close)
+        await self._collect()
+        self._note("left")
+
+    async def _make(self, call):
+        """False if the run turned out to be closed."""
+        try:
+            if call.kind == "interrupted":
+                with suppress(TimeoutError, Unreachable):
+                    await asyncio.wait_for(self._ask(call), 0.1)
+            outcome = await _insist(lambda: self._ask(call))
+        except RunClosed:
+            self._note("evicted")
+            return False
+        if call.kind == "cancelled":
+            await _insist(lambda: self._run.cancel(outcome.id))
+        return True
+
+    async def _ask(self, call):
+        began = time.monotonic()
+        try:
+            outcome = await self._run.call(call.tool, call.args, call_id=call.name, **call.options)
+        except Unreachable:
+            self._note("unreachable", past_soft=time.monotonic() - began - call.options["soft"])
+            raise
+        past_soft = time.monotonic() - began - call.options["soft"]
+        self._receive("answer", outcome, past_soft=past_soft, ends_by_itself=bool(call.ends))
+        return outcome
+
+    async def _collect(self, timeout=0):
+        for done in await _insist(lambda: self._run.completions(timeout)):
+            self._receive("completion", done)
+            await _insist(lambda id=done.id: self._run.ack(id))
+            self._note("acked", id=done.id)
+
+    def _receive(self, route, outcome, **facts):
+        facts |= {name: getattr(outcome, name) for name in ("id", "status", "done", "promoted", "output")}
+        self._note(route, **facts)
+        self._track(facts)
+
+    def _track(self, seen):
+        if seen["done"]:
+            self._awaited.discard(seen["id"])
+        elif seen["ends_by_itself"]:
+            self._awaited.add(seen["id"])
+
+    def _note(self, event, **facts):
+        self._journal.note(event, agent=self._number, run=self._run.id, **facts)
+
+
+async def _main(seed, calls, *numbers):
+    journal = Journal(Path.cwd())
+    past = journal.entries()
+    async with AsyncClient() as client:
+        await asyncio.gather(*(Agent(client, journal, seed, number).work(calls, past) for number in numbers))
+
+
+if __name__ == "__main__":
+    asyncio.run(_main(*map(int, sys.argv[1:])))

@@ -1,0 +1,139 @@
+"""Holds a trial's evidence against the promises. Each check yields what breaks its promise."""
+
+from collections import defaultdict
+
+from chaos.workload import call_of
+
+_FINAL = ("succeeded", "failed", "timed_out", "cancelled", "lost", "refused")
+
+
+def planned_calls(evidence):
+    """(record, plan) for each call of the workload. The rest are jobs that hold what a command left running."""
+    return [
+        (record, call_of(evidence.scenario.seed, *map(int, record["call_id"].split("."))))
+        for record in evidence.calls.values()
+        if record["call_id"] != record["id"]
+    ]
+
+
+def _deserted_runs(evidence):
+    return {entry["run"] for entry in evidence.events("deserted")}
+
+
+def _last_calls_of_deserters(evidence):
+    """Their agents died at some point in making them."""
+    latest = {}
+    for entry in evidence.events("asked", "deserted"):
+        if entry["event"] == "asked":
+            latest[entry["agent"]] = entry["index"]
+        else:
+            yield f"{entry['agent']}.{latest.setdefault(entry['agent'], 0)}"
+            latest[entry["agent"]] += 1
+
+
+def _final_deliveries(evidence):
+    deliveries = defaultdict(list)
+    for entry in evidence.events("answer", "completion"):
+        if entry["done"]:
+            deliveries[entry["id"]].append(entry)
+    return deliveries
+
+
+def calls_missing_from_the_ledger(evidence):
+    scenario = evidence.scenario
+    wanted = {f"{a}.{i}" for a in range(scenario.agents) for i in range(scenario.calls // scenario.agents)}
+    recorded = {record["call_id"] for record in evidence.calls.values()}
+    yield from wanted - recorded - set(_last_calls_of_deserters(evidence))
+
+
+def calls_without_exactly_one_ending(evidence):
+    for id, record in evidence.calls.items():
+        if record["status"] not in _FINAL or evidence.endings[id] != 1:
+            yield f"{id} is {record['status']}, and ended {evidence.endings[id]} times"
+
+
+def outcomes_that_owners_could_not_get(evidence):
+    delivered, deserted = _final_deliveries(evidence), _deserted_runs(evidence)
+    interrupted = set(_last_calls_of_deserters(evidence))
+    for id, record in evidence.calls.items():
+        waits_for_owner = id in evidence.uncollected or record["call_id"] in interrupted
+        if id not in delivered and not (record["run"] in deserted and waits_for_owner):
+            yield id
+
+
+def outcomes_that_took_two_routes(evidence):
+    """A completion may repeat until it is acknowledged, but never follows that, or an inline result."""
+    taken = set()
+    for entry in evidence.events("answer", "completion", "acked"):
+        if entry["event"] == "completion":
+            if entry["id"] in taken or not entry["promoted"]:
+                yield entry["id"]
+        elif entry["event"] == "acked" or entry["done"]:
+            taken.add(entry["id"])
+    yield from taken & evidence.uncollected
+
+
+def outcomes_that_changed(evidence):
+    for id, deliveries in _final_deliveries(evidence).items():
+        told = {(entry["status"], entry["output"]) for entry in deliveries}
+        kept = evidence.calls.get(id, {}).get("status")
+        if len(told) > 1 or deliveries[0]["status"] != kept:
+            yield f"{id} is {kept}, and was reported as {told}"
+
+
+def outcomes_that_the_disk_contradicts(evidence):
+    deliveries = _final_deliveries(evidence)
+    for record, call in planned_calls(evidence):
+        outputs = {entry["output"] for entry in deliveries[record["id"]]}
+        if record["status"] == "succeeded" and (not evidence.ends[call.name] or outputs - {f"{call.name}\n"}):
+            yield f"{record['id']} succeeded with {evidence.ends[call.name]} ends and the output {outputs}"
+        if evidence.starts[call.name] and "started" not in record and "retries" not in record:
+            yield f"{record['id']} started, and is said not to have"
+
+
+def tools_started_too_often(evidence):
+    for name, starts in evidence.starts.items():
+        call = call_of(evidence.scenario.seed, *map(int, name.split(".")))
+        if starts > (2 if call.tool == "mark_idempotent" else 1):
+            yield f"{name} ({call.kind}) started {starts} times"
+
+
+def runs_left_open(evidence):
+    return [id for id, run in evidence.runs.items() if "closed" not in run]
+
+
+def leftover_processes(evidence):
+    return evidence.leftovers
+
+
+def keys_without_a_ttl(evidence):
+    return evidence.keys_without_ttl
+
+
+def leftover_queue_and_lease_keys(evidence):
+    return evidence.stale_keys
+
+
+def crashes_and_logged_errors(evidence):
+    return evidence.crashes
+
+
+_CHECKS = (
+    calls_missing_from_the_ledger,
+    calls_without_exactly_one_ending,
+    outcomes_that_owners_could_not_get,
+    outcomes_that_took_two_routes,
+    outcomes_that_changed,
+    outcomes_that_the_disk_contradicts,
+    tools_started_too_often,
+    runs_left_open,
+    leftover_processes,
+    keys_without_a_ttl,
+    leftover_queue_and_lease_keys,
+    crashes_and_logged_errors,
+)
+
+
+def violations(evidence, checks=_CHECKS):
+    """The cases found by each check that found any. The default checks hold however slow the machine is."""
+    return {check.__name__: found for check in checks if (found := list(check(evidence)))}

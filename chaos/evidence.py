@@ -1,0 +1,72 @@
+"""What a trial left on disk and in Redis, read without any of Reprieve's code."""
+
+import json
+import re
+from collections import Counter
+from dataclasses import dataclass
+
+from chaos.scenario import Scenario
+
+OURS = "reprieve:v1:"
+# Indexes of work in progress.
+_TRANSIENT = re.compile(
+    rf"reprieve\..*|{OURS}(due|runs|workers|(waiting|held):.*|run:\w+:(unfinished|backlog:.*))", re.S
+)
+
+
+@dataclass
+class Evidence:
+    scenario: Scenario
+    journal: list
+    starts: Counter
+    ends: Counter
+    runs: dict
+    calls: dict
+    endings: Counter
+    """How many times each call was written to the history as ended."""
+    uncollected: set
+    keys_without_ttl: list
+    stale_keys: list
+    last_seen: dict
+    leftovers: list
+    crashes: list
+
+    def events(self, *kinds):
+        return [entry for entry in self.journal if entry["event"] in kinds]
+
+
+def read_effects(folder):
+    marks = [line.split() for line in (folder / "effects").read_text().splitlines()]
+    return {f"{kind}s": Counter(name for mark, name in marks if mark == kind) for kind in ("start", "end")}
+
+
+def read_redis(redis):
+    keys = redis.keys()
+    runs = {
+        match[1]: json.loads(redis.get(key))
+        for key in keys
+        if (match := re.fullmatch(rf"{OURS}run:(\w+)", key))
+    }
+    history = [fields for _, fields in redis.xrange(f"{OURS}history")]
+    return {
+        "runs": runs,
+        "calls": {
+            field: json.loads(value)
+            for run in runs
+            for field, value in redis.hgetall(f"{OURS}run:{run}:store").items()
+            if re.fullmatch(rf"\w+-{run}", field)
+        },
+        "endings": Counter(json.loads(fields["call"])[0] for fields in history if "call" in fields),
+        "uncollected": {id for run in runs for id in redis.zrange(f"{OURS}run:{run}:completions", 0, -1)},
+        "keys_without_ttl": [key for key in keys if redis.ttl(key) == -1 and not key.startswith("_kombu.")],
+        "stale_keys": list(filter(_TRANSIENT.fullmatch, keys)),
+    }
+
+
+def read_crashes(stage):
+    """Any exit that no fault explains, and any error that Reprieve's own code logged."""
+    killed = {entry["worker"] for entry in stage.journal.entries() if entry["event"] == "worker_killed"}
+    crashed = [each for each in stage.every_worker if each.process.returncode and each.name not in killed]
+    crashed += [each for each in stage.every_agent_process if (each.process.returncode or 0) > 0]
+    logged = [line for each in stage.every_worker for line in re.findall(r"ERROR reprieve.*", each.log)]
+    return logged + [f"exit code {each.process.returncode}: {each.log[-600:]}" for each in crashed]

@@ -1,0 +1,111 @@
+"""The ways to break a stage. Faults overlap, but take turns on any one process."""
+
+import signal
+import threading
+import time
+from collections import defaultdict
+from contextlib import contextmanager, suppress
+
+import redis
+
+_QUEUES = ["reprieve.shell", "reprieve.default"]
+
+
+class Faults:
+    def __init__(self, stage):
+        self._stage, self._cluster, self._note = stage, stage.cluster, stage.journal.note
+        self._turns = defaultdict(threading.Lock)
+
+    def kill_worker(self, dice):
+        with self._some_worker(dice) as (place, worker):
+            self._note("worker_killed", worker=worker.name)
+            worker.stop(signal.SIGKILL)
+            self._stage.start_worker(place)
+            with self._turns["redis"]:
+                tokens = self._cluster.redis.hkeys(f"reprieve:v1:held:{worker.name}")
+            self._note("orphans", worker=worker.name, ids=[token.partition("/")[0] for token in tokens])
+
+    def freeze_worker(self, dice, seconds):
+        with self._some_worker(dice) as (_, worker):
+            self._note("worker_frozen", worker=worker.name)
+            worker.send(signal.SIGSTOP)
+            time.sleep(seconds)
+            worker.send(signal.SIGCONT)
+            self._note("worker_thawed", worker=worker.name, seconds=seconds)
+
+    def drain_worker(self, dice):
+        with self._some_worker(dice) as (place, worker):
+            self._note("worker_drained", worker=worker.name)
+            self._stage.start_worker(place)
+            worker.stop(signal.SIGTERM)
+
+    def kill_agents(self, dice):
+        """One of the process's agents never comes back to its run."""
+        stage = self._stage
+        place = dice.randrange(stage.scenario.agent_processes)
+        with self._turns["agents"]:
+            stage.agent_processes[place].send(signal.SIGKILL)
+            stage.agent_processes[place].process.wait()
+            self._note("agents_killed")
+            latest = {entry["agent"]: entry for entry in stage.journal.entries() if "agent" in entry}
+            busy = [
+                latest[agent]
+                for agent in stage.agents_in(place)
+                if agent in latest and latest[agent]["event"] not in ("left", "deserted")
+            ]
+            if busy:
+                deserter = dice.choice(busy)
+                self._note("deserted", agent=deserter["agent"], run=deserter["run"])
+            stage.start_agents(place)
+
+    def cut_connections(self, dice):
+        with self._turns["redis"]:
+            for kind in dice.choices(("normal", "pubsub"), k=4):
+                self._cluster.redis.client_kill_filter(_type=kind)
+                time.sleep(dice.uniform(0, 0.1))
+            self._note("connections_cut")
+
+    def restart_redis(self, _dice, seconds):
+        with self._turns["redis"]:
+            self._note("redis_killed")
+            self._cluster.stop_redis(signal.SIGKILL)
+            time.sleep(seconds)
+            self._cluster.start_redis()
+            self._note("redis_back")
+
+    def drop_messages(self, _dice, count):
+        for _ in self._intercept(count):
+            self._note("message_dropped")
+
+    def repeat_messages(self, _dice, count):
+        """Each is delivered twice at once, and again when most of their calls have ended."""
+        taken = []
+        for queue, message in self._intercept(count):
+            taken.append((queue, message))
+            with suppress(redis.ConnectionError):
+                self._cluster.redis.rpush(queue, message, message)
+                self._note("message_repeated")
+        time.sleep(0.5)
+        with suppress(redis.ConnectionError):
+            for queue, message in taken:
+                self._cluster.redis.lpush(queue, message)
+
+    def _intercept(self, count):
+        """Take messages as a worker would, until there are enough or no more come."""
+        while count:
+            try:
+                taken = self._cluster.redis.brpop(_QUEUES, 2)
+            except redis.ConnectionError:
+                time.sleep(0.1)
+                continue
+            if not taken:
+                return
+            count -= 1
+            yield taken
+
+    @contextmanager
+    def _some_worker(self, dice):
+        place = dice.randrange(self._stage.scenario.workers)
+        with self._turns[place]:
+            self._stage.workers[place].until_logged("is ready")
+            yield place, self._stage.workers[place]

@@ -1,0 +1,51 @@
+"""The size of a trial, and the faults that its seed deals."""
+
+import random
+from dataclasses import dataclass
+
+# Each is the name of a method of Faults, and its arguments.
+_ONE_OF_EACH = (
+    ("kill_worker",),
+    ("freeze_worker", 2),
+    ("drain_worker",),
+    ("kill_agents",),
+    ("drop_messages", 10),
+    ("repeat_messages", 30),
+    ("cut_connections",),
+    ("restart_redis", 0.3),
+)
+# These last longer than a lease.
+_LONG = (("freeze_worker", 9), ("restart_redis", 5))
+_REDIS_FAULTS = ("cut_connections", "restart_redis")
+
+
+@dataclass(frozen=True)
+class Scenario:
+    seed: int
+    calls: int = 10_000
+    agents: int = 50
+    agent_processes: int = 5
+    workers: int = 3
+    faults: tuple = _ONE_OF_EACH * 2 + _LONG + (("kill_worker",), ("kill_agents",), ("kill_worker",))
+    abandon_after: float = 12
+    patience: float = 60
+    """How long to wait for something that should happen, before leaving it to the checker."""
+
+    def schedule(self):
+        """(calls asked so far, fault, arguments), in order. Progress rather than time, so none misses the load."""
+        dice, planned = random.Random(self.seed), []
+        # Redis is left alone for half the trial, so that some rescues are timed undisturbed.
+        rough_from = dice.choice((0.05, 0.5))
+        for name in dict.fromkeys(fault[0] for fault in self.faults):
+            alike = [fault[1:] for fault in self.faults if fault[0] == name]
+            dice.shuffle(alike)
+            start, span = (rough_from, 0.4) if name in _REDIS_FAULTS else (0.05, 0.85)
+            for nth, arguments in enumerate(alike):
+                share = start + span * (nth + dice.random()) / len(alike)
+                planned.append((int(share * self.calls), name, arguments))
+        return sorted(planned)
+
+
+def short(seed, **changes):
+    sizes = {"calls": 400, "agents": 10, "agent_processes": 2, "workers": 2, "abandon_after": 6}
+    return Scenario(seed, **sizes | {"faults": _ONE_OF_EACH} | changes)

@@ -1,0 +1,59 @@
+"""The processes of one trial: Redis, workers and agents."""
+
+import signal
+import sys
+from contextlib import ExitStack, closing
+
+from chaos.journal import Journal
+from tests.support.cluster import Cluster, Service
+
+
+class Stage(ExitStack):
+    def __init__(self, scenario, folder, env):
+        super().__init__()
+        self.scenario, self.folder, self._env = scenario, folder, env
+        self.workers, self.agent_processes = {}, {}
+        self.every_worker, self.every_agent_process = [], []
+
+    def start(self):
+        self.journal = self.enter_context(closing(Journal(self.folder)))
+        for name in ("effects", "pids"):
+            (self.folder / name).touch()
+        self.cluster = self.enter_context(
+            Cluster(
+                self.folder,
+                redis_options=["--appendfsync", "always"],
+                tool_modules=["chaos.tools"],
+                abandon_after=self.scenario.abandon_after,
+                drain=3,
+                # The hung calls would open it, and refused calls prove little.
+                breaker={"failures": 10**6},
+            )
+        )
+        for place in range(self.scenario.workers):
+            self.start_worker(place)
+        for worker in self.workers.values():
+            worker.until_logged("is ready")
+        for place in range(self.scenario.agent_processes):
+            self.start_agents(place)
+
+    def start_worker(self, place):
+        self.workers[place] = self.cluster.worker("shell", "default", wait=False, env=self._env)
+        self.every_worker.append(self.workers[place])
+
+    def agents_in(self, place):
+        return range(place, self.scenario.agents, self.scenario.agent_processes)
+
+    def start_agents(self, place):
+        scenario = self.scenario
+        arguments = map(str, (scenario.seed, scenario.calls // scenario.agents, *self.agents_in(place)))
+        self.agent_processes[place] = started = Service(
+            [sys.executable, "-P", "-m", "chaos.agents", *arguments],
+            self.folder,
+            self.cluster.environment() | self._env,
+        )
+        self.every_agent_process.append(started)
+        self.callback(started.stop, signal.SIGKILL)
+
+    def agents_are_done(self):
+        return all(each.process.poll() is not None for each in self.agent_processes.values())

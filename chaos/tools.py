@@ -1,0 +1,35 @@
+"""The Python tools of the workload, as workers load them."""
+
+import os
+import time
+from pathlib import Path
+
+from reprieve import tool
+
+
+def _append(file, line):
+    with Path(file).open("a") as opened:
+        opened.write(f"{line}\n")
+
+
+def _leave_marks(name, seconds):
+    _append("effects", f"start {name}")
+    time.sleep(seconds)
+    _append("effects", f"end {name}")
+    print(name)
+
+
+@tool
+def mark(name: str, seconds: float) -> None:
+    _leave_marks(name, seconds)
+
+
+@tool(idempotent=True)
+def mark_idempotent(name: str, seconds: float) -> None:
+    _leave_marks(name, seconds)
+
+
+@tool
+def hang(name: str, seconds: float) -> None:
+    _append("pids", f"{name} {os.getpid()}")
+    _leave_marks(name, seconds)

@@ -1,0 +1,88 @@
+"""Runs one scenario, and gathers its evidence."""
+
+import random
+import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import psutil
+
+from chaos.evidence import OURS, Evidence, read_crashes, read_effects, read_redis
+from chaos.faults import Faults
+from chaos.processes import ProcessWatch, working_in
+from chaos.stage import Stage
+
+
+def run_trial(scenario, folder, env=None):
+    """`folder` must be new. `env` is laid over the environment of workers and agents."""
+    folder = folder.resolve()
+    try:
+        with Stage(scenario, folder, env or {}) as stage:
+            stage.start()
+            with ProcessWatch(folder) as watch:
+                _inflict_faults(stage)
+                _wait(stage, lambda: stage.agents_are_done() and _at_rest(stage) and not watch.living)
+            # Taken while workers live, since their exit would end what they had failed to.
+            leftovers = [f"call {name}" for name, _ in watch.living]
+            _stop_everything_but_redis(stage)
+            return Evidence(
+                scenario=scenario,
+                journal=stage.journal.entries(),
+                last_seen=watch.last_seen,
+                leftovers=leftovers + [f"process {each.pid}" for each in _strays(stage)],
+                crashes=read_crashes(stage),
+                **read_effects(folder),
+                **read_redis(stage.cluster.redis),
+            )
+    finally:
+        for process in working_in(folder):
+            with suppress(psutil.Error):
+                process.kill()
+
+
+def _inflict_faults(stage):
+    faults, schedule, begun = Faults(stage), stage.scenario.schedule(), []
+    with ThreadPoolExecutor(len(schedule)) as threads:
+        for nth, (calls, name, arguments) in enumerate(schedule):
+            _wait(stage, lambda calls=calls: stage.journal.count("asked") >= calls)
+            dice = random.Random(f"{stage.scenario.seed}/fault/{nth}")
+            begun.append(threads.submit(getattr(faults, name), dice, *arguments))
+    for fault in begun:
+        fault.result()
+
+
+def _wait(stage, condition):
+    """Gives up only when agents have also stopped making calls. The checker then says what is wrong."""
+    asked = give_up = None
+    while not condition():
+        if asked != (asked := stage.journal.count("asked")):
+            give_up = time.monotonic() + stage.scenario.patience
+        elif time.monotonic() > give_up:
+            return
+        time.sleep(0.1)
+
+
+def _at_rest(stage):
+    redis = stage.cluster.redis
+    return (
+        not redis.exists(f"{OURS}runs")
+        and not redis.keys(f"{OURS}run:*:unfinished")
+        and not redis.keys("reprieve.*")
+        and set(redis.hkeys(f"{OURS}workers")) == {worker.name for worker in stage.workers.values()}
+    )
+
+
+def _stop_everything_but_redis(stage):
+    for agents in stage.agent_processes.values():
+        agents.stop(signal.SIGKILL)
+    for worker in stage.workers.values():
+        worker.until_logged("is ready")
+        worker.send(signal.SIGQUIT)
+    for worker in stage.workers.values():
+        worker.stop(signal.SIGCONT)
+    _wait(stage, lambda: not _strays(stage))
+
+
+def _strays(stage):
+    return [each for each in working_in(stage.folder) if each.pid != stage.cluster.server.pid]
