@@ -69,6 +69,7 @@ JOB_TOOLS: list[ToolInfo] = [
     ),
     _tool("job_cancel", "Stop a job and get its output so far.", "id", idempotent=False, id=_ID),
 ]
+JOB_TOOL_NAMES = frozenset(tool.name for tool in JOB_TOOLS)
 _CHECKERS = {
     tool.name: ArgumentChecker(ToolSpec(name=tool.name, parameters=tool.parameters)) for tool in JOB_TOOLS
 }

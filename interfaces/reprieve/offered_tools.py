@@ -40,7 +40,7 @@ def _has_own_background(tool: ToolInfo) -> bool:
 
 
 def _with_background(tool: ToolInfo) -> ToolInfo:
-    schema = tool.parameters | {"type": "object"}
+    schema: dict[str, Any] = tool.parameters | {"type": "object"}
     if tool.category not in _NEVER_LONG and not _has_own_background(tool):
         schema["properties"] = schema.get("properties", {}) | {"background": _BACKGROUND}
     return replace(tool, parameters=schema)

@@ -1,0 +1,206 @@
+"""Reprieve as a middleware of a LangChain agent."""
+
+import asyncio
+import contextvars
+import threading
+from collections.abc import Awaitable, Callable, Iterable
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+from reprieve.adapters._either_run import blocking
+from reprieve.adapters._extras import needing_extra
+from reprieve.adapters._pilot import OnLanding, Pilot
+from reprieve.adapters._tool_calls import ToolReply
+from reprieve.adapters._turn import LANDING_INSTRUCTION, Answer, Turn, new_tool_call_id
+from reprieve.async_run import AsyncRun
+from reprieve.client import Run
+
+with needing_extra("langchain"):
+    from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse, ToolCallRequest
+    from langchain_core.language_models import BaseChatModel
+    from langchain_core.messages import AIMessage, SystemMessage, ToolCall, ToolMessage
+    from langchain_core.tools import BaseTool, ToolException
+    from langgraph.types import Command
+
+__all__ = ["ReprieveMiddleware"]
+
+_T = TypeVar("_T")
+_Request = ModelRequest[Any]
+_Response = ModelResponse[Any]
+_ToolResult = ToolMessage | Command[Any]
+
+# Chat models do not agree on what the output cap is called.
+_CAP_NAMES = ("max_tokens", "max_completion_tokens", "max_output_tokens", "num_predict")
+
+
+class ReprieveMiddleware(AgentMiddleware[Any, Any, Any]):
+    """Gives an agent the run's tools, and keeps it within the run's budget.
+
+    `tools` are the names or globs to offer. `on_landing` is told when the answer is a partial one.
+    """
+
+    def __init__(
+        self, run: Run | AsyncRun, *, tools: Iterable[str] | None = None, on_landing: OnLanding | None = None
+    ) -> None:
+        self._run, self._pilot = run, Pilot(run, tools, on_landing)
+
+    async def awrap_model_call(
+        self, request: _Request, handler: Callable[[_Request], Awaitable[_Response]]
+    ) -> _Response:
+        # The graph then runs job_wait itself, so completions are kept in its state as tool results.
+        if await self._pilot.has_news():
+            return ModelResponse([AIMessage("", tool_calls=[_job_wait()])])
+        own = {tool.name for tool in request.tools if isinstance(tool, BaseTool)}
+        offered = [tool for tool in await self._tools() if tool.name not in own]
+        equipped = request.override(tools=[*request.tools, *offered])
+
+        async def ask(turn: Turn) -> Answer[_Response]:
+            return _as_answer(await handler(_bounded(equipped, turn)))
+
+        response = await self._pilot.ask(ask, lambda text: ModelResponse([AIMessage(text)]))
+        if _is_final(response) and await self._pilot.wait_for_news():
+            return _reopened(response)
+        return response
+
+    def wrap_model_call(self, request: _Request, handler: Callable[[_Request], _Response]) -> _Response:
+        return blocking(self._run, self.awrap_model_call(request, lambda each: _in_thread(handler, each)))
+
+    async def awrap_tool_call(
+        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[_ToolResult]]
+    ) -> _ToolResult:
+        return await handler(await self._with_tool(request))
+
+    def wrap_tool_call(
+        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], _ToolResult]
+    ) -> _ToolResult:
+        return handler(blocking(self._run, self._with_tool(request)))
+
+    async def aafter_agent(self, state: Any, runtime: Any) -> None:
+        await self._pilot.end_step()
+
+    def after_agent(self, state: Any, runtime: Any) -> None:
+        blocking(self._run, self._pilot.end_step())
+
+    async def _tools(self) -> list[BaseTool]:
+        return [
+            _WorkerTool(
+                name=tool.name,
+                description=tool.description,
+                args_schema=tool.parameters,
+                run_handle=self._run,
+                pilot=self._pilot,
+            )
+            for tool in await self._pilot.tools()
+        ]
+
+    async def _with_tool(self, request: ToolCallRequest) -> ToolCallRequest:
+        """The graph was built before the workers' tools were known, so it cannot look them up."""
+        if request.tool is None:
+            for tool in await self._tools():
+                if tool.name == request.tool_call["name"]:
+                    return request.override(tool=tool)
+        return request
+
+
+class _WorkerTool(BaseTool):
+    run_handle: Run | AsyncRun
+    pilot: Pilot
+    handle_tool_error: bool = True
+    response_format: Any = "content_and_artifact"
+
+    def _run(self, /, **arguments: Any) -> tuple[str, Any]:
+        return _content_and_artifact(blocking(self.run_handle, self.pilot.call(self.name, arguments)))
+
+    async def _arun(self, /, **arguments: Any) -> tuple[str, Any]:
+        return _content_and_artifact(await self.pilot.call(self.name, arguments))
+
+
+def _content_and_artifact(reply: ToolReply) -> tuple[str, Any]:
+    if reply.is_error:
+        raise ToolException(reply.text)
+    # Not content, since many providers reject images in a tool's result.
+    return reply.text, [block for outcome in reply.outcomes for block in outcome.attachments] or None
+
+
+def _job_wait() -> ToolCall:
+    return ToolCall(name="job_wait", args={"timeout": 0}, id=new_tool_call_id(), type="tool_call")
+
+
+def _bounded(request: _Request, turn: Turn) -> _Request:
+    request = _capped(request, turn)
+    if not turn.landing:
+        return request
+    call = _job_wait()
+    report = AIMessage("", tool_calls=[call]), ToolMessage(turn.landing.prompt, tool_call_id=call["id"])
+    own = request.system_message.content if request.system_message else ""
+    system = (
+        f"{own}\n\n{LANDING_INSTRUCTION}".lstrip() if isinstance(own, str) else [*own, LANDING_INSTRUCTION]
+    )
+    return request.override(
+        tools=[],
+        tool_choice=None,
+        messages=[*request.messages, *report],
+        system_message=SystemMessage(system),
+    )
+
+
+def _capped(request: _Request, turn: Turn) -> _Request:
+    model, settings = request.model, request.model_settings
+    own = {name: settings[name] for name in _CAP_NAMES if name in settings}
+    own = own or {name: getattr(model, name) for name in _CAP_NAMES if hasattr(model, name)}
+    name = next(iter(own), "max_tokens")
+    # Ollama writes "no cap" as a negative number.
+    turn.output_cap(max(own.get(name) or 0, 0) or None)
+    if turn.imposed_cap is None:
+        return request
+    if name not in settings and isinstance(model, BaseChatModel) and name in type(model).model_fields:
+        return request.override(model=model.model_copy(update={name: turn.imposed_cap}))
+    return request.override(model_settings=settings | {name: turn.imposed_cap})
+
+
+def _reply_in(response: _Response) -> AIMessage:
+    return next(message for message in response.result if isinstance(message, AIMessage))
+
+
+def _is_final(response: _Response) -> bool:
+    return response.structured_response is not None or not _reply_in(response).tool_calls
+
+
+def _as_answer(response: _Response) -> Answer[_Response]:
+    reply = _reply_in(response)
+    usage = reply.usage_metadata
+    return Answer(
+        response=response,
+        text=reply.text if response.structured_response is None else str(response.structured_response),
+        is_final=_is_final(response),
+        input_tokens=usage["input_tokens"] if usage else 0,
+        output_tokens=usage["output_tokens"] if usage else 0,
+    )
+
+
+def _reopened(response: _Response) -> _Response:
+    """The call joins the model's own message, because some providers reject two in a row."""
+    reply = _reply_in(response)
+    # A structured answer that was accepted would end the graph.
+    declined = {"status": "error", "content": "Read the result of job_wait, then answer again."}
+    return ModelResponse(
+        [
+            reply.model_copy(update={"tool_calls": [*reply.tool_calls, _job_wait()]}),
+            *(each.model_copy(update=declined) for each in response.result if isinstance(each, ToolMessage)),
+        ]
+    )
+
+
+async def _in_thread(handler: Callable[[_Request], _T], request: _Request) -> _T:
+    """A daemon thread of its own: a blocking call cannot be cancelled, and must not hold up the exit."""
+    result: Future[_T] = Future()
+    result.set_running_or_notify_cancel()
+
+    def call() -> None:
+        try:
+            result.set_result(handler(request))
+        except BaseException as error:
+            result.set_exception(error)
+
+    threading.Thread(target=contextvars.copy_context().run, args=[call], daemon=True).start()
+    return await asyncio.wrap_future(result)
