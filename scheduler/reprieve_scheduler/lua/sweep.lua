@@ -1,18 +1,23 @@
 -- Finds what nobody else will: dead workers, vanished messages, calls that waited too long, abandoned runs.
 -- In: steady (the sweeper has had Redis in reach for a while).
-local BATCH, MISSING_FOR = 200, 2
-if not redis.call('SET', key.swept, 1, 'NX', 'PX', 250) then return end
+local BATCH, MISSING_FOR, CONFIRMED_FOR = 200, 2, 1.5
+-- A sweep that can pass no verdict must not take the turn of one that can.
+local latest = redis.call('GET', key.swept)
+if latest == 'steady' or (latest and not input.steady) then return end
+redis.call('SET', key.swept, input.steady and 'steady' or 'unsteady', 'PX', 250)
 
 -- After an outage every lease has lapsed. So a lapse only raises suspicion, which a heartbeat clears,
--- and a sweeper that has just been cut off itself passes no verdict.
+-- and a sweeper that has just been cut off itself passes no verdict. It starts the suspicion afresh,
+-- unless a steady sweeper has just confirmed it, which shows that the trouble was its own.
 for _, json in ipairs(redis.call('HVALS', key.workers)) do
   local worker = decode(json)
   if now > worker.lease_until then
-    if not worker.suspected or not input.steady then
-      worker.suspected = now
-      save_worker(worker)
-    elseif now - worker.suspected >= worker.lease / 2 then
+    if input.steady then worker.confirmed = now end
+    if not worker.suspected or now - (worker.confirmed or 0) > CONFIRMED_FOR then worker.suspected = now end
+    if input.steady and now - worker.suspected >= worker.lease / 2 then
       retire_worker(worker.name, 'stopped answering')
+    else
+      save_worker(worker)
     end
   end
 end

@@ -3,7 +3,7 @@
 -- Returned with the script's answer, so that exactly one process logs each.
 local logged_events = {}
 
-local function count(name) redis.call('HINCRBY', key.counters, name, 1) end
+local function count(name) write_shared('HINCRBY', key.counters, name, 1) end
 
 local function remember(run, kind, entry)
   write_shared('XADD', key.history, 'MAXLEN', '~', run.rules.history, '*', kind, encode(entry))
@@ -39,13 +39,13 @@ local function remember_call(run, call)
     call.promoted_by or none, call.expiry and call.expiry.clock or none, call.hang or false,
     string.sub(call.fingerprint, 1, 8),
   })
-  write_shared('HINCRBY', key.counters, 'calls|' .. call.category .. '|' .. call.status, 1)
+  count('calls|' .. call.category .. '|' .. call.status)
   if not call.ran then return end
   local bucket = '+Inf'
   for _, bound in ipairs(LATENCY_BUCKETS) do
     if call.ran <= bound then bucket = bound break end
   end
-  count('latency|' .. call.category .. '|' .. bucket)
+  redis.call('HINCRBY', key.counters, 'latency|' .. call.category .. '|' .. bucket, 1)
   redis.call('HINCRBY', key.counters, 'latency_us|' .. call.category .. '|', math.floor(call.ran * 1e6))
 end
 
