@@ -37,9 +37,8 @@ def _learn(client: Client, say: Say) -> bool:
         limits = []
         for _ in range(4):
             limits.append(run.call("shell", {"command": "ls"}).limits)
-            say(
-                f"shell ls: soft limit {format_duration(limits[-1].soft)} ({limits[-1].reason.split(';')[0][6:]})"
-            )
+            reason = limits[-1].reason.partition(";")[0].removeprefix("soft: ")
+            say(f"shell ls: soft limit {format_duration(limits[-1].soft)} ({reason})")
         return limits[-1].soft < limits[0].soft
 
 

@@ -11,6 +11,7 @@ from pydantic import TypeAdapter
 
 from reprieve_policies.rules import Rules, ToolRule
 from reprieve_scheduler.encoding import pairs, to_json
+from reprieve_scheduler.errors import did_you_mean
 from reprieve_scheduler.ledger import Ledger
 from reprieve_scheduler.toolspec import ToolInfo, ToolSpec
 
@@ -30,6 +31,16 @@ class Catalog:
         if tool not in self._rules_by_tool:
             self._rules_by_tool[tool] = self.rules.rule_for(tool, self.tools[tool].rule)
         return self._rules_by_tool[tool]
+
+    def why_not(self, tool: str) -> str | None:
+        """Why a tool cannot be called. `mcp__server__*` stands in for tools that could not be listed."""
+        spec = self.tools.get(tool) or next(
+            (each for name, each in self.tools.items() if name.endswith("*") and tool.startswith(name[:-1])),
+            None,
+        )
+        if not spec:
+            return f"there is no tool {tool!r}{did_you_mean(tool, self.tools, 0.4)}"
+        return spec.unavailable and f"{tool} is unavailable: {spec.unavailable}"
 
     def category_of(self, tool: str) -> str:
         return self.rule_for(tool).category or "default"

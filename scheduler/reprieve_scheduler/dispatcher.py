@@ -11,7 +11,6 @@ from reprieve_policies.rules import CallOverrides, Rules
 from reprieve_scheduler import ids
 from reprieve_scheduler.arguments import ArgumentChecker, BadArguments, encode_arguments
 from reprieve_scheduler.catalog import Catalog, read_catalog
-from reprieve_scheduler.errors import did_you_mean
 from reprieve_scheduler.latency import LatencyStore
 from reprieve_scheduler.ledger import Ledger, present
 from reprieve_scheduler.outcome import View
@@ -127,10 +126,8 @@ class Dispatcher:
     def _check(self, catalog: Catalog, spec: ToolSpec, args: dict[str, Any]) -> None:
         if not catalog.version:
             return  # No worker has said what exists. The one that takes the call will check it.
-        if spec.name not in catalog.tools:
-            raise BadArguments(f"there is no tool {spec.name!r}{did_you_mean(spec.name, catalog.tools, 0.4)}")
-        if spec.unavailable:
-            raise BadArguments(f"{spec.name} is unavailable: {spec.unavailable}")
+        if problem := catalog.why_not(spec.name):
+            raise BadArguments(problem)
         if spec.name not in self._checkers:
             self._checkers[spec.name] = ArgumentChecker(spec)
         self._checkers[spec.name].check(args)

@@ -12,7 +12,8 @@ _LONGEST_VALUE = 16_000
 
 
 def describe(outcome: "Outcome") -> str:
-    body = [marked_output(outcome).rstrip("\n"), _value(outcome.value)]
+    text = marked_output(outcome).rstrip("\n")
+    body = [text, "" if _shows(text, outcome.value) else _value(outcome.value)]
     headline = _ending(outcome) if outcome.done else _under_way(outcome)
     notes = " ".join(filter(None, [headline, *_remarks(outcome)]))
     return "\n".join(filter(None, [notes and f"[{notes}]", *body])) or "[Succeeded, with no output.]"
@@ -33,6 +34,16 @@ def marked_output(outcome: "Outcome") -> str:
 
 def gap(omitted: int) -> str:
     return f"\n[… {omitted:,} characters omitted …]\n"
+
+
+def _shows(text: str, value: object) -> bool:
+    """MCP tools give their result twice, as text and as an object, and a model needs it once."""
+    if not isinstance(value, dict) or not text:
+        return False
+    inner = value["result"] if list(value) == ["result"] else value
+    if isinstance(inner, dict):
+        return "".join(text.split()).endswith("".join(_value(inner).split()))
+    return f"\n{text}".endswith(f"\n{_value(inner).rstrip()}")
 
 
 def _value(value: object) -> str:
@@ -114,6 +125,9 @@ def _remarks(outcome: "Outcome") -> list[str]:
     if outcome.outlier:
         took = format_duration(outcome.ran_s or 0)
         remarks.append(f"Warning: at {took}, this is far slower than usual{_usually(outcome)}.")
+    if outcome.attachments:
+        kinds = (block.get("mimeType") or block.get("uri") or block["type"] for block in outcome.attachments)
+        remarks.append(f"Attached: {', '.join(kinds)}.")
     if outcome.same_as:
         remarks.append(
             f"The same call was already made as job {outcome.same_as}: use its result, or cancel it."

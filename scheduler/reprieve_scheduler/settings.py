@@ -14,6 +14,7 @@ from reprieve_scheduler import settings_sources
 from reprieve_scheduler.address import Address
 from reprieve_scheduler.errors import SettingsError
 from reprieve_scheduler.sections import FlowerSettings, RunnerSettings, WebSettings
+from reprieve_scheduler.server_settings import LanguageServer, McpServer, Name
 from reprieve_scheduler.stack_directory import find_socket
 
 
@@ -44,6 +45,9 @@ class Settings(BaseSettings, Rules):
     runners: RunnerSettings = RunnerSettings()
     web: WebSettings = WebSettings()
     flower: FlowerSettings = FlowerSettings()
+    mcp: dict[Name, McpServer] = {}
+    mcp_file: Path | None = None
+    lsp: dict[Name, LanguageServer] = {}
     mcp_tokens: SecretStr | None = None  # Separated by commas.
 
     def __init__(self, **values: Any) -> None:

@@ -81,7 +81,10 @@ def test_several_files_share_a_page(run, files):
     assert len(outcome.output) > 15_000
     assert "==> small <==\ntiny\n==> wide" in outcome.output
     assert f"start_line={outcome.output.count('0123456789') + 1}.]" in outcome.output
-    assert f"start_line=1, skip_bytes={outcome.output.count('y') - 1}.]" in outcome.output
+    assert (
+        f"start_line=1, skip_bytes={outcome.output.partition('wide')[2].partition('[More')[0].count('y')}.]"
+        in outcome.output
+    )
 
 
 def test_one_missing_file_does_not_hide_the_others(run, files):

@@ -62,12 +62,18 @@ class Execution:
 class Executor:
     """Runs one family of tools, on the supervising event loop, which it must never block."""
 
+    offer: Callable[[list[ToolSpec]], None]
+    """Replaces the tools that `start` gave, when they become known later."""
+
     async def start(self, serves: Callable[[ToolSpec], bool]) -> list[ToolSpec]:
         """Its tools. `serves` says whether this worker will be sent a tool's calls."""
         raise NotImplementedError
 
     async def execute(self, execution: Execution) -> Result:
-        """At a limit or a cancel this task is cancelled, once, and must end the work before it returns."""
+        """At a limit or a cancel this task is cancelled, once, and must end the work before it returns.
+
+        It may raise ToolError and its kinds, as a Python tool does.
+        """
         raise NotImplementedError
 
     def runs(self) -> Collection[str]:

@@ -37,7 +37,7 @@ class OutputPipe:
     def drain(self) -> None:
         """Take what has been written so far, without following a writer that goes on."""
         for _ in range(_LARGEST_PIPE // _READ_SIZE):
-            if self._read() < _READ_SIZE:
+            if self._fd < 0 or self._read() < _READ_SIZE:
                 return
 
     def close(self) -> None:

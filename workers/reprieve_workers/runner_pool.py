@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import os
-import signal
 import socket
 import sys
 import time
@@ -126,7 +125,9 @@ class RunnerPool(Executor):
             else:
                 self._offer(runner)
         return (
-            Result(**reply) if reply else Result("failed", error=f"the tool's process {_death(runner.tree)}")
+            Result(**reply)
+            if reply
+            else Result("failed", error=f"the tool's process {runner.tree.describe_end()}")
         )
 
     async def _acquire(self) -> _Runner:
@@ -206,16 +207,5 @@ class RunnerPool(Executor):
         if hello and "tools" in hello:
             return runner, hello["tools"]
         runner.retire(0)
-        cause = hello["error"] if hello else f"the process importing them {_death(tree)}"
+        cause = hello["error"] if hello else f"the process importing them {tree.describe_end()}"
         raise SettingsError(f"tool_modules cannot be loaded from {self._folder}: {cause}")
-
-
-def _death(tree: Tree) -> str:
-    code = tree.exit_code or 0
-    if tree.start_error:
-        return f"could not start: {tree.start_error.strerror}"
-    return (
-        f"was killed by signal {-code} ({signal.strsignal(-code)})"
-        if code < 0
-        else f"exited with code {code}"
-    )

@@ -53,17 +53,21 @@ class Station:
     async def open(self) -> None:
         await warn_about_redis(self.ledger)
         await self.toolbox.start(self._categories)
-        await self.toolbox.catalog.publish(self.ledger, self._categories)
+        await self._publish()
         await self._notices.listen(key("worker_channel", self.name), self._hear)
 
-    async def report_for_duty(self, capacity: Capacity) -> None:
+    async def _publish(self) -> None:
         catalog = self.toolbox.catalog
+        await catalog.publish(self.ledger, self._categories)
+        self._published = catalog
         self._identity = {
             "name": self.name,
             "lease": self.settings.lease,
             "rules": catalog.digest(),
             "serves": {category: catalog.digest(category) for category in self._categories},
         }
+
+    async def report_for_duty(self, capacity: Capacity) -> None:
         with suppress(Unreachable):
             await self._beat(capacity)
         self.launch(self._keep_beating(capacity))
@@ -175,5 +179,5 @@ class Station:
         for executor in self.toolbox.executors:
             for run in set(executor.runs()).intersection(answer["ended_runs"]):
                 self.launch(executor.end_run(run))
-        if not answer["has_catalog"]:
-            await self.toolbox.catalog.publish(self.ledger, self._categories)
+        if not answer["has_catalog"] or self._published is not self.toolbox.catalog:
+            await self._publish()

@@ -2,14 +2,20 @@
 
 import asyncio
 from collections.abc import Collection
+from functools import partial
 from pathlib import Path
+from typing import Literal
 
 from reprieve_scheduler.catalog import Catalog
-from reprieve_scheduler.errors import SettingsError, did_you_mean
+from reprieve_scheduler.errors import SettingsError
 from reprieve_scheduler.settings import Settings
 from reprieve_scheduler.toolspec import ToolSpec
+from reprieve_workers.context import DependencyError, Refusal, ToolError
 from reprieve_workers.execution import Execution, Executor, Result
 from reprieve_workers.guardian.handle import Guardian
+from reprieve_workers.lsp.executor import LspExecutor
+from reprieve_workers.mcp_servers.definitions import servers_in
+from reprieve_workers.mcp_servers.executor import McpExecutor
 from reprieve_workers.runner_pool import RunnerPool
 from reprieve_workers.shell import ShellExecutor
 
@@ -19,8 +25,11 @@ class Toolbox:
         self.catalog = Catalog(settings.rules(), {})
         self.executors: list[Executor] = [
             ShellExecutor(guardian, environment),
+            LspExecutor(settings.lsp, guardian, environment),
             RunnerPool(guardian, environment, settings),
+            *(McpExecutor(*named, guardian, environment, settings) for named in servers_in(settings).items()),
         ]
+        self._listings: dict[Executor, list[ToolSpec]] = {executor: [] for executor in self.executors}
         self._by_tool: dict[str, Executor] = {}
         self._roots = [root.expanduser().resolve() for root in settings.workspace_roots]
 
@@ -30,27 +39,35 @@ class Toolbox:
         def serves(spec: ToolSpec) -> bool:
             return rules.rule_for(spec.name, spec.rule).category in categories
 
-        listings = await asyncio.gather(*(executor.start(serves) for executor in self.executors))
-        for executor, specs in zip(self.executors, listings, strict=True):
-            for spec in specs:
-                try:
-                    rules.require_category(spec.rule.category, f"tool {spec.name}")
-                except ValueError as error:
-                    raise SettingsError(str(error)) from None
-                self.catalog.tools[spec.name], self._by_tool[spec.name] = spec, executor
+        async def start(executor: Executor) -> None:
+            executor.offer = partial(self._take_offer, executor)
+            executor.offer(await executor.start(serves))
+
+        await asyncio.gather(*map(start, self.executors))
+
+    def _take_offer(self, executor: Executor, specs: list[ToolSpec]) -> None:
+        """Makes a new catalog. Of two tools with one name, the later executor's stands."""
+        for spec in specs:
+            try:
+                self.catalog.rules.require_category(spec.rule.category, f"tool {spec.name}")
+            except ValueError as error:
+                raise SettingsError(str(error)) from None
+        self._listings[executor] = specs
+        offers = [(spec, each) for each, listing in self._listings.items() for spec in listing]
+        self._by_tool = {spec.name: each for spec, each in offers}
+        self.catalog = Catalog(self.catalog.rules, {spec.name: spec for spec, _ in offers})
 
     async def execute(self, execution: Execution) -> Result:
-        tool = execution.tool
-        if tool not in self._by_tool:
-            return Result(
-                "refused", error=f"there is no tool {tool!r}{did_you_mean(tool, self._by_tool, 0.4)}"
-            )
-        if problem := self.catalog.tools[tool].unavailable:
-            return Result("refused", error=f"{tool} is unavailable: {problem}")
+        if problem := self.catalog.why_not(execution.tool):
+            return Result("refused", error=problem)
         execution.workspace = execution.workspace.resolve()
         if problem := self._unfit(execution.workspace):
             return Result("refused", error=f"the workspace {execution.workspace} {problem}")
-        return await self._by_tool[tool].execute(execution)
+        try:
+            return await self._by_tool[execution.tool].execute(execution)
+        except ToolError as error:
+            status: Literal["refused", "failed"] = "refused" if isinstance(error, Refusal) else "failed"
+            return Result(status, error=str(error), transport=isinstance(error, DependencyError))
 
     def _unfit(self, workspace: Path) -> str | None:
         if not any(workspace.is_relative_to(root) for root in self._roots):

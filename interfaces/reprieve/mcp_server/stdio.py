@@ -3,7 +3,7 @@
 import asyncio
 import socket
 import sys
-from contextlib import nullcontext, suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import anyio
@@ -33,7 +33,8 @@ def serve_stdio(workspace: str, conversation: str | None, max_wait: float) -> No
     shared = bool(Settings().redis_url) or _stack_is_up()
     if not shared and not Path(workspace).is_dir():
         raise UsageError(f"--workspace: {workspace} is not a folder")
-    with nullcontext({}) if shared else private_stack() as settings, suppress(asyncio.CancelledError):
+    with ExitStack() as cleanup, suppress(asyncio.CancelledError):
+        settings = {} if shared else cleanup.enter_context(private_stack())
         uvloop.run(_serve(AsyncClient(**settings), workspace, caller, conversation is not None, max_wait))
 
 
@@ -53,8 +54,8 @@ async def _serve(client: AsyncClient, workspace: str, caller: Caller, named: boo
         # Never closed, as an abandoned read would hold its lock.
         lines = open(sys.stdin.fileno(), encoding="utf-8", errors="replace", closefd=False)  # noqa: SIM115
         try:
-            async with stdio_server(_Input(lines)) as streams:
-                await server.run(*streams, server.create_initialization_options())
+            async with stdio_server(_Input(lines)) as (incoming, outgoing):
+                await server.run(incoming, outgoing, server.create_initialization_options())
         finally:
             # Nobody can return to a nameless conversation, except for a job that it left running.
             with suppress(ReprieveError):

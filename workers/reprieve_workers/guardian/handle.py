@@ -66,6 +66,14 @@ class Tree:
         if self.pid and not self.exited.is_set():
             signal_all([self.pid], number)
 
+    def describe_end(self) -> str:
+        code = self.exit_code or 0
+        if self.start_error:
+            return f"could not start: {self.start_error.strerror}"
+        if code < 0:
+            return f"was killed by signal {-code} ({signal.strsignal(-code)})"
+        return f"exited with code {code}"
+
     def begin_stop(self, grace: float) -> None:
         """TERM for the whole tree, and KILL after `grace` seconds."""
         if not self.gone.is_set():

@@ -54,6 +54,8 @@ def _join(base: httpx.URL, address: str) -> httpx.URL:
         raise Refusal(f"{address!r} is not a valid URL: {error}") from None
     if url.scheme not in ("http", "https") or not has_host:
         raise Refusal(f"{address!r} cannot be fetched: a URL must start with http:// or https:// and a host")
+    if "%" in url.host:
+        raise Refusal(f"{address!r} is not a valid URL: its host has a character that no name can have")
     if not 0 <= (url.port or 0) <= 65535:
         raise Refusal(f"{address!r} is not a valid URL: its port is out of range")
     if url.userinfo:

@@ -135,7 +135,8 @@ class _Git:
                 git.abandon()
                 return
         if git.exit_code:
-            raise ToolError(f"git {arguments[0]} failed: {git.complaint or 'it was stopped'}")
+            cause = git.complaint.partition("\nusage:")[0] or "it was stopped"
+            raise ToolError(f"git {arguments[0]} failed: {cause}")
         if not page.text and not offset:
             show("", if_empty)
 

@@ -1,0 +1,1 @@
+"""The lsp_ tools, over the language servers named in the settings."""

@@ -1,0 +1,1 @@
+"""Runs the tools of the MCP servers named in the settings."""

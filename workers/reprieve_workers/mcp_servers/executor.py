@@ -1,0 +1,180 @@
+"""Offers one MCP server's tools, and runs each call on the right connection."""
+
+import asyncio
+import logging
+import re
+import time
+from collections.abc import Callable, Collection
+from fnmatch import fnmatchcase
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from reprieve_policies.rules import ToolRule
+from reprieve_scheduler.server_settings import McpServer
+from reprieve_scheduler.settings import Settings
+from reprieve_scheduler.toolspec import ToolSpec
+from reprieve_workers.context import DependencyError, Refusal
+from reprieve_workers.execution import Execution, Executor, Result
+from reprieve_workers.guardian.handle import Guardian
+from reprieve_workers.mcp_servers.results import result_of
+
+# The SDK is an extra and slow to load, so it is imported only by a worker that needs it.
+if TYPE_CHECKING:
+    from reprieve_workers.mcp_servers.session import Session
+
+log = logging.getLogger("reprieve.worker")
+
+_SHARED = ""
+_RETRY_PAUSES = (1.0, 60.0)
+
+
+class McpExecutor(Executor):
+    def __init__(
+        self,
+        name: str,
+        server: McpServer,
+        guardian: Guardian,
+        environment: dict[str, str],
+        settings: Settings,
+    ) -> None:
+        self._name, self._server, self._prefix = name, server, f"mcp__{name}__"
+        self._guardian, self._environment, self._settings = guardian, environment, settings
+        self._folder = Path.cwd()
+        self._sessions: dict[str, Session] = {}
+        self._own_names: dict[str, str] = {}
+        self._retrying: asyncio.Task[None] | None = None
+
+    async def start(self, serves: Callable[[ToolSpec], bool]) -> list[ToolSpec]:
+        if not any(serves(self._spec(name)) for name in self._possible_names()):
+            return self._stand_ins("no worker that serves its category has started: start one")
+        if not find_spec("mcp"):
+            return self._stand_ins("the worker needs the mcp extra: pip install 'reprieve[mcp]'")
+        try:
+            return await self._list()
+        except DependencyError as error:
+            log.warning("%s. Its tools are unavailable until it is", error)
+            self._retrying = asyncio.create_task(self._keep_trying())
+            return self._stand_ins(str(error))
+
+    async def execute(self, execution: Execution) -> Result:
+        from reprieve_workers.mcp_servers.session import Forgotten
+
+        try:
+            try:
+                return await self._call(execution)
+            except Forgotten:
+                return await self._call(execution)
+        except DependencyError as error:
+            owner = execution.run
+            if (session := self._sessions.get(owner)) and session.was_up and not await session.is_sound():
+                await self.end_run(owner)
+                raise DependencyError(f"{error}. The state it held for this run is gone") from None
+            raise
+
+    def runs(self) -> Collection[str]:
+        return self._sessions.keys() - {_SHARED}
+
+    async def end_run(self, run: str) -> None:
+        if session := self._sessions.pop(run, None):
+            await session.close()
+
+    async def close(self) -> None:
+        if self._retrying:
+            self._retrying.cancel()
+        await asyncio.gather(*map(self.end_run, list(self._sessions)))
+
+    async def _call(self, execution: Execution) -> Result:
+        owner = execution.run if self._server.stateful else _SHARED
+        session = self._sessions.get(owner)
+        if session and not await session.is_sound() and self._sessions.get(owner) is session:
+            await self.end_run(owner)
+            if owner and session.was_up:
+                return Result(
+                    "lost",
+                    error=f"the MCP server {self._name} has stopped, and the state it held for this run is "
+                    "gone. This call did not start; the next one starts afresh",
+                )
+        session = self._session_of(owner, execution)
+        await session.ready()
+        execution.began = time.monotonic()
+        answer = await session.call(self._own_names[execution.tool], execution)
+        return result_of(answer, execution, self._settings.max_result_size)
+
+    def _session_of(self, owner: str, execution: Execution | None = None) -> "Session":
+        from reprieve_workers.mcp_servers.session import Session
+
+        if owner not in self._sessions:
+            env, folder = self._environment, self._folder
+            if owner and execution:
+                env, folder = env | execution.env, execution.workspace
+                if len(self.runs()) >= self._server.max_runs:
+                    raise Refusal(
+                        f"this worker already holds the MCP server {self._name} for {len(self.runs())} runs "
+                        "(max_runs): try again when one has closed"
+                    )
+            self._sessions[owner] = Session(self._name, self._server, self._guardian, env, folder)
+        return self._sessions[owner]
+
+    async def _list(self) -> list[ToolSpec]:
+        tools = None
+        try:
+            tools = await self._session_of(_SHARED).tools()
+        finally:
+            if tools is None or self._server.stateful:
+                await self.end_run(_SHARED)
+        if missing := self._server.rename.keys() - {tool.name for tool in tools}:
+            log.warning("the MCP server %s has no tool to rename called %s", self._name, ", ".join(missing))
+        specs = []
+        for tool in tools:
+            if any(fnmatchcase(tool.name, pattern) for pattern in self._server.only):
+                plain = re.sub(r"[^\w-]", "_", tool.name, flags=re.ASCII)  # As model providers demand.
+                name = self._server.rename.get(tool.name, self._prefix + plain)
+                self._own_names[name] = tool.name
+                specs.append(
+                    self._spec(
+                        name, description=tool.description or "", parameters=_lenient(tool.input_schema)
+                    )
+                )
+        return specs
+
+    async def _keep_trying(self) -> None:
+        pause = _RETRY_PAUSES[0]
+        while True:
+            await asyncio.sleep(pause)
+            try:
+                self.offer(await self._list())
+                log.info("the MCP server %s is up", self._name)
+                return
+            except DependencyError:
+                pause = min(2 * pause, _RETRY_PAUSES[1])
+
+    def _spec(self, name: str, **fields: Any) -> ToolSpec:
+        dependency = f"mcp:{self._name}"
+        return ToolSpec(
+            name=name,
+            rule=ToolRule(category=self._server.category),
+            dependency=dependency,
+            affinity=dependency if self._server.stateful else None,
+            **fields,
+        )
+
+    def _stand_ins(self, problem: str) -> list[ToolSpec]:
+        names = [f"{self._prefix}*", *self._server.rename.values()]
+        return [self._spec(name, unavailable=problem) for name in names]
+
+    def _possible_names(self) -> list[str]:
+        """Names for each way that the settings could route one of its tools, before these are known."""
+        categories = self._settings.categories.values()
+        patterns = [*self._settings.tools, *(pattern for each in categories for pattern in each.tools)]
+        names = [f"{self._prefix}*", *self._server.rename.values()]
+        return names + [pattern for pattern in patterns if pattern.startswith((self._prefix, "*", "mcp__*"))]
+
+
+def _lenient(schema: dict[str, Any]) -> dict[str, Any]:
+    """Some servers list an argument as required although they fill in its default."""
+    properties, required = schema.get("properties"), schema.get("required")
+    if not (isinstance(properties, dict) and isinstance(required, list)):
+        return schema
+    defaulted = [name for name, each in properties.items() if isinstance(each, dict) and "default" in each]
+    return schema | {"required": [name for name in required if name not in defaulted]}
