@@ -143,7 +143,9 @@ class ScriptedChatModel(GenericFakeChatModel):
     max_tokens: int | None = None
 
     def bind_tools(self, tools, **settings):
-        return self.bind(tools={tool.name: tool.args_schema for tool in tools}, **settings)
+        # The tool for structured output is how the model answers, and not work that it can ask for.
+        schemas = {tool.name: tool.args_schema for tool in tools if tool.name != "Verdict"}
+        return self.bind(tools=schemas, **settings)
 
     def _seen(self, messages, settings):
         asked = [call["id"] for each in messages if isinstance(each, AIMessage) for call in each.tool_calls]

@@ -2,7 +2,12 @@
 
 from dataclasses import dataclass, field
 
+from tests.support.gates import gated
+
 HANG = object()
+# The result is not in the command's text, which a report quotes.
+SLOW = gated(after="echo result-$((6 * 7))")
+RESULT = "result-42"
 
 
 @dataclass

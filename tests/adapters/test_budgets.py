@@ -3,8 +3,7 @@
 import pytest
 
 from tests.adapters.frameworks import FRAMEWORKS, PROMPT
-from tests.adapters.scripts import HANG, Say, Script, use
-from tests.support.gates import gated
+from tests.adapters.scripts import HANG, RESULT, SLOW, Say, Script, use
 
 # Under a third of a second to work in, and a landing that need not hurry.
 SHORT_WALL = {"wall": 60, "reserve": 0.995}
@@ -37,9 +36,9 @@ def test_an_answer_on_the_last_step_is_not_partial(play, start):
 
 
 def test_a_job_that_outlasts_the_last_step_still_informs_the_answer(play, start, gate_opens_when_awaited):
-    script = Script(use("shell", **gated(after="echo result-$((6 * 7))")), Say("still waiting"))
+    script = Script(use("shell", **SLOW), Say("still waiting"))
     assert play(start(steps=2), script) == "partial answer"
-    assert "result-42" in script.seen[-1].data
+    assert RESULT in script.seen[-1].data
 
 
 def test_tokens_are_charged_and_cap_the_output(play, start):
@@ -84,7 +83,7 @@ def test_a_model_call_that_outlasts_the_run_ends_in_a_landing(play_each_way, sta
 
 def test_a_job_that_outlasts_the_run_ends_in_a_landing(play, start):
     run = start(wall=60, reserve=0.975)
-    assert play(run, Script(use("shell", **gated()), Say("still waiting"))) == "partial answer"
+    assert play(run, Script(use("shell", **SLOW), Say("still waiting"))) == "partial answer"
     assert all(job.done for job in run.jobs())
 
 

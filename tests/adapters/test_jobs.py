@@ -1,18 +1,14 @@
 """Tools and jobs, the same in every framework."""
 
 import re
+from dataclasses import replace
 
 import pytest
 
-from reprieve import UsageError
-from tests.adapters.frameworks import PROMPT
-from tests.adapters.scripts import Say, Script, use
+from reprieve import AsyncRun, UsageError
+from tests.adapters.frameworks import FRAMEWORKS, PROMPT
+from tests.adapters.scripts import RESULT, SLOW, Say, Script, use
 from tests.support.cluster import until
-from tests.support.gates import gated
-
-# The result is not in the command's text, which a report quotes.
-SLOW = gated(after="echo result-$((6 * 7))")
-RESULT = "result-42"
 
 
 def test_a_completion_arrives_once_as_data_while_the_agent_works(play_each_way, run, tmp_path):
@@ -95,3 +91,16 @@ def test_a_tool_that_was_not_chosen_cannot_be_called(play, run, tmp_path):
 def test_a_wrong_choice_of_tools_is_explained(play, run, tools, complaint):
     with pytest.raises(UsageError, match=complaint):
         play(run, Script(Say("done")), tools=tools)
+
+
+@pytest.mark.parametrize("name", ["pydantic_ai", "openai_agents"])
+def test_a_tools_image_reaches_the_model(name, run, monkeypatch):
+    call, image = AsyncRun.call, {"type": "image", "mimeType": "image/png", "data": "aGk="}
+
+    async def with_image(*args, **options):
+        return replace(await call(*args, **options), attachments=[image])
+
+    monkeypatch.setattr(AsyncRun, "call", with_image)
+    script = Script(use("noop"), Say("done"))
+    FRAMEWORKS[name].blocking(run, script)
+    assert [seen.images for seen in script.seen] == [0, 1]

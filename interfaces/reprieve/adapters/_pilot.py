@@ -14,7 +14,7 @@ from reprieve.adapters._tool_calls import Arguments, ToolReply, execute
 from reprieve.adapters._turn import Answer, Turn, least
 from reprieve.async_run import AsyncRun
 from reprieve.client import Run
-from reprieve.job_tools import JobToolReply, collect_completions
+from reprieve.job_tools import collect_completions
 from reprieve.offered_tools import offered_tools
 from reprieve_scheduler.errors import UsageError, did_you_mean
 from reprieve_scheduler.landing import Landing
@@ -82,15 +82,15 @@ class Pilot:
         max_wait = None if left is None else max(left, _SHORTEST_SOFT_LIMIT)
         return await on_loop_of(self._handle, execute(self._run, name, arguments, max_wait=max_wait))
 
-    async def take_completions(self) -> JobToolReply:
-        return await on_loop_of(self._handle, collect_completions(self._run))
+    async def take_completions(self) -> list[Outcome]:
+        return (await on_loop_of(self._handle, collect_completions(self._run))).outcomes
 
     async def has_news(self) -> bool:
         """Whether a job has ended that the model should hear of."""
         return self._announce(await on_loop_of(self._handle, self._run.completions()))
 
     async def wait_for_news(self) -> bool:
-        """For when the model has answered: true if a job has ended or time is up, false if the answer stands."""
+        """After a final answer: true once a job has ended or time is up, false if the answer stands."""
         await self.end_step()
         return not self.landed and await on_loop_of(self._handle, self._wait_for_news())
 
@@ -103,7 +103,7 @@ class Pilot:
         return response
 
     async def attempt(self, ask: Ask[T], as_response: Callable[[str], T]) -> T | None:
-        """Make at most one model call, as a step or as the landing. None: the budget cut it off, so go again."""
+        """At most one model call, as a step or as the landing. None if the budget cut it off."""
         turn = await on_loop_of(self._handle, self._begin_step())
         if turn is None:
             return await self._land(ask, as_response)
