@@ -22,7 +22,7 @@ from reprieve_scheduler.landing import Landing, landing_from
 from reprieve_scheduler.ledger import present
 from reprieve_scheduler.outcome import Expired, Outcome, Output, View, expiry_from, outcome_from, output_from
 from reprieve_scheduler.toolspec import ToolInfo
-from reprieve_scheduler.waiting import WORKER_MARGIN, wait_inline, wait_until
+from reprieve_scheduler.waiting import WORKER_MARGIN, answers_caller, soft_deadline, wait_inline, wait_until
 from reprieve_scheduler.watch import COMPLETIONS, RunWatch
 
 _MOST_JOBS_LISTED = 2000
@@ -121,17 +121,13 @@ class AsyncRun:
             raise
 
     async def _dispatch(self, request: Request) -> View:
-        ledger = self._connection.ledger
+        ledger, began = self._connection.ledger, time.monotonic()
         with self._watch.inbox(request.id) as inbox:
             try:
                 answer = await self._connection.dispatcher.submit(request)
-                if "call" not in answer:
-                    soft_in = answer["soft"]
-                elif "finished" in answer["call"] or "promoted_by" in answer["call"]:
+                if "call" in answer and answers_caller(answer):
                     return answer
-                else:
-                    soft_in = answer["call"]["soft_at"] - answer["now"]
-                return await wait_inline(ledger, inbox, self.id, request.id, time.monotonic() + soft_in)
+                return await wait_inline(ledger, inbox, self.id, request.id, soft_deadline(answer, began))
             except asyncio.CancelledError:
                 # A task of its own, because some frameworks cancel every await that follows the first.
                 why = "its caller was interrupted"

@@ -16,10 +16,21 @@ WORKER_MARGIN = 0.4
 
 _RECHECK_EVERY = 2.0
 _LAST_TRY = 0.6
+_SUBMIT_ALLOWANCE = 0.5
 
 
-def _answers_caller(view: View) -> bool:
+def answers_caller(view: View) -> bool:
     return "finished" in view["call"] or "promoted_by" in view["call"]
+
+
+def soft_deadline(answer: View, began: float) -> float:
+    """When to stop waiting for a call that we began to submit at `began`, by the monotonic clock."""
+    call, now = answer.get("call", answer), time.monotonic()
+    by_ledger: float = now + (call["soft_at"] - answer["now"] if "call" in answer else call["soft"])
+    if "soft_clock" in call:  # Cut to a step's or a run's deadline, which no delay has moved.
+        return by_ledger
+    # The ledger counts from when it got the call, which is late if Redis kept us waiting.
+    return min(by_ledger, began + _SUBMIT_ALLOWANCE + float(call["soft"]))
 
 
 async def wait_inline(ledger: Ledger, inbox: Inbox, run: str, id: str, soft_at: float) -> View:
@@ -31,13 +42,13 @@ async def wait_inline(ledger: Ledger, inbox: Inbox, run: str, id: str, soft_at: 
                 view: View = await ledger.apply("read_call", run=run, id=id, patience=min(left, _LAST_TRY))
             except Unreachable:
                 continue  # The call goes on regardless, and Redis may be back in time.
-            if _answers_caller(view):
+            if answers_caller(view):
                 return await _one_route(ledger, inbox, view)
     force_at = time.monotonic() + WORKER_MARGIN
     while not inbox.views:
         force = time.monotonic() >= force_at
         view = await ledger.apply("soft_limit", run=run, id=id, force=force, patience=_LAST_TRY)
-        if _answers_caller(view):
+        if answers_caller(view):
             return await _one_route(ledger, inbox, view)
         await inbox.wait(force_at - time.monotonic())
     return await _one_route(ledger, inbox, inbox.views[0])

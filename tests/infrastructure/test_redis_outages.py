@@ -1,9 +1,12 @@
 import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
 from reprieve import NewerFormat, Unreachable
+from reprieve_scheduler.dispatcher import Dispatcher
 from tests.support.cluster import Cluster, alive, until
 from tests.support.gates import gated, pids_in, running, sh
 
@@ -95,6 +98,19 @@ def test_a_waiting_caller_is_released_when_redis_pauses(stack, run, tmp_path):
     (tmp_path / "gate").touch()
     recovered = run.call("shell", gated(before="echo $$ >pids"), call_id=error.call_id)
     assert run.wait(recovered.id, 30).status == "succeeded"
+
+
+def test_time_lost_in_submitting_counts_against_the_soft_limit(run, monkeypatch):
+    submit, lost = Dispatcher.submit, []
+
+    async def submit_for_an_hour(dispatcher, request):
+        lost.append(3600)
+        return await submit(dispatcher, request)
+
+    monkeypatch.setattr(Dispatcher, "submit", submit_for_an_hour)
+    for module in ("reprieve.async_run", "reprieve_scheduler.waiting"):
+        monkeypatch.setattr(f"{module}.time", SimpleNamespace(monotonic=lambda: time.monotonic() + sum(lost)))
+    assert run.call("shell", gated("never"), soft=1000).promoted_by == "soft"
 
 
 def test_a_full_redis_gives_an_error_and_keeps_what_it_has(stack, run, tmp_path):

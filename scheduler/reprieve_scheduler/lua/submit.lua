@@ -83,4 +83,4 @@ enqueue(run, call)
 task_described(call, 'sent')
 local json = save_call(call)
 -- A foreground caller needs only its deadline now. The rest comes with the result.
-return input.background and view(call, json) or encode({soft = call.soft})
+return input.background and view(call, json) or encode({soft = call.soft, soft_clock = call.soft_clock})
