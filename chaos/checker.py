@@ -8,7 +8,7 @@ _FINAL = ("succeeded", "failed", "timed_out", "cancelled", "lost", "refused")
 
 
 def planned_calls(evidence):
-    """(record, plan) for each call of the workload. The rest are jobs that hold what a command left running."""
+    """(record, plan) for each call of the workload. The other records are of processes left running."""
     return [
         (record, call_of(evidence.scenario.seed, *map(int, record["call_id"].split("."))))
         for record in evidence.calls.values()

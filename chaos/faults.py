@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 import redis
 
 _QUEUES = ["reprieve.shell", "reprieve.default"]
+_LONGEST_INTERCEPTION = 60
 
 
 class Faults:
@@ -20,10 +21,10 @@ class Faults:
         with self._some_worker(dice) as (place, worker):
             self._note("worker_killed", worker=worker.name)
             worker.stop(signal.SIGKILL)
-            self._stage.start_worker(place)
             with self._turns["redis"]:
                 tokens = self._cluster.redis.hkeys(f"reprieve:v1:held:{worker.name}")
             self._note("orphans", worker=worker.name, ids=[token.partition("/")[0] for token in tokens])
+            self._stage.start_worker(place)
 
     def freeze_worker(self, dice, seconds):
         with self._some_worker(dice) as (_, worker):
@@ -36,8 +37,9 @@ class Faults:
     def drain_worker(self, dice):
         with self._some_worker(dice) as (place, worker):
             self._note("worker_drained", worker=worker.name)
+            worker.send(signal.SIGTERM)
             self._stage.start_worker(place)
-            worker.stop(signal.SIGTERM)
+            worker.process.wait(60)
 
     def kill_agents(self, dice):
         """One of the process's agents never comes back to its run."""
@@ -73,6 +75,14 @@ class Faults:
             self._cluster.start_redis()
             self._note("redis_back")
 
+    def freeze_redis(self, _dice, seconds):
+        with self._turns["redis"]:
+            self._note("redis_frozen")
+            self._cluster.server.send(signal.SIGSTOP)
+            time.sleep(seconds)
+            self._cluster.server.send(signal.SIGCONT)
+            self._note("redis_back")
+
     def drop_messages(self, _dice, count):
         for _ in self._intercept(count):
             self._note("message_dropped")
@@ -92,20 +102,17 @@ class Faults:
 
     def _intercept(self, count):
         """Take messages as a worker would, until there are enough or no more come."""
-        while count:
+        give_up = time.monotonic() + _LONGEST_INTERCEPTION
+        while count and time.monotonic() < give_up and not self._stage.all_calls_are_asked():
             try:
-                taken = self._cluster.redis.brpop(_QUEUES, 2)
+                if taken := self._cluster.redis.brpop(_QUEUES, 0.5):
+                    count -= 1
+                    yield taken
             except redis.ConnectionError:
                 time.sleep(0.1)
-                continue
-            if not taken:
-                return
-            count -= 1
-            yield taken
 
     @contextmanager
     def _some_worker(self, dice):
         place = dice.randrange(self._stage.scenario.workers)
         with self._turns[place]:
-            self._stage.workers[place].until_logged("is ready")
             yield place, self._stage.workers[place]

@@ -14,9 +14,8 @@ _ONE_OF_EACH = (
     ("cut_connections",),
     ("restart_redis", 0.3),
 )
-# These last longer than a lease.
-_LONG = (("freeze_worker", 9), ("restart_redis", 5))
-_REDIS_FAULTS = ("cut_connections", "restart_redis")
+_SLOW = (("freeze_worker", 9), ("restart_redis", 5), ("freeze_redis", 2.3))
+_REDIS_FAULTS = ("cut_connections", "restart_redis", "freeze_redis")
 
 
 @dataclass(frozen=True)
@@ -26,13 +25,13 @@ class Scenario:
     agents: int = 50
     agent_processes: int = 5
     workers: int = 3
-    faults: tuple = _ONE_OF_EACH * 2 + _LONG + (("kill_worker",), ("kill_agents",), ("kill_worker",))
+    faults: tuple = _ONE_OF_EACH * 2 + _SLOW + (("kill_worker",), ("kill_agents",), ("kill_worker",))
     abandon_after: float = 12
     patience: float = 60
-    """How long to wait for something that should happen, before leaving it to the checker."""
+    """How long things get to settle after the last call is made."""
 
     def schedule(self):
-        """(calls asked so far, fault, arguments), in order. Progress rather than time, so none misses the load."""
+        """(calls asked so far, fault, arguments). By progress, not time, so that none misses the load."""
         dice, planned = random.Random(self.seed), []
         # Redis is left alone for half the trial, so that some rescues are timed undisturbed.
         rough_from = dice.choice((0.05, 0.5))

@@ -7,6 +7,8 @@ from contextlib import ExitStack, closing
 from chaos.journal import Journal
 from tests.support.cluster import Cluster, Service
 
+_UNREACHABLE = 3
+
 
 class Stage(ExitStack):
     def __init__(self, scenario, folder, env):
@@ -32,13 +34,18 @@ class Stage(ExitStack):
         )
         for place in range(self.scenario.workers):
             self.start_worker(place)
-        for worker in self.workers.values():
-            worker.until_logged("is ready")
         for place in range(self.scenario.agent_processes):
             self.start_agents(place)
 
     def start_worker(self, place):
-        self.workers[place] = self.cluster.worker("shell", "default", wait=False, env=self._env)
+        """Tries again, as a service manager would, if the worker exits because Redis is away."""
+        while True:
+            try:
+                self.workers[place] = self.cluster.worker("shell", "default", env=self._env)
+                break
+            except AssertionError as error:
+                if not str(error).startswith(f"it exited with {_UNREACHABLE}:"):
+                    raise
         self.every_worker.append(self.workers[place])
 
     def agents_in(self, place):
@@ -54,6 +61,9 @@ class Stage(ExitStack):
         )
         self.every_agent_process.append(started)
         self.callback(started.stop, signal.SIGKILL)
+
+    def all_calls_are_asked(self):
+        return self.journal.count("asked") >= self.scenario.calls
 
     def agents_are_done(self):
         return all(each.process.poll() is not None for each in self.agent_processes.values())

@@ -12,7 +12,7 @@ _MOST_OVERSTAY = {"hard limit": 3, "worker": 2, "run": 8}
 
 
 def rescues(evidence):
-    """For each killed worker that held calls: seconds until the last one ended, and those since Redis's last trouble."""
+    """Seconds until a killed worker's last call ended: from the kill, and from Redis's last trouble."""
     killed_at = {entry["worker"]: entry["at"] for entry in evidence.events("worker_killed")}
     troubles = [entry["at"] for entry in evidence.events("connections_cut", "redis_back")]
     for entry in evidence.events("orphans"):

@@ -13,6 +13,8 @@ from chaos.faults import Faults
 from chaos.processes import ProcessWatch, working_in
 from chaos.stage import Stage
 
+_LONGEST_STALL = 60
+
 
 def run_trial(scenario, folder, env=None):
     """`folder` must be new. `env` is laid over the environment of workers and agents."""
@@ -57,7 +59,9 @@ def _wait(stage, condition):
     asked = give_up = None
     while not condition():
         if asked != (asked := stage.journal.count("asked")):
-            give_up = time.monotonic() + stage.scenario.patience
+            give_up = time.monotonic() + (
+                stage.scenario.patience if stage.all_calls_are_asked() else _LONGEST_STALL
+            )
         elif time.monotonic() > give_up:
             return
         time.sleep(0.1)
@@ -77,7 +81,6 @@ def _stop_everything_but_redis(stage):
     for agents in stage.agent_processes.values():
         agents.stop(signal.SIGKILL)
     for worker in stage.workers.values():
-        worker.until_logged("is ready")
         worker.send(signal.SIGQUIT)
     for worker in stage.workers.values():
         worker.stop(signal.SIGCONT)

@@ -10,6 +10,7 @@ _SHARES = {
     "command": 12,
     "failing": 2,
     "promoted": 4,
+    "promoted_late": 0.5,
     "background": 3,
     "hung": 2,
     "hung_python": 0.2,
@@ -59,6 +60,7 @@ def call_of(seed, agent, index):
         "command": shell("true", "succeeded", soft=2),
         "failing": shell("exit 3", "failed", soft=2),
         "promoted": shell(f"sleep {seconds}", "succeeded", soft=0.1),
+        "promoted_late": shell("sleep 3", "succeeded", soft=2),
         "background": shell(f"sleep {2 * seconds}", "succeeded", soft=1, background=True),
         "hung": shell(hang, "timed_out", soft=0.1, hard=1 + seconds),
         "hung_python": python("hang", 600, "timed_out", soft=0.1, hard=1 + seconds),
@@ -69,4 +71,4 @@ def call_of(seed, agent, index):
         "server": shell(hang, soft=1, background=True),
         "daemon": shell(_STUBBORN, "succeeded", soft=2),
     }[kind]
-    return Call(name, kind, *recipe, pause=dice.uniform(0, 0.12))
+    return Call(name, kind, *recipe, pause=dice.uniform(0, 0.06))

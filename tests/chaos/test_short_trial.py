@@ -1,0 +1,99 @@
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+import reprieve_scheduler
+from chaos.checker import violations
+from chaos.figures import figures
+from chaos.scenario import short
+from chaos.timing import TIMED_CHECKS
+from chaos.trial import run_trial
+from tests.support.cluster import ROOT
+
+pytestmark = pytest.mark.timeout(300)
+
+
+def trial_with_patched_script(scenario, folder, script, replacements):
+    """Workers and agents import a patched copy of the scheduler, ahead of the real one."""
+    package = shutil.copytree(Path(reprieve_scheduler.__file__).parent, folder / "patched/reprieve_scheduler")
+    path = package / f"lua/{script}.lua"
+    for old, new in replacements.items():
+        assert path.read_text().count(old) == 1
+        path.write_text(path.read_text().replace(old, new))
+    return run_trial(scenario, folder, {"PYTHONPATH": f"{package.parent}:{ROOT}"})
+
+
+@pytest.fixture(scope="module")
+def evidence(tmp_path_factory):
+    return run_trial(short(1), tmp_path_factory.mktemp("chaos"))
+
+
+def test_the_promises_hold_through_one_fault_of_each_kind(evidence):
+    assert violations(evidence) == {}, figures(evidence)
+    assert {"succeeded", "failed", "timed_out", "cancelled"} <= {c["status"] for c in evidence.calls.values()}
+    for fault in ("worker_killed", "worker_frozen", "worker_drained", "redis_killed", "agents_killed"):
+        assert evidence.events(fault)
+
+
+def test_the_checker_fails_without_the_claim_guard(tmp_path):
+    scenario = short(1, calls=200, faults=(("repeat_messages", 200),), patience=2)
+    unguarded = {
+        "if call.status ~= 'queued' then return end": "if call.finished then return end",
+        "  dequeue(run, call)": "  if call.status == 'queued' then dequeue(run, call) end",
+    }
+    assert "tools_started_too_often" in violations(
+        trial_with_patched_script(scenario, tmp_path, "claim", unguarded)
+    )
+
+
+def test_the_checker_fails_without_the_sweep(tmp_path):
+    faults = (("drop_messages", 3), ("kill_worker",), ("kill_agents",))
+    scenario = short(1, calls=100, faults=faults, abandon_after=2, patience=10)
+    idle = {"local BATCH,": "do return end\nlocal BATCH,"}
+    found = violations(trial_with_patched_script(scenario, tmp_path, "sweep", idle))
+    assert {"calls_without_exactly_one_ending", "runs_left_open", "leftover_queue_and_lease_keys"} <= set(
+        found
+    )
+
+
+def first(evidence, event):
+    return evidence.events(event)[0]
+
+
+def with_entries(evidence, *entries):
+    return {"journal": [*evidence.journal, *entries]}
+
+
+def quick_success(evidence):
+    return next(c for c in evidence.calls.values() if c["status"] == "succeeded" and c["tool"] == "mark")
+
+
+def with_record(evidence, record, **changes):
+    return {"calls": evidence.calls | {record["id"]: record | changes}}
+
+
+FORGERIES = {
+    "calls_missing_from_the_ledger": lambda e: {"scenario": replace(e.scenario, calls=2 * e.scenario.calls)},
+    "calls_without_exactly_one_ending": lambda e: {"endings": e.endings + e.endings},
+    "outcomes_that_owners_could_not_get": lambda e: {
+        "journal": [x for x in e.journal if x["event"] != "completion"]
+    },
+    "outcomes_that_took_two_routes": lambda e: with_entries(e, *e.events("completion")),
+    "outcomes_that_changed": lambda e: with_entries(e, first(e, "completion") | {"output": "another"}),
+    "outcomes_that_the_disk_contradicts": lambda e: {"ends": e.ends - e.ends},
+    "callers_held_past_their_soft_limit": lambda e: with_entries(e, first(e, "answer") | {"past_soft": 1000}),
+    "processes_that_overstayed": lambda e: {
+        "last_seen": {name: at + 1000 for name, at in e.last_seen.items()}
+    },
+    "endings_that_no_fault_explains": lambda e: with_record(
+        e, quick_success(e), status="lost", worker="well"
+    ),
+}
+
+
+@pytest.mark.parametrize("check", FORGERIES)
+def test_forged_evidence_is_caught(evidence, check):
+    forged = replace(evidence, **FORGERIES[check](evidence))
+    assert check in violations(forged) | violations(forged, TIMED_CHECKS)
