@@ -15,7 +15,9 @@ from reprieve.adapters import call_tool, openai_tools
 def work(run, llm, task):
     def ask(messages, seconds, **options):
         timeout = not_given if seconds is None else seconds
-        reply = llm.chat.completions.create(model="gpt-5", messages=messages, timeout=timeout, **options)
+        reply = llm.chat.completions.create(
+            model="gpt-6.1-sol", messages=messages, timeout=timeout, **options
+        )
         run.spend(reply.usage.total_tokens)
         return reply.choices[0].message.to_dict()
 

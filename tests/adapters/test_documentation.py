@@ -16,5 +16,5 @@ def test_an_example_runs(example, shared, monkeypatch, capsys):
     monkeypatch.setenv("REPRIEVE_REDIS_URL", shared.url)
     script = Script(use("shell", command="echo hello"), lambda seen: Say(seen.data))
     models = [each.model(script) for name, each in FRAMEWORKS.items() if f"adapters.{name} " in example]
-    exec(re.sub(r'"(openai:)?gpt-5"', "models[0]", example), {"models": models})
+    exec(re.sub(r'"(openai:)?gpt-[^"]+"', "models[0]", example), {"models": models})
     assert capsys.readouterr().out.splitlines()[-1] == "hello"

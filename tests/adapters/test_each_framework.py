@@ -194,3 +194,14 @@ def test_a_blocking_invoke_with_an_async_run_names_the_fix(run, shared):
 
     with pytest.raises(UsageError, match="await the agent"):
         asyncio.run(invoke())
+
+
+def test_a_landed_pydantic_ai_history_can_go_on_in_a_new_run(start):
+    landed, script = (
+        PydanticAI().agent(start(steps=1), Script(use("noop"))).run_sync(PROMPT),
+        Script(Say("done")),
+    )
+    PydanticAI().agent(start(), script).run_sync("Go on.", message_history=landed.all_messages())
+    (seen,) = script.seen
+    assert "shell" in seen.tools
+    assert seen.instructions == "Be brief."
