@@ -19,8 +19,10 @@ _SHORTEST_EMBEDDED_SECRET = 8
 
 def tool_environment(settings: Settings) -> dict[str, str]:
     """Ours, without Reprieve's settings or any other variable that holds one of its passwords."""
-    flower = settings.flower.password
-    secrets = list(filter(None, [settings.address().password, flower.get_secret_value() if flower else None]))
+    flower, tokens = (
+        each.get_secret_value() if each else "" for each in (settings.flower.password, settings.mcp_tokens)
+    )
+    secrets = list(filter(None, [settings.address().password, flower, *tokens.replace(",", " ").split()]))
 
     def reveals(value: str) -> bool:
         return any(

@@ -7,9 +7,12 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 
+from flower.api.tasks import GetQueueLengths
 from flower.app import Flower
 from flower.options import options
 from flower.urls import settings as tornado_settings
+from flower.views import BaseHandler
+from flower.views.broker import BrokerView
 
 from reprieve_scheduler.errors import SettingsError
 from reprieve_scheduler.keys import key
@@ -17,6 +20,20 @@ from reprieve_scheduler.settings import Settings
 from reprieve_workers.celery_app import make_app
 
 _FORGET_WORKERS_AFTER = 300
+
+
+class _EveryQueue(BaseHandler):  # type: ignore[misc]
+    def get_active_queue_names(self) -> list[str]:
+        """Flower's own list leaves out a queue with no worker, which is the one most worth seeing."""
+        return [queue.name for queue in self.capp.conf.task_queues]
+
+
+class _BrokerPage(_EveryQueue, BrokerView):  # type: ignore[misc]
+    pass
+
+
+class _QueueLengths(_EveryQueue, GetQueueLengths):  # type: ignore[misc]
+    pass
 
 
 def run_flower(settings: Settings, on_ready: Callable[[], None]) -> None:
@@ -33,6 +50,7 @@ def run_flower(settings: Settings, on_ready: Callable[[], None]) -> None:
         options=options,
         **tornado_settings | {"cookie_secret": secrets.token_hex()},
     )
+    flower.add_handlers(".*", [("/broker", _BrokerPage), ("/api/queues/length", _QueueLengths)])
     try:
         flower.start_http_server()
     except OSError as error:

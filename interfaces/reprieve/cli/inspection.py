@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import socket
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,7 +11,7 @@ import typer
 from rich.console import Group
 from rich.live import Live
 
-from reprieve.cli.conventions import AsJson, with_connection
+from reprieve.cli.conventions import AsJson, Exit, with_connection
 from reprieve.cli.display import console, duration, plain, print_json, print_table, table
 from reprieve.client import Client
 from reprieve_policies.limits import plan_limits
@@ -120,6 +121,16 @@ def status(
         print_table(*_category_table(fleet))
         for line in _footer(fleet):
             print(line)
+
+
+@app.command()
+def health(as_json: AsJson = False) -> None:
+    """Exit 0 if a worker on this host is answering, else 1. For a container's health check."""
+    here = f"@{socket.gethostname()}"
+    workers = with_connection(_fleet).workers
+    live = [each.name for each in workers if each.name.endswith(here) and each.state != "unresponsive"]
+    print_json({"workers": live}) if as_json else print("\n".join(live) or "No worker on this host answers.")
+    raise typer.Exit(Exit.SUCCEEDED if live else Exit.OTHER_FINAL)
 
 
 async def _fleet(connection: Connection) -> Fleet:

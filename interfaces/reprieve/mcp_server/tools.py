@@ -12,7 +12,7 @@ from mcp_types import INTERNAL_ERROR, CallToolRequestParams, ListToolsResult, To
 
 from reprieve.async_client import AsyncClient
 from reprieve.async_run import AsyncRun
-from reprieve.job_tools import JOB_TOOLS, JobToolReply, collect_completions, use_job_tool
+from reprieve.job_tools import JOB_TOOL_NAMES, JobToolReply, collect_completions, use_job_tool
 from reprieve.mcp_server import tasks
 from reprieve.mcp_server.conversations import Caller, Conversations
 from reprieve.mcp_server.results import Result, result_of, result_of_reply, with_completions
@@ -26,7 +26,6 @@ _INSTRUCTIONS = (
     "Do not repeat it. Carry on with other work: its result comes with a later tool result. "
     "Before you finish, use job_wait for any job whose result you need."
 )
-_JOB_TOOLS = {tool.name for tool in JOB_TOOLS}
 
 
 def build_server(
@@ -73,7 +72,7 @@ class _Handlers:
         name, args = params.name, params.arguments or {}
         try:
             caller = self._identify(context)
-            if name in _JOB_TOOLS:
+            if name in JOB_TOOL_NAMES:
                 run = await self._conversations.run_of(caller, fresh=True)
                 async with self._conversations.run_holding(caller, args.get("id")) as holder:
                     result = result_of_reply(await use_job_tool(holder or run, name, args, self._max_wait))

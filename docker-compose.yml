@@ -1,0 +1,115 @@
+# Needs REPRIEVE_REDIS_PASSWORD and REPRIEVE_FLOWER__PASSWORD in .env: see docs/deployment.md.
+name: reprieve
+
+x-redis-login: &redis-login
+  REPRIEVE_REDIS_URL: redis://redis:6379/0
+  REPRIEVE_REDIS_PASSWORD: ${REPRIEVE_REDIS_PASSWORD:?set it in .env}
+
+x-reprieve: &reprieve
+  build:
+    context: .
+    args:
+      APT_PACKAGES: ${APT_PACKAGES:-}
+      PIP_PACKAGES: ${PIP_PACKAGES:-}
+  init: true
+  restart: unless-stopped
+  environment: *redis-login
+  depends_on:
+    redis:
+      condition: service_healthy
+
+x-worker: &worker
+  <<: *reprieve
+  volumes:
+    - ./deploy/settings:/etc/reprieve:ro
+    - workspace:/workspace
+  # Longer than drain, grace and redis_timeout together.
+  stop_grace_period: 45s
+  healthcheck:
+    test: [CMD, reprieve, health]
+    interval: 30s
+    start_period: 90s
+
+services:
+  redis:
+    image: redis:7.4-alpine
+    restart: unless-stopped
+    command:
+      - redis-server
+      - --requirepass
+      - ${REPRIEVE_REDIS_PASSWORD:?set it in .env}
+      - --appendonly
+      - "yes"
+      - --maxmemory-policy
+      - noeviction
+    environment:
+      REDISCLI_AUTH: ${REPRIEVE_REDIS_PASSWORD:?set it in .env}
+    ports: ["127.0.0.1:6379:6379"]
+    volumes: [redis:/data]
+    healthcheck:
+      test: [CMD-SHELL, "redis-cli ping | grep -q PONG"]
+      interval: 2s
+      retries: 30
+
+  file:
+    <<: *worker
+    command: [reprieve, worker, --category, file]
+  search:
+    <<: *worker
+    command: [reprieve, worker, --category, search]
+  edit:
+    <<: *worker
+    command: [reprieve, worker, --category, edit]
+  lsp:
+    <<: *worker
+    command: [reprieve, worker, --category, lsp]
+  web:
+    <<: *worker
+    command: [reprieve, worker, --category, web]
+  mcp:
+    <<: *worker
+    command: [reprieve, worker, --category, mcp]
+  git:
+    <<: *worker
+    command: [reprieve, worker, --category, git]
+  browser:
+    <<: *worker
+    command: [reprieve, worker, --category, browser]
+  shell:
+    <<: *worker
+    command: [reprieve, worker, --category, shell]
+  default:
+    <<: *worker
+    command: [reprieve, worker, --category, default]
+
+  flower:
+    <<: *reprieve
+    command: [reprieve, flower, --address, 0.0.0.0, --port, "5555"]
+    environment:
+      <<: *redis-login
+      REPRIEVE_FLOWER__PASSWORD: ${REPRIEVE_FLOWER__PASSWORD:?set it in .env}
+    volumes: ["./deploy/settings:/etc/reprieve:ro"]
+    ports: ["127.0.0.1:5555:5555"]
+    healthcheck:
+      test: [CMD, python, -c, "import httpx; httpx.get('http://127.0.0.1:5555/healthcheck').raise_for_status()"]
+
+  metrics:
+    <<: *reprieve
+    command: [reprieve, metrics, --address, 0.0.0.0, --port, "9464"]
+    healthcheck:
+      test: [CMD, python, -c, "import httpx; httpx.get('http://127.0.0.1:9464/metrics').raise_for_status()"]
+
+  prometheus:
+    image: prom/prometheus:v3.5.0
+    restart: unless-stopped
+    ports: ["127.0.0.1:9090:9090"]
+    volumes:
+      - ./deploy/prometheus:/etc/prometheus:ro
+      - prometheus:/prometheus
+    healthcheck:
+      test: [CMD, promtool, check, healthy]
+
+volumes:
+  redis:
+  workspace:
+  prometheus:

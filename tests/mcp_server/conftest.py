@@ -1,0 +1,67 @@
+from contextlib import asynccontextmanager
+
+import httpx2
+import pytest
+from mcp import Client, StdioServerParameters
+from mcp.client.streamable_http import streamable_http_client
+
+from tests.support.cluster import REPRIEVE, free_port
+
+TOKEN, OTHER_TOKEN = "a" * 32, "b" * 32
+
+
+@pytest.fixture(scope="module")
+def anyio_backend():
+    return "asyncio"
+
+
+def serve(shared, workspace, port):
+    flags = ("--http", "--port", port, "--workspace", workspace, "--max-wait", "1s")
+    server = shared.service("mcp", *flags, mcp_tokens=f"{TOKEN},{OTHER_TOKEN}")
+    server.url = server.until_logged(r"http://\S+")[0]
+    return server
+
+
+@pytest.fixture(scope="session")
+def workspace(tmp_path_factory):
+    return tmp_path_factory.mktemp("served")
+
+
+@pytest.fixture(scope="session")
+def base_url(shared, workspace):
+    return serve(shared, workspace, free_port()).url
+
+
+@pytest.fixture
+def url(base_url, tmp_path):
+    return f"{base_url}?conversation={tmp_path.name}"
+
+
+@asynccontextmanager
+async def over_http(url, token=TOKEN, **options):
+    async with (
+        httpx2.AsyncClient(headers={"Authorization": f"Bearer {token}"}, timeout=60) as http,
+        Client(streamable_http_client(url, http_client=http), **options) as client,
+    ):
+        yield client
+
+
+def over_stdio(env, cwd, *flags, **options):
+    arguments = [*REPRIEVE[1:], "mcp", "--max-wait", "1s", *flags]
+    return Client(StdioServerParameters(command=REPRIEVE[0], args=arguments, env=env, cwd=cwd), **options)
+
+
+def text_of(result):
+    return "\n".join(block.text for block in result.content if block.type == "text")
+
+
+def calls_in(result):
+    return result.meta["reprieve/calls"]
+
+
+async def ended(client, tool, args):
+    """A call's final result, even if a busy machine made it a job."""
+    result = await client.call_tool(tool, args)
+    while (call := calls_in(result)[0:1]) == [] or call[0]["status"] in ("queued", "running"):
+        result = await client.call_tool("job_wait", {"id": call[0]["id"]} if call else args)
+    return result

@@ -1,0 +1,94 @@
+import json
+import signal
+import subprocess
+
+import anyio
+import httpx2
+import psutil
+import pytest
+
+from tests.mcp_server.conftest import OTHER_TOKEN, calls_in, ended, over_http, over_stdio, serve, text_of
+from tests.support.cluster import REPRIEVE, alive, clean_environment, free_port, until
+from tests.support.gates import gated, pids_in
+
+pytestmark = pytest.mark.anyio
+
+
+async def start(client, gate, **words):
+    result = await client.call_tool("shell", gated(gate, **words))
+    assert not result.is_error and calls_in(result)[0]["promoted"]
+    return calls_in(result)[0]["id"]
+
+
+@pytest.mark.parametrize("mode", ["auto", "legacy"])
+@pytest.mark.parametrize("transport", ["stdio", "http"])
+async def test_a_slow_call_becomes_a_job_and_is_reported_once(shared, url, tmp_path, transport, mode):
+    stdio = transport == "stdio"
+    async with (
+        over_stdio(shared.environment(), tmp_path, mode=mode) if stdio else over_http(url, mode=mode) as mcp
+    ):
+        names = {tool.name for tool in (await mcp.list_tools()).tools}
+        assert {"shell", "add", "job_wait", "job_cancel"} <= names and "lsp_hover" not in names
+        assert (await ended(mcp, "add", {"a": 2})).structured_content == {"result": 3}
+        refused = await mcp.call_tool("add", {"a": "two"})
+        assert refused.is_error and "bad arguments" in text_of(refused)
+
+        job = await start(mcp, tmp_path / "gate", after="echo $((6 * 7)) passed")
+        assert job in text_of(await mcp.call_tool("job_list"))
+        (tmp_path / "gate").touch()
+        while "42 passed" not in text_of(await mcp.call_tool("noop")):
+            await anyio.sleep(0.02)
+        assert "42 passed" not in text_of(await mcp.call_tool("noop"))
+
+
+async def test_jobs_can_be_read_written_to_waited_on_and_cancelled(url, tmp_path):
+    async with over_http(url) as mcp:
+        command = {"command": "echo name?; read x; echo hi $x", "interactive": True, "background": True}
+        asking = calls_in(await mcp.call_tool("shell", command))[0]["id"]
+        endless = await start(mcp, tmp_path / "never")
+        while "name?" not in text_of(await mcp.call_tool("job_output", {"id": asking})):
+            await anyio.sleep(0.02)
+        said = text_of(await mcp.call_tool("job_send", {"id": asking, "text": "Ada"}))
+        while "hi Ada" not in said:
+            said = text_of(await mcp.call_tool("job_wait"))
+        assert "was cancelled" in text_of(await mcp.call_tool("job_cancel", {"id": endless}))
+        assert "nothing to wait for" in text_of(await mcp.call_tool("job_wait"))
+
+
+async def test_a_token_is_required_and_sees_only_its_own(shared, url, tmp_path):
+    for headers in ({}, {"Authorization": f"Bearer {'c' * 32}"}):
+        assert httpx2.post(url, json={}, headers=headers).status_code == 401
+    assert "REPRIEVE_MCP_TOKENS" in shared.command("mcp", "--http").stderr
+    async with over_http(url) as owner, over_http(url, OTHER_TOKEN) as other:
+        job = await start(owner, tmp_path / "never")
+        assert job not in text_of(await other.call_tool("job_list"))
+        for tool in ("job_output", "job_wait", "job_cancel"):
+            assert (await other.call_tool(tool, {"id": job})).is_error
+        assert "was cancelled" in text_of(await owner.call_tool("job_cancel", {"id": job}))
+
+
+async def test_a_handle_survives_a_restart_of_the_server(shared, tmp_path):
+    port = free_port()
+    first = serve(shared, tmp_path, port)
+    async with over_http(first.url) as mcp:
+        job = await start(mcp, "gate", after="echo $((6 * 7))")
+    first.stop(signal.SIGKILL)
+    (tmp_path / "gate").touch()
+    async with over_http(serve(shared, tmp_path, port).url) as mcp:
+        assert text_of(await ended(mcp, "job_wait", {"id": job})).endswith("\n42")
+
+
+def test_with_no_stack_it_starts_one_and_leaves_nothing(tmp_path):
+    env = clean_environment() | {"XDG_STATE_HOME": str(tmp_path / "state")}
+    call = {"name": "shell", "arguments": {"command": "echo $$ >pids; sleep 600", "background": True}}
+    hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "t", "version": "1"}}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([*REPRIEVE, "mcp"], cwd=tmp_path, env=env, **pipes) as server:
+        for id, method, params in ((1, "initialize", hello), (2, "tools/call", call)):
+            request = {"jsonrpc": "2.0", "id": id, "method": method, "params": params}
+            print(json.dumps(request), file=server.stdin, flush=True)
+            assert "result" in json.loads(server.stdout.readline())
+        pids_in(tmp_path / "pids")
+        family = [child.pid for child in psutil.Process(server.pid).children(recursive=True)]
+    assert server.returncode == 0
+    until(lambda: not any(map(alive, family)))

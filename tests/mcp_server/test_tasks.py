@@ -1,0 +1,42 @@
+"""FastMCP's client, which shares no code with our side of the Tasks extension."""
+
+import pytest
+from fastmcp import Client
+from fastmcp_tasks import call_tool_task
+from mcp import MCPError
+
+from tests.mcp_server.conftest import OTHER_TOKEN, TOKEN, text_of
+from tests.support.cluster import alive
+from tests.support.gates import gated, pids_in
+
+pytestmark = pytest.mark.anyio
+
+
+async def test_a_promoted_call_completes_as_a_task_and_is_not_reported_again(url, tmp_path):
+    async with Client(url, auth=TOKEN) as mcp:
+        assert (await mcp.call_tool("add", {"a": 2})).structured_content == {"result": 3}
+        task = await call_tool_task(mcp, "shell", gated(tmp_path / "gate", after="echo $((6 * 7)) passed"))
+        assert (await task.status()).status == "working"
+        (tmp_path / "gate").touch()
+        assert "42 passed" in text_of(await task.result())
+        assert "42 passed" not in text_of(await mcp.call_tool("job_wait"))
+
+
+async def test_a_tools_failure_is_a_completed_task(url, tmp_path):
+    async with Client(url, auth=TOKEN) as mcp:
+        task = await call_tool_task(
+            mcp, "shell", gated(tmp_path / "gate", after="exit 3"), raise_on_error=False
+        )
+        (tmp_path / "gate").touch()
+        assert (await task.result()).is_error and (await task.status()).status == "completed"
+
+
+async def test_only_its_owner_can_cancel_a_task(url, tmp_path):
+    async with Client(url, auth=TOKEN) as mcp, Client(url, auth=OTHER_TOKEN) as other:
+        task = await call_tool_task(mcp, "shell", {"command": f"echo $$ >{tmp_path}/pids; sleep 600"})
+        [pid] = pids_in(tmp_path / "pids")
+        with pytest.raises(MCPError) as refusal:
+            await type(task)(other, "shell", task.create_result).cancel()
+        assert refusal.value.code == -32602 and alive(pid)
+        await task.cancel()
+        assert (await task.status()).status == "cancelled" and not alive(pid)

@@ -1,0 +1,91 @@
+"""No container engine is needed: Compose resolves the file, and each service's command runs as a process."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+
+import httpx
+import pytest
+
+from reprieve import Client
+from reprieve_policies.categories import BUILT_IN
+from tests.support.cluster import ROOT, Service, clean_environment, free_port
+
+pytestmark = pytest.mark.skipif(not shutil.which("docker-compose"), reason="needs docker-compose")
+
+PASSWORDS = {"REPRIEVE_REDIS_PASSWORD": "a/b c#d", "REPRIEVE_FLOWER__PASSWORD": "petals"}
+
+
+def resolve(variables):
+    command = ["docker-compose", "--env-file", os.devnull, "config", "--format", "json"]
+    return subprocess.run(command, cwd=ROOT, env=os.environ | variables, capture_output=True, text=True)
+
+
+@pytest.fixture(scope="module")
+def services():
+    return json.loads(resolve(PASSWORDS).stdout)["services"]
+
+
+def test_it_needs_passwords_and_keeps_its_ports_on_loopback(services):
+    assert "set it in .env" in resolve({}).stderr
+    assert {port["host_ip"] for each in services.values() for port in each.get("ports", ())} == {"127.0.0.1"}
+    assert all("healthcheck" in each for each in services.values())
+    for category in BUILT_IN:
+        assert not {"ports", "container_name"} & set(services[category]), "that would stop it from scaling"
+
+
+def test_the_services_commands_and_health_checks_work_together(services, tmp_path):
+    ports = {usual: str(free_port()) for usual in ("6379", "5555", "9464")}
+    settings = (ROOT / "deploy/settings/reprieve.toml").read_text()
+    (tmp_path / "reprieve.toml").write_text(settings.replace("/workspace", str(tmp_path)))
+
+    def here(text):
+        for usual, port in ports.items():
+            text = text.replace(usual, port)
+        text = text.replace("redis-cli", f"redis-cli -p {ports['6379']}")
+        return text.replace("//redis:", "//127.0.0.1:").replace("0.0.0.0", "127.0.0.1")
+
+    def environment(name):
+        path = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+        return clean_environment() | path | {k: here(v) for k, v in services[name]["environment"].items()}
+
+    def is_healthy(name):
+        kind, *check = map(here, services[name]["healthcheck"]["test"])
+        return not subprocess.run(check, shell=kind == "CMD-SHELL", env=environment(name)).returncode
+
+    with ExitStack() as cleanup:
+
+        def start(name, *more):
+            service = Service([*map(here, services[name]["command"]), *more], tmp_path, environment(name))
+            cleanup.callback(service.stop, signal.SIGTERM)
+            return service
+
+        start("redis", "--port", ports["6379"], "--bind", "127.0.0.1").until_logged("(?i)ready to accept")
+        assert is_healthy("redis") and not is_healthy("shell")
+        started = [start(name) for name in (*BUILT_IN, "flower", "metrics")]
+        for service in started:
+            service.until_logged("is ready|http://")
+        assert all(map(is_healthy, ("shell", "flower", "metrics")))
+
+        url = f"redis://127.0.0.1:{ports['6379']}"
+        with (
+            Client(url, redis_password=PASSWORDS["REPRIEVE_REDIS_PASSWORD"]) as client,
+            client.start_run(tmp_path) as run,
+        ):
+            assert run.call("shell", {"command": "echo shared >f"}).worker.startswith("shell-")
+            assert run.call("read_file", {"path": "f"}).output == "shared\n"
+        scraped = httpx.get(f"http://127.0.0.1:{ports['9464']}/metrics").text
+        assert all(f'reprieve_workers{{category="{name}"}} 1.0' in scraped for name in BUILT_IN)
+        flower = f"http://127.0.0.1:{ports['5555']}/"
+        assert [httpx.get(flower, auth=("reprieve", word)).status_code for word in ("x", "petals")] == [
+            401,
+            200,
+        ]
+        for service in started:
+            service.send(signal.SIGTERM)
+        assert {service.process.wait(60) for service in started} == {0}
