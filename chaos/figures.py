@@ -20,8 +20,9 @@ def figures(evidence):
     return {
         "workers": f"{seen['worker_killed']} killed, {seen['worker_frozen']} frozen, "
         f"{seen['worker_drained']} drained",
-        "Redis": f"{seen['redis_killed']} restarts, {seen['redis_frozen']} frozen, {seen['connections_cut']} cuts, "
-        f"{seen['message_dropped']} messages dropped, {seen['message_repeated']} repeated",
+        "Redis": f"{seen['redis_killed']} restarts, {seen['redis_frozen']} frozen, "
+        f"{seen['connections_cut']} cuts of connections",
+        "messages": f"{seen['message_dropped']} dropped, {seen['message_repeated']} repeated",
         "agents": f"{seen['agents_killed']} processes killed, {seen['attached']} runs resumed, "
         f"{sum(run.get('closed_why') == 'abandoned' for run in evidence.runs.values())} abandoned",
         "outcomes": f"{len(calls):,}: {_listed(Counter(call['status'] for call in calls))}",

@@ -63,7 +63,7 @@ class Stage(ExitStack):
         self.callback(started.stop, signal.SIGKILL)
 
     def all_calls_are_asked(self):
-        return self.journal.count("asked") >= self.scenario.calls
+        return self.journal.calls_asked() >= self.scenario.calls
 
     def agents_are_done(self):
         return all(each.process.poll() is not None for each in self.agent_processes.values())

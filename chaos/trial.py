@@ -47,7 +47,7 @@ def _inflict_faults(stage):
     faults, schedule, begun = Faults(stage), stage.scenario.schedule(), []
     with ThreadPoolExecutor(len(schedule)) as threads:
         for nth, (calls, name, arguments) in enumerate(schedule):
-            _wait(stage, lambda calls=calls: stage.journal.count("asked") >= calls)
+            _wait(stage, lambda calls=calls: stage.journal.calls_asked() >= calls)
             dice = random.Random(f"{stage.scenario.seed}/fault/{nth}")
             begun.append(threads.submit(getattr(faults, name), dice, *arguments))
     for fault in begun:
@@ -58,7 +58,7 @@ def _wait(stage, condition):
     """Gives up only when agents have also stopped making calls. The checker then says what is wrong."""
     asked = give_up = None
     while not condition():
-        if asked != (asked := stage.journal.count("asked")):
+        if asked != (asked := stage.journal.calls_asked()):
             give_up = time.monotonic() + (
                 stage.scenario.patience if stage.all_calls_are_asked() else _LONGEST_STALL
             )
