@@ -25,7 +25,8 @@ async def index(_params):
 @server.feature(types.TEXT_DOCUMENT_DID_CHANGE)
 def check(params):
     document = server.workspace.get_text_document(params.text_document.uri)
-    if "silent" in document.source:
+    unchanged_verdict = "still" in document.source and isinstance(params, types.DidChangeTextDocumentParams)
+    if "silent" in document.source or unchanged_verdict:
         return
     start = types.Position(0, 0)
     found = [types.Diagnostic(types.Range(start, start), "a bad word")] * document.source.count("bad")

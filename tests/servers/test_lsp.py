@@ -14,7 +14,7 @@ TY = str(Path(sys.executable).with_name("ty"))
 def stack(tmp_path_factory):
     servers = {
         "python": {"command": [TY, "server"], "extensions": ["py"]},
-        "slow": {"command": SLOW, "extensions": [".slow"], "ready_within": 1},
+        "slow": {"command": SLOW, "extensions": [".slow"], "ready_within": 3},
         "brief": {"command": [TY, "server"], "extensions": ["*.pyi"], "keep_warm": 0.1},
         "absent": {"command": "no-such-server --stdio", "extensions": ["zig"]},
     }
@@ -84,6 +84,8 @@ def test_a_server_that_is_not_ready_never_says_no_problems(project, ask):
     (project / "indexed").touch()
     until(lambda: ask("diagnostics", path="a.slow").output == "a.slow:1:1: error: a bad word\n")
     (project / "a.slow").write_text("good")
+    until(lambda: ask("diagnostics", path="a.slow").output == "No problems.\n")
+    (project / "a.slow").write_text("still good")
     until(lambda: ask("diagnostics", path="a.slow").output == "No problems.\n")
     (project / "a.slow").write_text("silent")
     assert "not ready" in ask("diagnostics", path="a.slow").error

@@ -15,6 +15,7 @@ from reprieve_workers.lsp.connection import SETTLING, Connection
 from reprieve_workers.lsp.sources import Stamps, path_of, read_source, stamps_in
 
 _MOST_OPEN = 50
+_DOUBT_CLEAN_FOR = 1.0
 _CREATED, _CHANGED, _DELETED = 1, 2, 3
 # Where one server serves several languages. Otherwise the name of its table in the settings is used.
 _LANGUAGES = {
@@ -36,6 +37,7 @@ class _Document:
     version: int
     diagnostics: list[dict[str, Any]] | None = None
     """None until the server has published those of this version."""
+    was_clean: bool = False
 
 
 class Project:
@@ -71,10 +73,25 @@ class Project:
         document = self._open[path]
         async with self._in_time():
             while document.diagnostics is None:
-                await self.connection.until(lambda: document.diagnostics is not None)
-                await asyncio.sleep(SETTLING)  # Many publish an empty or partial list first.
+                await self._published(path, document)
+                # Many publish an empty or partial list first.
+                await asyncio.sleep(SETTLING if document.diagnostics else _DOUBT_CLEAN_FOR)
                 await self._idle()
         return document.diagnostics
+
+    async def _published(self, path: Path, document: _Document) -> None:
+        try:
+            async with asyncio.timeout(_DOUBT_CLEAN_FOR if document.was_clean else None):
+                await self.connection.until(lambda: document.diagnostics is not None)
+        except TimeoutError:
+            # Some say nothing of a file that stays clean, but all report on one that is opened.
+            async with self._syncing:
+                if self._open.get(path) is document:
+                    self._close(path)
+                    await asyncio.sleep(SETTLING)  # Closing may bring an empty list, which means nothing.
+                    self._announce(path, document)
+            document.was_clean = False
+            await self._published(path, document)
 
     async def _idle(self) -> None:
         await self.connection.until(lambda: not self.connection.work)
@@ -110,16 +127,26 @@ class Project:
 
     def _show(self, path: Path, text: str) -> None:
         document, version = self._open.pop(path, None), next(self._versions)
-        named = {"uri": path.as_uri(), "version": version}
         if not document:
-            document = _Document(text, version)
-            language = _LANGUAGES.get(path.suffix.lower(), self.connection.name)
-            item = named | {"languageId": language, "text": text}
-            self.connection.notify("textDocument/didOpen", {"textDocument": item})
-        elif document.text != text or document.diagnostics is None:
+            self._announce(path, _Document(text, version))
+            return
+        self._open[path] = document
+        if document.text != text or document.diagnostics is None:
             document.text, document.version, document.diagnostics = text, version, None
-            change = {"textDocument": named, "contentChanges": [{"text": text}]}
-            self.connection.notify("textDocument/didChange", change)
+            named = {"uri": path.as_uri(), "version": version}
+            self.connection.notify(
+                "textDocument/didChange", {"textDocument": named, "contentChanges": [{"text": text}]}
+            )
+
+    def _announce(self, path: Path, document: _Document) -> None:
+        language = _LANGUAGES.get(path.suffix.lower(), self.connection.name)
+        item = {
+            "uri": path.as_uri(),
+            "version": document.version,
+            "languageId": language,
+            "text": document.text,
+        }
+        self.connection.notify("textDocument/didOpen", {"textDocument": item})
         self._open[path] = document
         if len(self._open) > _MOST_OPEN:
             self._close(next(iter(self._open)))
@@ -131,4 +158,4 @@ class Project:
     def _hear_diagnostics(self, params: dict[str, Any]) -> None:
         document = self._open.get(path_of(params["uri"]))
         if document and params.get("version") in (None, document.version):
-            document.diagnostics = params["diagnostics"]
+            document.diagnostics, document.was_clean = params["diagnostics"], not params["diagnostics"]
