@@ -2,10 +2,12 @@
 
 import csv
 import re
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
 from typing import TextIO
+from unicodedata import normalize
 
 from reprieve_policies.replay import TracedCall
 from reprieve_scheduler.errors import UsageError
@@ -26,7 +28,17 @@ def read_trace(path: Path) -> list[TracedCall]:
         raise UsageError(f"{path}, {error}") from None
     if not trace:
         raise UsageError(f"{path} has no calls: add a row for each under the header")
-    return trace
+    tools, keys = (_usual_spellings(names) for names in list(zip(*trace, strict=True))[:2])
+    return [TracedCall(tools[call.tool], keys[call.key], call.seconds) for call in trace]
+
+
+def _usual_spellings(names: Iterable[str]) -> dict[str, str]:
+    """A name that a spreadsheet capitalised or respaced in one row is still the same tool or key."""
+    usual: dict[str, str] = {}
+    return {
+        name: usual.setdefault(" ".join(normalize("NFKC", name).casefold().split()).rstrip("."), name)
+        for name, _ in Counter(names).most_common()
+    }
 
 
 def _calls(file: TextIO) -> Iterator[TracedCall]:

@@ -116,3 +116,9 @@ def test_the_command_needs_no_redis_and_follows_the_settings(tmp_path):
     ]
     wrong = command("t.csv", "--policy", "median")
     assert wrong.returncode == 2 and "'quantile' or 'mean'" in wrong.stderr
+
+
+def test_a_stray_spelling_joins_the_usual_one(tmp_path):
+    rows = "tool,key,duration_s\nShell,git\u00a0status.,1\n" + "shell,git status,1\n" * 2
+    (tmp_path / "trace.csv").write_text(rows, encoding="utf-8")
+    assert read_trace(tmp_path / "trace.csv") == [("shell", "git status", 1)] * 3
