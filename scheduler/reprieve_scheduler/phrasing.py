@@ -62,7 +62,9 @@ def _under_way(outcome: "Outcome") -> str:
     subject = f"Job {outcome.id}" if outcome.promoted else f"Call {outcome.id}"
     if outcome.status == "running":
         doing = (
-            "working" if outcome.activity == "working" else f"{activity(outcome)}, with no output or CPU use"
+            "working"
+            if outcome.activity == "working"
+            else f"{activity(outcome)}, with no output or CPU use seen"
         )
         elapsed = format_duration(outcome.ran_s or 0)
         state = f"is still running after {elapsed}{_usually(outcome)} and is {doing}."
@@ -130,7 +132,7 @@ def _remarks(outcome: "Outcome") -> list[str]:
         remarks.append(f"Attached: {', '.join(kinds)}.")
     if outcome.same_as:
         remarks.append(
-            f"The same call was already made as job {outcome.same_as}: use its result, or cancel it."
+            f"This repeats job {outcome.same_as}, whose result was not collected: wait for it or cancel it."
         )
     if outcome.left_running:
         remarks.append(f"It left processes running, as job {outcome.left_running}, until the run ends.")

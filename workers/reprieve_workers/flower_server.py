@@ -39,7 +39,8 @@ class _QueueLengths(_EveryQueue, GetQueueLengths):  # type: ignore[misc]
 def run_flower(settings: Settings, on_ready: Callable[[], None]) -> None:
     assert settings.flower.password, "Flower never runs without a login"
     logging.basicConfig(format="%(asctime)s %(levelname)s flower: %(message)s")
-    logging.getLogger("tornado.access").setLevel(logging.ERROR)
+    for chatty in ("tornado.access", "flower.inspector"):  # The second warns when no worker is up yet.
+        logging.getLogger(chatty).setLevel(logging.ERROR)
     options.address, options.port = settings.flower.address, settings.flower.port
     options.basic_auth = [f"{settings.flower.user}:{settings.flower.password.get_secret_value()}"]
     options.purge_offline_workers = _FORGET_WORKERS_AFTER
