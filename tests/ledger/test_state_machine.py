@@ -39,7 +39,8 @@ class Ledger(RuleBasedStateMachine):
     def __init__(self, redis):
         super().__init__()
         self.redis, self.ledger = redis, ScriptedLedger(redis)
-        self.calls, self.tokens, self.parents = {}, {}, {}
+        self.calls, self.parents = {}, {}
+        self.tokens, self.claims = [], []
         self.closed, self.landed = set(), set()
         self.numbers = itertools.count()
 
@@ -134,13 +135,14 @@ class Ledger(RuleBasedStateMachine):
     @with_tokens
     @rule(pick=picks)
     def repeat_a_claim(self, pick):
-        self.claim(*recent(self.tokens.items(), pick))
+        self.claim(*recent(self.claims, pick))
 
     def claim(self, token, worker):
         granted = self.calls[token.partition("/")[0]].claim(token, worker, self.ledger.now)
         assert bool(self.ledger.claim(token, worker)) == granted
-        if granted:
-            self.tokens[token] = worker
+        if granted and token not in self.tokens:
+            self.tokens.append(token)
+            self.claims.append((token, worker))
 
     @with_tokens
     @rule(pick=picks, promote=flags)
@@ -181,7 +183,8 @@ class Ledger(RuleBasedStateMachine):
         if survivor:
             self.calls[heir] = job = ModelCall(heir, now + SOFT, now + MAX_QUEUE, is_job=True)
             job.claim(survivor, call.worker, now)
-            job.stopping_as, self.tokens[survivor] = call.stopping_as and "cancelled", call.worker
+            job.stopping_as = call.stopping_as and "cancelled"
+            self.tokens.append(survivor)
         call.end(call.stopping_as if ordered else status)
 
     @with_tokens
@@ -219,6 +222,20 @@ class Ledger(RuleBasedStateMachine):
     def retire_a_worker(self, worker):
         self.apply_twice("retire", worker=worker)
         self.lose_calls_of(worker)
+
+    @precondition(lambda self: self.having("running"))
+    @rule(pick=picks, cancelled=seldom, heir=workers)
+    def hear_from_a_worker_that_was_replaced(self, pick, cancelled, heir):
+        """The other rules reach this sequence too, but rarely."""
+        call = recent(self.having("running"), pick)
+        stale = call.token
+        if cancelled:
+            self.cancel(list(reversed(self.calls)).index(call.id))
+        self.retire_a_worker(call.worker)
+        self.claim(f"{call.id}/{next(self.numbers)}", heir)
+        assert self.ledger.claim(stale, heir) is None
+        self.ledger.apply("progress", "null", "", token=stale, promote=True)
+        self.ledger.apply("finish", "null", "", token=stale, status="succeeded")
 
     @rule(worker=workers, recovers=flags)
     def silence_a_worker(self, worker, recovers):
