@@ -27,6 +27,7 @@ class Evidence:
     uncollected: set
     keys_without_ttl: list
     stale_keys: list
+    first_seen: dict
     last_seen: dict
     leftovers: list
     crashes: list

@@ -24,11 +24,11 @@ def working_in(folder):
 
 
 class ProcessWatch:
-    """Notes when each process named in the `pids` file was last seen alive."""
+    """Notes when each process named in the `pids` file was first and last seen alive."""
 
     def __init__(self, folder):
         self._listing = folder / "pids"
-        self.living, self.last_seen = [], {}
+        self.living, self.first_seen, self.last_seen = [], {}, {}
         self._ended = threading.Event()
         self._thread = threading.Thread(target=self._watch)
 
@@ -45,6 +45,7 @@ class ProcessWatch:
             while not self._ended.wait(0.1):
                 known = list(self.living)
                 for name, pid in map(str.split, listing.readlines()):
+                    self.first_seen[name] = time.time()
                     with suppress(psutil.NoSuchProcess):
                         known.append((name, psutil.Process(int(pid))))
                 now = time.time()

@@ -32,7 +32,8 @@ def overstays(evidence):
     for record, call in planned_calls(evidence):
         if call.name in evidence.last_seen:
             moments = {
-                "hard limit": record["started"] + call.options.get("hard", math.inf),
+                # Not from its claim: a worker that freezes just then starts the process much later.
+                "hard limit": evidence.first_seen[call.name] + call.options.get("hard", math.inf),
                 "worker": killed_at.get(record["worker"], math.inf),
                 "run": evidence.runs[record["run"]].get("closed", math.inf),
             }

@@ -31,6 +31,7 @@ def run_trial(scenario, folder, env=None):
             return Evidence(
                 scenario=scenario,
                 journal=stage.journal.entries(),
+                first_seen=watch.first_seen,
                 last_seen=watch.last_seen,
                 leftovers=leftovers + [f"process {each.pid}" for each in _strays(stage)],
                 crashes=read_crashes(stage),
