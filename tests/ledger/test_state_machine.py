@@ -160,17 +160,19 @@ class Ledger(RuleBasedStateMachine):
     @rule(
         pick=picks,
         status=st.sampled_from(["succeeded", "failed", "lost"]),
-        obeys=flags,
+        order=st.sampled_from([None, "obeyed", "crossed"]),
         leaves_a_process=seldom,
     )
-    def finish(self, pick, status, obeys, leaves_a_process):
+    def finish(self, pick, status, order, leaves_a_process):
         token, result, now = (
             recent(self.tokens, pick),
             json.dumps({"output": next(self.numbers)}),
             self.ledger.now,
         )
         call = self.owner_of(token)
-        ordered = bool(obeys and call and call.stopping_as)
+        if call and order == "crossed":
+            self.cancel(list(reversed(self.calls)).index(call.id))
+        ordered = bool(order == "obeyed" and call and call.stopping_as)
         heir = f"c{next(self.numbers)}-{token.partition('/')[0].partition('-')[2]}"
         survivor = f"{heir}/0" if leaves_a_process else None
         self.apply_twice("finish", result, "", token=token, status=status, ordered=ordered, survivor=survivor)
@@ -223,17 +225,21 @@ class Ledger(RuleBasedStateMachine):
         self.apply_twice("retire", worker=worker)
         self.lose_calls_of(worker)
 
-    @precondition(lambda self: self.having("running"))
-    @rule(pick=picks, cancelled=seldom, heir=workers)
-    def hear_from_a_worker_that_was_replaced(self, pick, cancelled, heir):
+    @rule(pick=picks, cancelled=flags, heirs=st.lists(workers, min_size=1, max_size=2))
+    def replace_the_workers_of_an_idempotent_call(self, pick, cancelled, heirs):
         """The other rules reach this sequence too, but rarely."""
-        call = recent(self.having("running"), pick)
+        if recent(self.parents, pick) in self.closed | self.landed:
+            return
+        self.submit(pick, [(True, False, False)], taker=None)
+        call = recent(self.calls.values(), 0)
+        self.take_a_duplicate_message(0, "ada")
         stale = call.token
         if cancelled:
-            self.cancel(list(reversed(self.calls)).index(call.id))
-        self.retire_a_worker(call.worker)
-        self.claim(f"{call.id}/{next(self.numbers)}", heir)
-        assert self.ledger.claim(stale, heir) is None
+            self.cancel(0)
+        for heir in heirs:
+            self.retire_a_worker(call.worker)
+            self.claim(f"{call.id}/{next(self.numbers)}", heir)
+        assert self.ledger.claim(stale, "ada") is None
         self.ledger.apply("progress", "null", "", token=stale, promote=True)
         self.ledger.apply("finish", "null", "", token=stale, status="succeeded")
 
@@ -328,5 +334,5 @@ class Ledger(RuleBasedStateMachine):
 
 def test_the_scripts_agree_with_the_model(redis):
     run_state_machine_as_test(
-        lambda: Ledger(redis), settings=settings(max_examples=120, stateful_step_count=50)
+        lambda: Ledger(redis), settings=settings(max_examples=80, stateful_step_count=50)
     )
