@@ -31,14 +31,15 @@ def withdraw(project: Path) -> None:
     (state_folder(project) / _RECORD).unlink(missing_ok=True)
 
 
-def find_socket() -> str:
-    """The stack of the nearest enclosing folder, else the one started last."""
-    here, found = Path.cwd(), []
+def find_socket(enclosing: Path | None = None) -> str:
+    """The stack of the nearest enclosing folder. Without `enclosing`, failing that, the one started last."""
+    here, found = enclosing or Path.cwd(), []
     for path in _stacks().glob(f"*/{_RECORD}"):
         with suppress(FileNotFoundError):  # It is stopping.
             record = json.loads(path.read_text())
             nearness = len(record["project"]) if here.is_relative_to(record["project"]) else 0
-            found.append((nearness, Path(record["socket"]).stat().st_mtime, str(record["socket"])))
+            if nearness or not enclosing:
+                found.append((nearness, Path(record["socket"]).stat().st_mtime, str(record["socket"])))
     if not found:
         raise Unreachable("no Redis to talk to: start a stack with `reprieve up`, or set REPRIEVE_REDIS_URL")
     return max(found)[-1]

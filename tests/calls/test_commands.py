@@ -175,3 +175,8 @@ def test_tools_see_none_of_the_workers_secrets(cluster, tmp_path):
         for seen in (sh(run, "env").output, str(run.call("whereabouts").value["env"])):
             assert "KEPT" in seen and "MINE" in seen
             assert stack.password not in seen and "REPRIEVE_" not in seen
+
+
+def test_variables_too_large_to_keep_are_reported(run):
+    assert "were not kept" in sh(run, "export BIG=$(printf %3000000s x)").output
+    assert sh(run, "echo ${#BIG}").output == "0\n"

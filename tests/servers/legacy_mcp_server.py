@@ -18,5 +18,8 @@ for line in sys.stdin:
         count += 1
         facts = {"count": count, "pid": os.getpid(), "cwd": str(Path.cwd())}
         reply = {"result": {"content": [], "structuredContent": facts}}
+        if request["params"].get("arguments", {}).get("sloppy"):
+            print("a log line with no end", end="")
+            reply = {"result": {"content": [{"type": "text", "text": "half \ud83d"}]}}
     if "id" in request:
         print(json.dumps({"jsonrpc": "2.0", "id": request["id"], **reply}), flush=True)

@@ -16,6 +16,7 @@ def stack(tmp_path_factory):
         "python": {"command": [TY, "server"], "extensions": ["py"]},
         "slow": {"command": SLOW, "extensions": [".slow"], "ready_within": 3},
         "brief": {"command": [TY, "server"], "extensions": ["*.pyi"], "keep_warm": 0.1},
+        "hasty": {"command": [TY, "server"], "extensions": ["pyw"], "ready_within": 1},
         "absent": {"command": "no-such-server --stdio", "extensions": ["zig"]},
     }
     with Cluster(
@@ -70,6 +71,28 @@ def test_an_edit_to_another_file_is_seen(project, ask):
     assert ask("diagnostics", path="shop.py").output == "No problems.\n"
     (project / "prices.py").write_text("def total(count: str) -> str:\n    return count\n")
     assert ask("diagnostics", path="shop.py").output.startswith("shop.py:2:19: error: ")
+
+
+def test_stubs_and_new_packages_are_seen(stack, project, ask):
+    (project / "prices.pyi").write_text("def total(count: int) -> int: ...\n")
+    assert ask("diagnostics", path="shop.py").output == "No problems.\n"
+    (project / "prices.pyi").write_text("def total(count: bytes) -> int: ...\n")
+    assert "error" in ask("diagnostics", path="shop.py").output
+    [server] = servers_of(stack, project)
+    (project / "node_modules").mkdir()
+    ask("diagnostics", path="shop.py")
+    assert not server.is_running()
+
+
+def test_a_server_that_has_hung_is_replaced(stack, project):
+    (project / "a.pyw").write_text("x = 1\n")
+    with stack.client().start_run(project) as run:
+        until(lambda: run.call("lsp_diagnostics", {"path": "a.pyw"}).status == "succeeded")
+        [server] = servers_of(stack, project)
+        server.suspend()
+        assert run.call("lsp_diagnostics", {"path": "a.pyw"}, hard=1).status == "timed_out"
+        until(lambda: not server.is_running())
+        until(lambda: run.call("lsp_diagnostics", {"path": "a.pyw"}).status == "succeeded")
 
 
 def test_a_server_that_is_not_ready_never_says_no_problems(project, ask):

@@ -11,7 +11,7 @@ import pytest
 from reprieve import SettingsError
 from reprieve_scheduler.settings import Settings
 from reprieve_workers.mcp_servers.definitions import servers_in
-from tests.support.cluster import Cluster, Service, alive, free_port, until
+from tests.support.cluster import REPRIEVE, Cluster, Service, alive, free_port, until
 from tests.support.gates import printed
 
 SAMPLE = [sys.executable, str(Path(__file__).with_name("sample_mcp_server.py"))]
@@ -47,6 +47,7 @@ def stack(tmp_path_factory):
         },
         "counter": {"command": COUNTER, "stateful": True, "max_runs": 3},
         "absent": {"command": "no-such-program"},
+        "itself": {"command": [*REPRIEVE, "mcp"]},
     }
     with (
         http_server(folder, port),
@@ -123,6 +124,31 @@ def test_a_server_stuck_in_a_stopped_call_is_replaced(run):
     assert stuck.expiry.clock == "tool:mcp__local__misbehave"
     assert int(run.call("mcp__local__about", soft=60).value["pid"]) != before
     assert not alive(before)
+
+
+def test_a_stuck_server_takes_no_more_calls_though_some_wait_on_it(run):
+    before = int(run.call("mcp__local__about", soft=60).value["pid"])
+    stuck = run.call("mcp__local__misbehave", {"how": "block"}, background=True)
+    printed(run, stuck, "blocking")
+    behind = until(lambda: (call := run.call("mcp__local__about", soft=0.5)).promoted and call)
+    run.cancel(stuck.id)
+    assert int(run.call("mcp__local__about", soft=60).value["pid"]) != before
+    run.cancel(behind.id)
+    until(lambda: not alive(before))
+
+
+def test_an_untidy_answer_still_arrives(run):
+    assert run.call("mcp__counter__count", {"sloppy": True}, soft=60).output == "half ?"
+
+
+def test_reprieve_never_serves_itself(stack, tmp_path):
+    entries = {
+        "a": {"command": "/bin/reprieve", "args": ["mcp"]},
+        "b": {"command": "uvx", "args": ["reprieve", "mcp"]},
+    }
+    (tmp_path / "servers.json").write_text(json.dumps({"mcpServers": entries}))
+    assert servers_in(Settings(mcp_file=tmp_path / "servers.json")) == {}
+    assert "remove that entry" in stack.client().start_run().call("mcp__itself__shell").error
 
 
 def test_a_server_that_cannot_start_says_why(run):

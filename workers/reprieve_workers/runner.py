@@ -151,7 +151,7 @@ class _Runner:
 
     def _encode(self, value: Any) -> bytes:
         try:
-            encoded = to_json(value, inf_nan_mode="null")
+            encoded = to_json(value, inf_nan_mode="strings")
         except PydanticSerializationError as error:
             raise ToolError(f"the tool ran, but its result is not JSON: {error}") from None
         if len(encoded) > self._max_result_size:

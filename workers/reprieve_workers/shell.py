@@ -99,7 +99,10 @@ class ShellExecutor(Executor):
             pipe.start()
             result = await _follow(tree, pipe, execution)
             exchange.seek(len(script))
-            result.shell = shell_state.changes(exchange.read(), cwd, env) or None
+            saved = exchange.read()
+            result.shell = shell_state.changes(saved, cwd, env) or None
+            if saved.count(b"\0") == 1:
+                execution.output.write("\n[Its variables were not kept: they are too large to pass on.]\n")
             return result
 
 

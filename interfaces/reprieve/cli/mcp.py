@@ -10,6 +10,7 @@ import typer
 
 from reprieve.cli.conventions import seconds
 from reprieve_scheduler.errors import UsageError
+from reprieve_workers.mcp_servers.definitions import INSIDE_WORKER
 
 app = typer.Typer()
 
@@ -30,6 +31,8 @@ def mcp(
     """Serve the tools over MCP. Over stdio, starts a private stack if none is running."""
     if not find_spec("mcp"):
         raise UsageError("the MCP server needs its extra: pip install 'reprieve[mcp]'")
+    if INSIDE_WORKER in os.environ:
+        raise UsageError("a worker cannot serve `reprieve mcp` as one of its MCP servers: remove that entry")
     if http and conversation is not None:
         raise UsageError("--conversation is for stdio: over HTTP, add ?conversation=NAME to the URL")
     if not http and (port or address):

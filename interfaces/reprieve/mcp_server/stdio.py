@@ -5,6 +5,8 @@ import socket
 import sys
 from contextlib import ExitStack, suppress
 from pathlib import Path
+from typing import Any
+from urllib.parse import quote
 
 import anyio
 import uvloop
@@ -30,19 +32,21 @@ class _Input(anyio.AsyncFile[str]):
 
 def serve_stdio(workspace: str, conversation: str | None, max_wait: float) -> None:
     caller = Caller("stdio", ids.new_id() if conversation is None else conversation)
-    shared = bool(Settings().redis_url) or _stack_is_up()
-    if not shared and not Path(workspace).is_dir():
+    settings = {} if Settings().redis_url else _stack_around(Path(workspace))
+    if settings is None and not Path(workspace).is_dir():
         raise UsageError(f"--workspace: {workspace} is not a folder")
     with ExitStack() as cleanup, suppress(asyncio.CancelledError):
-        settings = {} if shared else cleanup.enter_context(private_stack())
+        if settings is None:
+            settings = cleanup.enter_context(private_stack())
         uvloop.run(_serve(AsyncClient(**settings), workspace, caller, conversation is not None, max_wait))
 
 
-def _stack_is_up() -> bool:
+def _stack_around(workspace: Path) -> dict[str, Any] | None:
+    """Another project's stack would refuse this workspace."""
     with socket.socket(socket.AF_UNIX) as probe, suppress(Unreachable, OSError):
-        probe.connect(find_socket())
-        return True
-    return False
+        probe.connect(path := find_socket(workspace.resolve()))
+        return {"redis_url": f"unix://{quote(path)}", "redis_password": None}
+    return None
 
 
 async def _serve(client: AsyncClient, workspace: str, caller: Caller, named: bool, max_wait: float) -> None:

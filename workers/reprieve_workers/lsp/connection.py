@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable, Mapping
+from concurrent.futures import Future
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -101,9 +102,16 @@ class Connection:
                 if error.code not in _ASK_AGAIN:
                     raise ToolError(f"the {self.name} language server answered: {error.message}") from None
             finally:
-                if reply.cancel() and self.alive:
+                if not reply.done() and self.alive:
                     self.notify("$/cancelRequest", {"id": id})
+                    asyncio.get_running_loop().call_later(self._server.ready_within, self._stop_unless, reply)
             await asyncio.sleep(SETTLING)
+
+    def _stop_unless(self, reply: "Future[Any]") -> None:
+        """Even a cancelled request must be answered, so a server that does not has hung."""
+        if self.alive and not reply.done():
+            self._failure = "it had hung, and the next call starts another"
+            self._holder.cancel()
 
     def _announce(self) -> None:
         self._news.set()

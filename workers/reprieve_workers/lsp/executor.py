@@ -20,7 +20,7 @@ from reprieve_workers.execution import Execution, Executor, Result
 from reprieve_workers.function_tool import explain_invalid, schema_of
 from reprieve_workers.guardian.handle import Guardian
 from reprieve_workers.lsp.questions import QUESTIONS, Subject
-from reprieve_workers.lsp.sources import lines_of, read_source
+from reprieve_workers.lsp.sources import lines_of, packages_stamp, read_source
 from reprieve_workers.tools.paths import existing_file
 
 # pygls is an extra, so it is imported only by a worker that needs it.
@@ -34,6 +34,7 @@ _LOOK_EVERY = 1
 @dataclass
 class _Warm:
     project: "Project"
+    packages: list[int]
     calls: int = 0
     used_at: float = field(default_factory=time.monotonic)
 
@@ -65,7 +66,7 @@ class LspExecutor(Executor):
         except ValidationError as error:
             raise Refusal(explain_invalid(execution.tool, error)) from None
         path = existing_file(Context(execution.workspace, execution.run, None), about.path)
-        warm = self._server_for(path, execution.workspace)
+        warm = await self._server_for(path, execution.workspace)
         warm.calls += 1
         try:
             text = await asyncio.to_thread(read_source, path)
@@ -95,7 +96,7 @@ class LspExecutor(Executor):
             return f"{', '.join(programs)} is not on the worker's PATH: install it"
         return None
 
-    def _server_for(self, path: Path, workspace: Path) -> _Warm:
+    async def _server_for(self, path: Path, workspace: Path) -> _Warm:
         from reprieve_workers.lsp.connection import Connection
         from reprieve_workers.lsp.project import Project
 
@@ -104,10 +105,13 @@ class LspExecutor(Executor):
             known = ", ".join(ending for each in self._servers.values() for ending in each.extensions)
             raise Refusal(f"no language server is set for {path.name}, only for {known}")
         name, server = names[0], self._servers[names[0]]
+        packages, warm = packages_stamp(workspace), self._warm.get((name, workspace))
+        if warm and warm.packages != packages and not warm.calls:
+            await self._warm.pop((name, workspace)).project.connection.close()
         warm = self._warm.get((name, workspace))
         if not warm or not warm.project.connection.alive:
             connection = Connection(name, server, self._guardian, self._environment, workspace)
-            warm = self._warm[name, workspace] = _Warm(Project(connection, server, workspace))
+            warm = self._warm[name, workspace] = _Warm(Project(connection, server, workspace), packages)
             self._cooling = self._cooling or asyncio.create_task(self._keep_cooling())
         return warm
 

@@ -37,7 +37,7 @@ class _Document:
     version: int
     diagnostics: list[dict[str, Any]] | None = None
     """None until the server has published those of this version."""
-    was_clean: bool = False
+    was_reported: bool = False
 
 
 class Project:
@@ -54,7 +54,7 @@ class Project:
         async with self._in_time():
             await self._idle()
         async with self._syncing:
-            stamps = await asyncio.to_thread(stamps_in, self._workspace, self._server.extensions)
+            stamps = await asyncio.to_thread(stamps_in, self._workspace)
             self._report_changes(stamps)
             self._show(path, text)
 
@@ -81,16 +81,16 @@ class Project:
 
     async def _published(self, path: Path, document: _Document) -> None:
         try:
-            async with asyncio.timeout(_DOUBT_CLEAN_FOR if document.was_clean else None):
+            async with asyncio.timeout(_DOUBT_CLEAN_FOR if document.was_reported else None):
                 await self.connection.until(lambda: document.diagnostics is not None)
         except TimeoutError:
-            # Some say nothing of a file that stays clean, but all report on one that is opened.
+            # Some say nothing of a file whose verdict stands, but all report on one that is opened.
             async with self._syncing:
                 if self._open.get(path) is document:
                     self._close(path)
                     await asyncio.sleep(SETTLING)  # Closing may bring an empty list, which means nothing.
                     self._announce(path, document)
-            document.was_clean = False
+            document.was_reported = False
             await self._published(path, document)
 
     async def _idle(self) -> None:
@@ -115,11 +115,11 @@ class Project:
         kinds |= {p: _CHANGED if p in before else _CREATED for p in stamps if stamps[p] != before.get(p)}
         if not kinds:
             return
-        changes = [{"uri": path.as_uri(), "type": kind} for path, kind in kinds.items()]
+        changes = [{"uri": Path(path).as_uri(), "type": kind} for path, kind in kinds.items()]
         self.connection.notify("workspace/didChangeWatchedFiles", {"changes": changes})
         for path, document in list(self._open.items()):
             document.diagnostics = None  # They may depend on what changed.
-            if path in kinds:
+            if str(path) in kinds:
                 try:
                     self._show(path, read_source(path))
                 except (OSError, ToolError):
@@ -158,4 +158,4 @@ class Project:
     def _hear_diagnostics(self, params: dict[str, Any]) -> None:
         document = self._open.get(path_of(params["uri"]))
         if document and params.get("version") in (None, document.version):
-            document.diagnostics, document.was_clean = params["diagnostics"], not params["diagnostics"]
+            document.diagnostics, document.was_reported = params["diagnostics"], True

@@ -2,17 +2,17 @@
 
 import os
 import re
-from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from reprieve_workers.context import ToolError
 
-Stamps = dict[Path, tuple[int, int]]
+Stamps = dict[str, tuple[int, int]]
 
 _LARGEST_SOURCE = 8 * 2**20
 _NOT_SOURCE = {"node_modules", "target", "__pycache__", "site-packages"}
+_PACKAGE_FOLDERS = ("node_modules/", "*venv/lib/python*/site-packages/")
 _LINE_END = re.compile(r"\r\n|\r|\n")
 
 
@@ -38,13 +38,18 @@ def path_of(uri: str) -> Path:
     return Path(unquote(urlsplit(uri).path))
 
 
-def stamps_in(workspace: Path, extensions: Collection[str]) -> Stamps:
-    """The time and size of each source file. Servers leave it to their client to notice edits."""
-    stamps, endings = {}, tuple(extensions)
+def stamps_in(workspace: Path) -> Stamps:
+    """Each file's time and size, stubs and configuration too. Servers leave it to us to notice edits."""
+    stamps = {}
     for folder, folders, files in os.walk(workspace):
         folders[:] = [name for name in folders if not name.startswith(".") and name not in _NOT_SOURCE]
-        for path in (Path(folder, name) for name in files if name.lower().endswith(endings)):
+        for path in (f"{folder}/{name}" for name in files):
             with suppress(OSError):
-                found = path.stat()
+                found = os.stat(path)  # noqa: PTH116  (a Path for each file would double the time)
                 stamps[path] = (found.st_mtime_ns, found.st_size)
     return stamps
+
+
+def packages_stamp(workspace: Path) -> list[int]:
+    """Changes when a package is installed or removed."""
+    return [folder.stat().st_mtime_ns for pattern in _PACKAGE_FOLDERS for folder in workspace.glob(pattern)]

@@ -15,6 +15,7 @@ from reprieve_scheduler.server_settings import McpServer
 from reprieve_scheduler.settings import Settings
 
 PLAYWRIGHT_PACKAGE = "@playwright/mcp@0.0.86"
+INSIDE_WORKER = "STARTED_BY_REPRIEVE"
 _VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}")
 
 
@@ -31,9 +32,9 @@ def expand(text: str, variables: Mapping[str, str]) -> str:
     """Fills in ${NAME} and ${NAME:-default}, so that secrets can stay out of the settings."""
 
     def value(match: re.Match[str]) -> str:
-        found = variables.get(match[1]) or match[2]
+        found = variables.get(match[1]) if match[2] is None else variables.get(match[1]) or match[2]
         if found is None:
-            raise UnsetVariable(f"its settings use ${{{match[1]}}}, which is not set on the worker")
+            raise UnsetVariable(f"its settings use ${{{match[1]}}}, which is not in the worker's environment")
         return found
 
     return _VARIABLE.sub(value, text)
@@ -52,8 +53,15 @@ def _read_file(path: Path) -> dict[str, McpServer]:
     return {
         re.sub(r"[^\w-]", "_", name, flags=re.ASCII): _from_entry(entry, f"mcp_file {path}, server {name}")
         for name, entry in entries.items()
-        if not entry.get("disabled")
+        if not entry.get("disabled") and not _is_our_own(entry)
     }
+
+
+def _is_our_own(entry: dict[str, Any]) -> bool:
+    """A client's file may well list `reprieve mcp`, and serving that would never end."""
+    return bool(
+        re.search(r"""\breprieve['", \[]+mcp['"]""", f"{entry.get('command')!r}, {entry.get('args')}")
+    )
 
 
 def _from_entry(entry: dict[str, Any], place: str) -> McpServer:

@@ -5,6 +5,7 @@ import logging
 import re
 import time
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from importlib.util import find_spec
 from pathlib import Path
@@ -27,6 +28,7 @@ log = logging.getLogger("reprieve.worker")
 
 _SHARED = ""
 _RETRY_PAUSES = (1.0, 60.0)
+_HOLD_UP_WORKER = 20
 
 
 class McpExecutor(Executor):
@@ -43,19 +45,21 @@ class McpExecutor(Executor):
         self._folder = Path.cwd()
         self._sessions: dict[str, Session] = {}
         self._own_names: dict[str, str] = {}
-        self._retrying: asyncio.Task[None] | None = None
+        self._specs: list[ToolSpec] = []
+        self._listing: asyncio.Task[None] | None = None
 
     async def start(self, serves: Callable[[ToolSpec], bool]) -> list[ToolSpec]:
         if not any(serves(self._spec(name)) for name in self._possible_names()):
             return self._stand_ins("no worker that serves its category has started: start one")
         if not find_spec("mcp"):
             return self._stand_ins("the worker needs the mcp extra: pip install 'reprieve[mcp]'")
-        try:
-            return await self._list()
-        except DependencyError as error:
-            log.warning("%s. Its tools are unavailable until it is", error)
-            self._retrying = asyncio.create_task(self._keep_trying())
-            return self._stand_ins(str(error))
+        self._specs = self._stand_ins(f"the MCP server {self._name} is still starting: try again shortly")
+        self.offer(self._specs)
+        tried = asyncio.Event()
+        self._listing = asyncio.create_task(self._list_when_up(tried))
+        with suppress(TimeoutError):
+            await asyncio.wait_for(tried.wait(), _HOLD_UP_WORKER)
+        return self._specs
 
     async def execute(self, execution: Execution) -> Result:
         from reprieve_workers.mcp_servers.session import Forgotten
@@ -80,20 +84,20 @@ class McpExecutor(Executor):
             await session.close()
 
     async def close(self) -> None:
-        if self._retrying:
-            self._retrying.cancel()
+        if self._listing:
+            self._listing.cancel()
         await asyncio.gather(*map(self.end_run, list(self._sessions)))
 
     async def _call(self, execution: Execution) -> Result:
         owner = execution.run if self._server.stateful else _SHARED
         session = self._sessions.get(owner)
         if session and not await session.is_sound() and self._sessions.get(owner) is session:
-            await self.end_run(owner)
+            del self._sessions[owner]
+            await (session.close() if owner else session.retire())
             if owner and session.was_up:
-                return Result(
-                    "lost",
-                    error=f"the MCP server {self._name} has stopped, and the state it held for this run is "
-                    "gone. This call did not start; the next one starts afresh",
+                raise Refusal(
+                    f"the MCP server {self._name} stopped answering, and the state it held for this run is "
+                    "gone. The next call starts afresh"
                 )
         session = self._session_of(owner, execution)
         await session.ready()
@@ -130,6 +134,8 @@ class McpExecutor(Executor):
             if any(fnmatchcase(tool.name, pattern) for pattern in self._server.only):
                 plain = re.sub(r"[^\w-]", "_", tool.name, flags=re.ASCII)  # As model providers demand.
                 name = self._server.rename.get(tool.name, self._prefix + plain)
+                while name in self._own_names:
+                    name += "_"
                 self._own_names[name] = tool.name
                 specs.append(
                     self._spec(
@@ -138,16 +144,23 @@ class McpExecutor(Executor):
                 )
         return specs
 
-    async def _keep_trying(self) -> None:
+    async def _list_when_up(self, tried: asyncio.Event) -> None:
         pause = _RETRY_PAUSES[0]
         while True:
-            await asyncio.sleep(pause)
             try:
-                self.offer(await self._list())
-                log.info("the MCP server %s is up", self._name)
+                specs, pause = await self._list(), 0
+            except DependencyError as error:
+                specs = self._stand_ins(str(error))
+                if specs != self._specs:
+                    log.warning("%s. Its tools are unavailable meanwhile", error)
+            if specs != self._specs:
+                self._specs = specs
+                self.offer(specs)
+            tried.set()
+            if not pause:
                 return
-            except DependencyError:
-                pause = min(2 * pause, _RETRY_PAUSES[1])
+            await asyncio.sleep(pause)
+            pause = min(2 * pause, _RETRY_PAUSES[1])
 
     def _spec(self, name: str, **fields: Any) -> ToolSpec:
         dependency = f"mcp:{self._name}"

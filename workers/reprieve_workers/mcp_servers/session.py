@@ -10,13 +10,14 @@ from pathlib import Path
 from mcp import Client, MCPError
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 from mcp_types import CallToolResult, Tool
+from pydantic import ValidationError
 
 from reprieve_policies.quantities import format_duration
 from reprieve_scheduler.server_settings import McpServer
 from reprieve_workers.context import DependencyError, ToolError
 from reprieve_workers.execution import Execution
 from reprieve_workers.guardian.handle import Guardian
-from reprieve_workers.mcp_servers.definitions import expand
+from reprieve_workers.mcp_servers.definitions import INSIDE_WORKER, expand
 from reprieve_workers.mcp_servers.transports import over_http, over_stdio
 from reprieve_workers.server_process import ServerProcess
 
@@ -41,7 +42,7 @@ class Session:
         self._failure: str | None = None
         self._settled, self._closing = asyncio.Event(), asyncio.Event()
         self._calls = 0
-        self._maybe_stuck = False
+        self._maybe_stuck = self._retired = False
         self._probing = asyncio.Lock()
         # The SDK's client must be entered and left by one task, and no call lasts long enough.
         self._holder = asyncio.create_task(self._hold(guardian, env, folder))
@@ -53,13 +54,21 @@ class Session:
     async def is_sound(self) -> bool:
         """A server that ignores cancellation may still be stuck in an earlier call, so it is asked."""
         async with self._probing:
-            if self._maybe_stuck and not self._calls and self._client and self._process:
+            if self._maybe_stuck and self._client and self._process:
+                # A run's state is worth a longer wait than a restart is.
+                patience = self._server.startup if self._server.stateful else _PROBE_SECONDS
                 try:
-                    await asyncio.wait_for(self._client.list_tools(), _PROBE_SECONDS)
+                    await asyncio.wait_for(self._client.list_tools(), patience)
                 except (TimeoutError, MCPError):
-                    self._closing.set()
+                    self._retired = True
                 self._maybe_stuck = False
-        return not (self._closing.is_set() or (self._process and not self._process.alive))
+        return not (self._retired or self._closing.is_set() or (self._process and not self._process.alive))
+
+    async def retire(self) -> None:
+        """Close once its calls have ended: it may be busy with a healthy one, not stuck."""
+        self._retired = True
+        if not self._calls:
+            await self.close()
 
     async def close(self) -> None:
         self._closing.set()
@@ -110,8 +119,13 @@ class Session:
             raise DependencyError(f"the MCP server {self._name} went away: {cause}") from None
         except MCPError as error:
             raise ToolError(f"the MCP server {self._name} answered: {error}") from None
+        except ValidationError as error:
+            where = ".".join(map(str, error.errors()[0]["loc"][:2]))
+            raise ToolError(f"the tool ran, but its result is not valid MCP, at {where}") from None
         finally:
             self._calls -= 1
+            if self._retired and not self._calls:
+                self._closing.set()
 
     async def _hold(self, guardian: Guardian, env: Mapping[str, str], folder: Path) -> None:
         server = self._server
@@ -125,7 +139,7 @@ class Session:
                         own = {k: expand(v.get_secret_value(), env) for k, v in server.env.items()}
                         argv = [expand(word, env) for word in server.command]
                         cwd = folder / expand(server.cwd or ".", env)
-                        self._process = ServerProcess(guardian, argv, {**env, **own}, cwd)
+                        self._process = ServerProcess(guardian, argv, {**env, **own, INSIDE_WORKER: "1"}, cwd)
                         transport = over_stdio(await cleanup.enter_async_context(self._process))
                     async with (
                         asyncio.timeout(server.startup) as patience,

@@ -1,6 +1,8 @@
 """The ways to an MCP server, in the form that the SDK's client takes."""
 
 import asyncio
+import json
+import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from typing import Any
@@ -11,13 +13,27 @@ from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.message import SessionMessage
 from mcp_types import jsonrpc_message_adapter
-from pydantic import ValidationError
 
+from reprieve_scheduler.encoding import to_json
 from reprieve_workers.server_process import ServerProcess
+
+log = logging.getLogger("reprieve.worker")
 
 _CONNECT_SECONDS = 10
 # The call's own limits decide how long to wait for an answer.
 _FOR_EVER = 10**8
+
+
+def _message_in(line: bytes) -> SessionMessage | None:
+    """A dropped answer would leave its call waiting, and servers print log text and cut emoji in half."""
+    if b'"jsonrpc"' not in line:
+        return None
+    try:
+        fields = json.loads(line[line.index(b"{") :].decode(errors="replace"))
+        return SessionMessage(jsonrpc_message_adapter.validate_json(to_json(fields), by_name=False))
+    except (ValueError, RecursionError):
+        log.warning("an MCP server wrote %d bytes that are not a JSON-RPC message", len(line))
+        return None
 
 
 @asynccontextmanager
@@ -28,8 +44,8 @@ async def over_stdio(process: ServerProcess) -> AsyncIterator[Any]:
     async def read() -> None:
         with arrivals, suppress(OSError, ValueError, anyio.BrokenResourceError):
             while line := await process.reader.readline():
-                with suppress(ValidationError):  # Many servers print a banner or a log line here.
-                    await arrivals.send(SessionMessage(jsonrpc_message_adapter.validate_json(line)))
+                if message := _message_in(line):
+                    await arrivals.send(message)
 
     async def write() -> None:
         with departures:
