@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 
 from tests.support.cluster import alive, until
-from tests.support.gates import gated, pids_in, running, sh
+from tests.support.gates import gated, pids_in, printed, running, sh
 
 TALLY = {"tally": "tally", "gate": "gate"}
 
@@ -74,6 +74,22 @@ def test_a_worker_survives_its_guardian(cluster, tmp_path):
         assert run.wait(job.id, 30).status == "lost"
         until(lambda: not alive(*pids_in(tmp_path / "pids")))
         assert sh(run, "true").status == run.call("noop").status == "succeeded"
+
+
+def test_a_slow_guardian_does_not_make_a_finished_command_look_alive(cluster, tmp_path):
+    stack = cluster()
+    worker = stack.worker("shell")
+    with stack.client().start_run(tmp_path) as run:
+        job = run.call("shell", gated(before="echo started"), background=True)
+        printed(run, job, "started")
+        [guardian] = psutil.Process(worker.pid).children()
+        guardian.suspend()
+        try:
+            (tmp_path / "gate").touch()
+            done = run.wait(job.id, 30)
+        finally:
+            guardian.resume()
+        assert (done.status, done.left_running) == ("succeeded", None)
 
 
 def test_a_vanished_message_is_sent_again_and_a_duplicate_does_nothing(cluster, tmp_path):

@@ -42,7 +42,7 @@ class Station:
         self.settings, self.name, self._categories = settings, name, categories
         self.ledger = Ledger(settings)
         self._notices = Notices(settings)
-        self._guardian = Guardian(settings.lease * _FROZEN_LEASES)
+        self._guardian = Guardian()
         self.toolbox = Toolbox(settings, self._guardian, environment)
         self._supervisors: dict[str, Supervisor] = {}
         self._tasks: set[asyncio.Task[None]] = set()
@@ -68,6 +68,8 @@ class Station:
         }
 
     async def report_for_duty(self, capacity: Capacity) -> None:
+        # Not sooner: the imports of start-up can hold the loop for seconds.
+        self._guardian.patience = self.settings.lease * _FROZEN_LEASES
         with suppress(Unreachable):
             await self._beat(capacity)
         self.launch(self._keep_beating(capacity))

@@ -87,10 +87,9 @@ class Tree:
 
 
 class Guardian:
-    """`patience` is how long this process may be frozen before its trees are killed."""
-
-    def __init__(self, patience: float = math.inf) -> None:
-        self.patience = patience
+    def __init__(self) -> None:
+        self.patience = math.inf
+        """How long this process may be frozen before its trees are killed."""
         self._trees: dict[int, Tree] = {}
         self._ids = itertools.count(1)
         self._loop = asyncio.get_running_loop()
@@ -127,7 +126,7 @@ class Guardian:
         return tree
 
     def send(self, request: dict[str, Any], descriptors: Sequence[int] = ()) -> None:
-        body = json.dumps(request).encode()
+        body = json.dumps(request | {"patience": self.patience}).encode()
         try:
             socket.send_fds(self._socket, [len(body).to_bytes(4)], descriptors)
             self._socket.sendall(body)
@@ -159,7 +158,7 @@ class Guardian:
         self._events, event_sink = os.pipe()
         os.set_blocking(self._events, False)
         self._unread = b""
-        arguments = map(str, (theirs.fileno(), event_sink, self.patience))
+        arguments = map(str, (theirs.fileno(), event_sink))
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", "reprieve_workers.guardian.process", *arguments],
             pass_fds=(theirs.fileno(), event_sink),
@@ -206,7 +205,7 @@ class Guardian:
                 kind, *numbers = line.decode().split()
                 self._hear(kind, *map(int, numbers))
 
-    def _hear(self, kind: str, id: int, number: int = 0, keeper: int = 0) -> None:
+    def _hear(self, kind: str, id: int, number: int = 0, detail: int = 0) -> None:
         if kind == "frozen":
             for other in self._trees.values():
                 if other.id <= id and not other.exited.is_set():
@@ -214,12 +213,14 @@ class Guardian:
         elif not (tree := self._trees.get(id)):
             return
         elif kind == "started":
-            tree.pid, tree.keeper = number, keeper
+            tree.pid, tree.keeper = number, detail
         elif kind == "failed":
             tree.start_error = OSError(number, os.strerror(number))
         elif kind == "exited":
             tree.exit_code = number
             tree.exited.set()
+            if not detail:  # It left nothing running.
+                _end(self._trees.pop(id))
         elif kind == "gone":
             _end(self._trees.pop(id))
         elif kind == "overdue":

@@ -40,16 +40,27 @@ def keep(request: dict[str, Any], descriptors: list[int], events: int) -> None:
     for descriptor in descriptors:
         os.close(descriptor)
     report(events, "started", request["id"], program, os.getpid())
+    while (ended := os.wait())[0] != program:
+        pass
+    # Said in one breath, so that a busy machine's delay in reaping us is not taken for a leftover process.
+    report(events, "exited", request["id"], os.waitstatus_to_exitcode(ended[1]), int(_has_family(program)))
     with suppress(ChildProcessError):
         while True:
-            pid, status = os.wait()
-            if pid == program:
-                report(events, "exited", request["id"], os.waitstatus_to_exitcode(status))
-    # Where orphans cannot be adopted, the process group is all there is to follow.
-    with suppress(OSError):
-        while sys.platform != "linux":
-            os.killpg(program, 0)
-            time.sleep(0.1)
+            os.wait()
+    while _has_family(program):
+        time.sleep(0.1)
+
+
+def _has_family(program: int) -> bool:
+    try:
+        if sys.platform == "linux":
+            while os.waitpid(-1, os.WNOHANG)[0]:
+                pass
+        else:
+            os.killpg(program, 0)  # Where orphans cannot be adopted, the group is all there is to follow.
+    except OSError:
+        return False
+    return True
 
 
 def _start(request: dict[str, Any], descriptors: list[int]) -> int:

@@ -38,8 +38,8 @@ class _Tree:
 
 
 class _Guardian:
-    def __init__(self, requests: socket.socket, events: int, patience: float) -> None:
-        self._requests, self._events, self._patience = requests, events, patience
+    def __init__(self, requests: socket.socket, events: int) -> None:
+        self._requests, self._events = requests, events
         self._trees: dict[int, _Tree] = {}
         self._owner_alive = True
         self._frozen_at = math.inf
@@ -79,7 +79,7 @@ class _Guardian:
                 self._owner_alive, self._frozen_at = False, math.inf
                 self._stop_all()
                 return
-            self._frozen_at = time.monotonic() + self._patience
+            self._frozen_at = time.monotonic() + request["patience"]
             self._carry_out(request, descriptors)
 
     def _carry_out(self, request: dict[str, Any], descriptors: list[int]) -> None:
@@ -186,4 +186,4 @@ if __name__ == "__main__":
     request_fd, event_fd = int(sys.argv[1]), int(sys.argv[2])
     os.set_inheritable(event_fd, False)
     gc.freeze()  # A collection would touch, and so copy, pages that keepers share.
-    _Guardian(socket.socket(fileno=request_fd), event_fd, float(sys.argv[3])).serve()
+    _Guardian(socket.socket(fileno=request_fd), event_fd).serve()

@@ -5,6 +5,7 @@ import inspect
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from shutil import which
@@ -48,7 +49,7 @@ class LspExecutor(Executor):
         self._cooling: asyncio.Task[None] | None = None
 
     async def start(self, serves: Callable[[ToolSpec], bool]) -> list[ToolSpec]:
-        return [
+        specs = [
             ToolSpec(
                 name=name,
                 description=inspect.getdoc(question) or "",
@@ -58,6 +59,9 @@ class LspExecutor(Executor):
             )
             for name, (arguments, question) in QUESTIONS.items()
         ]
+        if any(serves(spec) and not spec.unavailable for spec in specs):
+            import_module("reprieve_workers.lsp.project")  # Later, it would hold up every call's timers.
+        return specs
 
     async def execute(self, execution: Execution) -> Result:
         arguments, question = QUESTIONS[execution.tool]
