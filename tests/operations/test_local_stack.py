@@ -4,6 +4,7 @@ import signal
 import stat
 import subprocess
 import sys
+from contextlib import suppress
 from itertools import takewhile
 
 import httpx
@@ -21,7 +22,11 @@ def command(*arguments, cwd, **variables):
 
 
 def part(stack, word):
-    return next(each for each in map(psutil.Process, stack.descendants()) if word in " ".join(each.cmdline()))
+    for pid in stack.descendants():
+        with suppress(psutil.NoSuchProcess):  # Any other may end while we look.
+            if word in " ".join(psutil.Process(pid).cmdline()):
+                return psutil.Process(pid)
+    raise AssertionError(f"no process of the stack runs {word}")
 
 
 def test_up_restarts_its_parts_keeps_its_data_and_leaves_nothing(tmp_path, monkeypatch):
