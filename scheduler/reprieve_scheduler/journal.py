@@ -1,5 +1,6 @@
 """Reads the history and events that lua/lib/journal.lua records."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from typing import Any
 
@@ -57,12 +58,16 @@ async def _read(ledger: Ledger, since: float, until: float) -> Journal:
 
 async def _pages(ledger: Ledger, stream: str, since: float, until: float) -> AsyncIterator["zip[Any]"]:
     """Entries as Redis gave them, each paired with its decoded JSON."""
-    start = b"%d" % max(0, since * 1000)
-    while page := await ledger.command(
-        "XRANGE", key(stream), start, max(0, int(until * 1000)), "COUNT", _PAGE
-    ):
+
+    def ask(start: bytes) -> "asyncio.Task[Any]":
+        end = max(0, int(until * 1000))
+        return asyncio.create_task(ledger.command("XRANGE", key(stream), start, end, "COUNT", _PAGE))
+
+    coming = ask(b"%d" % max(0, since * 1000))
+    while page := await coming:
+        coming = ask(b"(" + page[-1][0])
+        await asyncio.sleep(1e-6)  # Lets the request leave, so that Redis works while we do.
         yield zip(page, from_json(b"[%s]" % b",".join([fields[1] for _, fields in page])), strict=True)
-        start = b"(" + page[-1][0]
 
 
 def _moment(id: bytes) -> float:

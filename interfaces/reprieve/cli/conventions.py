@@ -64,11 +64,14 @@ def run_holding(client: Client, call: str, run_id: str | None) -> Run:
 
 
 def with_connection(work: Callable[[Connection], Awaitable[T]]) -> T:
-    async def connected() -> T:
+    results = []  # Not returned by the task: asyncio.run takes its repr, which for a journal lasts seconds.
+
+    async def connected() -> None:
         connection = Connection(Settings())
         try:
-            return await work(connection)
+            results.append(await work(connection))
         finally:
             await connection.close()
 
-    return asyncio.run(connected())
+    asyncio.run(connected())
+    return results[0]

@@ -1,8 +1,10 @@
 """The page's two charts. Each is rows of marks, placed by percentages so that it fits any width."""
 
 import math
+from bisect import bisect
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import Any
 from xml.etree.ElementTree import Element
 
@@ -14,6 +16,7 @@ from reprieve_policies.quantities import format_duration
 from reprieve_policies.suggestions import healthy_durations
 
 _SHORTEST, _LONGEST, _BINS = 0.001, 10_000, 100
+_BIN_EDGES = [_SHORTEST * (_LONGEST / _SHORTEST) ** (place / _BINS) for place in range(1, _BINS)]
 _LOG_TICKS = {0.01: "10 ms", 0.1: "100 ms", 1: "1 s", 10: "10 s", 60: "1 min", 600: "10 min", 3600: "1 h"}
 _MOST_LANES, _MOST_MARKS = 25, 1500
 
@@ -57,7 +60,7 @@ def latency_chart(rows: list[dict[str, Any]], calls: list[Call]) -> Element:
 
 def _spread(row: dict[str, Any], calls: list[Call]) -> Iterator[Element]:
     def histogram(durations: Iterable[float]) -> Counter[int]:
-        return Counter(min(int(_log_share(seconds) * _BINS), _BINS - 1) for seconds in durations)
+        return Counter(map(partial(bisect, _BIN_EDGES), durations))
 
     healthy = histogram(healthy_durations(calls))
     tallest = max(healthy.values(), default=1)
