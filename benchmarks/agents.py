@@ -89,6 +89,7 @@ def _on_celery(calls, wall, limit):
             result.get(timeout=max(0.001, began + wall / SPEED - time.monotonic()))
             tally["done"] += 1
         except (TimeLimitExceeded, StillRunning) as error:
+            result.backend = None  # Or its finalizer would go on calling Redis after Redis has stopped.
             tally["killed"] += seconds != HANG
             if isinstance(error, StillRunning):
                 tally["nothing"] = 1
