@@ -8,7 +8,7 @@ from benchmarks.measuring import cluster, ms, show, succeeded, timings
 from tests.support.cluster import until
 from tests.support.gates import sh
 
-JOBS, SOFT = 100, 0.2
+JOBS, SOFT, ROUNDS = 100, 0.2, 5
 
 
 def _memory(worker):
@@ -22,10 +22,20 @@ def _memory(worker):
 
 
 def _foreground(run):
-    return [
-        ms(timings(lambda: succeeded(run.call("noop")), 1500)),
-        ms(timings(lambda: succeeded(sh(run, "true")), 300)),
-    ]
+    return {
+        "Python": timings(lambda: succeeded(run.call("noop")), 500),
+        "shell": timings(lambda: succeeded(sh(run, "true")), 100),
+    }
+
+
+def _idle_then_loaded(run, worker):
+    idle, before = _foreground(run), _memory(worker)
+    jobs = [sh(run, f"sleep 600 # {n}", soft=0.02) for n in range(JOBS)]
+    until(lambda: all(run.get(job.id).status == "running" for job in jobs))
+    loaded, after = _foreground(run), _memory(worker)
+    for job in jobs:
+        run.cancel(job.id)
+    return idle, loaded, [(new - old) / JOBS for old, new in zip(before, after, strict=True)]
 
 
 def main():
@@ -52,14 +62,11 @@ def main():
             )
 
         _foreground(run)
-        idle, before = _foreground(run), _memory(worker)
-        jobs = [sh(run, f"sleep 600 # {n}", soft=0.02) for n in range(JOBS)]
-        until(lambda: all(run.get(job.id).status == "running" for job in jobs))
-        loaded, after = _foreground(run), _memory(worker)
-        for name, quiet, busy in zip(("Python", "shell"), idle, loaded, strict=True):
+        # In turn, so that a drift of the machine falls on both.
+        idle, loaded, growth = zip(*(_idle_then_loaded(run, worker) for _ in range(ROUNDS)), strict=True)
+        for name in idle[0]:
+            quiet, busy = (ms([sample for each in side for sample in each[name]]) for side in (idle, loaded))
             figure = f"{quiet:.2f} → {busy:.2f} ms, {busy / quiet:.2f}×"
             show(f"{name} call p50, idle → with {JOBS} jobs", figure, "1.25×", busy <= 1.25 * quiet)
-        for name, old, new in zip(
-            ("worker RSS", "worker, guardian and keepers PSS"), before, after, strict=True
-        ):
-            show(f"growth per job, {name}", f"{(new - old) / JOBS:.2f} MB", "1 MB", new - old < JOBS)
+        for name, size in zip(("worker RSS", "worker, guardian and keepers PSS"), growth[0], strict=True):
+            show(f"growth per job, {name}", f"{size:.2f} MB", "1 MB", size < 1)
