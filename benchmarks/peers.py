@@ -4,7 +4,9 @@ import asyncio
 import os
 import signal
 import sys
-from contextlib import contextmanager
+from collections import defaultdict
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from statistics import median
 
 from benchmarks.measuring import (
@@ -19,7 +21,7 @@ from benchmarks.measuring import (
 )
 from tests.support.cluster import Service, clean_environment
 
-CALLERS, SLOTS, CALLS, SECONDS, ROUNDS = 32, 8, 1000, 3, 3
+CALLERS, SLOTS, CALLS, SECONDS, ROUNDS = 32, 8, 300, 2, 10
 APPS = "benchmarks.peers_apps"
 
 
@@ -35,92 +37,64 @@ def peer_worker(stack, *arguments):
 
 
 def _blocking(action):
-    threaded_rate(action, CALLERS, 4)
-    return [(timings(action, CALLS), threaded_rate(action, CALLERS, SECONDS)) for _ in range(ROUNDS)]
+    return partial(timings, action), partial(threaded_rate, action, CALLERS)
 
 
-async def _awaited(action):
-    await async_rate(action, CALLERS, 4)
-    return [
-        (await async_timings(action, CALLS), await async_rate(action, CALLERS, SECONDS))
-        for _ in range(ROUNDS)
-    ]
+def _awaited(loop, action):
+    return (
+        lambda count: loop.run(async_timings(action, count)),
+        lambda seconds: loop.run(async_rate(action, CALLERS, seconds)),
+    )
 
 
-def _reprieve(stack):
-    async def with_async_client():
-        async with stack.async_client() as client, await client.start_run(stack.folder) as run:
-
-            async def call():
-                succeeded(await run.call("noop"))
-
-            return await _awaited(call)
-
-    worker = stack.worker("default", slots=SLOTS)
-    with stack.client() as client, client.start_run(stack.folder) as run:
-        yield "Reprieve, Client", _blocking(lambda: succeeded(run.call("noop")))
-    yield "Reprieve, AsyncClient", asyncio.run(with_async_client())
-    worker.stop()
-
-
-def _celery(stack):
-    with peer_worker(
-        stack,
-        "celery",
-        "-A",
-        f"{APPS}.stock_celery",
-        "worker",
-        "-c",
-        SLOTS,
-        "--without-mingle",
-        "--without-gossip",
+def _contenders(stack, running):
+    """For each, a function that times so many calls in a row, and one that gives the rate over so long."""
+    stack.worker("default", slots=SLOTS)
+    for command in (
+        f"celery -A {APPS}.stock_celery worker -c {SLOTS} --without-mingle --without-gossip",
+        f"dramatiq {APPS}.with_dramatiq --processes 1 --threads {SLOTS}",
+        f"taskiq worker {APPS}.with_taskiq:broker --workers 1 --log-level WARNING",
+        f"{APPS}.list_echo",
     ):
-        from benchmarks.peers_apps.stock_celery import noop
+        running.enter_context(peer_worker(stack, *command.split()))
+    from benchmarks.peers_apps import list_echo, stock_celery, with_dramatiq, with_taskiq
 
-        yield "Celery, prefork, events on", _blocking(lambda: noop.delay().get(timeout=60))
+    loop, async_client = running.enter_context(asyncio.Runner()), stack.async_client()
+    running.callback(lambda: loop.run(async_client.close()))
+    run, async_run = stack.client().start_run(stack.folder), loop.run(async_client.start_run(stack.folder))
+    loop.run(with_taskiq.broker.startup())
+    running.callback(lambda: loop.run(with_taskiq.broker.shutdown()))
 
+    async def on_reprieve():
+        succeeded(await async_run.call("noop"))
 
-def _dramatiq(stack):
-    with peer_worker(stack, "dramatiq", f"{APPS}.with_dramatiq", "--processes", 1, "--threads", SLOTS):
-        from benchmarks.peers_apps.with_dramatiq import noop
+    async def on_taskiq():
+        await (await with_taskiq.noop.kiq()).wait_result(check_interval=0.001, timeout=60)
 
-        yield "Dramatiq", _blocking(lambda: noop.send().get_result(block=True, timeout=60_000))
-
-
-def _taskiq(stack):
-    async def measure():
-        from benchmarks.peers_apps.with_taskiq import broker, noop
-
-        async def call():
-            await (await noop.kiq()).wait_result(check_interval=0.001, timeout=60)
-
-        await broker.startup()
-        try:
-            return await _awaited(call)
-        finally:
-            await broker.shutdown()
-
-    with peer_worker(
-        stack, "taskiq", "worker", f"{APPS}.with_taskiq:broker", "--workers", 1, "--log-level", "WARNING"
-    ):
-        yield "Taskiq, polling every 1 ms", asyncio.run(measure())
-
-
-def _floor(stack):
-    with peer_worker(stack, f"{APPS}.list_echo"):
-        from benchmarks.peers_apps.list_echo import echo
-
-        yield "Redis list echo", _blocking(echo)
+    return {
+        "Reprieve, Client": _blocking(lambda: succeeded(run.call("noop"))),
+        "Reprieve, AsyncClient": _awaited(loop, on_reprieve),
+        "Celery, prefork, events on": _blocking(lambda: stock_celery.noop.delay().get(timeout=60)),
+        "Dramatiq": _blocking(lambda: with_dramatiq.noop.send().get_result(block=True, timeout=60_000)),
+        "Taskiq, polling every 1 ms": _awaited(loop, on_taskiq),
+        "Redis list echo": _blocking(list_echo.echo),
+    }
 
 
 def main():
-    results = {}
-    with cluster() as stack:
-        for contender in (_reprieve, _celery, _dramatiq, _taskiq, _floor):
-            for name, rounds in contender(stack):
-                samples = [sample for round_trips, _ in rounds for sample in round_trips]
-                p50, rate = results[name] = ms(samples), median(rate for _, rate in rounds)
-                show(name, f"p50 {p50:5.2f} ms   p99 {ms(samples, 0.99):6.2f} ms   {rate:6.0f} calls/s")
+    round_trips, rates, results = defaultdict(list), defaultdict(list), {}
+    with cluster() as stack, ExitStack() as running:
+        contenders = _contenders(stack, running)
+        for _, rate_over in contenders.values():
+            rate_over(4)
+        for _ in range(ROUNDS):  # In turn, so that a drift of the machine falls on all.
+            for name, (time_calls, rate_over) in contenders.items():
+                time_calls(20)
+                round_trips[name] += time_calls(CALLS)
+                rates[name].append(rate_over(SECONDS))
+    for name, samples in round_trips.items():
+        p50, rate = results[name] = ms(samples), median(rates[name])
+        show(name, f"p50 {p50:5.2f} ms   p99 {ms(samples, 0.99):6.2f} ms   {rate:6.0f} calls/s")
     (our_p50, our_rate), (their_p50, their_rate) = (
         results["Reprieve, Client"],
         results["Celery, prefork, events on"],
