@@ -89,12 +89,29 @@ def _on_celery(calls, wall, limit):
             result.get(timeout=max(0.001, began + wall / SPEED - time.monotonic()))
             tally["done"] += 1
         except (TimeLimitExceeded, StillRunning) as error:
+            result.backend.remove_pending_result(result)
             result.backend = None  # Or its finalizer would go on calling Redis after Redis has stopped.
             tally["killed"] += seconds != HANG
             if isinstance(error, StillRunning):
                 tally["nothing"] = 1
                 break
     tally["blocked"] = time.monotonic() - began
+    return tally
+
+
+def _on_paper(calls, wall, limit):
+    """A flat limit with no overhead. Celery stalls after a kill, and the replay's speed magnifies that."""
+    tally = Counter()
+    for _, _, seconds in calls:
+        out_of_time = tally["blocked"] + min(seconds, limit) > wall
+        tally["blocked"] = min(tally["blocked"] + min(seconds, limit), wall)
+        if out_of_time or seconds > limit:
+            tally["killed"] += seconds != HANG
+        else:
+            tally["done"] += 1
+        if out_of_time:
+            tally["nothing"] = 1
+            break
     return tally
 
 
@@ -164,3 +181,4 @@ def main():
                     f"Celery, flat {limit} s",
                     agents.map(lambda run, limit=limit: _on_celery(*run, limit), runs),
                 )
+            _show("  with no overhead", (_on_paper(*run, limit) for run in runs))
