@@ -101,17 +101,17 @@ def _on_celery(calls, wall, limit):
 
 def _on_paper(calls, wall, limit):
     """A flat limit with no overhead. Celery stalls after a kill, and the replay's speed magnifies that."""
-    tally = Counter()
+    tally, elapsed = Counter(), 0
     for _, _, seconds in calls:
-        out_of_time = tally["blocked"] + min(seconds, limit) > wall
-        tally["blocked"] = min(tally["blocked"] + min(seconds, limit), wall)
-        if out_of_time or seconds > limit:
+        elapsed += min(seconds, limit)
+        if elapsed > wall or seconds > limit:
             tally["killed"] += seconds != HANG
         else:
             tally["done"] += 1
-        if out_of_time:
+        if elapsed > wall:
             tally["nothing"] = 1
             break
+    tally["blocked"] = min(elapsed, wall) / SPEED
     return tally
 
 
