@@ -78,7 +78,7 @@ class Ledger:
         text = str(reply)
         if "REPRIEVE " in text:
             kind, _, message = text.partition("REPRIEVE ")[2].partition(" script:")[0].partition(" ")
-            return _ERRORS[kind](message)
+            return _ERRORS[kind](message.rstrip())
         if text.startswith(("ERR", "WRONGTYPE")) and "OOM" not in text:
             return ReprieveError(f"Redis at {self.link.address} could not run the {name} script: {text}")
         return self.link.rejection(reply)

@@ -4,7 +4,8 @@ from urllib.parse import quote
 
 import pytest
 
-from reprieve import Unreachable
+from reprieve import NotFound, SettingsError, Unreachable
+from reprieve_workers.redis_checks import require_recent
 from tests.support.cluster import ROOT, free_port
 from tests.support.gates import sh
 
@@ -30,7 +31,9 @@ def test_the_documented_acl_user_suffices_and_its_password_never_shows(cluster, 
 
     stack.redis.client_kill_filter(user="reprieve")
     seen += promoted_and_delivered(stack.client(**apart), tmp_path).output
-    assert stack.redis.acl_log() == [] and stack.redis.keys() == []
+    # Redis 6.2 counts redis-py's optional CLIENT SETINFO as dangerous. Later ones name the subcommand.
+    assert [denial for denial in stack.redis.acl_log() if denial["object"] != "client"] == []
+    assert stack.redis.keys() == []
     stack.stop_redis()
     down = stack.command("jobs", redis_url=together)
     worker.until_logged("cannot reach Redis")
@@ -43,6 +46,19 @@ def test_a_refused_login_says_so(shared, login):
     with pytest.raises(Unreachable, match="refused the login") as raised:
         shared.client(redis_url=f"redis://{login}127.0.0.1:{shared.port}").tools()
     assert "wrong-password" not in str(raised.value)
+
+
+def test_a_redis_that_is_too_old_is_named():
+    require_recent("6.2.0"), require_recent("10.0.1")
+    with pytest.raises(SettingsError, match=r"is 6\.0\.16, and Reprieve needs 6\.2"):
+        require_recent("6.0.16")
+
+
+def test_an_id_with_line_breaks_stays_text_in_an_error(shared):
+    client = shared.client()
+    with pytest.raises(NotFound, match=r"^no run a  \+OK b: check the id"):
+        client.attach("a\r\n+OK\tb")
+    assert client.tools()
 
 
 def test_tls_is_verified_both_ways(cluster, tmp_path):

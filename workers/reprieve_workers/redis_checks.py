@@ -1,19 +1,25 @@
-"""Warns at start-up about a Redis that could drop what it has accepted."""
+"""Refuses a Redis that is too old, and warns of one that could drop what it has accepted."""
 
 import logging
 from contextlib import suppress
 
-from reprieve_scheduler.errors import Unreachable
+from reprieve_scheduler.errors import SettingsError, Unreachable
 from reprieve_scheduler.ledger import Ledger
 
 log = logging.getLogger("reprieve.worker")
 
 
-async def warn_about_redis(ledger: Ledger) -> None:
+def require_recent(version: str) -> None:
+    if [int(part) for part in version.split(".")[:2]] < [6, 2]:
+        raise SettingsError(f"this Redis is {version}, and Reprieve needs 6.2 or later: upgrade it")
+
+
+async def check_redis(ledger: Ledger) -> None:
     await ledger.apply("read_catalog")  # Fails clearly if Redis is away, or holds a newer format.
     with suppress(Unreachable):  # An ACL user may not be allowed INFO.
         lines = (await ledger.command("INFO")).decode().splitlines()
         info = dict(line.partition(":")[::2] for line in lines)
+        require_recent(info["redis_version"])
         if info.get("maxmemory_policy", "noeviction") != "noeviction":
             log.warning(
                 "Redis's maxmemory-policy is %s, so it may evict calls and results when full "

@@ -19,7 +19,7 @@ from reprieve_scheduler.notices import Notices
 from reprieve_scheduler.settings import Settings
 from reprieve_workers.execution import Result
 from reprieve_workers.guardian.handle import Guardian
-from reprieve_workers.redis_checks import warn_about_redis
+from reprieve_workers.redis_checks import check_redis
 from reprieve_workers.supervisor import Supervisor
 from reprieve_workers.toolbox import Toolbox
 
@@ -51,7 +51,7 @@ class Station:
         self._leaving = False
 
     async def open(self) -> None:
-        await warn_about_redis(self.ledger)
+        await check_redis(self.ledger)
         await self.toolbox.start(self._categories)
         await self._publish()
         await self._notices.listen(key("worker_channel", self.name), self._hear)

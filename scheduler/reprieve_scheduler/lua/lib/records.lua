@@ -8,7 +8,8 @@ local now = clock[1] + math.floor(clock[2] / 100) / 1e4
 local SHARED_LIFETIME = '2592000' -- 30 days
 
 local function fail(kind, message)
-  error({err = 'REPRIEVE ' .. kind .. ' ' .. message})
+  -- As text, since Redis 6.2 cannot raise a table. On one line, since Redis 8 would put a line break on the wire.
+  error('REPRIEVE ' .. kind .. ' ' .. string.gsub(message, '[%z\1-\31]', ' '), 0)
 end
 
 local stored_format = tonumber(redis.call('GET', key.format))
