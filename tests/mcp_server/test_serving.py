@@ -7,6 +7,7 @@ import httpx2
 import psutil
 import pytest
 
+from reprieve.mcp_server.results import result_of
 from tests.mcp_server.conftest import OTHER_TOKEN, calls_in, ended, over_http, over_stdio, serve, text_of
 from tests.support.cluster import REPRIEVE, alive, clean_environment, free_port, until
 from tests.support.gates import gated, pids_in
@@ -29,7 +30,7 @@ async def test_a_slow_call_becomes_a_job_and_is_reported_once(shared, url, tmp_p
     ):
         names = {tool.name for tool in (await mcp.list_tools()).tools}
         assert {"shell", "add", "job_wait", "job_cancel"} <= names and "lsp_hover" not in names
-        assert (await ended(mcp, "add", {"a": 2})).structured_content == {"result": 3}
+        assert calls_in(await ended(mcp, "add", {"a": 2}))[0]["value"] == 3
         refused = await mcp.call_tool("add", {"a": "two"})
         assert refused.is_error and "bad arguments" in text_of(refused)
 
@@ -53,6 +54,27 @@ async def test_jobs_can_be_read_written_to_waited_on_and_cancelled(url, tmp_path
             said = text_of(await mcp.call_tool("job_wait"))
         assert "was cancelled" in text_of(await mcp.call_tool("job_cancel", {"id": endless}))
         assert "nothing to wait for" in text_of(await mcp.call_tool("job_wait"))
+
+
+async def test_structured_content_never_hides_text(shared, tmp_path):
+    (tmp_path / "hay").write_text("needle\n")
+    async with over_stdio(shared.environment(), tmp_path, "--max-wait", "50s") as mcp:
+        found = await ended(mcp, "grep", {"pattern": "needle"})
+        assert "hay" in text_of(found) and found.structured_content is None
+        job = calls_in(await mcp.call_tool("shell", gated() | {"background": True}))[0]["id"]
+        (tmp_path / "gate").touch()
+        while job not in text_of(with_news := await mcp.call_tool("add", {"a": 2})):
+            await anyio.sleep(0.02)
+        assert with_news.structured_content is None
+
+
+def test_a_bare_value_is_structured_content(run):
+    assert result_of(run.call("add", {"a": 2}, soft=60))["structuredContent"] == {"result": 3}
+
+
+def test_settings_are_read_in_the_workspace(shared, tmp_path):
+    (tmp_path / "reprieve.toml").write_text("slotts = 1")
+    assert "slotts" in shared.command("mcp", "--workspace", tmp_path).stderr
 
 
 async def test_a_token_is_required_and_sees_only_its_own(shared, url, tmp_path):

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.anyio
 
 async def test_a_promoted_call_completes_as_a_task_and_is_not_reported_again(url, tmp_path):
     async with Client(url, auth=TOKEN) as mcp:
-        assert (await mcp.call_tool("add", {"a": 2})).structured_content == {"result": 3}
+        assert text_of(await mcp.call_tool("add", {"a": 2})).endswith("3")
         task = await call_tool_task(mcp, "shell", gated(tmp_path / "gate", after="echo $((6 * 7)) passed"))
         assert (await task.status()).status == "working"
         (tmp_path / "gate").touch()

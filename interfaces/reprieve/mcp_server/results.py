@@ -1,5 +1,7 @@
 """Outcomes as MCP tool results."""
 
+import json
+from contextlib import suppress
 from typing import Any
 
 from reprieve.job_tools import JobToolReply
@@ -13,19 +15,19 @@ _CALLS = "reprieve/calls"
 
 def result_of(outcome: Outcome) -> Result:
     failed = outcome.done and outcome.status != "succeeded"
-    return _result(str(outcome), failed, [outcome]) | _structured(outcome.value)
+    text = str(outcome)
+    return _result(text, failed, [outcome]) | _structured(outcome.value, text)
 
 
 def result_of_reply(reply: JobToolReply) -> Result:
-    value = reply.outcomes[0].value if len(reply.outcomes) == 1 else None
-    return _result(reply.text, reply.is_error, reply.outcomes) | _structured(value)
+    return _result(reply.text, reply.is_error, reply.outcomes)
 
 
 def with_completions(result: Result, ended: JobToolReply) -> Result:
     if not ended.text:
         return result
     news = _result(ended.text, False, ended.outcomes)
-    return result | {
+    return {name: part for name, part in result.items() if name != "structuredContent"} | {
         "content": result["content"] + news["content"],
         "_meta": {_CALLS: result["_meta"][_CALLS] + news["_meta"][_CALLS]},
     }
@@ -47,13 +49,16 @@ def _facts(outcome: Outcome) -> dict[str, Any]:
         id=outcome.id,
         status=outcome.status,
         promoted=outcome.promoted,
+        value=outcome.value,
         exit_code=outcome.exit_code,
         clock=outcome.expiry.clock if outcome.expiry else None,
     )
 
 
-def _structured(value: object) -> Result:
-    if value is None or isinstance(value, str):
-        return {}
-    # Older revisions of the protocol allow only an object here.
-    return {"structuredContent": value if isinstance(value, dict) else {"result": value}}
+def _structured(value: object, text: str) -> Result:
+    """Only if the text says nothing more, because some clients then show a model this alone."""
+    with suppress(ValueError, RecursionError):
+        if value is not None and json.loads(text) == value:
+            # Older revisions of the protocol allow only an object here.
+            return {"structuredContent": value if isinstance(value, dict) else {"result": value}}
+    return {}

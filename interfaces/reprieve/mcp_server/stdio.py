@@ -1,6 +1,7 @@
 """One client, on standard input and output."""
 
 import asyncio
+import os
 import socket
 import sys
 from contextlib import ExitStack, suppress
@@ -32,6 +33,10 @@ class _Input(anyio.AsyncFile[str]):
 
 def serve_stdio(workspace: str, conversation: str | None, max_wait: float) -> None:
     caller = Caller("stdio", ids.new_id() if conversation is None else conversation)
+    if Path(workspace).is_dir():
+        os.chdir(
+            workspace
+        )  # For its settings: the folder we start in is the client's choice, not the user's.
     settings = {} if Settings().redis_url else _stack_around(Path(workspace))
     if settings is None and not Path(workspace).is_dir():
         raise UsageError(f"--workspace: {workspace} is not a folder")
