@@ -31,6 +31,15 @@ def withdraw(project: Path) -> None:
     (state_folder(project) / _RECORD).unlink(missing_ok=True)
 
 
+def require_stack_in(project: Path) -> None:
+    """For a worker, whose folder decides its settings and the workspaces that it accepts."""
+    if not (state_folder(project) / _RECORD).exists():
+        raise Unreachable(
+            f"no stack is up in {project}: start the worker in the folder of `reprieve up`, "
+            "or set REPRIEVE_REDIS_URL"
+        )
+
+
 def find_socket(enclosing: Path | None = None) -> str:
     """The stack of the nearest enclosing folder. Without `enclosing`, failing that, the one started last."""
     here, found = enclosing or Path.cwd(), []

@@ -31,13 +31,15 @@ def part(stack, word):
 
 def test_up_restarts_its_parts_keeps_its_data_and_leaves_nothing(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
-    up = Service([*REPRIEVE, "up", "--port", str(free_port())], tmp_path, clean_environment())
+    up = Service([*REPRIEVE, "up", "--flower-port", str(free_port())], tmp_path, clean_environment())
     try:
         up.until_logged("Ready")
         url, user, password = re.search(r"(http\S+)  login: (\S+) / (\S+)", up.log).groups()
         assert (httpx.get(url).status_code, httpx.get(url, auth=(user, password)).status_code) == (401, 200)
         assert stat.S_IMODE(os.lstat(find_socket()).st_mode) == 0o700
         assert "already up" in command("up", cwd=tmp_path).stderr
+        (tmp_path / "elsewhere").mkdir()
+        assert "no stack is up in" in command("worker", cwd=tmp_path / "elsewhere").stderr
         with Client() as client:
             run = client.start_run(tmp_path)
             first = sh(run, "echo kept")

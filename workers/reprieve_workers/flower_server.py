@@ -56,7 +56,7 @@ def run_flower(settings: Settings, on_ready: Callable[[], None]) -> None:
         flower.start_http_server()
     except OSError as error:
         raise SettingsError(
-            f"Flower cannot listen on port {options.port} ({error.strerror}): use another --port"
+            f"Flower cannot listen on port {options.port} ({error.strerror}): choose another port"
         ) from None
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     on_ready()

@@ -39,12 +39,12 @@ def _with_flower_login(settings: Settings) -> tuple[Settings, str]:
 @app.command()
 def up(
     flower: Annotated[bool, typer.Option(help="Start Flower too.")] = True,
-    port: FlowerPort = None,
+    flower_port: FlowerPort = None,
     slots: Slots = None,
 ) -> None:
     """Start workers for every category, Flower, and a private Redis unless redis_url is set."""
     logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
-    settings = Settings(**present(slots=slots, flower=present(port=port) or None))
+    settings = Settings(**present(slots=slots, flower=present(port=flower_port) or None))
     project = Path.cwd()
     data = stack_directory.state_folder(project)
     data.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -102,7 +102,10 @@ def worker(
     """Run one Celery worker. TERM or Ctrl-C drains it; a second ends its calls at once."""
     from reprieve_workers.worker import run_worker
 
-    raise typer.Exit(run_worker(Settings(**present(slots=slots)), category or ()))
+    settings = Settings(**present(slots=slots))
+    if not settings.redis_url:
+        stack_directory.require_stack_in(Path.cwd())
+    raise typer.Exit(run_worker(settings, category or ()))
 
 
 @app.command("flower")
