@@ -47,4 +47,6 @@ def suggest_budget(runs: Sequence[Run], diagnoses: Mapping[str, Diagnosis]) -> d
         "calls_per_step": max((step.calls for step in normal), default=0),
     }
     fitted = {name: math.ceil(_HEADROOM * value) for name, value in changes.items() if value > 0}
-    return max(runs, key=lambda run: run.started).budget | fitted if fitted else {}
+    # A run without limits must not make the suggestion drop those that the others have.
+    latest = max(runs, key=lambda run: (bool(run.budget.keys() - {"reserve"}), run.started))
+    return latest.budget | fitted if fitted else {}

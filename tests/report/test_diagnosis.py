@@ -1,4 +1,5 @@
 import tomllib
+from dataclasses import replace
 from itertools import count
 
 import pytest
@@ -125,6 +126,7 @@ def test_a_suggested_budget_comes_from_normal_steps_and_successful_runs():
         *(run([], [step(0, n, 3)], None, f"ok{n}", step_count=n, budget=budget) for n in (4, 6, 20)),
         run([timeout(0, 90)], [step(0, 90, 1)], id="hung", step_count=70, budget=budget),
         run([], [step(0, 50, 1, "step_deadline")], id="long", step_count=99, budget=budget),
+        replace(run([], [], None, "latest", budget={"reserve": 0.1}, step_count=6), started=10**9),
     ]
     [suggested] = findings(runs)["suggestions"]["budgets"]
     assert suggested["python"] == "Budget(wall=300, steps=12, step=40, calls_per_step=6)"
