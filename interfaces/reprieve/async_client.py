@@ -50,7 +50,9 @@ class AsyncClient:
         """
         earlier, landing = {}, None
         if resume:
-            state = await self._connection.ledger.apply("read_run", run=resume, with_landing=True)
+            state = await self._connection.ledger.apply(
+                "read_run", run=ids.checked(resume), with_landing=True
+            )
             if "landing" not in state:
                 raise UsageError(f"run {resume} has nothing to resume from: call its land() first")
             earlier, landing = state["run"], landing_from(json.loads(state["landing"]))
@@ -76,7 +78,7 @@ class AsyncClient:
         with suppress(ReprieveError):
             # So that a program which only looks, now and then, still sees dead workers' calls resolved.
             await self._connection.ledger.sweep()
-        record = (await self._connection.ledger.apply("read_run", run=run_id))["run"]
+        record = (await self._connection.ledger.apply("read_run", run=ids.checked(run_id)))["run"]
         return await AsyncRun._holding(self._connection, record, owner=False)
 
     async def tools(self) -> list[ToolInfo]:

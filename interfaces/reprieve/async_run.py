@@ -12,6 +12,7 @@ from typing import Any, Literal, Self
 from pydantic import ValidationError
 
 from reprieve_policies.budget import Budget, Remaining
+from reprieve_policies.quantities import parse_duration
 from reprieve_policies.rules import CallOverrides
 from reprieve_scheduler import ids
 from reprieve_scheduler.connection import Connection
@@ -142,7 +143,7 @@ class AsyncRun:
 
     async def get(self, id: str) -> Outcome:
         """The call as it stands. Never acknowledges."""
-        return outcome_from(await self._apply("read_call", id=id))
+        return outcome_from(await self._apply("read_call", id=ids.checked(id)))
 
     async def jobs(self) -> list[Outcome]:
         """The run's jobs, finished ones too, oldest first."""
@@ -153,11 +154,11 @@ class AsyncRun:
         """The call's output from `cursor` on, up to `limit` characters."""
         if cursor < 0 or (limit is not None and limit < 1):
             raise UsageError("cursor must be 0 or the cursor of an earlier read, and limit above 0")
-        return output_from(await self._apply("read_output", id=id, cursor=cursor), cursor, limit)
+        return output_from(await self._apply("read_output", id=ids.checked(id), cursor=cursor), cursor, limit)
 
-    async def wait(self, id: str, timeout: float | None = None) -> Outcome:
+    async def wait(self, id: str, timeout: float | str | None = None) -> Outcome:
         """The final outcome, which this acknowledges, or the call as it stands after `timeout` seconds."""
-        return await self._until_final(id, math.inf if timeout is None else timeout, acknowledge=True)
+        return await self._until_final(ids.checked(id), _patience(timeout), acknowledge=True)
 
     async def _until_final(self, id: str, seconds: float, acknowledge: bool) -> Outcome:
         with self._watch.inbox(id) as inbox:
@@ -171,7 +172,7 @@ class AsyncRun:
 
     async def cancel(self, id: str) -> Outcome:
         """Stop a call and wait until it has stopped. A job's outcome still arrives as a completion."""
-        await self._apply("cancel", id=id, why="its owner cancelled it")
+        await self._apply("cancel", id=ids.checked(id), why="its owner cancelled it")
         return await self._until_final(id, _STOP_PATIENCE, acknowledge=False)
 
     async def send(self, id: str, text: str, *, newline: bool = True, eof: bool = False) -> None:
@@ -181,22 +182,22 @@ class AsyncRun:
         most = (await self._connection.dispatcher.catalog()).rules.max_argument_size
         if len(message) > most:
             raise UsageError(f"the input is over {most:,} bytes (max_argument_size): send it in parts")
-        await self._apply("send", message, id=id, nonce=ids.new_id())
+        await self._apply("send", message, id=ids.checked(id), nonce=ids.new_id())
 
-    async def completions(self, timeout: float | None = 0) -> list[Outcome]:
+    async def completions(self, timeout: float | str | None = 0) -> list[Outcome]:
         """Finished jobs that are not yet acknowledged, waiting up to `timeout` seconds for the first."""
         with self._watch.inbox(COMPLETIONS) as inbox:
             found = await wait_until(
                 inbox,
                 lambda: self._apply("list_calls", which="completions", most=_MOST_COMPLETIONS),
                 lambda found: bool(found["calls"] or found["closed"]),
-                math.inf if timeout is None else timeout,
+                _patience(timeout),
             )
         return [outcome_from(view) for view in found["calls"]]
 
     async def ack(self, id: str) -> None:
         """Take a completion off the channel. The outcome stays readable with `get`."""
-        await self._apply("read_call", id=id, acknowledge=True)
+        await self._apply("read_call", id=ids.checked(id), acknowledge=True)
 
     @asynccontextmanager
     async def step(self) -> AsyncIterator[AsyncStep]:
@@ -277,6 +278,8 @@ async def open_run(
     inherit_shell: bool = False,
     **identity: Any,
 ) -> AsyncRun:
+    if not isinstance(budget, Budget | None):
+        raise UsageError(f'budget must be a Budget, such as Budget(wall="5m"), not {budget!r}')
     for name, value in (env or {}).items():
         if (
             not (isinstance(name, str) and isinstance(value, str))
@@ -299,6 +302,15 @@ async def open_run(
         inherit_shell=inherit_shell,
     )
     return await AsyncRun._holding(connection, record, owner=True)
+
+
+def _patience(timeout: float | str | None) -> float:
+    if timeout is None:
+        return math.inf
+    try:
+        return timeout if isinstance(timeout, int | float) else parse_duration(timeout)
+    except ValueError as error:
+        raise UsageError(f"timeout: {error}") from None
 
 
 def _overrides(given: dict[str, Any]) -> CallOverrides:

@@ -3,6 +3,8 @@
 import hashlib
 import secrets
 
+from reprieve_scheduler.errors import UsageError
+
 
 def _digest(data: bytes, length: int) -> str:
     return hashlib.blake2b(data, digest_size=length // 2).hexdigest()
@@ -27,3 +29,9 @@ def fingerprint(tool: str, arguments: bytes) -> str:
 
 def place_of(workspace: str) -> str:
     return _digest(workspace.encode(errors="replace"), 12)
+
+
+def checked(id: object) -> str:
+    if not isinstance(id, str):
+        raise UsageError(f"an id is text, not {type(id).__name__}: pass an outcome's or a run's `.id`")
+    return id

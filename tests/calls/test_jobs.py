@@ -193,3 +193,17 @@ def test_a_closed_client_says_so(shared, tmp_path):
         run = client.start_run(tmp_path)
     with pytest.raises(UsageError, match="closed"):
         run.jobs()
+
+
+def test_ordinary_slips_name_their_cause(shared, run):
+    outcome, client = sh(run, "true", soft=60), shared.client()
+    for method in (run.get, run.wait, run.ack, run.cancel, run.output, client.attach):
+        with pytest.raises(UsageError, match="an id is text, not Outcome"):
+            method(outcome)
+    with pytest.raises(UsageError, match="an id is text, not Run"):
+        client.start_run(resume=run)
+    with pytest.raises(UsageError, match="budget must be a Budget"):
+        client.start_run(budget=300)
+    with pytest.raises(UsageError, match="timeout: 'soon' is not a duration"):
+        run.completions(timeout="soon")
+    assert run.wait(outcome.id, timeout="5s").done and run.completions(timeout="0.01s") == []
