@@ -68,5 +68,6 @@ def main():
             quiet, busy = (ms([sample for each in side for sample in each[name]]) for side in (idle, loaded))
             figure = f"{quiet:.2f} → {busy:.2f} ms, {busy / quiet:.2f}×"
             show(f"{name} call p50, idle → with {JOBS} jobs", figure, "1.25×", busy <= 1.25 * quiet)
+        # The first round's, since later ones reuse the memory that it took.
         for name, size in zip(("worker RSS", "worker, guardian and keepers PSS"), growth[0], strict=True):
             show(f"growth per job, {name}", f"{size:.2f} MB", "1 MB", size < 1)

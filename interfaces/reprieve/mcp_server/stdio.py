@@ -33,12 +33,12 @@ class _Input(anyio.AsyncFile[str]):
 
 def serve_stdio(workspace: str, conversation: str | None, max_wait: float) -> None:
     caller = Caller("stdio", ids.new_id() if conversation is None else conversation)
-    if Path(workspace).is_dir():
-        os.chdir(
-            workspace
-        )  # For its settings: the folder we start in is the client's choice, not the user's.
+    is_here = Path(workspace).is_dir()  # With a shared stack, it may exist only on the workers.
+    if is_here:
+        # For its settings: the folder we start in is the client's choice, not the user's.
+        os.chdir(workspace)
     settings = {} if Settings().redis_url else _stack_around(Path(workspace))
-    if settings is None and not Path(workspace).is_dir():
+    if settings is None and not is_here:
         raise UsageError(f"--workspace: {workspace} is not a folder")
     with ExitStack() as cleanup, suppress(asyncio.CancelledError):
         if settings is None:
