@@ -135,11 +135,13 @@ def _report(outcome: Outcome) -> JobToolReply:
 
 
 async def _wait_for_any(run: AsyncRun, seconds: float) -> JobToolReply:
-    any_running = any(not job.done for job in await run.jobs())
-    ended = await collect_completions(run, seconds if any_running else 0)
+    if any(not job.done for job in await run.jobs()):
+        await run.completions(seconds)
+    # Listed before collecting, so that a job which ends in between is not missed by both.
+    running = [job for job in await run.jobs() if not job.done]
+    ended = await collect_completions(run)
     if ended.text:
         return ended
-    running = [job for job in await run.jobs() if not job.done]
     if not running:
         return JobToolReply("[No job is running, so there is nothing to wait for.]")
     return JobToolReply(f"[No job ended in {format_duration(seconds)}. These go on:]\n{_listing(running)}")
