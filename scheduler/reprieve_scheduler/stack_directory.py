@@ -33,11 +33,14 @@ def withdraw(project: Path) -> None:
 
 def require_stack_in(project: Path) -> None:
     """For a worker, whose folder decides its settings and the workspaces that it accepts."""
-    if not (state_folder(project) / _RECORD).exists():
-        raise Unreachable(
-            f"no stack is up in {project}: start the worker in the folder of `reprieve up`, "
-            "or set REPRIEVE_REDIS_URL"
-        )
+    with suppress(FileNotFoundError):
+        # A stack that was killed leaves its record.
+        if Path(json.loads((state_folder(project) / _RECORD).read_text())["socket"]).exists():
+            return
+    raise Unreachable(
+        f"no stack is up in {project}: start the worker in the folder of `reprieve up`, "
+        "or set REPRIEVE_REDIS_URL"
+    )
 
 
 def find_socket(enclosing: Path | None = None) -> str:

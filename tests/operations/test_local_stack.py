@@ -11,7 +11,7 @@ import httpx
 import psutil
 
 from reprieve import Client, local
-from reprieve_scheduler.stack_directory import find_socket
+from reprieve_scheduler.stack_directory import advertise, find_socket, state_folder
 from tests.support.cluster import REPRIEVE, Service, alive, clean_environment, free_port, until
 from tests.support.gates import pids_in, sh
 
@@ -57,6 +57,19 @@ def test_up_restarts_its_parts_keeps_its_data_and_leaves_nothing(tmp_path, monke
     assert not any(map(alive, family))
     after = command("jobs", cwd=tmp_path)
     assert after.returncode == 3 and "reprieve up" in after.stderr
+
+
+def test_a_stack_that_a_reboot_ended_does_not_count_as_up(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    state_folder(tmp_path).mkdir(parents=True)
+    advertise(tmp_path, tmp_path / "gone.sock")
+    assert "no stack is up in" in command("worker", cwd=tmp_path).stderr
+
+
+def test_ctrl_c_while_the_command_loads_is_quiet(tmp_path):
+    (tmp_path / "typer.py").write_text("import signal\nsignal.default_int_handler(signal.SIGINT, None)\n")
+    done = command("jobs", cwd=tmp_path, PYTHONPATH=str(tmp_path))
+    assert (done.returncode, done.stderr) == (130, "")
 
 
 def test_without_redis_it_prints_the_line_to_run(tmp_path):
