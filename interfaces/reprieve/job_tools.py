@@ -118,10 +118,10 @@ async def use_job_tool(
 
 
 async def collect_completions(
-    run: AsyncRun, timeout: float = 0, sent_elsewhere: Callable[[Outcome], bool] = lambda _: False
+    run: AsyncRun, sent_elsewhere: Callable[[Outcome], bool] = lambda _: False
 ) -> JobToolReply:
     """Take the oldest completions off the run's channel. The text is empty if there are none."""
-    waiting = [outcome for outcome in await run.completions(timeout) if not sent_elsewhere(outcome)]
+    waiting = [outcome for outcome in await run.completions() if not sent_elsewhere(outcome)]
     taken = waiting[:_MOST_DELIVERED]
     for outcome in taken:
         await run.ack(outcome.id)
