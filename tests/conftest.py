@@ -22,6 +22,11 @@ def _apart_from_the_developers_settings(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="module")
+def anyio_backend():
+    return "asyncio"
+
+
 @pytest.fixture(scope="session")
 def shared(tmp_path_factory):
     """One Redis and one worker for every test that breaks neither.

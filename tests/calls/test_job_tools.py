@@ -7,11 +7,6 @@ from tests.support.gates import gated
 pytestmark = pytest.mark.anyio
 
 
-@pytest.fixture
-def anyio_backend():
-    return "asyncio"
-
-
 async def test_a_job_that_ends_just_as_a_wait_runs_out_is_reported(shared, run, tmp_path, monkeypatch):
     job = run.call("shell", gated(), background=True)
     async with shared.async_client() as client, await client.attach(run.id) as attached:

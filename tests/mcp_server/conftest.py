@@ -10,11 +10,6 @@ from tests.support.cluster import REPRIEVE, free_port
 TOKEN, OTHER_TOKEN = "a" * 32, "b" * 32
 
 
-@pytest.fixture(scope="module")
-def anyio_backend():
-    return "asyncio"
-
-
 def serve(shared, workspace, port):
     flags = ("--http", "--port", port, "--workspace", workspace, "--max-wait", "1s")
     server = shared.service("mcp", *flags, mcp_tokens=f"{TOKEN},{OTHER_TOKEN}")
