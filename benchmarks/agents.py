@@ -15,7 +15,7 @@ from pathlib import Path
 from benchmarks.measuring import cluster
 from benchmarks.peers import APPS, peer_worker
 from reprieve import Budget
-from reprieve_policies.rules import Rules
+from reprieve_policies.limits.rules import Rules
 
 SPEED, HANG_SHARE, HANG, AT_ONCE = 50, 0.02, 10**6, 16
 TOOLS = """

@@ -6,7 +6,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
-from reprieve_policies.baseline import percentile
+from reprieve_policies.limits.baseline import percentile
 from tests.support.cluster import Cluster
 
 

@@ -8,10 +8,10 @@ from contextlib import suppress
 
 from benchmarks.measuring import cluster, show, timings
 from reprieve import Budget, Expired
-from reprieve_policies.rules import CallOverrides
+from reprieve_policies.limits.rules import CallOverrides
 from reprieve_scheduler import ids
-from reprieve_scheduler.dispatcher import Request
-from reprieve_scheduler.keys import key
+from reprieve_scheduler.dispatch.dispatcher import Request
+from reprieve_scheduler.ledger.keys import key
 
 CALLS, AGENTS, TARGET = 100_000, 8, 2
 BUDGET = Budget(wall="1h", steps=40, step="5m", calls_per_step=6)

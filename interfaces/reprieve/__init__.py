@@ -4,11 +4,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from reprieve.async_client import AsyncClient
-    from reprieve.async_run import AsyncRun, AsyncStep
-    from reprieve.client import Client, Run, Step
-    from reprieve.private_stack import local
-    from reprieve_policies.budget import Budget, Remaining
+    from reprieve.client.async_client import AsyncClient
+    from reprieve.client.async_run import AsyncRun, AsyncStep
+    from reprieve.client.blocking import Client, Run, Step
+    from reprieve.stack.private import local
+    from reprieve_policies.limits.budget import Budget, Remaining
+    from reprieve_scheduler.dispatch.toolspec import ToolInfo
     from reprieve_scheduler.errors import (
         NewerFormat,
         NotFound,
@@ -18,11 +19,10 @@ if TYPE_CHECKING:
         Unreachable,
         UsageError,
     )
-    from reprieve_scheduler.landing import Landing
-    from reprieve_scheduler.outcome import Expired, Expiry, InFlight, Limits, Outcome, Output
-    from reprieve_scheduler.toolspec import ToolInfo
-    from reprieve_workers.context import Context, DependencyError, ToolError
-    from reprieve_workers.function_tool import tool
+    from reprieve_scheduler.results.landing import Landing
+    from reprieve_scheduler.results.outcome import Expired, Expiry, InFlight, Limits, Outcome, Output
+    from reprieve_workers.tools.context import Context, DependencyError, ToolError
+    from reprieve_workers.tools.function_tool import tool
 
 __all__ = [
     "AsyncClient",
@@ -57,16 +57,16 @@ __all__ = [
 
 # Searched in order and on demand, so that a runner process which only needs `tool` starts quickly.
 _HOMES = (
-    "reprieve_workers.context",
-    "reprieve_workers.function_tool",
-    "reprieve_policies.budget",
+    "reprieve_workers.tools.context",
+    "reprieve_workers.tools.function_tool",
+    "reprieve_policies.limits.budget",
     "reprieve_scheduler.errors",
-    "reprieve_scheduler.outcome",
-    "reprieve_scheduler.landing",
-    "reprieve.async_run",
-    "reprieve.async_client",
-    "reprieve.client",
-    "reprieve.private_stack",
+    "reprieve_scheduler.results.outcome",
+    "reprieve_scheduler.results.landing",
+    "reprieve.client.async_run",
+    "reprieve.client.async_client",
+    "reprieve.client.blocking",
+    "reprieve.stack.private",
 )
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from reprieve.job_tools import use_job_tool
+from reprieve.toolcalls.job_tools import use_job_tool
 from tests.support.cluster import until
 from tests.support.gates import gated
 

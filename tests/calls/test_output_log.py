@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from reprieve_workers.output_log import OutputLog
+from reprieve_workers.runtime.output_log import OutputLog
 
 PIECES = ["plain ", "é😀", "\n", "\r\n", "\r", "\x1b[1;31m", "\x1b]0;title\x07", "\x1b[2K", "\x00"]
 

@@ -18,7 +18,7 @@ pytestmark = pytest.mark.timeout(300)
 def trial_with_patched_script(scenario, folder, script, replacements):
     """Workers and agents import a patched copy of the scheduler, ahead of the real one."""
     package = shutil.copytree(Path(reprieve_scheduler.__file__).parent, folder / "patched/reprieve_scheduler")
-    path = package / f"lua/{script}.lua"
+    path = package / f"ledger/lua/{script}.lua"
     for old, new in replacements.items():
         assert path.read_text().count(old) == 1
         path.write_text(path.read_text().replace(old, new))

@@ -7,7 +7,7 @@ import tomllib
 
 import pytest
 
-from reprieve_scheduler.settings import Settings
+from reprieve_scheduler.settings.model import Settings
 from tests.support.cluster import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

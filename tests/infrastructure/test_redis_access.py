@@ -5,7 +5,7 @@ from urllib.parse import quote
 import pytest
 
 from reprieve import NotFound, SettingsError, Unreachable
-from reprieve_workers.redis_checks import require_recent
+from reprieve_workers.runtime.redis_checks import require_recent
 from tests.support.cluster import ROOT, free_port
 from tests.support.gates import sh
 

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from reprieve import NewerFormat, Unreachable
-from reprieve_scheduler.dispatcher import Dispatcher
+from reprieve_scheduler.dispatch.dispatcher import Dispatcher
 from tests.support.cluster import Cluster, alive, until
 from tests.support.gates import gated, pids_in, running, sh
 
@@ -108,7 +108,7 @@ def test_time_lost_in_submitting_counts_against_the_soft_limit(run, monkeypatch)
         return await submit(dispatcher, request)
 
     monkeypatch.setattr(Dispatcher, "submit", submit_for_an_hour)
-    for module in ("reprieve.async_run", "reprieve_scheduler.waiting"):
+    for module in ("reprieve.client.async_run", "reprieve_scheduler.dispatch.waiting"):
         monkeypatch.setattr(f"{module}.time", SimpleNamespace(monotonic=lambda: time.monotonic() + sum(lost)))
     assert run.call("shell", gated("never"), soft=1000).promoted_by == "soft"
 

@@ -4,11 +4,11 @@ import json
 import time
 from functools import cache
 
-from reprieve_policies.rules import Rules
-from reprieve_scheduler.catalog import Catalog
-from reprieve_scheduler.keys import key
-from reprieve_scheduler.ledger import present
-from reprieve_scheduler.scripts import script
+from reprieve_policies.limits.rules import Rules
+from reprieve_scheduler.dispatch.catalog import Catalog
+from reprieve_scheduler.ledger.keys import key
+from reprieve_scheduler.ledger.scripts import script
+from reprieve_scheduler.ledger.store import present
 
 LEASE, MAX_QUEUE, ABANDON_AFTER = 4, 20, 3600
 _RULES = Catalog(Rules(max_queue=MAX_QUEUE), {}).guards | {"abandon_after": ABANDON_AFTER, "retention": 3600}

@@ -15,7 +15,7 @@ from hypothesis.stateful import (
 )
 from redis import ResponseError
 
-from reprieve_scheduler.keys import BACK_LANE, FRONT_LANE, key
+from reprieve_scheduler.ledger.keys import BACK_LANE, FRONT_LANE, key
 from tests.ledger.model import ModelCall
 from tests.ledger.scripted import ABANDON_AFTER, LEASE, MAX_QUEUE, ScriptedLedger
 

@@ -13,7 +13,7 @@ import httpx
 import pytest
 
 from reprieve import Client
-from reprieve_policies.categories import BUILT_IN
+from reprieve_policies.limits.categories import BUILT_IN
 from tests.support.cluster import ROOT, Service, clean_environment, free_port
 
 pytestmark = pytest.mark.skipif(not shutil.which("docker-compose"), reason="needs docker-compose")

@@ -11,7 +11,7 @@ import httpx
 import psutil
 
 from reprieve import Client, local
-from reprieve_scheduler.stack_directory import advertise, find_socket, state_folder
+from reprieve_scheduler.settings.stack_directory import advertise, find_socket, state_folder
 from tests.support.cluster import REPRIEVE, Service, alive, clean_environment, free_port, until
 from tests.support.gates import pids_in, sh
 

@@ -3,10 +3,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from reprieve import Budget
-from reprieve_policies.baseline import choose_baseline
-from reprieve_policies.latency_keys import latency_key
-from reprieve_policies.limits import plan_limits
-from reprieve_policies.rules import Overrides, Rules, ToolRule
+from reprieve_policies.limits.baseline import choose_baseline
+from reprieve_policies.limits.latency_keys import latency_key
+from reprieve_policies.limits.plan import plan_limits
+from reprieve_policies.limits.rules import Overrides, Rules, ToolRule
 
 RULES = Rules()
 NONE = Overrides()

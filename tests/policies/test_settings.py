@@ -1,7 +1,7 @@
 import pytest
 
 from reprieve import SettingsError
-from reprieve_scheduler.settings import Settings
+from reprieve_scheduler.settings.model import Settings
 
 
 @pytest.fixture

@@ -6,10 +6,10 @@ import pytest
 
 from reprieve import Budget
 from reprieve.report.findings import Selection, sum_up
-from reprieve_policies.diagnosis import HANGING, LONG, STARVED, THRASHING, diagnose
-from reprieve_policies.history import Call, Event, Fate, Journal, Run, Step
-from reprieve_policies.rules import Rules, ToolRule
-from reprieve_scheduler.catalog import Catalog
+from reprieve_policies.analysis.diagnosis import HANGING, LONG, STARVED, THRASHING, diagnose
+from reprieve_policies.analysis.history import Call, Event, Fate, Journal, Run, Step
+from reprieve_policies.limits.rules import Rules, ToolRule
+from reprieve_scheduler.dispatch.catalog import Catalog
 
 _numbers = count()
 

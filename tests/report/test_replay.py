@@ -5,9 +5,9 @@ import subprocess
 import pytest
 
 from reprieve import UsageError
-from reprieve.trace_file import read_trace
-from reprieve_policies.replay import TracedCall, replay, replay_flat
-from reprieve_policies.rules import Rules
+from reprieve.cli.trace_file import read_trace
+from reprieve_policies.analysis.replay import TracedCall, replay, replay_flat
+from reprieve_policies.limits.rules import Rules
 from tests.support.cluster import REPRIEVE, clean_environment
 
 TRACE = "run,tool,key,duration_s\n0,shell,cargo test,29.5\n0,read_file,,0.08\n"

@@ -10,8 +10,8 @@ from bs4 import BeautifulSoup
 
 from examples import log_triage
 from reprieve import Budget, Expired
-from reprieve_scheduler.keys import key
-from reprieve_scheduler.settings import Settings
+from reprieve_scheduler.ledger.keys import key
+from reprieve_scheduler.settings.model import Settings
 from tests.support.cluster import Cluster
 from tests.support.gates import gated, sh
 

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from reprieve import SettingsError
-from reprieve_scheduler.settings import Settings
-from reprieve_workers.mcp_servers.definitions import servers_in
+from reprieve_scheduler.settings.model import Settings
+from reprieve_workers.executors.mcp.definitions import servers_in
 from tests.support.cluster import REPRIEVE, Cluster, Service, alive, free_port, until
 from tests.support.gates import printed
 

@@ -18,7 +18,7 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from reprieve import AsyncClient, Client
-from reprieve.programs import find_redis
+from reprieve.stack.programs import find_redis
 
 ROOT = Path(__file__).parents[2]
 REPRIEVE = [sys.executable, "-P", "-m", "reprieve"]

@@ -2,8 +2,8 @@ import re
 
 import pytest
 
-from reprieve_scheduler.sections import ToolSettings, WebSettings
-from reprieve_workers.context import BuiltInContext
+from reprieve_scheduler.settings.sections import ToolSettings, WebSettings
+from reprieve_workers.tools.context import BuiltInContext
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from reprieve_workers.context import ToolError
+from reprieve_workers.tools.context import ToolError
 from reprieve_workers.tools.editing import NewFile, multi_file_write, write_file
 from reprieve_workers.tools.locks import locked
 from tests.support.cluster import until

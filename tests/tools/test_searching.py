@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from reprieve_workers.function_tool import MARK
+from reprieve_workers.tools.function_tool import MARK
 from reprieve_workers.tools.searching import grep
 from tests.support.cluster import until
 

@@ -11,8 +11,8 @@ from itertools import repeat
 import pytest
 import trustme
 
-from reprieve_workers.context import DependencyError, Refusal
 from reprieve_workers.tools.addresses import check_addresses, is_public
+from reprieve_workers.tools.context import DependencyError, Refusal
 from reprieve_workers.tools.web import web_fetch
 from tests.support.cluster import free_port, until
 

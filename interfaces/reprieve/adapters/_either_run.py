@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Coroutine
 from typing import Any, TypeVar
 
-from reprieve.async_run import AsyncRun
-from reprieve.client import Run
+from reprieve.client.async_run import AsyncRun
+from reprieve.client.blocking import Run
 from reprieve_scheduler.errors import UsageError
 
 T = TypeVar("T")

@@ -12,14 +12,14 @@ from typing import TypeVar
 from reprieve.adapters._either_run import async_side, on_loop_of
 from reprieve.adapters._tool_calls import Arguments, ToolReply, execute
 from reprieve.adapters._turn import Answer, Turn, least
-from reprieve.async_run import AsyncRun
-from reprieve.client import Run
-from reprieve.job_tools import collect_completions
-from reprieve.offered_tools import offered_tools
+from reprieve.client.async_run import AsyncRun
+from reprieve.client.blocking import Run
+from reprieve.toolcalls.job_tools import collect_completions
+from reprieve.toolcalls.offered_tools import offered_tools
+from reprieve_scheduler.dispatch.toolspec import ToolInfo
 from reprieve_scheduler.errors import UsageError, did_you_mean
-from reprieve_scheduler.landing import Landing
-from reprieve_scheduler.outcome import Expired, Outcome
-from reprieve_scheduler.toolspec import ToolInfo
+from reprieve_scheduler.results.landing import Landing
+from reprieve_scheduler.results.outcome import Expired, Outcome
 
 T = TypeVar("T")
 Ask = Callable[[Turn], Awaitable[Answer[T]]]

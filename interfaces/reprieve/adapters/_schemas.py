@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from typing import Any, Literal
 
-from reprieve.offered_tools import offered_tools
+from reprieve.toolcalls.offered_tools import offered_tools
+from reprieve_scheduler.dispatch.toolspec import ToolInfo
 from reprieve_scheduler.errors import UsageError
-from reprieve_scheduler.toolspec import ToolInfo
 
 
 def openai_tools(tools: Iterable[ToolInfo], *, api: Literal["chat", "responses"] = "chat") -> list[Any]:

@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 from typing import Any, overload
 
 from reprieve.adapters._either_run import async_side, in_manner_of
-from reprieve.async_run import AsyncRun, AsyncStep
-from reprieve.client import Run
-from reprieve.job_tools import JOB_TOOL_NAMES, collect_completions, use_job_tool
-from reprieve.offered_tools import split_background
+from reprieve.client.async_run import AsyncRun, AsyncStep
+from reprieve.client.blocking import Run
+from reprieve.toolcalls.job_tools import JOB_TOOL_NAMES, collect_completions, use_job_tool
+from reprieve.toolcalls.offered_tools import split_background
 from reprieve_scheduler.errors import Unreachable, UsageError
-from reprieve_scheduler.outcome import Outcome
+from reprieve_scheduler.results.outcome import Outcome
 
 Arguments = str | Mapping[str, Any]
 

@@ -4,7 +4,7 @@ import secrets
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from reprieve_scheduler.landing import Landing
+from reprieve_scheduler.results.landing import Landing
 
 T = TypeVar("T")
 

@@ -12,8 +12,8 @@ from reprieve.adapters._extras import needing_extra
 from reprieve.adapters._pilot import OnLanding, Pilot
 from reprieve.adapters._tool_calls import ToolReply
 from reprieve.adapters._turn import LANDING_INSTRUCTION, Answer, Turn, new_tool_call_id
-from reprieve.async_run import AsyncRun
-from reprieve.client import Run
+from reprieve.client.async_run import AsyncRun
+from reprieve.client.blocking import Run
 
 with needing_extra("langchain"):
     from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse, ToolCallRequest

@@ -7,10 +7,10 @@ from reprieve.adapters._either_run import in_manner_of
 from reprieve.adapters._extras import needing_extra
 from reprieve.adapters._pilot import OnLanding, Pilot
 from reprieve.adapters._tool_calls import images_in
-from reprieve.async_run import AsyncRun
-from reprieve.client import Run
+from reprieve.client.async_run import AsyncRun
+from reprieve.client.blocking import Run
+from reprieve_scheduler.dispatch.toolspec import ToolInfo
 from reprieve_scheduler.errors import UsageError
-from reprieve_scheduler.toolspec import ToolInfo
 
 with needing_extra("openai-agents"):
     from agents import Agent, FunctionTool, Model, MultiProvider, ToolOutputImage, ToolOutputText

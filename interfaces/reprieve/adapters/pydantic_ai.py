@@ -10,10 +10,10 @@ from reprieve.adapters._extras import needing_extra
 from reprieve.adapters._pilot import OnLanding, Pilot
 from reprieve.adapters._tool_calls import images_in
 from reprieve.adapters._turn import LANDING_INSTRUCTION, Answer, Turn, new_tool_call_id
-from reprieve.async_run import AsyncRun
-from reprieve.client import Run
-from reprieve_scheduler.outcome import Outcome
-from reprieve_scheduler.toolspec import ToolInfo
+from reprieve.client.async_run import AsyncRun
+from reprieve.client.blocking import Run
+from reprieve_scheduler.dispatch.toolspec import ToolInfo
+from reprieve_scheduler.results.outcome import Outcome
 
 with needing_extra("pydantic-ai"):
     from pydantic_ai import AgentRunResult, DeferredToolRequests, RunContext, Tool

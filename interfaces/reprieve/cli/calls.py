@@ -19,10 +19,10 @@ from reprieve.cli.conventions import (
     seconds,
 )
 from reprieve.cli.display import duration, print_json, print_table
-from reprieve.client import Client
+from reprieve.client.blocking import Client
 from reprieve_scheduler.errors import UsageError
-from reprieve_scheduler.outcome import Outcome
-from reprieve_scheduler.phrasing import activity
+from reprieve_scheduler.results.outcome import Outcome
+from reprieve_scheduler.results.phrasing import activity
 
 app = typer.Typer()
 

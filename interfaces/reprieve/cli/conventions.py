@@ -9,13 +9,13 @@ from typing import Annotated, TypeVar
 
 import typer
 
-from reprieve.client import Client, Run
+from reprieve.client.blocking import Client, Run
 from reprieve_policies.quantities import parse_duration
 from reprieve_scheduler import ids
-from reprieve_scheduler.connection import Connection
+from reprieve_scheduler.dispatch.connection import Connection
 from reprieve_scheduler.errors import NotFound, UsageError
-from reprieve_scheduler.outcome import Outcome
-from reprieve_scheduler.settings import Settings
+from reprieve_scheduler.results.outcome import Outcome
+from reprieve_scheduler.settings.model import Settings
 
 T = TypeVar("T")
 

@@ -13,14 +13,14 @@ from rich.live import Live
 
 from reprieve.cli.conventions import AsJson, Exit, with_connection
 from reprieve.cli.display import console, duration, plain, print_json, print_table, table
-from reprieve.client import Client
-from reprieve_policies.limits import plan_limits
-from reprieve_policies.rules import Overrides
+from reprieve.client.blocking import Client
+from reprieve_policies.limits.plan import plan_limits
+from reprieve_policies.limits.rules import Overrides
 from reprieve_scheduler import ids
-from reprieve_scheduler.connection import Connection
+from reprieve_scheduler.dispatch.connection import Connection
+from reprieve_scheduler.dispatch.fleet import Fleet, read_fleet
+from reprieve_scheduler.dispatch.latency import History
 from reprieve_scheduler.errors import NotFound, Unreachable, did_you_mean
-from reprieve_scheduler.fleet import Fleet, read_fleet
-from reprieve_scheduler.latency import History
 
 app = typer.Typer()
 

@@ -10,7 +10,7 @@ import typer
 
 from reprieve.cli.conventions import seconds
 from reprieve_scheduler.errors import UsageError
-from reprieve_workers.mcp_servers.definitions import INSIDE_WORKER
+from reprieve_workers.executors.mcp.definitions import INSIDE_WORKER
 
 app = typer.Typer()
 

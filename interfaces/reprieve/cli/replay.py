@@ -8,9 +8,9 @@ import typer
 
 from reprieve.cli.conventions import AsJson
 from reprieve.cli.display import duration, print_json, print_table
-from reprieve.trace_file import read_trace
-from reprieve_policies.replay import replay, replay_flat
-from reprieve_scheduler.settings import Settings
+from reprieve.cli.trace_file import read_trace
+from reprieve_policies.analysis.replay import replay, replay_flat
+from reprieve_scheduler.settings.model import Settings
 
 app = typer.Typer()
 

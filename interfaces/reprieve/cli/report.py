@@ -12,12 +12,12 @@ from reprieve.cli.display import console, plain, print_json, print_table
 from reprieve.report import sections
 from reprieve.report.findings import Findings, Selection, sum_up
 from reprieve.report.page import render_page
-from reprieve_policies.history import Journal, Run
+from reprieve_policies.analysis.history import Journal, Run
 from reprieve_policies.quantities import parse_duration
-from reprieve_scheduler.catalog import Catalog
-from reprieve_scheduler.connection import Connection
+from reprieve_scheduler.dispatch.catalog import Catalog
+from reprieve_scheduler.dispatch.connection import Connection
 from reprieve_scheduler.errors import NotFound, UsageError, did_you_mean
-from reprieve_scheduler.journal import complete_from, read_journal, redis_now
+from reprieve_scheduler.ledger.journal import complete_from, read_journal, redis_now
 
 app = typer.Typer()
 

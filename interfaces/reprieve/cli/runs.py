@@ -8,10 +8,10 @@ import typer
 
 from reprieve.cli.conventions import AsJson, RunOption, folder_run, with_connection
 from reprieve.cli.display import duration, print_json
-from reprieve.client import Client
-from reprieve_policies.budget import Budget, Remaining
+from reprieve.client.blocking import Client
+from reprieve_policies.limits.budget import Budget, Remaining
 from reprieve_scheduler.errors import UsageError
-from reprieve_scheduler.outcome import expiry_from
+from reprieve_scheduler.results.outcome import expiry_from
 
 app = typer.Typer(help="Start, show and close runs.", no_args_is_help=True)
 

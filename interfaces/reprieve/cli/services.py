@@ -14,10 +14,10 @@ import typer
 from pydantic import SecretStr
 
 from reprieve.cli.conventions import with_connection
-from reprieve_scheduler import stack_directory
 from reprieve_scheduler.errors import SettingsError, UsageError
-from reprieve_scheduler.ledger import present
-from reprieve_scheduler.settings import Settings
+from reprieve_scheduler.ledger.store import present
+from reprieve_scheduler.settings import stack_directory
+from reprieve_scheduler.settings.model import Settings
 
 app = typer.Typer()
 
@@ -57,7 +57,7 @@ def up(
 
 
 async def _stay_up(settings: Settings, project: Path, data: Path, flower: bool) -> None:
-    from reprieve.stack import running_stack, stop_on_signal
+    from reprieve.stack.running import running_stack, stop_on_signal
 
     settings, login = _with_flower_login(settings)
     stop_on_signal()
@@ -89,7 +89,7 @@ async def _stay_up(settings: Settings, project: Path, data: Path, flower: bool) 
 @app.command()
 def demo() -> None:
     """Show the whole story on a private stack, then exit."""
-    from reprieve.demo import run_demo
+    from reprieve.demo.story import run_demo
 
     raise typer.Exit(0 if run_demo() else 1)
 
@@ -100,7 +100,7 @@ def worker(
     slots: Slots = None,
 ) -> None:
     """Run one Celery worker. TERM or Ctrl-C drains it; a second ends its calls at once."""
-    from reprieve_workers.worker import run_worker
+    from reprieve_workers.celery.worker import run_worker
 
     settings = Settings(**present(slots=slots))
     if not settings.redis_url:
@@ -114,7 +114,7 @@ def serve_flower(
     address: Annotated[str | None, typer.Option(help="Where to listen. Default: 127.0.0.1.")] = None,
 ) -> None:
     """Run Flower, behind a login."""
-    from reprieve_workers.flower_server import run_flower
+    from reprieve_workers.celery.flower import run_flower
 
     settings, login = _with_flower_login(Settings(flower=present(port=port, address=address)))
     catalog = with_connection(lambda connection: connection.dispatcher.catalog())
@@ -130,7 +130,7 @@ def metrics(
     """Serve Prometheus metrics for the whole installation."""
     from prometheus_client import CollectorRegistry, start_http_server
 
-    from reprieve.metrics import FleetCollector
+    from reprieve.cli.metrics import FleetCollector
 
     registry = CollectorRegistry()
     registry.register(FleetCollector(Settings()))

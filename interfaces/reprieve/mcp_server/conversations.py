@@ -9,8 +9,8 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 
-from reprieve.async_client import AsyncClient
-from reprieve.async_run import AsyncRun
+from reprieve.client.async_client import AsyncClient
+from reprieve.client.async_run import AsyncRun
 from reprieve_scheduler import ids
 from reprieve_scheduler.errors import NotFound, UsageError
 

@@ -14,12 +14,12 @@ from mcp.server.transport_security import TransportSecuritySettings
 from starlette.middleware.authentication import AuthenticationMiddleware
 from starlette.routing import Route, Router
 
-from reprieve.async_client import AsyncClient
+from reprieve.client.async_client import AsyncClient
 from reprieve.mcp_server.conversations import Caller, Conversations
 from reprieve.mcp_server.tasks import Context
 from reprieve.mcp_server.tools import build_server
 from reprieve_scheduler.errors import SettingsError
-from reprieve_scheduler.settings import Settings
+from reprieve_scheduler.settings.model import Settings
 
 _TOKEN = re.compile(r"[\w.~+/=-]{16,}", re.ASCII)
 _SHUTDOWN_PATIENCE = 2

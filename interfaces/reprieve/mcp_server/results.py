@@ -4,9 +4,9 @@ import json
 from contextlib import suppress
 from typing import Any
 
-from reprieve.job_tools import JobToolReply
-from reprieve_scheduler.ledger import present
-from reprieve_scheduler.outcome import Outcome
+from reprieve.toolcalls.job_tools import JobToolReply
+from reprieve_scheduler.ledger.store import present
+from reprieve_scheduler.results.outcome import Outcome
 
 Result = dict[str, Any]
 

@@ -13,15 +13,15 @@ import anyio
 import uvloop
 from mcp.server.stdio import stdio_server
 
-from reprieve.async_client import AsyncClient
+from reprieve.client.async_client import AsyncClient
 from reprieve.mcp_server.conversations import Caller, Conversations
 from reprieve.mcp_server.tools import build_server
-from reprieve.private_stack import private_stack
-from reprieve.stack import stop_on_signal
+from reprieve.stack.private import private_stack
+from reprieve.stack.running import stop_on_signal
 from reprieve_scheduler import ids
 from reprieve_scheduler.errors import ReprieveError, Unreachable, UsageError
-from reprieve_scheduler.settings import Settings
-from reprieve_scheduler.stack_directory import find_socket
+from reprieve_scheduler.settings.model import Settings
+from reprieve_scheduler.settings.stack_directory import find_socket
 
 
 class _Input(anyio.AsyncFile[str]):

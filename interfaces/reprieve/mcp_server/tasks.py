@@ -10,13 +10,14 @@ from mcp.server import Server, ServerRequestContext
 from mcp_types import INTERNAL_ERROR, INVALID_PARAMS, MISSING_REQUIRED_CLIENT_CAPABILITY, RequestParams
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
-from reprieve.async_run import AsyncRun
+from reprieve.client.async_run import AsyncRun
 from reprieve.mcp_server.conversations import Caller, Conversations
 from reprieve.mcp_server.results import Result, result_of
 from reprieve_policies.quantities import format_duration
-from reprieve_scheduler import ids, phrasing
+from reprieve_scheduler import ids
 from reprieve_scheduler.errors import NotFound, ReprieveError
-from reprieve_scheduler.outcome import Outcome, outcome_from
+from reprieve_scheduler.results import phrasing
+from reprieve_scheduler.results.outcome import Outcome, outcome_from
 
 Context = ServerRequestContext[Any, Any]
 Identify = Callable[[Context], Caller]

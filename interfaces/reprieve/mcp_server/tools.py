@@ -10,16 +10,16 @@ from mcp import MCPError
 from mcp.server import Server
 from mcp_types import INTERNAL_ERROR, CallToolRequestParams, ListToolsResult, Tool, ToolAnnotations
 
-from reprieve.async_client import AsyncClient
-from reprieve.async_run import AsyncRun
-from reprieve.job_tools import JOB_TOOL_NAMES, JobToolReply, collect_completions, use_job_tool
+from reprieve.client.async_client import AsyncClient
+from reprieve.client.async_run import AsyncRun
 from reprieve.mcp_server import tasks
 from reprieve.mcp_server.conversations import Caller, Conversations
 from reprieve.mcp_server.results import Result, result_of, result_of_reply, with_completions
-from reprieve.offered_tools import offered_tools, split_background
+from reprieve.toolcalls.job_tools import JOB_TOOL_NAMES, JobToolReply, collect_completions, use_job_tool
+from reprieve.toolcalls.offered_tools import offered_tools, split_background
+from reprieve_scheduler.dispatch.toolspec import ToolInfo
 from reprieve_scheduler.errors import NotFound, ReprieveError, RunClosed, Unreachable
-from reprieve_scheduler.outcome import Outcome
-from reprieve_scheduler.toolspec import ToolInfo
+from reprieve_scheduler.results.outcome import Outcome
 
 _INSTRUCTIONS = (
     "A slow call is not killed: it goes on as a job, and you get the job's id and its output so far. "

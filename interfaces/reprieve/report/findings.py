@@ -8,12 +8,12 @@ from dataclasses import dataclass, fields
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
-from reprieve_policies.baseline import percentile
-from reprieve_policies.budget import Budget
-from reprieve_policies.diagnosis import REMEDIES, Diagnosis, diagnose
-from reprieve_policies.history import Call, Event, Fate, Journal, Run
-from reprieve_policies.suggestions import healthy_durations, suggest_budget, suggest_limits
-from reprieve_scheduler.catalog import Catalog
+from reprieve_policies.analysis.diagnosis import REMEDIES, Diagnosis, diagnose
+from reprieve_policies.analysis.history import Call, Event, Fate, Journal, Run
+from reprieve_policies.analysis.suggestions import healthy_durations, suggest_budget, suggest_limits
+from reprieve_policies.limits.baseline import percentile
+from reprieve_policies.limits.budget import Budget
+from reprieve_scheduler.dispatch.catalog import Catalog
 
 T = TypeVar("T")
 Entry = TypeVar("Entry", Call, Event, Fate, Run)

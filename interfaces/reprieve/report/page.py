@@ -8,7 +8,7 @@ from reprieve.report import sections
 from reprieve.report.charts import latency_chart, timeline
 from reprieve.report.findings import Findings
 from reprieve.report.markup import tag
-from reprieve_policies.history import Call, Run
+from reprieve_policies.analysis.history import Call, Run
 
 _POLICY = {
     "http-equiv": "Content-Security-Policy",

@@ -5,7 +5,7 @@ import socket
 from collections.abc import Iterable
 from ipaddress import IPv4Address, IPv6Address, IPv6Network, ip_address
 
-from reprieve_workers.context import DependencyError, Refusal
+from reprieve_workers.tools.context import DependencyError, Refusal
 
 NAT64 = IPv6Network("64:ff9b::/96")
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from reprieve_workers.context import Context, ToolError
+from reprieve_workers.tools.context import Context, ToolError
 from reprieve_workers.tools.locks import locked, stop_if_cancelled
 from reprieve_workers.tools.paths import existing_file
 

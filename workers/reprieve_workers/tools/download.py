@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import httpx
 
-from reprieve_scheduler.sections import WebSettings
-from reprieve_workers.context import DependencyError, Refusal, ToolError
+from reprieve_scheduler.settings.sections import WebSettings
 from reprieve_workers.tools.addresses import allowed_addresses
+from reprieve_workers.tools.context import DependencyError, Refusal, ToolError
 
 MAX_REDIRECTS = 10
 CONNECT_SECONDS = 10

@@ -6,9 +6,9 @@ from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from reprieve_workers.context import BuiltInContext, ToolError
-from reprieve_workers.function_tool import built_in
 from reprieve_workers.tools.atomic_writes import change_files, write_files
+from reprieve_workers.tools.context import BuiltInContext, ToolError
+from reprieve_workers.tools.function_tool import built_in
 from reprieve_workers.tools.pages import show
 from reprieve_workers.tools.paths import WorkspacePath, confine
 

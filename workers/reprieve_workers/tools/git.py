@@ -8,8 +8,8 @@ from typing import Annotated
 
 from pydantic import Field
 
-from reprieve_workers.context import BuiltInContext, Refusal, ToolError
-from reprieve_workers.function_tool import built_in
+from reprieve_workers.tools.context import BuiltInContext, Refusal, ToolError
+from reprieve_workers.tools.function_tool import built_in
 from reprieve_workers.tools.locks import locked
 from reprieve_workers.tools.pages import Offset, page_chars, show, show_page
 from reprieve_workers.tools.paths import confine, existing_directory

@@ -6,7 +6,7 @@ from urllib.parse import urljoin
 from bs4 import BeautifulSoup
 from markdownify import MarkdownConverter
 
-from reprieve_workers.context import ToolError
+from reprieve_workers.tools.context import ToolError
 
 UNREADABLE = "script, style, template, svg, img[src^='data:'], [hidden]"
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from reprieve_workers.context import Context, ToolError
+from reprieve_workers.tools.context import Context, ToolError
 
 RETRY_SECONDS = 0.002
 

@@ -7,7 +7,7 @@ from typing import IO, Annotated
 
 from pydantic import Field
 
-from reprieve_workers.context import BuiltInContext
+from reprieve_workers.tools.context import BuiltInContext
 
 Offset = Annotated[int, Field(ge=0, description="Where to continue; the previous page gives the number.")]
 

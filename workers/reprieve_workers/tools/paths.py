@@ -7,7 +7,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from reprieve_workers.context import Context, Refusal, ToolError
+from reprieve_workers.tools.context import Context, Refusal, ToolError
 
 WorkspacePath = Annotated[str, Field(description="Relative to the workspace.")]
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from reprieve_workers.context import ToolError
+from reprieve_workers.tools.context import ToolError
 
 COMPLAINT_BYTES = 2000
 

@@ -6,8 +6,8 @@ from typing import IO, Annotated
 
 from pydantic import Field
 
-from reprieve_workers.context import BuiltInContext, ToolError
-from reprieve_workers.function_tool import built_in
+from reprieve_workers.tools.context import BuiltInContext, ToolError
+from reprieve_workers.tools.function_tool import built_in
 from reprieve_workers.tools.pages import CHUNK_BYTES, NOTE_CHARS, Offset, page_chars, read_page, show
 from reprieve_workers.tools.paths import WorkspacePath, confine, existing_directory, existing_file
 

@@ -8,8 +8,8 @@ from typing import Annotated, TypedDict
 
 from pydantic import Field
 
-from reprieve_workers.context import BuiltInContext, ToolError
-from reprieve_workers.function_tool import built_in
+from reprieve_workers.tools.context import BuiltInContext, ToolError
+from reprieve_workers.tools.function_tool import built_in
 from reprieve_workers.tools.pages import Offset, page_chars, show
 from reprieve_workers.tools.paths import WorkspacePath, confine, existing, existing_directory
 from reprieve_workers.tools.programs import needs, read_from

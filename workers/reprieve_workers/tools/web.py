@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated, TypedDict
 
 from pydantic import Field
 
-from reprieve_workers.context import BuiltInContext, DependencyError, ToolError
-from reprieve_workers.function_tool import built_in
+from reprieve_workers.tools.context import BuiltInContext, DependencyError, ToolError
+from reprieve_workers.tools.function_tool import built_in
 from reprieve_workers.tools.pages import Offset, page_chars, show, show_page
 
 # httpx and the HTML libraries are imported on first use, so that runners start quickly.

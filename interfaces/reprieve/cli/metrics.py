@@ -1,0 +1,85 @@
+"""Prometheus metrics. Labels are categories and fixed words, never tools, runs or workers."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import accumulate
+
+from prometheus_client import Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
+from prometheus_client.registry import Collector
+
+from reprieve_scheduler.dispatch.catalog import read_catalog
+from reprieve_scheduler.dispatch.fleet import Fleet, read_fleet
+from reprieve_scheduler.errors import ReprieveError
+from reprieve_scheduler.ledger.keys import LATENCY_BUCKETS
+from reprieve_scheduler.ledger.store import Ledger
+from reprieve_scheduler.settings.model import Settings
+
+_GAUGES = {
+    "workers": ("workers", "Ready workers that serve the category."),
+    "slots": ("slots", "Foreground slots of those workers."),
+    "slots_busy": ("busy", "Slots that the category's calls hold."),
+    "jobs": ("jobs", "Running background jobs."),
+    "queue_depth": ("depth", "Calls waiting for a slot."),
+    "oldest_wait_seconds": ("oldest_wait_s", "Wait so far of the oldest call at the head of a queue."),
+}
+_COUNTERS = {
+    "calls": ("status", "Finished calls."),
+    "promotions": ("by", "Calls that became jobs."),
+    "expiries": (
+        "clock",
+        "Expiries and refusals, by kind of clock. Without a category, a run's or a step's own.",
+    ),
+}
+
+
+class FleetCollector(Collector):
+    """The figures live in Redis, so one exporter covers every worker."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+
+    async def _read(self) -> Fleet:
+        ledger = Ledger(self._settings)
+        try:
+            return await read_fleet(ledger, await read_catalog(ledger, self._settings.rules()))
+        finally:
+            await ledger.link.close()
+
+    def collect(self) -> Iterator[Metric]:
+        try:
+            fleet = asyncio.run(self._read())
+        except ReprieveError:
+            fleet = None
+        yield GaugeMetricFamily(
+            "reprieve_redis_up", "Whether Redis answered this scrape.", value=fleet is not None
+        )
+        if not fleet:
+            return
+        yield GaugeMetricFamily("reprieve_open_runs", "Runs that are not closed.", value=fleet.open_runs)
+        for name, (attribute, text) in _GAUGES.items():
+            gauge = GaugeMetricFamily(f"reprieve_{name}", text, labels=["category"])
+            for category in fleet.categories:
+                gauge.add_metric([category.name], getattr(category, attribute))
+            yield gauge
+        totals: dict[str, dict[tuple[str, str], int]] = defaultdict(dict)
+        for (what, name, label), count in fleet.counters.items():
+            totals[what][name, label] = count
+        for what, (label, text) in _COUNTERS.items():
+            counter = CounterMetricFamily(f"reprieve_{what}", text, labels=["category", label])
+            for labels, count in sorted(totals[what].items()):
+                counter.add_metric(labels, count)
+            yield counter
+        yield _durations(totals["latency"], totals["latency_us"])
+
+
+def _durations(counts: dict[tuple[str, str], int], microseconds: dict[tuple[str, str], int]) -> Metric:
+    histogram = HistogramMetricFamily(
+        "reprieve_call_seconds", "Time that calls ran for.", labels=["category"]
+    )
+    bounds = [*map(str, LATENCY_BUCKETS), "+Inf"]
+    for (category, _), total in sorted(microseconds.items()):
+        cumulative = accumulate(counts.get((category, bound), 0) for bound in bounds)
+        histogram.add_metric([category], list(zip(bounds, cumulative, strict=True)), total / 1e6)
+    return histogram

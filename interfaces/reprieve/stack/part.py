@@ -1,0 +1,36 @@
+"""Entry point of the processes in a stack. Each reads its settings from standard input."""
+
+import json
+import os
+import signal
+import sys
+
+from reprieve_scheduler.errors import ReprieveError
+from reprieve_scheduler.settings.model import Settings
+from reprieve_workers.processes.guardian import EXTRA_FD
+
+
+def _say(word: str) -> None:
+    os.write(EXTRA_FD, word.encode())
+
+
+def main(role: str, label: str = "", *categories: str) -> int:
+    os.set_inheritable(EXTRA_FD, False)
+    signal.signal(signal.SIGQUIT, lambda *_: sys.exit(0))
+    try:
+        settings = Settings(**json.load(sys.stdin))
+        if role == "flower":
+            from reprieve_workers.celery.flower import run_flower
+
+            run_flower(settings, on_ready=lambda: _say("ready"))
+            return 0
+        from reprieve_workers.celery.worker import run_worker
+
+        return run_worker(settings, categories, label, on_ready=lambda: _say("ready"))
+    except ReprieveError as error:
+        _say(str(error))
+        return 2
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))

@@ -1,0 +1,185 @@
+"""A whole installation on one machine: Redis, workers and Flower, restarted when they die."""
+
+import asyncio
+import logging
+import os
+import signal
+import sys
+import tempfile
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import quote
+
+from pydantic import SecretStr
+
+from reprieve.stack.programs import find_redis
+from reprieve_scheduler.errors import ReprieveError, SettingsError, Unreachable
+from reprieve_scheduler.ledger.store import Ledger
+from reprieve_scheduler.settings.model import Settings
+from reprieve_workers.processes.guardian import EXTRA_FD, Guardian
+
+log = logging.getLogger("reprieve.stack")
+
+_QUICK = ("file", "search", "edit", "lsp", "git")
+_RESTART_PAUSES = (0.2, 10.0)
+
+
+class _Part:
+    """A process of the stack. Ours get their settings on standard input, and write to EXTRA_FD when ready."""
+
+    def __init__(self, guardian: Guardian, name: str, argv: list[str], settings: bytes = b"") -> None:
+        self._guardian, self.name, self._argv, self._settings = guardian, name, argv, settings
+        self._folder = Path.cwd()
+        self._keeper: asyncio.Task[None] | None = None
+        self._spawn()
+
+    def _spawn(self) -> None:
+        with tempfile.TemporaryFile(buffering=0) as stdin:
+            os.pwrite(stdin.fileno(), self._settings, 0)
+            self._word = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+            fds = {0: stdin.fileno(), 1: 2, 2: 2, EXTRA_FD: self._word.fileno()}
+            self._tree = self._guardian.spawn(
+                self._argv, env=os.environ, cwd=self._folder, fds=fds, expendable=False
+            )
+
+    def _said(self) -> str:
+        return os.pread(self._word.fileno(), 4096, 0).decode(errors="replace")
+
+    async def _says_ready(self) -> bool:
+        return self._said() == "ready"
+
+    async def until_ready(self, is_ready: Callable[[], Awaitable[bool]] | None = None) -> None:
+        while not await (is_ready or self._says_ready)():
+            if self._tree.exited.is_set():
+                raise SettingsError(
+                    self._said() or f"{self.name} exited at start-up with code {self._tree.exit_code}"
+                )
+            await asyncio.sleep(0.02)
+        self._keeper = asyncio.create_task(self._keep_alive())
+
+    async def _keep_alive(self) -> None:
+        pause = _RESTART_PAUSES[0]
+        while True:
+            began = time.monotonic()
+            await self._tree.exited.wait()
+            cause = self._said().removeprefix("ready") or f"exit code {self._tree.exit_code}"
+            log.warning("%s died (%s): restarting it", self.name, cause)
+            await self._tree.stop(2)
+            self._word.close()
+            pause = min(2 * pause, _RESTART_PAUSES[1]) if time.monotonic() - began < 5 else _RESTART_PAUSES[0]
+            await asyncio.sleep(pause)
+            self._spawn()
+
+    async def stop(self, number: int, patience: float) -> None:
+        if self._keeper:
+            self._keeper.cancel()
+            self._tree.signal(number)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._tree.gone.wait(), patience)
+        await self._tree.stop(1)
+        self._word.close()
+
+
+@dataclass(frozen=True)
+class Stack:
+    settings: Settings
+    socket: Path | None
+    """Of the private Redis, if there is one."""
+    workers: dict[str, list[str]]
+
+
+def _worker_groups(settings: Settings) -> dict[str, list[str]]:
+    """Quick categories get a worker of their own, so that a test suite never holds up a file read."""
+    others = [name for name in settings.categories if name not in (*_QUICK, "shell")]
+    return {"quick": list(_QUICK), "shell": ["shell"], "slow": others}
+
+
+@asynccontextmanager
+async def running_stack(settings: Settings, *, data: Path | None, flower: bool) -> AsyncIterator[Stack]:
+    """Starts a private Redis unless `redis_url` is set. Without a `data` folder, nothing of it is kept."""
+    async with AsyncExitStack() as cleanup:
+        # Only this user can enter it, so Redis needs no password. In /tmp, as a socket's path must be short.
+        private = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="reprieve-", dir="/tmp")))
+        guardian = Guardian()
+        cleanup.push_async_callback(guardian.close)
+        socket = None if settings.redis_url else private / "redis.sock"
+        if socket:
+            url = SecretStr(f"unix://{quote(str(socket))}")
+            settings = settings.model_copy(update={"redis_url": url, "redis_password": None})
+        ledger = Ledger(settings)
+        cleanup.push_async_callback(ledger.link.close)
+        if socket:
+            redis = _Part(guardian, "Redis", _redis_command(socket, data or private))
+            cleanup.push_async_callback(redis.stop, signal.SIGTERM, 10)
+            try:
+                await redis.until_ready(lambda: _answers(ledger))
+            except ReprieveError as error:
+                last = (
+                    (data or private)
+                    .joinpath("redis.log")
+                    .read_text(errors="replace")
+                    .strip()
+                    .rpartition("\n")[2]
+                )
+                raise SettingsError(f"{error}: {last}") from None
+        await ledger.apply("read_catalog")
+
+        def ours(name: str, *arguments: str) -> _Part:
+            return _Part(
+                guardian,
+                name,
+                [sys.executable, "-P", "-m", "reprieve.stack.part", *arguments],
+                settings.for_child(),
+            )
+
+        groups = _worker_groups(settings)
+        parts = [
+            ours(f"the {label} worker", "worker", label, *categories) for label, categories in groups.items()
+        ]
+        parts += [ours("Flower", "flower")] if flower else []
+
+        async def stop_parts() -> None:
+            await asyncio.gather(*(part.stop(signal.SIGQUIT, settings.grace + 5) for part in parts))
+
+        cleanup.push_async_callback(stop_parts)
+        for part in parts:
+            await part.until_ready()
+        yield Stack(settings, socket, groups)
+
+
+def _redis_command(socket: Path, data: Path) -> list[str]:
+    options = {
+        "port": 0,
+        "unixsocket": socket,
+        "unixsocketperm": 700,
+        "dir": data,
+        "logfile": data / "redis.log",
+        "appendonly": "yes",
+        "save": "",
+        "maxmemory-policy": "noeviction",
+    }
+    (data / "redis.log").write_text("")
+    return [find_redis(), *(word for name, value in options.items() for word in (f"--{name}", str(value)))]
+
+
+async def _answers(ledger: Ledger) -> bool:
+    try:
+        return bool(await ledger.command("PING"))
+    except Unreachable:
+        return False
+
+
+def stop_on_signal() -> Callable[[], None]:
+    """Have Ctrl-C, TERM or a closed terminal cancel this task, only once so that it can clean up."""
+    task = asyncio.current_task()
+
+    def stop() -> None:
+        if task and not task.cancelling():
+            task.cancel()
+
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        asyncio.get_running_loop().add_signal_handler(number, stop)
+    return stop

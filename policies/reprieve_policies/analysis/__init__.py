@@ -1,0 +1,1 @@
+"""What past calls and runs show: diagnoses, suggestions and replays."""

@@ -1,0 +1,1 @@
+"""What limits a call gets: categories, baselines, latency keys, budgets and rules."""

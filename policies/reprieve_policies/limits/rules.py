@@ -1,0 +1,100 @@
+"""Everything that workers own and publish, so that an agent needs only Redis's address."""
+
+import re
+from fnmatch import fnmatchcase
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt, field_validator, model_validator
+
+from reprieve_policies.limits.categories import BUILT_IN, Category, OnSoft
+from reprieve_policies.quantities import Duration, Hard, Size
+
+Policy = Literal["quantile", "mean"]
+
+
+class Overrides(BaseModel):
+    """Limits that a call or a tool sets for itself."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    soft: Duration | None = None
+    hard: Hard | None = None
+    idle: Duration | None = None
+    on_soft: OnSoft | None = None
+
+
+class CallOverrides(Overrides):
+    max_soft: Duration | None = None
+
+
+class ToolRule(Overrides):
+    category: str | None = None
+    memory: Size | None = None
+    idempotent: bool | None = None
+
+
+class BreakerRule(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    failures: PositiveInt = 5
+    cooldown: Duration = 30
+
+
+class Rules(BaseModel):
+    policy: Policy = "quantile"
+    categories: dict[str, Category] = Field(default={}, validate_default=True)
+    tools: dict[str, ToolRule] = {}
+    breaker: BreakerRule = BreakerRule()
+    min_useful: Duration = 1
+    max_queue: Duration = 300
+    abandon_after: Duration = 3600
+    retention: Duration = 86400
+    max_jobs: PositiveInt = 2000
+    max_queue_depth: PositiveInt = 20_000
+    max_argument_size: Size = 4 * 2**20
+    max_argument_depth: int = Field(default=32, ge=1, le=100)
+    history: PositiveInt = 200_000
+
+    @field_validator("categories", mode="before")
+    @classmethod
+    def _extend_built_in(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        merged: dict[str, Any] = dict(BUILT_IN)
+        for name, changes in given.items():
+            if not re.fullmatch(r"[\w-]{1,64}", name, re.ASCII):
+                raise ValueError(f"{name!r} cannot name a queue: use letters, digits, - and _")
+            merged[name] = {**BUILT_IN.get(name, {}), **changes} if isinstance(changes, dict) else changes
+        return merged
+
+    @model_validator(mode="after")
+    def _check_mappings(self) -> Self:
+        for pattern, rule in self.tools.items():
+            self.require_category(rule.category, f'tools."{pattern}".category')
+        return self
+
+    def require_category(self, name: str | None, source: str) -> None:
+        if name is not None and name not in self.categories:
+            raise ValueError(
+                f"{source} names the unknown category {name!r}: add [categories.{name}] to the settings, "
+                f"or use one of {', '.join(self.categories)}"
+            )
+
+    def rule_for(self, tool: str, declared: ToolRule) -> ToolRule:
+        """The tool's own declaration, overlaid by matching settings, the most specific pattern last."""
+        patterns = sorted((p for p in self.tools if fnmatchcase(tool, p)), key=lambda p: (p == tool, len(p)))
+        merged = declared.model_dump(exclude_none=True)
+        for pattern in patterns:
+            merged |= self.tools[pattern].model_dump(exclude_none=True)
+        if merged.get("category") not in self.categories:
+            merged["category"] = self._category_by_name(tool)
+        return ToolRule(**merged)
+
+    def _category_by_name(self, tool: str) -> str:
+        matches = [
+            (pattern == tool, name not in BUILT_IN, len(pattern), name)
+            for name, category in self.categories.items()
+            for pattern in category.tools
+            if fnmatchcase(tool, pattern)
+        ]
+        return max(matches)[-1] if matches else "default"

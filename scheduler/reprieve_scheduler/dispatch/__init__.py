@@ -1,0 +1,1 @@
+"""Checks a call, gives it limits, submits it and waits for it."""

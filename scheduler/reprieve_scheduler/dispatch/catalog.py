@@ -1,0 +1,110 @@
+"""The rules and tools that workers publish, and the dispatcher reads."""
+
+import hashlib
+import secrets
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from reprieve_policies.limits.rules import Rules, ToolRule
+from reprieve_scheduler.dispatch.toolspec import ToolInfo, ToolSpec
+from reprieve_scheduler.encoding import pairs, to_json
+from reprieve_scheduler.errors import did_you_mean
+from reprieve_scheduler.ledger.store import Ledger
+
+_SPECS = TypeAdapter(list[ToolSpec])
+
+
+@dataclass
+class Catalog:
+    rules: Rules
+    tools: dict[str, ToolSpec]
+    version: str = ""  # Empty until a worker has published.
+    _rules_by_tool: dict[str, ToolRule] = field(default_factory=dict)
+
+    def rule_for(self, tool: str) -> ToolRule:
+        if tool not in self.tools:
+            return self.rules.rule_for(tool, ToolRule())
+        if tool not in self._rules_by_tool:
+            self._rules_by_tool[tool] = self.rules.rule_for(tool, self.tools[tool].rule)
+        return self._rules_by_tool[tool]
+
+    def why_not(self, tool: str) -> str | None:
+        """Why a tool cannot be called. `mcp__server__*` stands in for tools that could not be listed."""
+        spec = self.tools.get(tool) or next(
+            (each for name, each in self.tools.items() if name.endswith("*") and tool.startswith(name[:-1])),
+            None,
+        )
+        if not spec:
+            return f"there is no tool {tool!r}{did_you_mean(tool, self.tools, 0.4)}"
+        return spec.unavailable and f"{tool} is unavailable: {spec.unavailable}"
+
+    def category_of(self, tool: str) -> str:
+        return self.rule_for(tool).category or "default"
+
+    def listing(self) -> list[ToolInfo]:
+        return [
+            ToolInfo(
+                name,
+                spec.description,
+                spec.parameters,
+                self.category_of(name),
+                bool(self.rule_for(name).idempotent),
+                spec.unavailable,
+            )
+            for name, spec in sorted(self.tools.items())
+        ]
+
+    @cached_property
+    def guards(self) -> dict[str, Any]:
+        """The rules that scripts enforce."""
+        names = ("min_useful", "max_queue", "max_jobs", "max_queue_depth", "history")
+        breaker = self.rules.breaker
+        return {name: getattr(self.rules, name) for name in names} | {
+            "breaker_failures": breaker.failures,
+            "breaker_cooldown": breaker.cooldown,
+        }
+
+    @cached_property
+    def guards_json(self) -> bytes:
+        return to_json(self.guards)
+
+    def digest(self, category: str | None = None) -> str:
+        """Equal on workers that agree about the rules, or about a category's tools."""
+        text = self._tools_of(category) if category else self.rules.model_dump_json()
+        return hashlib.sha256(text.encode()).hexdigest()[:8]
+
+    def _tools_of(self, category: str) -> str:
+        names = sorted(name for name in self.tools if self.category_of(name) == category)
+        return _SPECS.dump_json([self.tools[name] for name in names], exclude_defaults=True).decode()
+
+    async def publish(self, ledger: Ledger, served: Collection[str]) -> None:
+        def listing(categories: Iterable[str]) -> dict[str, str]:
+            return {category: self._tools_of(category) for category in categories}
+
+        await ledger.apply(
+            "publish_catalog",
+            rules=self.rules.model_dump_json(),
+            served=listing(served),
+            others=listing(set(self.rules.categories) - set(served)),
+            version=secrets.token_hex(4),
+        )
+
+
+async def read_catalog(ledger: Ledger, fallback: Rules, patience: float | None = None) -> Catalog:
+    stored = pairs(await ledger.apply("read_catalog", patience=patience))
+    if not stored:
+        return Catalog(fallback, {})
+    catalog = Catalog(Rules.model_validate_json(stored["rules"]), {}, stored["version"])
+    for category in catalog.rules.categories:
+        for spec in _SPECS.validate_json(stored.get(f"tools:{category}", "[]")):
+            # A tool that has moved may linger in its old category's list.
+            if (
+                spec.name not in catalog.tools
+                or catalog.rules.rule_for(spec.name, spec.rule).category == category
+            ):
+                catalog.tools[spec.name] = spec
+    return catalog

@@ -1,0 +1,64 @@
+"""Reads the latency samples that the finish script records."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from reprieve_policies.limits.baseline import WINDOW, Baseline, choose_baseline
+from reprieve_policies.limits.rules import Policy
+from reprieve_scheduler.ledger.store import Ledger
+
+_REUSE_FOR = 1.0
+_MOST_CACHED = 4096
+
+
+@dataclass(frozen=True)
+class History:
+    tool: str
+    key: str
+    samples: int
+    baseline: Baseline | None
+
+
+def _names(tool: str, key: str, place: str) -> list[str]:
+    """Narrowest first. A tool without keys has no middle level."""
+    return [f"{tool}|{key}|{place}", f"{tool}|{key}" if key else "", tool]
+
+
+def _choose(policy: Policy, stored: dict[str, list[str]], names: list[str]) -> Baseline | None:
+    return choose_baseline(policy, *([float(sample) for sample in stored.get(name, ())] for name in names))
+
+
+class LatencyStore:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._settled: dict[tuple[str, ...], tuple[float, Baseline | None]] = {}
+
+    async def baseline(
+        self, policy: Policy, tool: str, key: str, place: str, patience: float
+    ) -> Baseline | None:
+        question = (policy, tool, key, place)
+        if (cached := self._settled.get(question)) and time.monotonic() < cached[0]:
+            return cached[1]
+        names = _names(tool, key, place)
+        stored = await self._ledger.apply("read_latency", names=names, patience=patience)
+        baseline = _choose(policy, stored, names)
+        # One more sample barely moves a full window, so a busy key saves the round trip.
+        if len(stored[names[0]]) >= WINDOW:
+            if len(self._settled) >= _MOST_CACHED:
+                self._settled.clear()
+            self._settled[question] = (time.monotonic() + _REUSE_FOR, baseline)
+        return baseline
+
+    async def histories(self, policy: Policy, place: str) -> Iterator[History]:
+        """Every tool and key on record, with the baseline that a call in `place` would get."""
+        stored = await self._ledger.apply("read_latency")
+        found = set()
+        for name in stored:
+            tool, _, key = name.partition("|")
+            if "|" not in key:
+                found.add((tool, key, min(WINDOW, len(stored[name]))))
+        return (
+            History(tool, key, samples, _choose(policy, stored, _names(tool, key, place)))
+            for tool, key, samples in sorted(found)
+        )

@@ -1,0 +1,35 @@
+"""A tool as workers describe it to agents."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
+
+from reprieve_policies.limits.latency_keys import KeyKind
+from reprieve_policies.limits.rules import ToolRule
+
+
+class ToolSpec(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    name: str
+    description: str = ""
+    parameters: dict[str, Any] = {"type": "object"}
+    rule: ToolRule = ToolRule()
+    key_argument: str | None = None
+    key_kind: KeyKind = "value"
+    dependency: str | None = None  # The breaker's name, when several tools share one.
+    affinity: str | None = None  # State that lives on one worker, which a run's calls must return to.
+    unavailable: str | None = None  # Why it cannot run here, and the fix.
+
+
+@dataclass(frozen=True)
+class ToolInfo:
+    name: str
+    description: str
+    parameters: dict[str, Any]
+    """A JSON Schema."""
+    category: str
+    idempotent: bool
+    unavailable: str | None
+    """Why it cannot run, and the fix."""

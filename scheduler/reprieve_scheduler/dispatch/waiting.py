@@ -1,0 +1,84 @@
+"""How a caller waits: on notices for speed, on the ledger for truth, and never long past its limit."""
+
+import time
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from reprieve_scheduler.dispatch.watch import Inbox
+from reprieve_scheduler.errors import Unreachable
+from reprieve_scheduler.ledger.store import Ledger
+from reprieve_scheduler.results.outcome import View
+
+T = TypeVar("T")
+
+WORKER_MARGIN = 0.4
+"""How long a worker gets to act on a limit before the caller acts without it."""
+
+_RECHECK_EVERY = 2.0
+_LAST_TRY = 0.6
+_SUBMIT_ALLOWANCE = 0.5
+
+
+def answers_caller(view: View) -> bool:
+    return "finished" in view["call"] or "promoted_by" in view["call"]
+
+
+def soft_deadline(answer: View, began: float) -> float:
+    """When to stop waiting for a call that we began to submit at `began`, by the monotonic clock."""
+    call, now = answer.get("call", answer), time.monotonic()
+    by_ledger: float = now + (call["soft_at"] - answer["now"] if "call" in answer else call["soft"])
+    if "soft_clock" in call:  # Cut to a step's or a run's deadline, which no delay has moved.
+        return by_ledger
+    # The ledger counts from when it got the call, which is late if Redis kept us waiting.
+    return min(by_ledger, began + _SUBMIT_ALLOWANCE + float(call["soft"]))
+
+
+async def wait_inline(ledger: Ledger, inbox: Inbox, run: str, id: str, soft_at: float) -> View:
+    """The call's result, or its promotion."""
+    while not inbox.views and (left := soft_at - time.monotonic()) > 0:
+        await inbox.wait(min(left, _RECHECK_EVERY))
+        if not inbox.views and (left := soft_at - time.monotonic()) > 0.05:
+            try:
+                view: View = await ledger.apply("read_call", run=run, id=id, patience=min(left, _LAST_TRY))
+            except Unreachable:
+                continue  # The call goes on regardless, and Redis may be back in time.
+            if answers_caller(view):
+                return await _one_route(ledger, inbox, view)
+    force_at = time.monotonic() + WORKER_MARGIN
+    while not inbox.views:
+        force = time.monotonic() >= force_at
+        view = await ledger.apply("soft_limit", run=run, id=id, force=force, patience=_LAST_TRY)
+        if answers_caller(view):
+            return await _one_route(ledger, inbox, view)
+        await inbox.wait(force_at - time.monotonic())
+    return await _one_route(ledger, inbox, inbox.views[0])
+
+
+async def _one_route(ledger: Ledger, inbox: Inbox, view: View) -> View:
+    call = view["call"]
+    if "finished" not in call or "promoted_by" not in call:
+        return view
+    # It became a job and ended while we were not looking. Either report the promotion and leave the
+    # result to the completion channel, or take the result off that channel.
+    await inbox.wait(0.05)
+    if inbox.views and "finished" not in inbox.views[0]["call"]:
+        return inbox.views[0]
+    await ledger.apply("read_call", run=call["run"], id=call["id"], acknowledge=True, patience=_LAST_TRY)
+    return view
+
+
+async def wait_until(
+    inbox: Inbox, read: Callable[[], Awaitable[T]], enough: Callable[[T], bool], seconds: float
+) -> T:
+    """Read at each wake-up. An outage is an error only if it outlasts the wait."""
+    give_up = time.monotonic() + seconds
+    while True:
+        try:
+            answer = await read()
+            if enough(answer) or time.monotonic() >= give_up:
+                return answer
+        except Unreachable:
+            if time.monotonic() >= give_up:
+                raise
+        inbox.views.clear()
+        await inbox.wait(min(give_up - time.monotonic(), _RECHECK_EVERY))

@@ -1,0 +1,95 @@
+"""Reads the history and events that lua/lib/journal.lua records."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from typing import Any
+
+from pydantic_core import from_json
+
+from reprieve_policies.analysis.history import Call, Event, Fate, Journal, Run, Step
+from reprieve_scheduler.ledger.keys import key
+from reprieve_scheduler.ledger.store import Ledger
+
+# Short enough that Redis goes on serving calls between pages.
+_PAGE = 2000
+_HISTORY_PER_EVENT = 10
+
+
+async def redis_now(ledger: Ledger) -> float:
+    seconds, microseconds = await ledger.command("TIME")
+    return int(seconds) + int(microseconds) / 1e6
+
+
+async def read_journal(ledger: Ledger, since: float, until: float) -> Journal:
+    """What was recorded in the window. A run that began before it still gets all its calls and steps."""
+    journal = await _read(ledger, since, until)
+    began = min((run.started for run in journal.runs.values()), default=since)
+    journal.assemble_runs(await _read(ledger, began, since - 0.001) if began < since else Journal())
+    return journal
+
+
+async def complete_from(ledger: Ledger, history: int) -> float:
+    """The moment before which entries have been dropped to keep within `history`, or 0."""
+    moments = [0.0]
+    for stream, most in (("history", history), ("events", history / _HISTORY_PER_EVENT)):
+        if await ledger.command("XLEN", key(stream)) >= most:
+            oldest = await ledger.command("XRANGE", key(stream), "-", "+", "COUNT", 1)
+            moments += [_moment(id) for id, _ in oldest]
+    return max(moments)
+
+
+async def _read(ledger: Ledger, since: float, until: float) -> Journal:
+    journal = Journal()
+    async for page in _pages(ledger, "history", since, until):
+        for (id, (kind, _)), entry in page:
+            if kind == b"call":
+                journal.calls.append(Call(_moment(id), *entry))
+            elif kind == b"step":
+                facts = entry["run"], entry["index"], entry["started"], entry["seconds"], entry["calls"]
+                journal.steps.append(Step(*facts, entry.get("clock")))
+            elif kind == b"run":
+                journal.runs[entry["id"]] = _run(entry)
+            elif kind == b"fate":
+                journal.fates.append(Fate(entry.get("agent"), entry["tool"], entry["fate"]))
+    async for page in _pages(ledger, "events", since, until):
+        journal.events += (_event(entry) for _, entry in page)
+    return journal
+
+
+async def _pages(ledger: Ledger, stream: str, since: float, until: float) -> AsyncIterator["zip[Any]"]:
+    """Entries as Redis gave them, each paired with its decoded JSON."""
+
+    def ask(start: bytes) -> "asyncio.Task[Any]":
+        end = max(0, int(until * 1000))
+        return asyncio.create_task(ledger.command("XRANGE", key(stream), start, end, "COUNT", _PAGE))
+
+    coming = ask(b"%d" % max(0, since * 1000))
+    while page := await coming:
+        coming = ask(b"(" + page[-1][0])
+        await asyncio.sleep(1e-6)  # Lets the request leave, so that Redis works while we do.
+        yield zip(page, from_json(b"[%s]" % b",".join([fields[1] for _, fields in page])), strict=True)
+
+
+def _moment(id: bytes) -> float:
+    return int(id.partition(b"-")[0]) / 1000
+
+
+def _run(entry: dict[str, Any]) -> Run:
+    same: dict[str, Any] = {
+        name: entry.get(name) for name in ("agent", "parent", "closed", "landed", "clock")
+    }
+    used = {"budget": entry["budget"], "step_count": entry["steps"], "tokens": entry["tokens"]}
+    return Run(entry["id"], entry["started"], **same, **used)
+
+
+def _event(entry: dict[str, Any]) -> Event:
+    expiry = entry["expiry"]
+    return Event(
+        kind=entry["kind"],
+        at=entry["at"],
+        run=entry["run"],
+        agent=entry.get("agent"),
+        clock=expiry.get("clock"),
+        call=entry.get("id"),
+        in_flight=list(expiry["in_flight"]),  # Lua encodes an empty list as {}.
+    )

@@ -1,0 +1,1 @@
+"""The connection to Redis, and pub/sub. It knows nothing of calls."""

@@ -1,0 +1,98 @@
+"""Settings: arguments, then REPRIEVE_* variables, .env and reprieve.toml."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import Field, PositiveInt, SecretStr, ValidationError, field_validator, model_validator
+from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
+
+from reprieve_policies.limits.rules import Rules
+from reprieve_policies.quantities import Duration, Size
+from reprieve_scheduler.errors import SettingsError
+from reprieve_scheduler.settings import sources
+from reprieve_scheduler.settings.address import Address
+from reprieve_scheduler.settings.sections import FlowerSettings, RunnerSettings, WebSettings
+from reprieve_scheduler.settings.servers import LanguageServer, McpServer, Name
+from reprieve_scheduler.settings.stack_directory import find_socket
+
+
+class Settings(BaseSettings, Rules):
+    """Raises SettingsError, naming the key and the fix."""
+
+    model_config = SettingsConfigDict(
+        env_prefix=sources.PREFIX,
+        env_nested_delimiter="__",
+        env_ignore_empty=True,
+        extra="forbid",
+        hide_input_in_errors=True,
+    )
+
+    redis_url: SecretStr | None = None
+    redis_password: SecretStr | None = None
+    redis_timeout: Duration = 5
+    tool_modules: tuple[str, ...] = ()
+    workspace_roots: tuple[Path, ...] = (Path(),)
+    slots: PositiveInt = 8
+    background_places: int = Field(default=256, ge=0)
+    grace: Duration = 2
+    drain: Duration = 30
+    lease: Duration = Field(default=4, ge=1)
+    output_chars: int = Field(default=16_000, ge=200, le=1_000_000)
+    output_kept: int = Field(default=1_000_000, le=16_000_000)
+    max_result_size: Size = 8 * 2**20
+    runners: RunnerSettings = RunnerSettings()
+    web: WebSettings = WebSettings()
+    flower: FlowerSettings = FlowerSettings()
+    mcp: dict[Name, McpServer] = {}
+    mcp_file: Path | None = None
+    lsp: dict[Name, LanguageServer] = {}
+    mcp_tokens: SecretStr | None = None  # Separated by commas.
+
+    def __init__(self, **values: Any) -> None:
+        try:
+            super().__init__(**values)
+        except ValidationError as error:
+            raise SettingsError(sources.explain(type(self), error)) from None
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,
+        file_secret_settings: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        return init_settings, *sources.from_surroundings(settings_cls)
+
+    @field_validator("redis_url")
+    @classmethod
+    def _check_url(cls, url: SecretStr | None) -> SecretStr | None:
+        if url:
+            Address.parse(url.get_secret_value())
+        return url
+
+    @model_validator(mode="after")
+    def _check_output(self) -> Self:
+        if self.output_kept < self.output_chars:
+            raise ValueError("output_kept is below output_chars: raise the first or lower the second")
+        return self
+
+    def address(self) -> Address:
+        if not self.redis_url:
+            return Address(path=find_socket())
+        password = self.redis_password.get_secret_value() if self.redis_password else None
+        return Address.parse(self.redis_url.get_secret_value(), password)
+
+    def rules(self) -> Rules:
+        return Rules.model_construct(**{name: getattr(self, name) for name in Rules.model_fields})
+
+    def for_child(self) -> bytes:
+        """Everything, secrets included, for a process of ours to read from its standard input."""
+
+        def reveal(value: SecretStr | Path) -> str:
+            return value.get_secret_value() if isinstance(value, SecretStr) else os.fspath(value)
+
+        return json.dumps(self.model_dump(), default=reveal).encode()

@@ -1,0 +1,123 @@
+"""The Celery pool: hands each message to the station, and accounts for slots and background places."""
+
+import asyncio
+import time
+from collections import Counter, deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from celery.concurrency.base import BasePool
+from celery.worker import state
+
+from reprieve_workers.runtime.runtime import Station
+
+_CHORES_EVERY = 0.2
+
+
+@dataclass(eq=False, slots=True)
+class _Ticket:
+    """One delivery. A duplicate message shares its call's id, so that cannot serve."""
+
+    category: str
+
+
+class StationPool(BasePool):  # type: ignore[misc]
+    """Celery takes a message only while its requests number fewer than `num_processes`.
+
+    So each job given a background place adds one to that number, and its slot is free again.
+    All counting happens on Celery's thread, in step with Celery's own.
+    """
+
+    limit: int
+    body_can_be_buffer = True
+
+    def connect(self, station: Station, loop: asyncio.AbstractEventLoop, hub: Any) -> None:
+        self._station, self._loop, self._hub = station, loop, hub
+        self._taken: set[_Ticket] = set()
+        self._placed: set[_Ticket] = set()
+        self._wanting_place: dict[_Ticket, None] = {}
+        self._chores: deque[Callable[[], None]] = deque()
+
+    @property
+    def num_processes(self) -> int:
+        return self.limit + len(self._placed)
+
+    def figures(self) -> dict[str, Any]:
+        busy, jobs = self._taken - self._placed, self._placed | set(self._wanting_place)
+        return {
+            "slots": self.limit,
+            "busy": Counter(ticket.category for ticket in busy),
+            "jobs": Counter(ticket.category for ticket in jobs),
+        }
+
+    def is_revoked(self, id: str) -> bool:
+        return id in state.revoked
+
+    def grow(self, n: int = 1) -> None:
+        self.limit += n
+
+    def shrink(self, n: int = 1) -> None:
+        if n >= self.limit:
+            raise ValueError(f"cannot take {n} of {self.limit} slots: stop the worker instead")
+        self.limit -= n
+
+    def on_apply(
+        self,
+        _target: object,
+        args: tuple[Any, ...],
+        _kwargs: object,
+        callback: Callable[[tuple[bool, None, float]], None],
+        accept_callback: Callable[[str, float], None],
+        **_: object,
+    ) -> None:
+        id, request = args[1], args[2]
+        ticket = _Ticket(self._station.toolbox.catalog.category_of(request["shadow"] or ""))
+        on_background = partial(self.on_celery_thread, partial(self._move_to_background, ticket))
+        on_done = partial(self._when_needed, partial(self._finish, ticket, callback))
+        self._loop.call_soon_threadsafe(self._station.take, id, on_background, on_done)
+        self._taken.add(ticket)
+        accept_callback(id, time.monotonic())  # In place of a pid. It comes back in terminate_job.
+        self._do_chores()
+
+    def terminate_job(self, pid: str, signal: int | None = None) -> None:
+        self._loop.call_soon_threadsafe(self._station.cancel, pid)
+
+    def on_celery_thread(self, chore: Callable[[], None]) -> None:
+        # Queued here because the hub's own callbacks are unordered, and dropped on a reconnection.
+        self._chores.append(chore)
+        self._hub.call_soon(self._do_chores)
+
+    def register_with_event_loop(self, loop: Any) -> None:
+        loop.call_soon(self._do_chores)
+        loop.call_repeatedly(_CHORES_EVERY, self._do_chores)
+
+    def _when_needed(self, chore: Callable[[], None]) -> None:
+        """Waking Celery is costly, and can wait unless it has stopped taking messages for lack of a slot."""
+        self._chores.append(chore)
+        if len(state.reserved_requests) >= self.num_processes:
+            self._hub.call_soon(self._do_chores)
+
+    def _do_chores(self) -> None:
+        while self._chores:
+            self._chores.popleft()()
+
+    def _move_to_background(self, ticket: _Ticket) -> None:
+        if len(self._placed) < self._station.settings.background_places:
+            self._placed.add(ticket)
+        else:
+            self._wanting_place[ticket] = None
+
+    def _finish(self, ticket: _Ticket, callback: Callable[[tuple[bool, None, float]], None]) -> None:
+        self._taken.discard(ticket)
+        self._wanting_place.pop(ticket, None)
+        self._placed.discard(ticket)
+        if self._wanting_place and len(self._placed) < self._station.settings.background_places:
+            longest_waiting = next(iter(self._wanting_place))
+            del self._wanting_place[longest_waiting]
+            self._placed.add(longest_waiting)
+        callback((False, None, 0.0))
+
+    def _get_info(self) -> dict[str, Any]:
+        return {**super()._get_info(), "background-jobs": len(self._placed)}

@@ -1,0 +1,157 @@
+"""Starts and stops one worker: Celery on the main thread, the station on another."""
+
+import asyncio
+import gc
+import logging
+import resource
+import secrets
+import signal
+import socket
+import threading
+from collections.abc import Callable, Coroutine, Sequence
+from contextlib import suppress
+from typing import Any, TypeVar
+
+import uvloop
+from celery import signals
+from celery.worker import WorkController, state
+
+from reprieve_scheduler.errors import SettingsError
+from reprieve_scheduler.ledger.keys import key
+from reprieve_scheduler.settings.model import Settings
+from reprieve_workers.celery.app import make_app
+from reprieve_workers.celery.consumer import PromptConsumer
+from reprieve_workers.celery.pool import StationPool
+from reprieve_workers.executors.environment import tool_environment
+from reprieve_workers.runtime.runtime import Station
+
+T = TypeVar("T")
+log = logging.getLogger("reprieve.worker")
+
+
+class Worker:
+    def __init__(
+        self,
+        settings: Settings,
+        categories: Sequence[str],
+        label: str | None,
+        on_ready: Callable[[], None] | None,
+    ) -> None:
+        for category in categories:
+            try:
+                settings.require_category(category, "--category")
+            except ValueError as error:
+                raise SettingsError(str(error)) from None
+        self._settings = settings
+        self._categories = list(dict.fromkeys(categories or settings.categories))
+        label = label or (categories[0] if len(categories) == 1 else "worker")
+        # New at each start, so that a restarted worker cannot renew its dead predecessor's lease.
+        self.name = f"{label}-{secrets.token_hex(3)}@{socket.gethostname()}"
+        self._loop = uvloop.new_event_loop()
+        self._draining = False
+        self._tell_ready = on_ready
+
+    def run(self) -> int:
+        """Blocks until the worker has drained. Returns its exit code."""
+        _allow_many_files()
+        threading.Thread(target=self._loop.run_forever, name="station", daemon=True).start()
+        self._station = station = self._wait_for(self._make_station(tool_environment(self._settings)))
+        try:
+            self._wait_for(station.open())
+            self._celery = self._make_celery()
+            for number in (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT):
+                signal.signal(number, self._on_signal)
+            self._celery.start()
+            # Celery also stops by itself, on its remote shutdown command.
+            station.leave_within(self._settings.drain)
+            self._wait_for(station.drain())
+            return int(self._celery.exitcode or 0)
+        finally:
+            self._wait_for(station.close())
+
+    def _wait_for(self, work: Coroutine[Any, Any, T]) -> T:
+        return asyncio.run_coroutine_threadsafe(work, self._loop).result()
+
+    async def _make_station(self, environment: dict[str, str]) -> Station:
+        return Station(self._settings, self.name, self._categories, environment)
+
+    def _make_celery(self) -> Any:
+        queues = [key("queue", category) for category in self._categories]
+        app = make_app(self._settings, [*queues, key("direct_queue", self.name)])
+        celery = WorkController(
+            app=app,
+            hostname=self.name,
+            pool_cls=StationPool,
+            consumer_cls=PromptConsumer,
+            concurrency=self._settings.slots,
+            ready_callback=self._on_ready,
+            without_mingle=True,
+            without_gossip=True,
+            task_events=True,
+        )
+        celery.pool.connect(self._station, self._loop, celery.hub)
+        signals.task_revoked.connect(self._on_revoked)
+        return celery
+
+    def _on_ready(self, _consumer: object) -> None:
+        self._wait_for(self._station.report_for_duty(self._celery.pool))
+        gc.freeze()  # What is loaded stays, so collections need not pause calls to look at it.
+        if self._tell_ready:
+            self._tell_ready()
+        log.info("%s is ready: %d slots for %s", self.name, self._settings.slots, ", ".join(self._categories))
+
+    def _on_revoked(self, request: Any, terminated: bool, **_: object) -> None:
+        if not terminated:  # Celery dropped its message unseen, and the ledger still has it queued.
+            self._loop.call_soon_threadsafe(self._station.cancel, request.id)
+
+    def _on_signal(self, number: int, _frame: object) -> None:
+        # The handler may have interrupted Celery anywhere, so it only passes the word on.
+        self._loop.call_soon_threadsafe(self._begin_drain, number == signal.SIGQUIT)
+
+    def _begin_drain(self, at_once: bool) -> None:
+        self._station.leave_within(0 if at_once or self._draining else self._settings.drain)
+        if not self._draining:
+            self._draining = True
+            if not at_once:
+                log.info(
+                    "draining for up to %g s; signal again to end running calls now", self._settings.drain
+                )
+            self._station.launch(self._drain())
+
+    async def _drain(self) -> None:
+        # Celery's warm shutdown would stop hearing control commands, and could trap a message. So it
+        # stops consuming first, and is told to shut down only when nothing is left.
+        stopped = self._loop.create_future()
+
+        def stop_consuming() -> None:
+            try:
+                for category in self._categories:
+                    self._celery.consumer.cancel_task_queue(key("queue", category))
+            finally:
+                self._loop.call_soon_threadsafe(stopped.set_result, None)
+
+        self._celery.pool.on_celery_thread(stop_consuming)
+        await asyncio.wait([stopped], timeout=1)
+        await self._station.drain()
+        state.should_stop = 0
+        self._celery.pool.on_celery_thread(state.maybe_shutdown)
+
+
+def _allow_many_files() -> None:
+    """Each job holds a few descriptors, and the usual soft limit is 256 or 1,024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(
+            resource.RLIMIT_NOFILE, (max(soft, 10_240 if hard < 0 else min(hard, 65_536)), hard)
+        )
+
+
+def run_worker(
+    settings: Settings,
+    categories: Sequence[str] = (),
+    label: str | None = None,
+    on_ready: Callable[[], None] | None = None,
+) -> int:
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+    logging.getLogger("reprieve").setLevel(logging.INFO)
+    return Worker(settings, categories, label, on_ready).run()

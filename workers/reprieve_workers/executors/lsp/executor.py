@@ -1,0 +1,130 @@
+"""Keeps a language server warm for each workspace, and puts each call's question to the right one."""
+
+import asyncio
+import inspect
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+from shutil import which
+from typing import TYPE_CHECKING
+
+from pydantic import ValidationError
+
+from reprieve_policies.limits.rules import ToolRule
+from reprieve_scheduler.dispatch.toolspec import ToolSpec
+from reprieve_scheduler.settings.servers import LanguageServer
+from reprieve_workers.executors.lsp.questions import QUESTIONS, Subject
+from reprieve_workers.executors.lsp.sources import lines_of, packages_stamp, read_source
+from reprieve_workers.processes.guardian import Guardian
+from reprieve_workers.runtime.execution import Execution, Executor, Result
+from reprieve_workers.tools.context import Context, Refusal
+from reprieve_workers.tools.function_tool import explain_invalid, schema_of
+from reprieve_workers.tools.paths import existing_file
+
+# pygls is an extra, so it is imported only by a worker that needs it.
+if TYPE_CHECKING:
+    from reprieve_workers.executors.lsp.project import Project
+
+_MOST_WARM = 8
+_LOOK_EVERY = 1
+
+
+@dataclass
+class _Warm:
+    project: "Project"
+    packages: list[int]
+    calls: int = 0
+    used_at: float = field(default_factory=time.monotonic)
+
+
+class LspExecutor(Executor):
+    def __init__(
+        self, servers: dict[str, LanguageServer], guardian: Guardian, environment: dict[str, str]
+    ) -> None:
+        self._servers, self._guardian, self._environment = servers, guardian, environment
+        self._warm: dict[tuple[str, Path], _Warm] = {}
+        self._cooling: asyncio.Task[None] | None = None
+
+    async def start(self, serves: Callable[[ToolSpec], bool]) -> list[ToolSpec]:
+        specs = [
+            ToolSpec(
+                name=name,
+                description=inspect.getdoc(question) or "",
+                parameters=schema_of(arguments),
+                rule=ToolRule(idempotent=True),
+                unavailable=self._missing(),
+            )
+            for name, (arguments, question) in QUESTIONS.items()
+        ]
+        if any(serves(spec) and not spec.unavailable for spec in specs):
+            import_module(
+                "reprieve_workers.executors.lsp.project"
+            )  # Later, it would hold up every call's timers.
+        return specs
+
+    async def execute(self, execution: Execution) -> Result:
+        arguments, question = QUESTIONS[execution.tool]
+        try:
+            about = arguments.model_validate(execution.args)
+        except ValidationError as error:
+            raise Refusal(explain_invalid(execution.tool, error)) from None
+        path = existing_file(Context(execution.workspace, execution.run, None), about.path)
+        warm = await self._server_for(path, execution.workspace)
+        warm.calls += 1
+        try:
+            text = await asyncio.to_thread(read_source, path)
+            await warm.project.prepare(path, text)
+            execution.began = time.monotonic()
+            answer = await question(Subject(warm.project, execution.workspace, path, lines_of(text)), about)
+        finally:
+            warm.calls, warm.used_at = warm.calls - 1, time.monotonic()
+        execution.output.write(f"{answer}\n")
+        return Result()
+
+    async def close(self) -> None:
+        if self._cooling:
+            self._cooling.cancel()
+        await asyncio.gather(*(warm.project.connection.close() for warm in self._warm.values()))
+
+    def _missing(self) -> str | None:
+        if not self._servers:
+            return (
+                'no language server is set: add [lsp.python] with command = "ty server", extensions = ["py"]'
+            )
+        if not find_spec("pygls"):
+            return "the worker needs the lsp extra: pip install 'reprieve[lsp]'"
+        programs = [server.command[0] for server in self._servers.values()]
+        # A path may be relative to each workspace.
+        if not any("/" in program or which(program) for program in programs):
+            return f"{', '.join(programs)} is not on the worker's PATH: install it"
+        return None
+
+    async def _server_for(self, path: Path, workspace: Path) -> _Warm:
+        from reprieve_workers.executors.lsp.connection import Connection
+        from reprieve_workers.executors.lsp.project import Project
+
+        names = [name for name, each in self._servers.items() if path.name.lower().endswith(each.extensions)]
+        if not names:
+            known = ", ".join(ending for each in self._servers.values() for ending in each.extensions)
+            raise Refusal(f"no language server is set for {path.name}, only for {known}")
+        name, server = names[0], self._servers[names[0]]
+        packages, warm = packages_stamp(workspace), self._warm.get((name, workspace))
+        if warm and warm.packages != packages and not warm.calls:
+            await self._warm.pop((name, workspace)).project.connection.close()
+        warm = self._warm.get((name, workspace))
+        if not warm or not warm.project.connection.alive:
+            connection = Connection(name, server, self._guardian, self._environment, workspace)
+            warm = self._warm[name, workspace] = _Warm(Project(connection, server, workspace), packages)
+            self._cooling = self._cooling or asyncio.create_task(self._keep_cooling())
+        return warm
+
+    async def _keep_cooling(self) -> None:
+        while True:
+            await asyncio.sleep(_LOOK_EVERY)
+            for key, warm in sorted(self._warm.items(), key=lambda entry: entry[1].used_at):
+                stale = time.monotonic() - warm.used_at > self._servers[key[0]].keep_warm
+                if not warm.calls and self._warm.get(key) is warm and (stale or len(self._warm) > _MOST_WARM):
+                    await self._warm.pop(key).project.connection.close()

@@ -1,0 +1,55 @@
+"""Source files as a language server sees them: lines, UTF-16 columns, and what changed on disk."""
+
+import os
+import re
+from contextlib import suppress
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from reprieve_workers.tools.context import ToolError
+
+Stamps = dict[str, tuple[int, int]]
+
+_LARGEST_SOURCE = 8 * 2**20
+_NOT_SOURCE = {"node_modules", "target", "__pycache__", "site-packages"}
+_PACKAGE_FOLDERS = ("node_modules/", "*venv/lib/python*/site-packages/")
+_LINE_END = re.compile(r"\r\n|\r|\n")
+
+
+def read_source(path: Path) -> str:
+    if path.stat().st_size > _LARGEST_SOURCE:
+        raise ToolError(f"{path.name} is over {_LARGEST_SOURCE // 2**20} MB, too large for a language server")
+    return path.read_bytes().decode("utf-8-sig", errors="replace")
+
+
+def lines_of(text: str) -> list[str]:
+    return _LINE_END.split(text)
+
+
+def to_utf16(line: str, column: int) -> int:
+    return len(line[:column].encode("utf-16-le")) // 2
+
+
+def from_utf16(line: str, units: int) -> int:
+    return len(line.encode("utf-16-le")[: 2 * units].decode("utf-16-le", errors="ignore"))
+
+
+def path_of(uri: str) -> Path:
+    return Path(unquote(urlsplit(uri).path))
+
+
+def stamps_in(workspace: Path) -> Stamps:
+    """Each file's time and size, stubs and configuration too. Servers leave it to us to notice edits."""
+    stamps = {}
+    for folder, folders, files in os.walk(workspace):
+        folders[:] = [name for name in folders if not name.startswith(".") and name not in _NOT_SOURCE]
+        for path in (f"{folder}/{name}" for name in files):
+            with suppress(OSError):
+                found = os.stat(path)  # noqa: PTH116  (a Path for each file would double the time)
+                stamps[path] = (found.st_mtime_ns, found.st_size)
+    return stamps
+
+
+def packages_stamp(workspace: Path) -> list[int]:
+    """Changes when a package is installed or removed."""
+    return [folder.stat().st_mtime_ns for pattern in _PACKAGE_FOLDERS for folder in workspace.glob(pattern)]

@@ -1,0 +1,193 @@
+"""Offers one MCP server's tools, and runs each call on the right connection."""
+
+import asyncio
+import logging
+import re
+import time
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from reprieve_policies.limits.rules import ToolRule
+from reprieve_scheduler.dispatch.toolspec import ToolSpec
+from reprieve_scheduler.settings.model import Settings
+from reprieve_scheduler.settings.servers import McpServer
+from reprieve_workers.executors.mcp.results import result_of
+from reprieve_workers.processes.guardian import Guardian
+from reprieve_workers.runtime.execution import Execution, Executor, Result
+from reprieve_workers.tools.context import DependencyError, Refusal
+
+# The SDK is an extra and slow to load, so it is imported only by a worker that needs it.
+if TYPE_CHECKING:
+    from reprieve_workers.executors.mcp.session import Session
+
+log = logging.getLogger("reprieve.worker")
+
+_SHARED = ""
+_RETRY_PAUSES = (1.0, 60.0)
+_HOLD_UP_WORKER = 20
+
+
+class McpExecutor(Executor):
+    def __init__(
+        self,
+        name: str,
+        server: McpServer,
+        guardian: Guardian,
+        environment: dict[str, str],
+        settings: Settings,
+    ) -> None:
+        self._name, self._server, self._prefix = name, server, f"mcp__{name}__"
+        self._guardian, self._environment, self._settings = guardian, environment, settings
+        self._folder = Path.cwd()
+        self._sessions: dict[str, Session] = {}
+        self._own_names: dict[str, str] = {}
+        self._specs: list[ToolSpec] = []
+        self._listing: asyncio.Task[None] | None = None
+
+    async def start(self, serves: Callable[[ToolSpec], bool]) -> list[ToolSpec]:
+        if not any(serves(self._spec(name)) for name in self._possible_names()):
+            return self._stand_ins("no worker that serves its category has started: start one")
+        if not find_spec("mcp"):
+            return self._stand_ins("the worker needs the mcp extra: pip install 'reprieve[mcp]'")
+        self._specs = self._stand_ins(f"the MCP server {self._name} is still starting: try again shortly")
+        self.offer(self._specs)
+        tried = asyncio.Event()
+        self._listing = asyncio.create_task(self._list_when_up(tried))
+        with suppress(TimeoutError):
+            await asyncio.wait_for(tried.wait(), _HOLD_UP_WORKER)
+        return self._specs
+
+    async def execute(self, execution: Execution) -> Result:
+        from reprieve_workers.executors.mcp.session import Forgotten
+
+        try:
+            try:
+                return await self._call(execution)
+            except Forgotten:
+                return await self._call(execution)
+        except DependencyError as error:
+            owner = execution.run
+            if (session := self._sessions.get(owner)) and session.was_up and not await session.is_sound():
+                await self.end_run(owner)
+                raise DependencyError(f"{error}. The state it held for this run is gone") from None
+            raise
+
+    def runs(self) -> Collection[str]:
+        return self._sessions.keys() - {_SHARED}
+
+    async def end_run(self, run: str) -> None:
+        if session := self._sessions.pop(run, None):
+            await session.close()
+
+    async def close(self) -> None:
+        if self._listing:
+            self._listing.cancel()
+        await asyncio.gather(*map(self.end_run, list(self._sessions)))
+
+    async def _call(self, execution: Execution) -> Result:
+        owner = execution.run if self._server.stateful else _SHARED
+        session = self._sessions.get(owner)
+        if session and not await session.is_sound() and self._sessions.get(owner) is session:
+            del self._sessions[owner]
+            await (session.close() if owner else session.retire())
+            if owner and session.was_up:
+                raise Refusal(
+                    f"the MCP server {self._name} stopped answering, and the state it held for this run is "
+                    "gone. The next call starts afresh"
+                )
+        session = self._session_of(owner, execution)
+        await session.ready()
+        execution.began = time.monotonic()
+        answer = await session.call(self._own_names[execution.tool], execution)
+        return result_of(answer, execution, self._settings.max_result_size)
+
+    def _session_of(self, owner: str, execution: Execution | None = None) -> "Session":
+        from reprieve_workers.executors.mcp.session import Session
+
+        if owner not in self._sessions:
+            env, folder = self._environment, self._folder
+            if owner and execution:
+                env, folder = env | execution.env, execution.workspace
+                if len(self.runs()) >= self._server.max_runs:
+                    raise Refusal(
+                        f"this worker already holds the MCP server {self._name} for {len(self.runs())} runs "
+                        "(max_runs): try again when one has closed"
+                    )
+            self._sessions[owner] = Session(self._name, self._server, self._guardian, env, folder)
+        return self._sessions[owner]
+
+    async def _list(self) -> list[ToolSpec]:
+        tools = None
+        try:
+            tools = await self._session_of(_SHARED).tools()
+        finally:
+            if tools is None or self._server.stateful:
+                await self.end_run(_SHARED)
+        if missing := self._server.rename.keys() - {tool.name for tool in tools}:
+            log.warning("the MCP server %s has no tool to rename called %s", self._name, ", ".join(missing))
+        specs = []
+        for tool in tools:
+            if any(fnmatchcase(tool.name, pattern) for pattern in self._server.only):
+                plain = re.sub(r"[^\w-]", "_", tool.name, flags=re.ASCII)  # As model providers demand.
+                name = self._server.rename.get(tool.name, self._prefix + plain)
+                while name in self._own_names:
+                    name += "_"
+                self._own_names[name] = tool.name
+                specs.append(
+                    self._spec(
+                        name, description=tool.description or "", parameters=_lenient(tool.input_schema)
+                    )
+                )
+        return specs
+
+    async def _list_when_up(self, tried: asyncio.Event) -> None:
+        pause = _RETRY_PAUSES[0]
+        while True:
+            try:
+                specs, pause = await self._list(), 0
+            except DependencyError as error:
+                specs = self._stand_ins(str(error))
+                if specs != self._specs:
+                    log.warning("%s. Its tools are unavailable meanwhile", error)
+            if specs != self._specs:
+                self._specs = specs
+                self.offer(specs)
+            tried.set()
+            if not pause:
+                return
+            await asyncio.sleep(pause)
+            pause = min(2 * pause, _RETRY_PAUSES[1])
+
+    def _spec(self, name: str, **fields: Any) -> ToolSpec:
+        dependency = f"mcp:{self._name}"
+        return ToolSpec(
+            name=name,
+            rule=ToolRule(category=self._server.category),
+            dependency=dependency,
+            affinity=dependency if self._server.stateful else None,
+            **fields,
+        )
+
+    def _stand_ins(self, problem: str) -> list[ToolSpec]:
+        names = [f"{self._prefix}*", *self._server.rename.values()]
+        return [self._spec(name, unavailable=problem) for name in names]
+
+    def _possible_names(self) -> list[str]:
+        """Names for each way that the settings could route one of its tools, before these are known."""
+        categories = self._settings.categories.values()
+        patterns = [*self._settings.tools, *(pattern for each in categories for pattern in each.tools)]
+        names = [f"{self._prefix}*", *self._server.rename.values()]
+        return names + [pattern for pattern in patterns if pattern.startswith((self._prefix, "*", "mcp__*"))]
+
+
+def _lenient(schema: dict[str, Any]) -> dict[str, Any]:
+    """Some servers list an argument as required although they fill in its default."""
+    properties, required = schema.get("properties"), schema.get("required")
+    if not (isinstance(properties, dict) and isinstance(required, list)):
+        return schema
+    defaulted = [name for name, each in properties.items() if isinstance(each, dict) and "default" in each]
+    return schema | {"required": [name for name in required if name not in defaulted]}

@@ -1,0 +1,165 @@
+"""One warm connection to one MCP server."""
+
+import asyncio
+import logging
+import re
+from collections.abc import Mapping
+from contextlib import AsyncExitStack
+from pathlib import Path
+
+from mcp import Client, MCPError
+from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
+from mcp_types import CallToolResult, Tool
+from pydantic import ValidationError
+
+from reprieve_policies.quantities import format_duration
+from reprieve_scheduler.settings.servers import McpServer
+from reprieve_workers.executors.mcp.definitions import INSIDE_WORKER, expand
+from reprieve_workers.executors.mcp.transports import over_http, over_stdio
+from reprieve_workers.processes.guardian import Guardian
+from reprieve_workers.processes.server_process import ServerProcess
+from reprieve_workers.runtime.execution import Execution
+from reprieve_workers.tools.context import DependencyError, ToolError
+
+# The SDK logs each failure with a traceback and the URL, which may hold a key. Outcomes report them.
+logging.getLogger("mcp").setLevel(logging.CRITICAL)
+
+_PROBE_SECONDS = 3
+_MOST_PAGES = 100
+
+
+class Forgotten(DependencyError):
+    """The server no longer knows this connection, and did not run the call."""
+
+
+class Session:
+    def __init__(
+        self, name: str, server: McpServer, guardian: Guardian, env: Mapping[str, str], folder: Path
+    ) -> None:
+        self._name, self._server = name, server
+        self._process: ServerProcess | None = None
+        self._client: Client | None = None
+        self._failure: str | None = None
+        self._settled, self._closing = asyncio.Event(), asyncio.Event()
+        self._calls = 0
+        self._maybe_stuck = self._retired = False
+        self._probing = asyncio.Lock()
+        # The SDK's client must be entered and left by one task, and no call lasts long enough.
+        self._holder = asyncio.create_task(self._hold(guardian, env, folder))
+
+    @property
+    def was_up(self) -> bool:
+        return self._client is not None
+
+    async def is_sound(self) -> bool:
+        """A server that ignores cancellation may still be stuck in an earlier call, so it is asked."""
+        async with self._probing:
+            if self._maybe_stuck and self._client and self._process:
+                # A run's state is worth a longer wait than a restart is.
+                patience = self._server.startup if self._server.stateful else _PROBE_SECONDS
+                try:
+                    await asyncio.wait_for(self._client.list_tools(), patience)
+                except (TimeoutError, MCPError):
+                    self._retired = True
+                self._maybe_stuck = False
+        return not (self._retired or self._closing.is_set() or (self._process and not self._process.alive))
+
+    async def retire(self) -> None:
+        """Close once its calls have ended: it may be busy with a healthy one, not stuck."""
+        self._retired = True
+        if not self._calls:
+            await self.close()
+
+    async def close(self) -> None:
+        self._closing.set()
+        if not self._settled.is_set():
+            self._holder.cancel()
+        await asyncio.wait([self._holder])
+
+    async def ready(self) -> Client:
+        await self._settled.wait()
+        if not self._client:
+            raise DependencyError(f"the MCP server {self._name} is not up: {self._failure}")
+        return self._client
+
+    async def tools(self) -> list[Tool]:
+        client, tools, cursor = await self.ready(), [], None
+        try:
+            async with asyncio.timeout(self._server.startup):
+                for _ in range(_MOST_PAGES):
+                    page = await client.list_tools(cursor=cursor)
+                    tools += page.tools
+                    if not (cursor := page.next_cursor):
+                        break
+        except Exception as error:
+            cause = await self._explain(error)
+            raise DependencyError(f"the MCP server {self._name} did not list its tools: {cause}") from None
+        return tools
+
+    async def call(self, tool: str, execution: Execution) -> CallToolResult:
+        async def on_progress(progress: float, total: float | None, message: str | None) -> None:
+            count = f"{progress:g}/{total:g}" if total else f"{progress:g}"
+            execution.output.write(f"[{count}] {message or ''}".rstrip() + "\n")
+
+        client = await self.ready()
+        self._calls += 1
+        try:
+            return await client.call_tool(tool, execution.args, progress_callback=on_progress)
+        except asyncio.CancelledError:
+            self._maybe_stuck = True
+            raise
+        except SessionNotFoundError:
+            self._closing.set()
+            raise Forgotten(f"the MCP server {self._name} has ended the session") from None
+        except ConnectionClosedError as error:
+            cause = await self._explain(error)
+            # Each streamable HTTP request stands alone, and others may be under way.
+            if self._process or self._server.sse:
+                self._closing.set()
+            raise DependencyError(f"the MCP server {self._name} went away: {cause}") from None
+        except MCPError as error:
+            raise ToolError(f"the MCP server {self._name} answered: {error}") from None
+        except ValidationError as error:
+            where = ".".join(map(str, error.errors()[0]["loc"][:2]))
+            raise ToolError(f"the tool ran, but its result is not valid MCP, at {where}") from None
+        finally:
+            self._calls -= 1
+            if self._retired and not self._calls:
+                self._closing.set()
+
+    async def _hold(self, guardian: Guardian, env: Mapping[str, str], folder: Path) -> None:
+        server = self._server
+        try:
+            async with AsyncExitStack() as cleanup:
+                try:
+                    if server.url:
+                        headers = {k: expand(v.get_secret_value(), env) for k, v in server.headers.items()}
+                        transport = over_http(expand(server.url.get_secret_value(), env), headers, server.sse)
+                    else:
+                        own = {k: expand(v.get_secret_value(), env) for k, v in server.env.items()}
+                        argv = [expand(word, env) for word in server.command]
+                        cwd = folder / expand(server.cwd or ".", env)
+                        self._process = ServerProcess(guardian, argv, {**env, **own, INSIDE_WORKER: "1"}, cwd)
+                        transport = over_stdio(await cleanup.enter_async_context(self._process))
+                    async with (
+                        asyncio.timeout(server.startup) as patience,
+                        Client(transport, validate_tool_results=False, cache=None) as client,
+                    ):
+                        patience.reschedule(None)
+                        self._client = client
+                        self._settled.set()
+                        await self._closing.wait()
+                except Exception as error:
+                    self._failure = await self._explain(error)
+        finally:
+            self._closing.set()
+            self._settled.set()
+
+    async def _explain(self, error: BaseException) -> str:
+        if self._process and (death := await self._process.cause_of_death()):
+            return death
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        if isinstance(error, TimeoutError):
+            return f"no answer in {format_duration(self._server.startup)} (its startup setting)"
+        return re.sub(r"https?://\S+", "its url", str(error)) or type(error).__name__

@@ -1,0 +1,1 @@
+"""Runs Python tools, built-in and users' own, in runner processes."""

@@ -1,0 +1,211 @@
+"""Keeps runner processes warm, and gives each Python call one to itself."""
+
+import asyncio
+import logging
+import os
+import socket
+import sys
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from pydantic_core import from_json
+
+from reprieve_scheduler.dispatch.toolspec import ToolSpec
+from reprieve_scheduler.encoding import to_json
+from reprieve_scheduler.errors import SettingsError
+from reprieve_scheduler.settings.model import Settings
+from reprieve_workers.processes.guardian import EXTRA_FD, Guardian, Tree
+from reprieve_workers.processes.pipes import OutputPipe
+from reprieve_workers.runtime.execution import Execution, Executor, Result
+
+log = logging.getLogger("reprieve.worker")
+
+_IMPORT_PATIENCE = 120
+_SPARE_FOR = 60
+_STARTING_AT_ONCE = os.cpu_count() or 1
+
+
+class _Runner(asyncio.Protocol):
+    def __init__(self, tree: Tree, pipe: OutputPipe) -> None:
+        self.tree, self.pipe = tree, pipe
+        self.calls = 0
+        self.idle_since = 0.0
+        self._received = bytearray()
+        self._reply: asyncio.Future[dict[str, Any] | None] | None = None
+
+    def connection_made(self, transport: Any) -> None:
+        self._transport: asyncio.Transport = transport
+        # Its socket may be held open by a child, so its end is taken from the guardian.
+        self._watcher = asyncio.ensure_future(self.tree.exited.wait())
+        self._watcher.add_done_callback(lambda _: self._answer(None))
+
+    def data_received(self, data: bytes) -> None:
+        self._received += data
+        if data.endswith(b"\n"):
+            line, self._received = self._received, bytearray()
+            self._answer(from_json(line))
+
+    def _answer(self, reply: dict[str, Any] | None) -> None:
+        if self._reply and not self._reply.done():
+            self._reply.set_result(reply)
+
+    @property
+    def alive(self) -> bool:
+        return not (self.tree.exited.is_set() or self.tree.killed_for or self._transport.is_closing())
+
+    async def ask(self, request: dict[str, Any]) -> dict[str, Any] | None:
+        """None if the process died."""
+        if self._watcher.done():
+            return None
+        self._reply = asyncio.get_running_loop().create_future()
+        self._transport.write(to_json(request) + b"\n")
+        return await self._reply
+
+    def retire(self, grace: float) -> None:
+        self.tree.begin_stop(grace)
+        self._transport.abort()
+        self.pipe.close()
+
+
+class RunnerPool(Executor):
+    def __init__(self, guardian: Guardian, environment: dict[str, str], settings: Settings) -> None:
+        self._guardian, self._environment, self._settings = guardian, environment, settings
+        self._folder = Path.cwd()
+        self._idle: deque[_Runner] = deque()
+        self._waiting: deque[asyncio.Future[_Runner]] = deque()
+        self._starting: set[asyncio.Task[None]] = set()
+
+    async def start(self, serves: Callable[[ToolSpec], bool]) -> list[ToolSpec]:
+        runner, described = await self._launch(describe=True)
+        specs = [ToolSpec.model_validate(spec) for spec in described]
+        if any(map(serves, specs)):
+            self._offer(runner)
+        else:
+            runner.retire(0)
+        return specs
+
+    async def close(self) -> None:
+        for task in self._starting:
+            task.cancel()
+        while self._idle:
+            self._idle.pop().retire(self._settings.grace)
+
+    async def execute(self, execution: Execution) -> Result:
+        runner = await self._acquire()
+        execution.began = time.monotonic()
+        execution.occupy(runner.tree)
+        runner.pipe.sink = execution.output.feed
+        reply = None
+        try:
+            reply = await runner.ask(
+                {
+                    "tool": execution.tool,
+                    "args": execution.args,
+                    "run": execution.run,
+                    "workspace": str(execution.workspace),
+                    "env": execution.env,
+                    "seconds": execution.seconds_left(),
+                    "memory": execution.memory,
+                }
+            )
+        finally:
+            if reply is None:
+                await runner.tree.stop(execution.grace)
+            runner.pipe.drain()
+            runner.pipe.sink = None
+            runner.tree.unwatch()
+            runner.calls += 1
+            if reply is None or reply.pop("spent") or runner.calls >= self._settings.runners.max_calls:
+                runner.retire(execution.grace)
+                self._grow()
+            else:
+                self._offer(runner)
+        return (
+            Result(**reply)
+            if reply
+            else Result("failed", error=f"the tool's process {runner.tree.describe_end()}")
+        )
+
+    async def _acquire(self) -> _Runner:
+        while self._idle:
+            runner = self._idle.pop()  # The one used last, so that the rest can go.
+            if runner.alive:
+                self._grow()
+                return runner
+            runner.retire(0)
+        turn: asyncio.Future[_Runner] = asyncio.get_running_loop().create_future()
+        self._waiting.append(turn)
+        self._grow()
+        try:
+            return await turn
+        except asyncio.CancelledError:
+            if turn.cancelled():
+                with suppress(ValueError):
+                    self._waiting.remove(turn)
+            elif not turn.exception():
+                self._offer(turn.result())
+            raise
+
+    def _offer(self, runner: _Runner) -> None:
+        while self._waiting:
+            if not (turn := self._waiting.popleft()).done():
+                turn.set_result(runner)
+                return
+        runner.idle_since = time.monotonic()
+        self._idle.append(runner)
+        while len(self._idle) > 2 and runner.idle_since - self._idle[0].idle_since > _SPARE_FOR:
+            self._idle.popleft().retire(self._settings.grace)
+
+    def _grow(self) -> None:
+        """One for each waiting call and a spare, a few at a time: starting is CPU-bound."""
+        wanted = min(len(self._waiting) + 1 - len(self._idle), _STARTING_AT_ONCE)
+        while len(self._starting) < wanted:
+            self._starting.add(asyncio.create_task(self._add_runner()))
+
+    async def _add_runner(self) -> None:
+        try:
+            self._offer((await self._launch(describe=False))[0])
+        except (SettingsError, OSError) as error:
+            log.error("%s", error)
+            while self._waiting:
+                if not (turn := self._waiting.popleft()).done():
+                    turn.set_exception(error)
+        finally:
+            self._starting.discard(asyncio.current_task())
+        if self._waiting:
+            self._grow()
+
+    async def _launch(self, describe: bool) -> tuple[_Runner, list[dict[str, Any]]]:
+        settings, pipe = self._settings, OutputPipe()
+        ours, theirs = socket.socketpair()
+        with theirs:
+            tree = self._guardian.spawn(
+                [sys.executable, "-P", "-m", "reprieve_workers.executors.python.runner", str(EXTRA_FD)],
+                env=self._environment,
+                cwd=self._folder,
+                fds={1: pipe.inlet, 2: pipe.inlet, EXTRA_FD: theirs.fileno()},
+            )
+        pipe.start()
+        _, runner = await asyncio.get_running_loop().create_unix_connection(
+            lambda: _Runner(tree, pipe), sock=ours
+        )
+        config = {
+            "modules": settings.tool_modules,
+            "describe": describe,
+            "settings": {"output_chars": settings.output_chars, "web": settings.web.model_dump()},
+            "max_result_size": settings.max_result_size,
+            "max_memory": settings.runners.max_memory,
+        }
+        try:
+            hello = await asyncio.wait_for(runner.ask(config), _IMPORT_PATIENCE)
+        except TimeoutError:
+            hello = {"error": f"importing them took over {_IMPORT_PATIENCE} s"}
+        if hello and "tools" in hello:
+            return runner, hello["tools"]
+        runner.retire(0)
+        cause = hello["error"] if hello else f"the process importing them {tree.describe_end()}"
+        raise SettingsError(f"tool_modules cannot be loaded from {self._folder}: {cause}")

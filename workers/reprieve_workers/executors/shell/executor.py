@@ -1,0 +1,157 @@
+"""The `shell` tool: a fresh bash for each command, started from the run's cwd and variables."""
+
+import asyncio
+import os
+import shutil
+import signal
+import tempfile
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from functools import partial
+from pathlib import Path
+from typing import BinaryIO
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from reprieve_scheduler.dispatch.toolspec import ToolSpec
+from reprieve_workers.executors.environment import UNATTENDED
+from reprieve_workers.executors.shell import state as shell_state
+from reprieve_workers.processes.guardian import EXTRA_FD, Guardian, Tree
+from reprieve_workers.processes.pipes import OutputPipe
+from reprieve_workers.runtime.execution import Execution, Executor, Result
+from reprieve_workers.tools.function_tool import explain_invalid, schema_of
+
+_DESCRIPTION = (
+    "Run a bash command in the workspace. The directory and exported variables carry over to the next "
+    "command. A slow command is not killed: it becomes a background job, and its result is delivered later."
+)
+# The command comes from a file, so that it is never quoted and no argument limit applies; the state is
+# appended to the same file. Saving happens on `exit`, and at the end in case the command replaced the trap.
+# It is all one line, so that bash reports the command's own line numbers.
+_SAVE = "{ __reprieve_save $?; } 2>/dev/null"
+_WRAPPER = (
+    '__reprieve_save() { set +eux; [ -n "$__reprieve_saved" ] || { __reprieve_saved=1; '
+    f"""builtin printf '%s\\0' "$PWD"; /usr/bin/env -0 && builtin printf '\\0'; }} >&{EXTRA_FD}; """
+    "return $1; }; "
+    f"IFS= read -r -d '' __reprieve_command <&{EXTRA_FD}; trap '{_SAVE}' EXIT; "
+    f'eval "$__reprieve_command"; {_SAVE}'
+)
+# Time for the tail of a pipeline or a process substitution to end, before it counts as left running.
+_STRAGGLER_WAIT = 0.1
+
+
+class _Arguments(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    command: str
+    interactive: bool = Field(False, description="Keep its input open, so that the job can be sent text.")
+
+
+class ShellExecutor(Executor):
+    def __init__(self, guardian: Guardian, environment: dict[str, str]) -> None:
+        self._guardian = guardian
+        self._environment = environment
+        self._bash = shutil.which("bash")
+
+    async def start(self, serves: Callable[[ToolSpec], bool]) -> list[ToolSpec]:
+        spec = ToolSpec(
+            name="shell",
+            description=_DESCRIPTION,
+            parameters=schema_of(_Arguments),
+            key_argument="command",
+            key_kind="command",
+            unavailable=None if self._bash else "bash is not on the worker's PATH: install it",
+        )
+        return [spec]
+
+    async def execute(self, execution: Execution) -> Result:
+        try:
+            arguments = _Arguments.model_validate(execution.args)
+        except ValidationError as error:
+            return Result("refused", error=explain_invalid("shell", error))
+        if "\0" in arguments.command:
+            return Result("refused", error="the command contains a NUL character, which bash cannot read")
+        cwd = shell_state.cwd_of(execution.shell) or str(execution.workspace)
+        if not Path(cwd).is_dir():
+            # Running it somewhere else could do harm.
+            problem = (
+                f"the shell's directory {cwd} is gone, so nothing ran; the shell is back in the workspace"
+            )
+            return Result("failed", error=problem, shell=shell_state.with_cwd(None))
+        env = shell_state.apply_variables(execution.shell, self._environment | execution.env | UNATTENDED)
+        script = arguments.command.encode() + b"\0"
+
+        with ExitStack() as cleanup:
+            exchange = cleanup.enter_context(tempfile.TemporaryFile(buffering=0))
+            os.pwrite(exchange.fileno(), script, 0)
+            stdin = await _open_input(execution, cleanup) if arguments.interactive else None
+            pipe = OutputPipe()
+            fds = {1: pipe.inlet, 2: pipe.inlet, EXTRA_FD: exchange.fileno()} | (
+                {0: stdin.fileno()} if stdin else {}
+            )
+            tree = self._guardian.spawn(
+                [self._bash or "bash", "--noprofile", "--norc", "-c", _WRAPPER, "bash"],
+                env=env | {"PWD": cwd},
+                cwd=cwd,
+                fds=fds,
+                memory=execution.memory,
+            )
+            pipe.start()
+            result = await _follow(tree, pipe, execution)
+            exchange.seek(len(script))
+            saved = exchange.read()
+            result.shell = shell_state.changes(saved, cwd, env) or None
+            if saved.count(b"\0") == 1:
+                execution.output.write("\n[Its variables were not kept: they are too large to pass on.]\n")
+            return result
+
+
+async def _open_input(execution: Execution, cleanup: ExitStack) -> BinaryIO:
+    read_end, write_end = os.pipe()
+    theirs, ours = cleanup.enter_context(os.fdopen(read_end, "rb")), os.fdopen(write_end, "wb")
+    transport, _ = await asyncio.get_running_loop().connect_write_pipe(asyncio.Protocol, ours)
+    cleanup.callback(transport.close)
+
+    def deliver(text: str, eof: bool) -> None:
+        if not transport.is_closing():
+            transport.write(text.encode())
+        if eof:
+            transport.close()
+
+    execution.on_input = deliver
+    return theirs
+
+
+async def _follow(tree: Tree, pipe: OutputPipe, execution: Execution, survivors: bool = False) -> Result:
+    execution.occupy(tree)
+    pipe.sink = execution.output.feed
+    pipe.resume()
+    try:
+        await (tree.gone if survivors or tree.killed_for else tree.exited).wait()
+        if not tree.gone.is_set():
+            with suppress(TimeoutError):
+                await asyncio.wait_for(tree.gone.wait(), None if tree.killed_for else _STRAGGLER_WAIT)
+    except asyncio.CancelledError:
+        await tree.stop(execution.grace)
+        pipe.drain()
+        pipe.close()
+        raise
+    pipe.drain()
+    result = Result() if survivors else _result_of(tree)
+    if tree.gone.is_set():
+        pipe.close()
+    else:
+        pipe.pause()
+        result.survivor = partial(_follow, tree, pipe, survivors=True)
+    return result
+
+
+def _result_of(tree: Tree) -> Result:
+    code = tree.exit_code or 0
+    if tree.start_error:
+        return Result("failed", error=f"bash could not start: {tree.start_error.strerror}")
+    if code < 0:
+        return Result(
+            "failed", exit_code=128 - code, error=f"killed by signal {-code} ({signal.strsignal(-code)})"
+        )
+    return Result("failed", exit_code=code, error=f"exit code {code}") if code else Result(exit_code=0)

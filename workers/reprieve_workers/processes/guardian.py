@@ -1,0 +1,236 @@
+"""The owner's side of the guardian."""
+
+import asyncio
+import itertools
+import json
+import logging
+import math
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Literal
+
+import psutil
+
+from reprieve_workers.processes.family import descendants, signal_all
+
+log = logging.getLogger("reprieve.worker")
+
+EXTRA_FD = 97
+"""A descriptor that commands are unlikely to use for themselves."""
+
+_PULSE_EVERY = 0.4
+# The owner enforces limits itself. The guardian steps in only when it is this late.
+_OVERDUE_AFTER = 1.0
+
+
+class Tree:
+    """A program and everything it spawns."""
+
+    def __init__(self, guardian: "Guardian", id: int) -> None:
+        self._guardian = guardian
+        self.id = id
+        self.pid = self.keeper = 0
+        self.exit_code: int | None = None
+        """Negative for a signal."""
+        self.start_error: OSError | None = None
+        self.killed_for: Literal["overdue", "frozen", "unguarded"] | None = None
+        self.exited = asyncio.Event()
+        """The program itself has ended."""
+        self.gone = asyncio.Event()
+        """No process of the tree is left."""
+        self.deadline = math.inf
+        self.on_busy: Callable[[], None] | None = None
+
+    def watch(self, deadline: float, on_busy: Callable[[], None]) -> None:
+        """Have the tree killed at a monotonic deadline even if we freeze, and hear when it uses CPU."""
+        self.deadline, self.on_busy = deadline, on_busy
+        if deadline - time.monotonic() < self._guardian.patience:
+            self._guardian.pulse(sample=False)
+
+    def unwatch(self) -> None:
+        was_soon = self.deadline - time.monotonic() < self._guardian.patience
+        self.deadline, self.on_busy = math.inf, None
+        if was_soon:
+            self._guardian.pulse(sample=False)
+
+    def signal(self, number: int) -> None:
+        """Signal the program alone."""
+        if self.pid and not self.exited.is_set():
+            signal_all([self.pid], number)
+
+    def describe_end(self) -> str:
+        code = self.exit_code or 0
+        if self.start_error:
+            return f"could not start: {self.start_error.strerror}"
+        if code < 0:
+            return f"was killed by signal {-code} ({signal.strsignal(-code)})"
+        return f"exited with code {code}"
+
+    def begin_stop(self, grace: float) -> None:
+        """TERM for the whole tree, and KILL after `grace` seconds."""
+        if not self.gone.is_set():
+            self._guardian.send({"do": "stop", "id": self.id, "grace": grace, "program": self.pid})
+
+    async def stop(self, grace: float) -> None:
+        self.begin_stop(grace)
+        # A process stuck in the kernel cannot be killed, and must not hold up its call for ever.
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self.gone.wait(), grace + 10)
+
+
+class Guardian:
+    def __init__(self) -> None:
+        self.patience = math.inf
+        """How long this process may be frozen before its trees are killed."""
+        self._trees: dict[int, Tree] = {}
+        self._ids = itertools.count(1)
+        self._loop = asyncio.get_running_loop()
+        self._start()
+        self._pulsing = asyncio.create_task(self._keep_pulsing())
+
+    def spawn(
+        self,
+        argv: Sequence[str],
+        *,
+        env: Mapping[str, str],
+        cwd: Path | str,
+        fds: Mapping[int, int],
+        memory: int | None = None,
+        expendable: bool = True,
+    ) -> Tree:
+        """`fds` maps the program's descriptors to ours, which we may close afterwards.
+
+        If the program cannot start, the tree ends at once with `start_error` set.
+        """
+        program = argv[0] if "/" in argv[0] else shutil.which(argv[0], path=env.get("PATH")) or argv[0]
+        tree = Tree(self, next(self._ids))
+        self._trees[tree.id] = tree
+        request = {
+            "do": "spawn",
+            "id": tree.id,
+            "argv": [program, *argv[1:]],
+            "env": dict(env),
+            "cwd": str(cwd),
+        }
+        self.send(
+            request | {"targets": list(fds), "memory": memory, "expendable": expendable}, list(fds.values())
+        )
+        return tree
+
+    def send(self, request: dict[str, Any], descriptors: Sequence[int] = ()) -> None:
+        body = json.dumps(request | {"patience": self.patience}).encode()
+        try:
+            socket.send_fds(self._socket, [len(body).to_bytes(4)], descriptors)
+            self._socket.sendall(body)
+        except OSError:
+            self._process.kill()  # It is dead or stuck. Its socket's closing brings us to _replace.
+
+    def pulse(self, sample: bool) -> None:
+        now = time.monotonic()
+        watched = [
+            (tree.id, None if tree.deadline == math.inf else tree.deadline - now + _OVERDUE_AFTER)
+            for tree in self._trees.values()
+            if tree.on_busy
+        ]
+        self.send({"do": "pulse", "watched": watched, "sample": sample})
+
+    async def close(self) -> None:
+        """Ends every tree that is left."""
+        self._pulsing.cancel()
+        self._loop.remove_reader(self._socket)
+        self._socket.close()
+        with suppress(subprocess.TimeoutExpired):
+            await asyncio.to_thread(self._process.wait, 10)
+        self._loop.remove_reader(self._events)
+        os.close(self._events)
+
+    def _start(self) -> None:
+        self._socket, theirs = socket.socketpair()
+        self._socket.settimeout(10)
+        self._events, event_sink = os.pipe()
+        os.set_blocking(self._events, False)
+        self._unread = b""
+        arguments = map(str, (theirs.fileno(), event_sink))
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "reprieve_workers.processes.guardian_main", *arguments],
+            pass_fds=(theirs.fileno(), event_sink),
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            env={
+                name: value
+                for name, value in os.environ.items()
+                if name.startswith(("PYTHON", "LANG", "LC_"))
+            },
+            start_new_session=True,  # Out of reach of a signal to its owner's process group.
+        )
+        theirs.close()
+        os.close(event_sink)
+        self._loop.add_reader(self._events, self._read_events)
+        self._loop.add_reader(self._socket, self._replace)
+
+    def _replace(self) -> None:
+        log.error("the guardian process died: ending its processes and starting another")
+        self._process.wait()
+        self._read_events()
+        self._loop.remove_reader(self._socket)
+        self._loop.remove_reader(self._events)
+        self._socket.close()
+        os.close(self._events)
+        trees, self._trees = list(self._trees.values()), {}
+        keepers = [tree.keeper for tree in trees if tree.keeper and psutil.pid_exists(tree.keeper)]
+        for family in descendants(keepers).values():
+            signal_all(family, signal.SIGKILL)
+        for tree in trees:
+            tree.killed_for = "unguarded"
+            _end(tree)
+        self._start()
+
+    async def _keep_pulsing(self) -> None:
+        while True:
+            await asyncio.sleep(_PULSE_EVERY)
+            self.pulse(sample=True)
+
+    def _read_events(self) -> None:
+        with suppress(BlockingIOError):
+            *lines, self._unread = (self._unread + os.read(self._events, 65536)).split(b"\n")
+            for line in lines:
+                kind, *numbers = line.decode().split()
+                self._hear(kind, *map(int, numbers))
+
+    def _hear(self, kind: str, id: int, number: int = 0, detail: int = 0) -> None:
+        if kind == "frozen":
+            for other in self._trees.values():
+                if other.id <= id and not other.exited.is_set():
+                    other.killed_for = other.killed_for or "frozen"
+        elif not (tree := self._trees.get(id)):
+            return
+        elif kind == "started":
+            tree.pid, tree.keeper = number, detail
+        elif kind == "failed":
+            tree.start_error = OSError(number, os.strerror(number))
+        elif kind == "exited":
+            tree.exit_code = number
+            tree.exited.set()
+            if not detail:  # It left nothing running.
+                _end(self._trees.pop(id))
+        elif kind == "gone":
+            _end(self._trees.pop(id))
+        elif kind == "overdue":
+            tree.killed_for = tree.killed_for or "overdue"
+        elif tree.on_busy:
+            tree.on_busy()
+
+
+def _end(tree: Tree) -> None:
+    if tree.exit_code is None:
+        tree.exit_code = -signal.SIGKILL
+    tree.exited.set()
+    tree.gone.set()

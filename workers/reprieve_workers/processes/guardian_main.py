@@ -1,0 +1,189 @@
+"""The guardian process. It kills every tree when its owner dies or freezes, and any that is overdue.
+
+It has one thread and few imports, so that forking a keeper is safe, quick and small.
+"""
+
+import gc
+import json
+import math
+import os
+import select
+import signal
+import socket
+import sys
+import time
+from contextlib import suppress
+from typing import Any
+
+from reprieve_workers.processes.family import cpu_seconds, descendants, signal_all
+from reprieve_workers.processes.keeper import adopt_orphans, keep, report
+
+_KILL_AGAIN_AFTER = 0.05
+_LAST_GRACE = 1.0
+_BUSY_SHARE = 0.03
+_SAMPLING_SHARE = 0.05
+
+
+class _Tree:
+    def __init__(self, id: int, keeper: int) -> None:
+        self.id, self.keeper = id, keeper
+        self.program = 0
+        self.overdue_at = self.kill_at = math.inf
+        self.needs_term = False
+        self.cpu = 0.0
+
+    def stop(self, grace: float) -> None:
+        self.needs_term = self.needs_term or self.kill_at == math.inf
+        self.kill_at = min(self.kill_at, time.monotonic() + grace)
+
+
+class _Guardian:
+    def __init__(self, requests: socket.socket, events: int) -> None:
+        self._requests, self._events = requests, events
+        self._trees: dict[int, _Tree] = {}
+        self._owner_alive = True
+        self._frozen_at = math.inf
+        self._sampled_at = self._sample_at = 0.0
+        self._signals, self._signal_sink = socket.socketpair()
+        self._signal_sink.setblocking(False)
+
+    def serve(self) -> None:
+        signal.set_wakeup_fd(self._signal_sink.fileno(), warn_on_full_buffer=False)
+        for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            signal.signal(number, lambda *_: None)  # It leaves when its owner has, and no sooner.
+        while self._owner_alive or self._trees:
+            sources = [self._signals, self._requests] if self._owner_alive else [self._signals]
+            ready = select.select(sources, [], [], self._time_to_next_duty())[0]
+            if self._signals in ready:
+                self._signals.recv(4096)
+                self._reap()
+            if self._requests in ready:
+                self._read_requests()
+            self._enforce()
+
+    def _time_to_next_duty(self) -> float:
+        moments = (
+            min(tree.overdue_at, 0 if tree.needs_term else tree.kill_at) for tree in self._trees.values()
+        )
+        return min(max(min([self._frozen_at, *moments]) - time.monotonic(), 0.005), 60)
+
+    def _read_requests(self) -> None:
+        while select.select([self._requests], [], [], 0)[0]:
+            try:
+                header, descriptors, _, _ = socket.recv_fds(self._requests, 4, 8)
+                size, body = int.from_bytes(header), b""
+                while len(body) < size and (more := self._requests.recv(size - len(body))):
+                    body += more
+                request = json.loads(body)
+            except (OSError, ValueError):
+                self._owner_alive, self._frozen_at = False, math.inf
+                self._stop_all()
+                return
+            self._frozen_at = time.monotonic() + request["patience"]
+            self._carry_out(request, descriptors)
+
+    def _carry_out(self, request: dict[str, Any], descriptors: list[int]) -> None:
+        if request["do"] == "spawn":
+            self._spawn(request, descriptors)
+        elif request["do"] == "stop":
+            if tree := self._trees.get(request["id"]):
+                tree.program = request["program"]
+                tree.stop(request["grace"])
+        else:
+            watched = dict(request["watched"])
+            for tree in self._trees.values():
+                tree.overdue_at = time.monotonic() + (watched.get(tree.id) or math.inf)
+            if request["sample"] and watched and time.monotonic() >= self._sample_at:
+                self._sample_cpu([self._trees[id] for id in watched if id in self._trees])
+
+    def _spawn(self, request: dict[str, Any], descriptors: list[int]) -> None:
+        try:
+            keeper = os.fork()
+        except OSError as error:
+            report(self._events, "failed", request["id"], error.errno)
+            report(self._events, "gone", request["id"])
+        else:
+            if keeper == 0:
+                try:
+                    signal.set_wakeup_fd(-1)
+                    self._requests.close()
+                    keep(request, descriptors, self._events)
+                    os._exit(0)
+                finally:
+                    os._exit(1)
+            self._trees[request["id"]] = _Tree(request["id"], keeper)
+        for descriptor in descriptors:
+            os.close(descriptor)
+
+    def _reap(self) -> None:
+        by_keeper = {tree.keeper: tree for tree in self._trees.values()}
+        with suppress(ChildProcessError):
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                if tree := by_keeper.pop(ended[0], None):
+                    if ended[1]:
+                        self._kill_strays(list(by_keeper))
+                    del self._trees[tree.id]
+                    report(self._events, "gone", tree.id)
+
+    def _kill_strays(self, keepers: list[int]) -> None:
+        """A keeper was killed, and its processes have fallen to us."""
+        killed: set[int] = set()
+        while True:
+            below = descendants([os.getpid(), *keepers])
+            strays = set(below[os.getpid()]).difference(
+                killed, keepers, *(below[keeper] for keeper in keepers)
+            )
+            if not strays:
+                return
+            signal_all(strays, signal.SIGKILL)
+            killed |= strays
+
+    def _stop_all(self) -> None:
+        for tree in self._trees.values():
+            tree.stop(_LAST_GRACE)
+
+    def _enforce(self) -> None:
+        now = time.monotonic()
+        if now >= self._frozen_at:
+            self._frozen_at = math.inf
+            report(self._events, "frozen", max(self._trees, default=0))
+            self._stop_all()
+        for tree in self._trees.values():
+            if now >= tree.overdue_at:
+                tree.overdue_at = math.inf
+                report(self._events, "overdue", tree.id)
+                tree.stop(_LAST_GRACE)
+        due = [tree for tree in self._trees.values() if tree.needs_term or now >= tree.kill_at]
+        below = descendants(tree.keeper for tree in due) if due else {}
+        for tree in due:
+            family = below[tree.keeper]
+            if tree.program and sys.platform != "linux":
+                family.append(-tree.program)
+            if now >= tree.kill_at:
+                signal_all(family, signal.SIGKILL)
+                signal_all([tree.keeper], signal.SIGCONT)
+                tree.kill_at, tree.needs_term = time.monotonic() + _KILL_AGAIN_AFTER, False
+            elif family:  # Else its keeper has yet to start the program.
+                signal_all(family, signal.SIGTERM)
+                signal_all(family, signal.SIGCONT)
+                tree.needs_term = False
+
+    def _sample_cpu(self, trees: list[_Tree]) -> None:
+        began, cpu_before = time.monotonic(), time.process_time()
+        # The kernel counts in ticks of 10 ms, and a lone tick is no sign of work.
+        threshold = max(0.015, _BUSY_SHARE * min(began - self._sampled_at, 2))
+        below = descendants(tree.keeper for tree in trees)
+        for tree in trees:
+            before, tree.cpu = tree.cpu, cpu_seconds([tree.keeper, *below[tree.keeper]])
+            if tree.cpu - before > threshold:
+                report(self._events, "busy", tree.id)
+        self._sampled_at = began
+        self._sample_at = began + (time.process_time() - cpu_before) / _SAMPLING_SHARE
+
+
+if __name__ == "__main__":
+    adopt_orphans()
+    request_fd, event_fd = int(sys.argv[1]), int(sys.argv[2])
+    os.set_inheritable(event_fd, False)
+    gc.freeze()  # A collection would touch, and so copy, pages that keepers share.
+    _Guardian(socket.socket(fileno=request_fd), event_fd).serve()

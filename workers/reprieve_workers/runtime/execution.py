@@ -1,0 +1,87 @@
+"""The contract between the supervisor and whatever runs a tool."""
+
+import math
+import time
+from collections.abc import Awaitable, Callable, Collection
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from reprieve_scheduler.dispatch.toolspec import ToolSpec
+from reprieve_workers.processes.guardian import Tree
+from reprieve_workers.runtime.output_log import OutputLog
+
+
+@dataclass(slots=True)
+class Result:
+    status: Literal["succeeded", "failed", "refused", "lost", "timed_out", "cancelled"] = "succeeded"
+    value: Any = None
+    error: str | None = None
+    exit_code: int | None = None
+    attachments: list[dict[str, Any]] | None = None
+    transport: bool = False
+    """The failure was in reaching a dependency, and counts towards its breaker."""
+    clock: str | None = None
+    shell: dict[str, str] | None = None
+    survivor: Callable[["Execution"], Awaitable["Result"]] | None = None
+    """Supervises what the call left running, as a job of its own."""
+
+
+@dataclass(slots=True)
+class Execution:
+    run: str
+    tool: str
+    args: dict[str, Any]
+    workspace: Path
+    env: dict[str, str]
+    """The run's own variables, to lay over the worker's."""
+    output: OutputLog
+    grace: float
+    """Seconds between TERM and KILL. Read it when stopping: a landing shortens it."""
+    deadline: float = math.inf
+    memory: int | None = None
+    shell: dict[str, str] = field(default_factory=dict)
+    began: float = field(default_factory=time.monotonic)
+    """Where the latency sample starts. Move it past any warm-up."""
+    active_at: float | None = None
+    tree: Tree | None = None
+    on_input: Callable[[str, bool], None] | None = None
+
+    def seconds_left(self) -> float | None:
+        return None if self.deadline == math.inf else self.deadline - time.monotonic()
+
+    def note_activity(self) -> None:
+        self.active_at = time.monotonic()
+
+    def occupy(self, tree: Tree) -> None:
+        """The tree works for this call alone: its CPU use is activity, and it dies at the deadline."""
+        self.tree = tree
+        tree.watch(self.deadline, self.note_activity)
+
+
+class Executor:
+    """Runs one family of tools, on the supervising event loop, which it must never block."""
+
+    offer: Callable[[list[ToolSpec]], None]
+    """Replaces the tools that `start` gave, when they become known later."""
+
+    async def start(self, serves: Callable[[ToolSpec], bool]) -> list[ToolSpec]:
+        """Its tools. `serves` says whether this worker will be sent a tool's calls."""
+        raise NotImplementedError
+
+    async def execute(self, execution: Execution) -> Result:
+        """At a limit or a cancel this task is cancelled, once, and must end the work before it returns.
+
+        It may raise ToolError and its kinds, as a Python tool does.
+        """
+        raise NotImplementedError
+
+    def runs(self) -> Collection[str]:
+        """The runs that it keeps state for."""
+        return ()
+
+    async def end_run(self, run: str) -> None:
+        """One of `runs` is over. It must leave that list before the first await."""
+
+    async def close(self) -> None:
+        """The worker is leaving. The guardian kills whatever this leaves running."""

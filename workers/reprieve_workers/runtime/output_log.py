@@ -1,0 +1,55 @@
+"""A call's output in bounded memory: its head, its tail, and what Redis has yet to get."""
+
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+from reprieve_workers.runtime.terminal_text import TerminalText
+
+
+class OutputLog:
+    def __init__(self, shown: int, kept: int, on_output: Callable[[], None]) -> None:
+        self._shown, self._kept, self._on_output = shown, kept, on_output
+        self._terminal = TerminalText()
+        self._head = self._tail = ""
+        self._unsent: deque[str] = deque()
+        self._unsent_chars = 0
+        self.total = 0
+
+    def feed(self, data: bytes) -> None:
+        self._add(self._terminal.feed(data))
+        self._on_output()
+
+    def write(self, text: str) -> None:
+        self.feed(text.encode(errors="replace"))
+
+    def end(self) -> None:
+        self._add(self._terminal.end())
+
+    def take_unsent(self) -> str:
+        """Text that ends at offset `total`. Its start is dropped if more came than is kept."""
+        self._add(self._terminal.pause())
+        text = "".join(self._unsent)[-self._kept :]
+        self._unsent.clear()
+        self._unsent_chars = 0
+        return text
+
+    def snapshot(self) -> dict[str, Any]:
+        """`head` is how much of the output's start is settled and unbroken."""
+        drawing, half = self._terminal.drawing, self._shown // 2
+        total = self.total + len(drawing)
+        if total <= self._shown:
+            return {"output": self._head + drawing, "omitted": 0, "head": self.total}
+        output = (self._head + drawing)[:half] + (self._tail + drawing)[half - self._shown :]
+        return {"output": output, "omitted": total - self._shown, "head": min(half, self.total)}
+
+    def _add(self, text: str) -> None:
+        if not text:
+            return
+        self._head += text[: self._shown - len(self._head)]
+        self._tail = (self._tail + text[-self._shown :])[-self._shown :]
+        self.total += len(text)
+        self._unsent.append(text)
+        self._unsent_chars += len(text)
+        while self._unsent_chars - len(self._unsent[0]) >= self._kept:
+            self._unsent_chars -= len(self._unsent.popleft())
