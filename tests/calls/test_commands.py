@@ -1,6 +1,7 @@
 import shlex
 import sys
 
+import psutil
 import pytest
 
 from reprieve import UsageError
@@ -180,3 +181,23 @@ def test_tools_see_none_of_the_workers_secrets(cluster, tmp_path):
 def test_variables_too_large_to_keep_are_reported(run):
     assert "were not kept" in sh(run, "export BIG=$(printf %3000000s x)").output
     assert sh(run, "echo ${#BIG}").output == "0\n"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit")
+def test_nothing_runs_unless_all_of_the_command_was_stored(cluster, tmp_path):
+    stack = cluster()
+    worker = stack.worker("shell")
+    (tmp_path / "build/cache").mkdir(parents=True)
+    room = 65536
+    psutil.Process(worker.pid).rlimit(psutil.RLIMIT_FSIZE, (room, room))
+    with stack.client().start_run(tmp_path) as run:
+        outcome = sh(run, "rm -r build".rjust(room) + "/cache")
+    assert (tmp_path / "build/cache").is_dir()
+    assert outcome.status == "failed" and "nothing ran" in outcome.error
+
+
+def test_state_saved_in_part_is_not_taken_for_the_whole(run):
+    sh(run, "export A=old")
+    cut_short = sh(run, "export A=new B=$(printf %9000s x); trap '' XFSZ; ulimit -f 8")
+    assert cut_short.status == "succeeded" and "were not kept" in cut_short.output
+    assert sh(run, "echo $A ${#B}; ls -d /").output == "old 0\n/\n"

@@ -31,9 +31,9 @@ _DESCRIPTION = (
 _SAVE = "{ __reprieve_save $?; } 2>/dev/null"
 _WRAPPER = (
     '__reprieve_save() { set +eux; [ -n "$__reprieve_saved" ] || { __reprieve_saved=1; '
-    f"""builtin printf '%s\\0' "$PWD"; /usr/bin/env -0 && builtin printf '\\0'; }} >&{EXTRA_FD}; """
+    f"""builtin printf '%s\\0' "$PWD" && /usr/bin/env -0 && builtin printf '\\0'; }} >&{EXTRA_FD}; """
     "return $1; }; "
-    f"IFS= read -r -d '' __reprieve_command <&{EXTRA_FD}; trap '{_SAVE}' EXIT; "
+    f"IFS= read -r -d '' __reprieve_command <&{EXTRA_FD} || exit 126; trap '{_SAVE}' EXIT; "
     f'eval "$__reprieve_command"; {_SAVE}'
 )
 # Time for the tail of a pipeline or a process substitution to end, before it counts as left running.
@@ -82,8 +82,11 @@ class ShellExecutor(Executor):
         script = arguments.command.encode() + b"\0"
 
         with ExitStack() as cleanup:
-            exchange = cleanup.enter_context(tempfile.TemporaryFile(buffering=0))
-            os.pwrite(exchange.fileno(), script, 0)
+            try:
+                exchange = cleanup.enter_context(_file_holding(script))
+            except OSError as error:
+                problem = f"nothing ran: the worker could not store the command ({error.strerror})"
+                return Result("failed", error=problem)
             stdin = await _open_input(execution, cleanup) if arguments.interactive else None
             pipe = OutputPipe()
             fds = {1: pipe.inlet, 2: pipe.inlet, EXTRA_FD: exchange.fileno()} | (
@@ -101,9 +104,24 @@ class ShellExecutor(Executor):
             exchange.seek(len(script))
             saved = exchange.read()
             result.shell = shell_state.changes(saved, cwd, env) or None
-            if saved.count(b"\0") == 1:
-                execution.output.write("\n[Its variables were not kept: they are too large to pass on.]\n")
+            if saved and not saved.endswith(b"\0\0"):
+                execution.output.write(
+                    "\n[Its variables were not kept: too large, or no room to save them.]\n"
+                )
             return result
+
+
+def _file_holding(content: bytes) -> BinaryIO:
+    """An unnamed file, in memory where the system allows, so that `rm` still runs when the disk is full."""
+    with ExitStack() as on_failure:
+        if hasattr(os, "memfd_create"):
+            file = on_failure.enter_context(os.fdopen(os.memfd_create("command"), "r+b"))
+        else:
+            file = on_failure.enter_context(tempfile.TemporaryFile())
+        file.write(content)  # A buffered file writes everything or raises; a raw one may stop short.
+        file.seek(0)
+        on_failure.pop_all()
+        return file
 
 
 async def _open_input(execution: Execution, cleanup: ExitStack) -> BinaryIO:
