@@ -22,6 +22,12 @@ def test_spent_steps_end_in_one_call_without_tools(play_each_way, start, client)
         assert "partial answer" in again.resumed.briefing
 
 
+def test_on_landing_can_use_the_blocking_client(play, start):
+    run, seen = start(steps=1), []
+    play(run, Script(use("noop")), on_landing=lambda _: seen.append(run.remaining().steps))
+    assert seen == [0]
+
+
 def test_a_landed_run_makes_no_more_model_calls(play, start):
     run, later = start(steps=1), Script(Say("more"))
     play(run, Script(use("noop")))

@@ -88,7 +88,7 @@ def test_pydantic_ais_own_deadline_bounds_the_model_call(run):
 
 
 def test_the_run_lands_ahead_of_pydantic_ais_own_deadline(run, monkeypatch):
-    monkeypatch.setattr("reprieve.adapters._pilot._WORKING_SHARE", 0.003)
+    monkeypatch.setattr("reprieve.adapters._agent_driver._WORKING_SHARE", 0.003)
     assert PydanticAI().agent(run, Script(HANG)).run_sync(PROMPT, timeout=60).output == "partial answer"
 
 

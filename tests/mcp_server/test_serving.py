@@ -7,6 +7,7 @@ import httpx2
 import psutil
 import pytest
 
+from reprieve.adapters import call_tool
 from reprieve.mcp_server.results import result_of
 from tests.mcp_server.conftest import OTHER_TOKEN, calls_in, ended, over_http, over_stdio, serve, text_of
 from tests.support.cluster import REPRIEVE, alive, clean_environment, free_port, until
@@ -69,7 +70,7 @@ async def test_structured_content_never_hides_text(shared, tmp_path):
 
 
 def test_a_bare_value_is_structured_content(run):
-    assert result_of(run.call("add", {"a": 2}, soft=60))["structuredContent"] == {"result": 3}
+    assert result_of(call_tool(run, "add", {"a": 2}))["structuredContent"] == {"result": 3}
 
 
 def test_settings_are_read_in_the_workspace(shared, tmp_path):

@@ -1,6 +1,6 @@
 """Reprieve's tools for a hand-written agent loop. Each framework has a module of its own in this package."""
 
-from reprieve.adapters._schemas import anthropic_tools, openai_tools
-from reprieve.adapters._tool_calls import ToolReply, call_tool
+from reprieve.adapters._own_loop import anthropic_tools, call_tool, openai_tools
+from reprieve.toolcalls.reply import ToolReply
 
 __all__ = ["ToolReply", "anthropic_tools", "call_tool", "openai_tools"]

@@ -20,8 +20,8 @@ from openai.types.responses import (
     ResponseOutputText,
 )
 
-from reprieve.adapters._pilot import Pilot
-from reprieve.adapters._turn import LANDING_INSTRUCTION, Answer, Turn, new_tool_call_id
+from reprieve.adapters._agent_driver import AgentDriver
+from reprieve.adapters._model_call import LANDING_INSTRUCTION, Allowance, Answer, new_tool_call_id
 from reprieve_scheduler.errors import UsageError
 
 Request = dict[str, Any]
@@ -30,9 +30,9 @@ Request = dict[str, Any]
 _SIGNATURE = inspect.signature(Model.get_response)
 
 
-class PilotedModel(Model):
-    def __init__(self, model: Model, pilot: Pilot) -> None:
-        self._model, self._pilot = model, pilot
+class DrivenModel(Model):
+    def __init__(self, model: Model, driver: AgentDriver) -> None:
+        self._model, self._driver = model, driver
 
     def __getattr__(self, name: str) -> Any:
         # The runner probes models for optional features, such as prompt cache keys.
@@ -45,7 +45,7 @@ class PilotedModel(Model):
         await self._model.close()
 
     async def _cleanup_on_run_end(self, owner: object) -> None:
-        await self._pilot.end_step()
+        await self._driver.end_step()
         await self._model._cleanup_on_run_end(owner)
 
     async def get_response(self, *args: Any, **kwargs: Any) -> ModelResponse:
@@ -70,7 +70,7 @@ class PilotedModel(Model):
                 raise ModelBehaviorError("The model's stream ended without a complete response.")
             return response
 
-        # In a task, so that a timeout cancels the model call and not whoever reads the stream.
+        # The model call runs in its own task, so that a timeout does not cancel the stream's reader.
         responding = asyncio.create_task(self._respond(_by_name(args, kwargs), send))
         responding.add_done_callback(lambda _: events.put_nowait(None))
         try:
@@ -93,14 +93,14 @@ class PilotedModel(Model):
                 "use session= or to_input_list() instead of previous_response_id or conversation_id"
             )
         # The runner then calls job_wait itself, so completions reach its history and sessions.
-        if await self._pilot.has_news():
+        if await self._driver.has_completions():
             return ModelResponse([_job_wait()], Usage(), None)
 
-        async def ask(turn: Turn) -> Answer[ModelResponse]:
-            return _as_answer(await send(_bounded(request, turn)))
+        async def ask(allowance: Allowance) -> Answer[ModelResponse]:
+            return _as_answer(await send(_bounded(request, allowance)))
 
-        response = await self._pilot.ask(ask, lambda text: ModelResponse([_message(text)], Usage(), None))
-        if _is_final(response) and await self._pilot.wait_for_news():
+        response = await self._driver.ask(ask, lambda text: ModelResponse([_message(text)], Usage(), None))
+        if _is_final(response) and await self._driver.wait_for_jobs():
             return replace(response, output=[*response.output, _job_wait()])
         return response
 
@@ -110,13 +110,15 @@ def _by_name(args: tuple[Any, ...], kwargs: Request) -> Request:
     return dict(zip(list(_SIGNATURE.parameters)[1:], args, strict=False)) | kwargs
 
 
-def _bounded(request: Request, turn: Turn) -> Request:
+def _bounded(request: Request, allowance: Allowance) -> Request:
     own = request["model_settings"]
-    settings = replace(own, max_tokens=turn.output_cap(own.max_tokens), timeout=turn.timeout(own.timeout))
-    if not turn.landing:
+    settings = replace(
+        own, max_tokens=allowance.output_cap(own.max_tokens), timeout=allowance.timeout(own.timeout)
+    )
+    if not allowance.landing:
         return request | {"model_settings": settings}
     call = _job_wait()
-    report = {"type": "function_call_output", "call_id": call.call_id, "output": turn.landing.prompt}
+    report = {"type": "function_call_output", "call_id": call.call_id, "output": allowance.landing.prompt}
     history = ItemHelpers.input_to_new_input_list(request["input"])
     return request | {
         "system_instructions": f"{request['system_instructions'] or ''}\n\n{LANDING_INSTRUCTION}".lstrip(),

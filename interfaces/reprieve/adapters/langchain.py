@@ -7,13 +7,14 @@ from collections.abc import Awaitable, Callable, Iterable
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
-from reprieve.adapters._either_run import blocking
+from reprieve.adapters._agent_driver import AgentDriver, OnLanding
 from reprieve.adapters._extras import needing_extra
-from reprieve.adapters._pilot import OnLanding, Pilot
-from reprieve.adapters._tool_calls import ToolReply
-from reprieve.adapters._turn import LANDING_INSTRUCTION, Answer, Turn, new_tool_call_id
+from reprieve.adapters._model_call import LANDING_INSTRUCTION, Allowance, Answer, new_tool_call_id
 from reprieve.client.async_run import AsyncRun
 from reprieve.client.blocking import Run
+from reprieve.client.either_run import blocking
+from reprieve.toolcalls.reply import ToolReply, attachments_in
+from reprieve_scheduler.results.landing import Landing
 
 with needing_extra("langchain"):
     from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse, ToolCallRequest
@@ -42,28 +43,42 @@ class ReprieveMiddleware(AgentMiddleware[Any, Any, Any]):
     def __init__(
         self, run: Run | AsyncRun, *, tools: Iterable[str] | None = None, on_landing: OnLanding | None = None
     ) -> None:
-        self._run, self._pilot = run, Pilot(run, tools, on_landing)
+        self._landings: list[Landing] = []
+        self._run, self._driver = run, AgentDriver(run, tools, self._landings.append)
+        self._on_landing = on_landing or (lambda _: None)
 
     async def awrap_model_call(
         self, request: _Request, handler: Callable[[_Request], Awaitable[_Response]]
     ) -> _Response:
+        return self._after_landing(await self._respond(request, handler))
+
+    def wrap_model_call(self, request: _Request, handler: Callable[[_Request], _Response]) -> _Response:
+        responding = self._respond(request, lambda each: _in_thread(handler, each))
+        return self._after_landing(blocking(self._run, responding))
+
+    def _after_landing(self, response: _Response) -> _Response:
+        """Calls `on_landing` in the agent's thread. On the client's own loop, it could not use the client."""
+        while self._landings:
+            self._on_landing(self._landings.pop())
+        return response
+
+    async def _respond(
+        self, request: _Request, handler: Callable[[_Request], Awaitable[_Response]]
+    ) -> _Response:
         # The graph then runs job_wait itself, so completions are kept in its state as tool results.
-        if await self._pilot.has_news():
+        if await self._driver.has_completions():
             return ModelResponse([AIMessage("", tool_calls=[_job_wait()])])
         own = {tool.name for tool in request.tools if isinstance(tool, BaseTool)}
         offered = [tool for tool in await self._tools() if tool.name not in own]
         equipped = request.override(tools=[*request.tools, *offered])
 
-        async def ask(turn: Turn) -> Answer[_Response]:
-            return _as_answer(await handler(_bounded(equipped, turn)))
+        async def ask(allowance: Allowance) -> Answer[_Response]:
+            return _as_answer(await handler(_bounded(equipped, allowance)))
 
-        response = await self._pilot.ask(ask, lambda text: ModelResponse([AIMessage(text)]))
-        if _is_final(response) and await self._pilot.wait_for_news():
+        response = await self._driver.ask(ask, lambda text: ModelResponse([AIMessage(text)]))
+        if _is_final(response) and await self._driver.wait_for_jobs():
             return _reopened(response)
         return response
-
-    def wrap_model_call(self, request: _Request, handler: Callable[[_Request], _Response]) -> _Response:
-        return blocking(self._run, self.awrap_model_call(request, lambda each: _in_thread(handler, each)))
 
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[_ToolResult]]
@@ -76,10 +91,10 @@ class ReprieveMiddleware(AgentMiddleware[Any, Any, Any]):
         return handler(blocking(self._run, self._with_tool(request)))
 
     async def aafter_agent(self, state: Any, runtime: Any) -> None:
-        await self._pilot.end_step()
+        await self._driver.end_step()
 
     def after_agent(self, state: Any, runtime: Any) -> None:
-        blocking(self._run, self._pilot.end_step())
+        blocking(self._run, self._driver.end_step())
 
     async def _tools(self) -> list[BaseTool]:
         return [
@@ -88,9 +103,9 @@ class ReprieveMiddleware(AgentMiddleware[Any, Any, Any]):
                 description=tool.description,
                 args_schema=tool.parameters,
                 run_handle=self._run,
-                pilot=self._pilot,
+                driver=self._driver,
             )
-            for tool in await self._pilot.tools()
+            for tool in await self._driver.tools()
         ]
 
     async def _with_tool(self, request: ToolCallRequest) -> ToolCallRequest:
@@ -104,34 +119,34 @@ class ReprieveMiddleware(AgentMiddleware[Any, Any, Any]):
 
 class _WorkerTool(BaseTool):
     run_handle: Run | AsyncRun
-    pilot: Pilot
+    driver: AgentDriver
     handle_tool_error: bool = True
     response_format: Any = "content_and_artifact"
 
     def _run(self, /, **arguments: Any) -> tuple[str, Any]:
-        return _content_and_artifact(blocking(self.run_handle, self.pilot.call(self.name, arguments)))
+        return _content_and_artifact(blocking(self.run_handle, self.driver.call(self.name, arguments)))
 
     async def _arun(self, /, **arguments: Any) -> tuple[str, Any]:
-        return _content_and_artifact(await self.pilot.call(self.name, arguments))
+        return _content_and_artifact(await self.driver.call(self.name, arguments))
 
 
 def _content_and_artifact(reply: ToolReply) -> tuple[str, Any]:
     if reply.is_error:
         raise ToolException(reply.text)
-    # Not content, since many providers reject images in a tool's result.
-    return reply.text, [block for outcome in reply.outcomes for block in outcome.attachments] or None
+    # Attachments go in the artifact, because many providers reject images in a tool's content.
+    return reply.text, attachments_in(reply.outcomes) or None
 
 
 def _job_wait() -> ToolCall:
     return ToolCall(name="job_wait", args={"timeout": 0}, id=new_tool_call_id(), type="tool_call")
 
 
-def _bounded(request: _Request, turn: Turn) -> _Request:
-    request = _capped(request, turn)
-    if not turn.landing:
+def _bounded(request: _Request, allowance: Allowance) -> _Request:
+    request = _capped(request, allowance)
+    if not allowance.landing:
         return request
     call = _job_wait()
-    report = AIMessage("", tool_calls=[call]), ToolMessage(turn.landing.prompt, tool_call_id=call["id"])
+    report = AIMessage("", tool_calls=[call]), ToolMessage(allowance.landing.prompt, tool_call_id=call["id"])
     own = request.system_message.content if request.system_message else ""
     system = (
         f"{own}\n\n{LANDING_INSTRUCTION}".lstrip() if isinstance(own, str) else [*own, LANDING_INSTRUCTION]
@@ -144,18 +159,18 @@ def _bounded(request: _Request, turn: Turn) -> _Request:
     )
 
 
-def _capped(request: _Request, turn: Turn) -> _Request:
+def _capped(request: _Request, allowance: Allowance) -> _Request:
     model, settings = request.model, request.model_settings
     own = {name: settings[name] for name in _CAP_NAMES if name in settings}
     own = own or {name: getattr(model, name) for name in _CAP_NAMES if hasattr(model, name)}
     name = next(iter(own), "max_tokens")
     # Ollama writes "no cap" as a negative number.
-    turn.output_cap(max(own.get(name) or 0, 0) or None)
-    if turn.imposed_cap is None:
+    allowance.output_cap(max(own.get(name) or 0, 0) or None)
+    if allowance.imposed_cap is None:
         return request
     if name not in settings and isinstance(model, BaseChatModel) and name in type(model).model_fields:
-        return request.override(model=model.model_copy(update={name: turn.imposed_cap}))
-    return request.override(model_settings=settings | {name: turn.imposed_cap})
+        return request.override(model=model.model_copy(update={name: allowance.imposed_cap}))
+    return request.override(model_settings=settings | {name: allowance.imposed_cap})
 
 
 def _reply_in(response: _Response) -> AIMessage:
@@ -192,7 +207,7 @@ def _reopened(response: _Response) -> _Response:
 
 
 async def _in_thread(handler: Callable[[_Request], _T], request: _Request) -> _T:
-    """A daemon thread of its own: a blocking call cannot be cancelled, and must not hold up the exit."""
+    """A blocking model call cannot be cancelled, so it gets a daemon thread, which never delays the exit."""
     result: Future[_T] = Future()
     result.set_running_or_notify_cancel()
 

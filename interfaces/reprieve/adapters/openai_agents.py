@@ -3,19 +3,19 @@
 from collections.abc import Coroutine, Iterable
 from typing import Any, TypeVar, overload
 
-from reprieve.adapters._either_run import in_manner_of
+from reprieve.adapters._agent_driver import AgentDriver, OnLanding
 from reprieve.adapters._extras import needing_extra
-from reprieve.adapters._pilot import OnLanding, Pilot
-from reprieve.adapters._tool_calls import images_in
 from reprieve.client.async_run import AsyncRun
 from reprieve.client.blocking import Run
+from reprieve.client.either_run import result_or_awaitable
+from reprieve.toolcalls.reply import images_in
 from reprieve_scheduler.dispatch.toolspec import ToolInfo
 from reprieve_scheduler.errors import UsageError
 
 with needing_extra("openai-agents"):
     from agents import Agent, FunctionTool, Model, MultiProvider, ToolOutputImage, ToolOutputText
 
-    from reprieve.adapters._openai_model import PilotedModel
+    from reprieve.adapters._openai_model import DrivenModel
 
 __all__ = ["equip"]
 
@@ -49,26 +49,26 @@ def equip(
 
     `tools` are the names or globs to offer. `on_landing` is told when the answer is a partial one.
     """
-    if isinstance(agent.model, PilotedModel):
+    if isinstance(agent.model, DrivenModel):
         raise UsageError(f"agent {agent.name} is already equipped for a run: pass the original")
-    return in_manner_of(run, _equipped(agent, Pilot(run, tools, on_landing)))
+    return result_or_awaitable(run, _equipped(agent, AgentDriver(run, tools, on_landing)))
 
 
-async def _equipped(agent: Agent[_Context], pilot: Pilot) -> Agent[_Context]:
+async def _equipped(agent: Agent[_Context], driver: AgentDriver) -> Agent[_Context]:
     own = {tool.name for tool in agent.tools}
-    offered = [_as_tool(tool, pilot) for tool in await pilot.tools() if tool.name not in own]
+    offered = [_as_tool(tool, driver) for tool in await driver.tools() if tool.name not in own]
     model = agent.model if isinstance(agent.model, Model) else MultiProvider().get_model(agent.model)
     return agent.clone(
         tools=[*agent.tools, *offered],
-        model=PilotedModel(model, pilot),
-        # Or the clone would drop the defaults that came with the model's name.
+        model=DrivenModel(model, driver),
+        # Without this, the clone would drop the default settings that came with the model's name.
         model_settings=agent.model_settings,
     )
 
 
-def _as_tool(tool: ToolInfo, pilot: Pilot) -> FunctionTool:
+def _as_tool(tool: ToolInfo, driver: AgentDriver) -> FunctionTool:
     async def call(_context: object, arguments: str) -> Any:
-        reply = await pilot.call(tool.name, arguments)
+        reply = await driver.call(tool.name, arguments)
         urls = [f"data:{kind};base64,{data}" for kind, data in images_in(reply.outcomes)]
         images = [ToolOutputImage(image_url=url) for url in urls]
         return [ToolOutputText(text=reply.text), *images] if images else reply.text

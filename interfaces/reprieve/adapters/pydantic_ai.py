@@ -6,12 +6,12 @@ from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+from reprieve.adapters._agent_driver import AgentDriver, OnLanding
 from reprieve.adapters._extras import needing_extra
-from reprieve.adapters._pilot import OnLanding, Pilot
-from reprieve.adapters._tool_calls import images_in
-from reprieve.adapters._turn import LANDING_INSTRUCTION, Answer, Turn, new_tool_call_id
+from reprieve.adapters._model_call import LANDING_INSTRUCTION, Allowance, Answer, new_tool_call_id
 from reprieve.client.async_run import AsyncRun
 from reprieve.client.blocking import Run
+from reprieve.toolcalls.reply import images_in
 from reprieve_scheduler.dispatch.toolspec import ToolInfo
 from reprieve_scheduler.results.outcome import Outcome
 
@@ -64,7 +64,7 @@ class ReprieveCapability(AbstractCapability[Any]):
         self, run: Run | AsyncRun, *, tools: Iterable[str] | None = None, on_landing: OnLanding | None = None
     ) -> None:
         super().__init__()
-        self._pilot = Pilot(run, tools, on_landing)
+        self._driver = AgentDriver(run, tools, on_landing)
 
     @classmethod
     def get_serialization_name(cls) -> None:
@@ -72,18 +72,18 @@ class ReprieveCapability(AbstractCapability[Any]):
 
     async def for_run(self, ctx: RunContext[Any]) -> Self:
         own = copy(self)
-        own._pilot = self._pilot.afresh(ctx.remaining_time())
+        own._driver = self._driver.for_invocation(ctx.remaining_time())
         return own
 
     def get_toolset(self) -> "AgentToolset[Any]":
         async def current_tools(_ctx: RunContext[Any]) -> FunctionToolset[Any]:
-            return FunctionToolset([self._as_tool(tool) for tool in await self._pilot.tools()])
+            return FunctionToolset([self._as_tool(tool) for tool in await self._driver.tools()])
 
         return current_tools
 
     def _as_tool(self, tool: ToolInfo) -> Tool[Any]:
         async def call(**arguments: Any) -> Any:
-            reply = await self._pilot.call(tool.name, arguments)
+            reply = await self._driver.call(tool.name, arguments)
             if reply.is_error:
                 raise ToolFailed(reply.text)
             return _content(reply.text, reply.outcomes)
@@ -94,27 +94,27 @@ class ReprieveCapability(AbstractCapability[Any]):
         try:
             return await handler()
         finally:
-            await self._pilot.end_step()
+            await self._driver.end_step()
 
     async def wrap_model_request(
         self, ctx: RunContext[Any], *, request_context: ModelRequestContext, handler: WrapModelRequestHandler
     ) -> ModelResponse:
-        async def ask(turn: Turn) -> Answer[ModelResponse]:
-            if turn.landing:
-                ctx.enqueue(_report(turn.landing.prompt, []))
+        async def ask(allowance: Allowance) -> Answer[ModelResponse]:
+            if allowance.landing:
+                ctx.enqueue(_report(allowance.landing.prompt, []))
             else:
-                while ended := await self._pilot.take_completions():
+                while ended := await self._driver.take_completions():
                     ctx.enqueue(_report("\n\n".join(map(str, ended)), ended))
-            return _as_answer(await handler(_bounded(request_context, turn)), request_context)
+            return _as_answer(await handler(_bounded(request_context, allowance)), request_context)
 
-        response = await self._pilot.attempt(ask, lambda text: ModelResponse([TextPart(text)]))
-        # A request can be sent only once. After a cut-off, this call leads the agent to its next one.
+        response = await self._driver.attempt(ask, lambda text: ModelResponse([TextPart(text)]))
+        # pydantic-ai sends a request only once. If the budget cut it off, a tool call gets us another.
         return response or ModelResponse([ToolCallPart("job_wait", {"timeout": 0}, new_tool_call_id())])
 
     async def on_model_request_error(
         self, ctx: RunContext[Any], *, request_context: ModelRequestContext, error: Exception
     ) -> ModelResponse:
-        """Only where this hook is defined does a stream's failure to open reach `wrap_model_request`."""
+        """Unless this hook is defined, `wrap_model_request` never hears that a stream failed to open."""
         raise error
 
     async def after_node_run(
@@ -123,7 +123,7 @@ class ReprieveCapability(AbstractCapability[Any]):
         answered = isinstance(result, End) and not isinstance(
             result.data.output, DeferredToolRequests | PendingModelResponse
         )
-        if answered and await self._pilot.wait_for_news():
+        if answered and await self._driver.wait_for_jobs():
             # This earns the model another turn, which takes the completions. Under `run_stream` there
             # is none, and they stay on the channel.
             ctx.enqueue(_report("[Your answer was held back to wait for your jobs.]", []))
@@ -139,15 +139,15 @@ def _content(text: str, outcomes: list[Outcome]) -> str | list[str | BinaryImage
     return [text, *images] if images else text
 
 
-def _bounded(request: ModelRequestContext, turn: Turn) -> ModelRequestContext:
+def _bounded(request: ModelRequestContext, allowance: Allowance) -> ModelRequestContext:
     settings: ModelSettings = {**(request.model_settings or {})}
-    if cap := turn.output_cap(settings.get("max_tokens")):
+    if cap := allowance.output_cap(settings.get("max_tokens")):
         settings["max_tokens"] = cap
     # An httpx.Timeout stays as it is: the call is cancelled on time anyway.
-    if isinstance(own := settings.get("timeout"), int | float | None) and (timeout := turn.timeout(own)):
+    if isinstance(own := settings.get("timeout"), int | float | None) and (timeout := allowance.timeout(own)):
         settings["timeout"] = timeout
     parameters = request.model_request_parameters
-    if turn.landing:
+    if allowance.landing:
         settings.pop("tool_choice", None)
         instructions = [*(parameters.instruction_parts or []), InstructionPart(LANDING_INSTRUCTION)]
         parameters = replace(parameters, function_tools=[], native_tools=[], instruction_parts=instructions)

@@ -1,6 +1,6 @@
 """Which run a request belongs to, and which runs it may reach.
 
-A run's name holds its owner, so that any server on the stack can tell whose a job is, and keeps no record.
+A run's name includes its owner, so any server on the stack can tell whose a job is without a record.
 """
 
 import asyncio
@@ -41,7 +41,7 @@ class Conversations:
         return f"mcp:{caller.owner}:{self._place}:"
 
     async def run_of(self, caller: Caller, *, fresh: bool = False) -> AsyncRun:
-        """Only `fresh` asks Redis every time, and so replaces a run that has been closed."""
+        """With `fresh`, look the run up in Redis again, which replaces one that has been closed."""
         if fresh or caller not in self.held:
             name = self._prefix(caller) + caller.conversation
             run = await self._client.start_run(self._workspace, agent="mcp", name=name)
@@ -63,7 +63,7 @@ class Conversations:
 
     @asynccontextmanager
     async def run_holding(self, caller: Caller, id: object) -> AsyncIterator[AsyncRun | None]:
-        """The run of the call `id`, in any of its owner's conversations. Another owner's does not exist."""
+        """The run of the call `id`, in any of the caller's conversations. None if it is someone else's."""
         run_id = ids.run_of(id) if isinstance(id, str) and _CALL_ID.fullmatch(id) else None
         run = self.held.get(caller)
         if run and run.id == run_id:

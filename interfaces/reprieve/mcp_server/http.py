@@ -22,8 +22,8 @@ from reprieve_scheduler.errors import SettingsError
 from reprieve_scheduler.settings.model import Settings
 
 _TOKEN = re.compile(r"[\w.~+/=-]{16,}", re.ASCII)
-_SHUTDOWN_PATIENCE = 2
-# Any Host will do, as behind a proxy: a page that rebinds a name to this address still has no token.
+_SHUTDOWN_SECONDS = 2
+# The Host header is not checked, so that proxies work. A DNS rebinding attack would still lack a token.
 _SECURITY = TransportSecuritySettings(
     validate_host=False, allowed_origins=["http://127.0.0.1:*", "http://localhost:*", "http://[::1]:*"]
 )
@@ -90,7 +90,7 @@ async def _serve(listener: socket.socket, url: str, tokens: _Tokens, workspace: 
         app = AuthenticationMiddleware(Router([Route("/mcp", guarded)]), BearerAuthBackend(tokens))
         web = uvicorn.Server(
             uvicorn.Config(
-                app, lifespan="off", ws="none", log_config=None, timeout_graceful_shutdown=_SHUTDOWN_PATIENCE
+                app, lifespan="off", ws="none", log_config=None, timeout_graceful_shutdown=_SHUTDOWN_SECONDS
             )
         )
         for number in (signal.SIGINT, signal.SIGTERM):

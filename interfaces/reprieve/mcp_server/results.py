@@ -1,46 +1,30 @@
-"""Outcomes as MCP tool results."""
+"""Replies as MCP tool results."""
 
 import json
 from contextlib import suppress
+from itertools import chain
 from typing import Any
 
-from reprieve.toolcalls.job_tools import JobToolReply
+from reprieve.toolcalls.reply import ToolReply, attachments_in
 from reprieve_scheduler.ledger.store import present
 from reprieve_scheduler.results.outcome import Outcome
 
 Result = dict[str, Any]
 
-_CALLS = "reprieve/calls"
 
-
-def result_of(outcome: Outcome) -> Result:
-    failed = outcome.done and outcome.status != "succeeded"
-    text = str(outcome)
-    return _result(text, failed, [outcome]) | _structured(outcome.value, text)
-
-
-def result_of_reply(reply: JobToolReply) -> Result:
-    return _result(reply.text, reply.is_error, reply.outcomes)
-
-
-def with_completions(result: Result, ended: JobToolReply) -> Result:
-    if not ended.text:
-        return result
-    news = _result(ended.text, False, ended.outcomes)
-    return {name: part for name, part in result.items() if name != "structuredContent"} | {
-        "content": result["content"] + news["content"],
-        "_meta": {_CALLS: result["_meta"][_CALLS] + news["_meta"][_CALLS]},
-    }
-
-
-def _result(text: str, is_error: bool, outcomes: list[Outcome]) -> Result:
-    attachments = [block for outcome in outcomes for block in outcome.attachments]
-    return {
+def result_of(*parts: ToolReply) -> Result:
+    """The first part is the call's own reply."""
+    outcomes = [outcome for part in parts for outcome in part.outcomes]
+    blocks = ([{"type": "text", "text": part.text}, *attachments_in(part.outcomes)] for part in parts)
+    result = {
         "resultType": "complete",
-        "content": [{"type": "text", "text": text}, *attachments],
-        "isError": is_error,
-        "_meta": {_CALLS: [_facts(outcome) for outcome in outcomes]},
+        "content": list(chain(*blocks)),
+        "isError": parts[0].is_error,
+        "_meta": {"reprieve/calls": [_facts(outcome) for outcome in outcomes]},
     }
+    return (
+        result | _structured(outcomes[0].value, parts[0].text) if len(parts) == len(outcomes) == 1 else result
+    )
 
 
 def _facts(outcome: Outcome) -> dict[str, Any]:
@@ -56,7 +40,7 @@ def _facts(outcome: Outcome) -> dict[str, Any]:
 
 
 def _structured(value: object, text: str) -> Result:
-    """Only if the text says nothing more, because some clients then show a model this alone."""
+    """Some clients hide the text when there is structured content, so send it only if they say the same."""
     with suppress(ValueError, RecursionError):
         if value is not None and json.loads(text) == value:
             # Older revisions of the protocol allow only an object here.

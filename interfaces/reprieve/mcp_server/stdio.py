@@ -35,7 +35,7 @@ def serve_stdio(workspace: str, conversation: str | None, max_wait: float) -> No
     caller = Caller("stdio", ids.new_id() if conversation is None else conversation)
     is_here = Path(workspace).is_dir()  # With a shared stack, it may exist only on the workers.
     if is_here:
-        # For its settings: the folder we start in is the client's choice, not the user's.
+        # Settings are read from the current folder, and the MCP client may have started us anywhere.
         os.chdir(workspace)
     settings = {} if Settings().redis_url else _stack_around(Path(workspace))
     if settings is None and not is_here:
@@ -47,7 +47,7 @@ def serve_stdio(workspace: str, conversation: str | None, max_wait: float) -> No
 
 
 def _stack_around(workspace: Path) -> dict[str, Any] | None:
-    """Another project's stack would refuse this workspace."""
+    """Settings for a stack started in or above the workspace. Any other stack would refuse it."""
     with socket.socket(socket.AF_UNIX) as probe, suppress(Unreachable, OSError):
         probe.connect(path := find_socket(workspace.resolve()))
         return {"redis_url": f"unix://{quote(path)}", "redis_password": None}
@@ -60,13 +60,13 @@ async def _serve(client: AsyncClient, workspace: str, caller: Caller, named: boo
         await client.tools()  # A wrong address should fail here, not in the model's first call.
         conversations = Conversations(client, workspace, linger=None)
         server = build_server(client, conversations, lambda _: caller, max_wait)
-        # Never closed, as an abandoned read would hold its lock.
+        # This file is never closed: a read that was abandoned still holds its lock, so closing would hang.
         lines = open(sys.stdin.fileno(), encoding="utf-8", errors="replace", closefd=False)  # noqa: SIM115
         try:
             async with stdio_server(_Input(lines)) as (incoming, outgoing):
                 await server.run(incoming, outgoing, server.create_initialization_options())
         finally:
-            # Nobody can return to a nameless conversation, except for a job that it left running.
+            # A conversation without a name cannot be continued, so close its run unless a job still runs.
             with suppress(ReprieveError):
                 run = None if named else conversations.held.get(caller)
                 if run and all(job.done for job in await run.jobs()):

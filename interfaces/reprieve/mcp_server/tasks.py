@@ -13,18 +13,18 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from reprieve.client.async_run import AsyncRun
 from reprieve.mcp_server.conversations import Caller, Conversations
 from reprieve.mcp_server.results import Result, result_of
-from reprieve_policies.quantities import format_duration
+from reprieve.toolcalls.job_tools import TASK_PREFIX, state_of
+from reprieve.toolcalls.reply import reply_of
 from reprieve_scheduler import ids
 from reprieve_scheduler.errors import NotFound, ReprieveError
-from reprieve_scheduler.results import phrasing
 from reprieve_scheduler.results.outcome import Outcome, outcome_from
 
 Context = ServerRequestContext[Any, Any]
 Identify = Callable[[Context], Caller]
 
 _EXTENSION = "io.modelcontextprotocol/tasks"
-_MARK = "mcp-task:"
 _POLL_MS = 500
+_TASK_STATUS = {"queued": "working", "running": "working", "cancelled": "cancelled"}
 
 
 class _TaskParams(RequestParams):
@@ -38,12 +38,7 @@ def takes_tasks(context: Context) -> bool:
 
 
 def task_call_id() -> str:
-    """Marks a call in the ledger as one whose result, if it is promoted, goes out through `tasks/get`."""
-    return _MARK + ids.new_id() + ids.new_id()
-
-
-def is_task(outcome: Outcome) -> bool:
-    return outcome.call_id.startswith(_MARK) and outcome.promoted_by in ("soft", "step")
+    return TASK_PREFIX + ids.new_id() + ids.new_id()
 
 
 async def new_task(run: AsyncRun, id: str) -> Result:
@@ -58,11 +53,7 @@ async def _read(run: AsyncRun, id: str) -> tuple[Result, Outcome]:
     kept = view["now"] - call["submitted"] + run._record["rules"]["retention"]
     task = {
         "taskId": id,
-        "status": "cancelled"
-        if outcome.status == "cancelled"
-        else "completed"
-        if outcome.done
-        else "working",
+        "status": _TASK_STATUS.get(outcome.status, "completed"),
         "statusMessage": _status_message(outcome),
         "createdAt": _date(call["submitted"]),
         "lastUpdatedAt": _date(call.get("finished", view["now"])),
@@ -77,8 +68,7 @@ def _date(moment: float) -> str:
 
 
 def _status_message(outcome: Outcome) -> str:
-    elapsed = None if outcome.ran_s is None else format_duration(outcome.ran_s)
-    state = ", ".join(filter(None, [outcome.status, elapsed, phrasing.activity(outcome)]))
+    state = state_of(outcome)
     last_line = outcome.output.rstrip().rpartition("\n")[2][-200:]
     return f"{state}: {last_line}" if last_line else state
 
@@ -102,10 +92,10 @@ def serve_tasks(server: Server[Any], conversations: Conversations, identify: Ide
     async def get(context: Context, params: _TaskParams) -> Result:
         async with run_holding(context, params.task_id) as run:
             task, outcome = await _read(run, params.task_id)
-        return task | {"result": result_of(outcome)} if task["status"] == "completed" else task
+        return task | {"result": result_of(reply_of(outcome))} if task["status"] == "completed" else task
 
     async def update(context: Context, params: _TaskParams) -> Result:
-        """No task of ours asks for input, and answers to nothing are to be ignored."""
+        """Our tasks never ask for input, and the extension says to ignore input that was not asked for."""
         async with run_holding(context, params.task_id) as run:
             await run.get(params.task_id)
         return {}

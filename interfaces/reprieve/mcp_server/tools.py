@@ -1,8 +1,5 @@
 """The server itself: it lists the tools and calls them, over either transport."""
 
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
-from functools import partial
 from importlib.metadata import version
 from typing import Any
 
@@ -11,15 +8,15 @@ from mcp.server import Server
 from mcp_types import INTERNAL_ERROR, CallToolRequestParams, ListToolsResult, Tool, ToolAnnotations
 
 from reprieve.client.async_client import AsyncClient
-from reprieve.client.async_run import AsyncRun
 from reprieve.mcp_server import tasks
-from reprieve.mcp_server.conversations import Caller, Conversations
-from reprieve.mcp_server.results import Result, result_of, result_of_reply, with_completions
-from reprieve.toolcalls.job_tools import JOB_TOOL_NAMES, JobToolReply, collect_completions, use_job_tool
-from reprieve.toolcalls.offered_tools import offered_tools, split_background
+from reprieve.mcp_server.conversations import Conversations
+from reprieve.mcp_server.results import Result, result_of
+from reprieve.toolcalls.calling import reply_to, with_completions
+from reprieve.toolcalls.job_tools import JOB_TOOL_NAMES, is_task
+from reprieve.toolcalls.offered_tools import offered_tools
+from reprieve.toolcalls.reply import ToolReply
 from reprieve_scheduler.dispatch.toolspec import ToolInfo
-from reprieve_scheduler.errors import NotFound, ReprieveError, RunClosed, Unreachable
-from reprieve_scheduler.results.outcome import Outcome
+from reprieve_scheduler.errors import NotFound, ReprieveError, RunClosed
 
 _INSTRUCTIONS = (
     "A slow call is not killed: it goes on as a job, and you get the job's id and its output so far. "
@@ -71,42 +68,31 @@ class _Handlers:
     async def call_tool(self, context: tasks.Context, params: CallToolRequestParams) -> Result:
         name, args = params.name, params.arguments or {}
         try:
-            caller = self._identify(context)
-            if name in JOB_TOOL_NAMES:
-                run = await self._conversations.run_of(caller, fresh=True)
-                async with self._conversations.run_holding(caller, args.get("id")) as holder:
-                    result = result_of_reply(await use_job_tool(holder or run, name, args, self._max_wait))
-                if name == "job_wait" and args.get("id") is None:
-                    return result  # It has just reported what has ended.
-            else:
-                run, outcome = await self._call(caller, name, args, tasks.takes_tasks(context))
-                if tasks.is_task(outcome) and not outcome.done:
-                    return await tasks.new_task(run, outcome.id)
-                result = result_of(outcome)
+            try:
+                # A job tool would not notice that its run has been closed, so it always looks the run up.
+                return await self._call(context, name, args, fresh=name in JOB_TOOL_NAMES)
+            except (RunClosed, NotFound):
+                return await self._call(context, name, args, fresh=True)
         except ReprieveError as error:
             doubt = " It may have started: check before repeating it." if error.call_id else ""
-            return result_of_reply(JobToolReply(f"[{name[:200]} failed: {error}.{doubt}]", is_error=True))
-        with suppress(Unreachable):  # The result in hand must get through. Completions keep.
-            result = with_completions(result, await collect_completions(run, sent_elsewhere=tasks.is_task))
-        return result
+            return result_of(ToolReply(f"[{name[:200]} failed: {error}.{doubt}]", is_error=True))
 
-    async def _call(
-        self, caller: Caller, name: str, args: dict[str, Any], takes_tasks: bool
-    ) -> tuple[AsyncRun, Outcome]:
-        args, background = await split_background(name, args, self._client.tools)
-        # Clients wait out a task before the model's next turn, and this command needs the model's input.
-        as_task = takes_tasks and not (name == "shell" and args.get("interactive"))
-        call: Callable[[AsyncRun], Awaitable[Outcome]] = partial(
-            AsyncRun.call,
-            tool=name,
-            args=args,
-            max_soft=self._max_wait,
-            background=background,
-            call_id=tasks.task_call_id() if as_task else None,
-        )
-        run = await self._conversations.run_of(caller)
-        try:
-            return run, await call(run)
-        except (RunClosed, NotFound):
-            run = await self._conversations.run_of(caller, fresh=True)
-            return run, await call(run)
+    async def _call(self, context: tasks.Context, name: str, args: dict[str, Any], fresh: bool) -> Result:
+        caller, is_job_tool = self._identify(context), name in JOB_TOOL_NAMES
+        run = await self._conversations.run_of(caller, fresh=fresh)
+        # A client waits a task out before the model's next turn, so a command that needs input is never one.
+        as_task = tasks.takes_tasks(context) and not (name == "shell" and args.get("interactive"))
+        async with self._conversations.run_holding(caller, is_job_tool and args.get("id")) as holder:
+            reply = await reply_to(
+                holder or run,
+                name,
+                args,
+                call_id=tasks.task_call_id() if as_task else None,
+                max_wait=self._max_wait,
+                max_job_wait=self._max_wait,
+            )
+        if not is_job_tool and (own := reply.outcomes) and is_task(own[0]) and not own[0].done:
+            return await tasks.new_task(run, own[0].id)
+        if name == "job_wait" and args.get("id") is None:
+            return result_of(reply)  # It has just reported what has ended.
+        return result_of(*await with_completions(run, reply))

@@ -1,14 +1,15 @@
 """The tools a model uses to follow its jobs. They run in the agent's process, not on a worker."""
 
+import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
 from typing import Any
 
-from reprieve.client.async_run import AsyncRun
+from reprieve.client.async_run import AsyncRun, AsyncStep
+from reprieve.toolcalls.reply import ToolReply
 from reprieve_policies.quantities import format_duration
 from reprieve_scheduler.dispatch.arguments import ArgumentChecker, BadArguments, encode_arguments
 from reprieve_scheduler.dispatch.toolspec import ToolInfo, ToolSpec
-from reprieve_scheduler.errors import NotFound, UsageError, did_you_mean
+from reprieve_scheduler.errors import NotFound, UsageError
 from reprieve_scheduler.results import phrasing
 from reprieve_scheduler.results.outcome import Outcome
 
@@ -16,6 +17,9 @@ from reprieve_scheduler.results.outcome import Outcome
 _MOST_DELIVERED = 10
 _MOST_FINISHED_LISTED = 20
 _PAGE_CHARS = 16_000
+
+# Starts the call_id of a call whose result, if it is promoted, an MCP client fetches as a task.
+TASK_PREFIX = "mcp-task:"
 
 _ID = {"type": "string", "minLength": 1, "maxLength": 100, "description": "The job's id."}
 
@@ -75,51 +79,51 @@ _CHECKERS = {
 }
 
 
-@dataclass(frozen=True)
-class JobToolReply:
-    text: str
-    is_error: bool = False
-    """The request was at fault. A job that failed is not an error of the tool that reports it."""
-    outcomes: list[Outcome] = field(default_factory=list)
-    """The final outcomes that `text` delivers. They are acknowledged."""
+def is_task(outcome: Outcome) -> bool:
+    return outcome.call_id.startswith(TASK_PREFIX) and outcome.promoted_by in ("soft", "step")
 
 
-async def use_job_tool(
-    run: AsyncRun, name: str, args: Mapping[str, Any], longest_wait: float
-) -> JobToolReply:
-    """A model's mistake is a reply. Only an unreachable Redis raises."""
+async def use_job_tool(run: AsyncRun, name: str, args: Mapping[str, Any], longest_wait: float) -> ToolReply:
+    """Raises BadArguments for a model's mistake."""
     try:
-        if name not in _CHECKERS:
-            raise BadArguments(f"there is no job tool {name!r}{did_you_mean(name, _CHECKERS)}")
         encode_arguments(args, (await run._connection.dispatcher.catalog()).rules)
         # Models under a strict schema write null for what they leave out.
         given = {key: value for key, value in args.items() if value is not None}
         _CHECKERS[name].check(given)
         match name:
             case "job_list":
-                return JobToolReply(_listing(await run.jobs()))
+                return ToolReply(_listing(await run.jobs()))
             case "job_output":
                 return await _read(run, given["id"], int(given.get("cursor", 0)))
             case "job_wait":
-                seconds = max(0, min(given.get("timeout", longest_wait), longest_wait))
+                seconds = max(
+                    0, min(given.get("timeout", longest_wait), longest_wait, await _seconds_left(run))
+                )
                 if "id" in given:
                     return _report(await run.wait(given["id"], seconds))
                 return await _wait_for_any(run, seconds)
             case "job_send":
                 await run.send(given["id"], given["text"], eof=given.get("eof", False))
-                return JobToolReply("[Sent. job_output reads what it prints.]")
+                return ToolReply("[Sent. job_output reads what it prints.]")
             case _:
                 await run.cancel(given["id"])
                 return _report(await run.wait(given["id"], 0))
     except NotFound as error:
-        return JobToolReply(f"[{name} was refused: {error}. job_list gives the ids.]", is_error=True)
-    except (BadArguments, UsageError) as error:
-        return JobToolReply(f"[{name} was refused: {error}.]", is_error=True)
+        raise BadArguments(f"{error}. job_list gives the ids") from None
+    except UsageError as error:
+        raise BadArguments(str(error)) from None
+
+
+async def _seconds_left(run: AsyncRun) -> float:
+    """To the end of the step under way, whoever began it, or else of the run."""
+    step = (await run._apply("read_run"))["run"].get("step", {})
+    left = (await AsyncStep(run, step.get("index", 0)).remaining()).seconds
+    return math.inf if left is None else left
 
 
 async def collect_completions(
     run: AsyncRun, sent_elsewhere: Callable[[Outcome], bool] = lambda _: False
-) -> JobToolReply:
+) -> ToolReply:
     """Take the oldest completions off the run's channel. The text is empty if there are none."""
     waiting = [outcome for outcome in await run.completions() if not sent_elsewhere(outcome)]
     taken = waiting[:_MOST_DELIVERED]
@@ -127,14 +131,14 @@ async def collect_completions(
         await run.ack(outcome.id)
     more = len(waiting) - _MOST_DELIVERED
     notes = [f"[{more} more jobs have ended: job_wait gives their results.]"] if more > 0 else []
-    return JobToolReply("\n\n".join([*map(str, taken), *notes]), outcomes=taken)
+    return ToolReply("\n\n".join([*map(str, taken), *notes]), outcomes=taken)
 
 
-def _report(outcome: Outcome) -> JobToolReply:
-    return JobToolReply(str(outcome), outcomes=[outcome] if outcome.done else [])
+def _report(outcome: Outcome) -> ToolReply:
+    return ToolReply(str(outcome), outcomes=[outcome] if outcome.done else [])
 
 
-async def _wait_for_any(run: AsyncRun, seconds: float) -> JobToolReply:
+async def _wait_for_any(run: AsyncRun, seconds: float) -> ToolReply:
     if any(not job.done for job in await run.jobs()):
         await run.completions(seconds)
     # Listed before collecting, so that a job which ends in between is not missed by both.
@@ -143,11 +147,11 @@ async def _wait_for_any(run: AsyncRun, seconds: float) -> JobToolReply:
     if ended.text:
         return ended
     if not running:
-        return JobToolReply("[No job is running, so there is nothing to wait for.]")
-    return JobToolReply(f"[No job ended in {format_duration(seconds)}. These go on:]\n{_listing(running)}")
+        return ToolReply("[No job is running, so there is nothing to wait for.]")
+    return ToolReply(f"[No job ended in {format_duration(seconds)}. These go on:]\n{_listing(running)}")
 
 
-async def _read(run: AsyncRun, id: str, cursor: int) -> JobToolReply:
+async def _read(run: AsyncRun, id: str, cursor: int) -> ToolReply:
     page = await run.output(id, cursor, limit=_PAGE_CHARS)
     if page.done:
         note = f"Job {id} has ended, and this is the last of its output. job_wait gives its result."
@@ -156,15 +160,16 @@ async def _read(run: AsyncRun, id: str, cursor: int) -> JobToolReply:
     else:
         nothing = "" if page.text else ", and has printed nothing new"
         note = f"Job {id} has not ended{nothing}. Read on with cursor={page.cursor}."
-    return JobToolReply(f"[{note}]\n{page.text}".rstrip("\n"))
+    return ToolReply(f"[{note}]\n{page.text}".rstrip("\n"))
 
 
 def _listing(jobs: list[Outcome]) -> str:
     hidden = {job.id for job in [job for job in jobs if job.done][:-_MOST_FINISHED_LISTED]}
     lines = [f"[{len(hidden)} older jobs that have ended are left out.]"] if hidden else []
-    for job in jobs:
-        if job.id not in hidden:
-            elapsed = None if job.ran_s is None else format_duration(job.ran_s)
-            state = ", ".join(filter(None, [job.status, elapsed, phrasing.activity(job)]))
-            lines.append(f"{job.id} ({state}): {job.tool} {job.label}")
+    lines += [f"{job.id} ({state_of(job)}): {job.tool} {job.label}" for job in jobs if job.id not in hidden]
     return "\n".join(lines) or "[You have no jobs.]"
+
+
+def state_of(job: Outcome) -> str:
+    elapsed = None if job.ran_s is None else format_duration(job.ran_s)
+    return ", ".join(filter(None, [job.status, elapsed, phrasing.activity(job)]))

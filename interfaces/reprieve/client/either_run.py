@@ -11,8 +11,8 @@ from reprieve_scheduler.errors import UsageError
 T = TypeVar("T")
 
 
-def async_side(run: Run | AsyncRun) -> AsyncRun:
-    """Its coroutines must go through `on_loop_of` or `in_manner_of`."""
+def as_async_run(run: Run | AsyncRun) -> AsyncRun:
+    """A Run's coroutines belong to its client's loop, so pass them to one of the functions below."""
     if not isinstance(run, Run | AsyncRun):
         raise UsageError(f"expected the Run or AsyncRun from start_run(), not a {type(run).__name__}")
     return run._inner if isinstance(run, Run) else run
@@ -27,7 +27,7 @@ async def on_loop_of(run: Run | AsyncRun, work: Coroutine[Any, Any, T]) -> T:
     return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, run._thread._loop))
 
 
-def in_manner_of(run: Run | AsyncRun, work: Coroutine[Any, Any, T]) -> T | Coroutine[Any, Any, T]:
+def result_or_awaitable(run: Run | AsyncRun, work: Coroutine[Any, Any, T]) -> T | Coroutine[Any, Any, T]:
     """The result for a Run, and something to await for an AsyncRun."""
     return blocking(run, work) if isinstance(run, Run) else work
 

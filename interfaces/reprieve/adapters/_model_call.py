@@ -12,13 +12,13 @@ LANDING_INSTRUCTION = (
     "Your run is over. Give your final answer now, without tools, and say that it is partial."
 )
 
-# Providers reject a cap above the model's own maximum, which few frameworks know. None is below this.
+# Providers reject a cap above the model's own maximum, which few frameworks know. Every model takes this.
 _CAP_ANY_MODEL_TAKES = 4096
 _SMALLEST_CAP = 16  # OpenAI's minimum.
 
 
 @dataclass
-class Turn:
+class Allowance:
     seconds: float | None
     tokens: int | None
     landing: Landing | None = None
