@@ -9,6 +9,7 @@ from itertools import takewhile
 
 import httpx
 import psutil
+import pytest
 
 from reprieve import Client, local
 from reprieve_scheduler.settings.stack_directory import advertise, find_socket, state_folder
@@ -99,3 +100,47 @@ def test_the_demo_goes_as_told(tmp_path):
     done = command("demo", cwd=tmp_path)
     assert done.returncode == 0, done.stdout + done.stderr
     assert "by the clock tool:shell" in done.stdout
+
+
+def start_locally(tmp_path, sabotage):
+    """The last line of a program that uses `local()`, with `sabotage` run first in every Python process."""
+    (tmp_path / "sitecustomize.py").write_text(f"import os, sys\n{sabotage}\n")
+    script = "import reprieve\nwith reprieve.local() as c: print(c.start_run().call('shell', ARGS).output)"
+    done = subprocess.run(
+        [sys.executable, "-c", script.replace("ARGS", "{'command': 'printf works'}")],
+        cwd=tmp_path,
+        env=clean_environment() | {"PYTHONPATH": str(tmp_path)},
+        capture_output=True,
+        text=True,
+    )
+    return (done.stdout + done.stderr).splitlines()[-1]
+
+
+def test_it_starts_on_a_python_whose_posix_spawn_lacks_setsid(tmp_path):
+    """conda-forge builds Python against a glibc that is too old for it."""
+    sabotage = """
+def spawn(*args, setsid=False, real=os.posix_spawn, **options):
+    if setsid:
+        raise NotImplementedError("setsid unavailable on this platform")
+    return real(*args, **options)
+os.posix_spawn = spawn"""
+    assert start_locally(tmp_path, sabotage) == "works"
+
+
+@pytest.mark.parametrize(
+    ("module", "sabotage", "cause"),
+    [
+        ("guardian_main", "os.chdir = lambda _: 1 / 0", "could not launch .*: ZeroDivisionError"),
+        ("guardian_main", "os._exit(7)", "could not launch .*: its guardian process exited with code 7"),
+        ("stack.part", "sys.modules['celery'] = None", "quick worker failed .*: ModuleNotFoundError"),
+        ("stack.private", "import socket; socket.socketpair = None", "private stack failed: TypeError"),
+        (
+            "stack.private",
+            "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (1500, 1500))",
+            "cannot write the settings of the quick worker",
+        ),
+    ],
+)
+def test_a_failed_start_names_its_cause(tmp_path, module, sabotage, cause):
+    only_there = f"if any(word.endswith({module!r}) for word in sys.orig_argv):\n    {sabotage}"
+    assert re.search(cause, start_locally(tmp_path, only_there))

@@ -1,10 +1,12 @@
 import os
 import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from tests.support.cluster import until
+from tests.support.gates import sh
 
 ISOLATED = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1", "LC_ALL": "C"}
 CONFIG = """
@@ -16,6 +18,13 @@ pager = sleep 600
 editor = sleep 600
 [diff]
 external = false
+"""
+PRE_COMMIT = f"{sys.executable} -m pre_commit"
+SLOW_HOOK = """
+repos:
+- repo: local
+  hooks:
+  - {id: slow, name: slow, language: system, entry: "sh -c 'touch .git/checking; sleep 600'"}
 """
 
 
@@ -43,9 +52,9 @@ def run(client, tmp_path, git):
 
 @pytest.fixture
 def hook(tmp_path, files):
-    def install(script):
-        files({".git/hooks/pre-commit": f"#!/bin/sh\n{script}\n"})
-        (tmp_path / ".git/hooks/pre-commit").chmod(0o755)
+    def install(script, name="pre-commit"):
+        files({f".git/hooks/{name}": f"#!/bin/sh\n{script}\n"})
+        (tmp_path / ".git/hooks" / name).chmod(0o755)
 
     return install
 
@@ -132,6 +141,77 @@ def test_a_cancelled_commit_leaves_no_lock(run, tmp_path, files, hook):
     run.cancel(job.id)
     assert run.wait(job.id, 30).status == "cancelled"
     assert list(tmp_path.glob(".git/*.lock")) == []
+
+
+def test_a_hook_can_use_patterns(run, files, hook, output):
+    hook("git diff --cached --name-only -- '*.py' | grep . && exit 1; exit 0")
+    files({"bad.py": ""})
+    output("git_add", paths=["bad.py"])
+    outcome = run.call("git_commit", {"message": "m"})
+    assert (outcome.status, outcome.output) == ("failed", "bad.py\n")
+
+
+@pytest.mark.parametrize(
+    ("name", "tool", "args", "plain"),
+    [
+        ("pre-commit", "git_commit", {"message": "m", "paths": ["top"]}, ["commit", "-mm", "top"]),
+        ("post-index-change", "git_add", {"paths": ["top"]}, ["add", "top"]),
+    ],
+)
+def test_a_hook_gets_only_what_git_gives_it(tmp_path, files, hook, output, git, name, tool, args, plain):
+    hook("(env | grep -o '^GIT_[^=]*' | sort; git config --list) >.git/seen", name)
+    files({"top": "two\n"})
+    git(*plain)
+    usual = (tmp_path / ".git/seen").read_text()
+    (tmp_path / ".git/seen").unlink()
+    files({"top": "three\n"})
+    output(tool, **args)
+    assert (tmp_path / ".git/seen").read_text() == usual
+
+
+def test_the_users_own_literal_pathspecs_are_respected(client, tmp_path, files, git):
+    files({"top": "two\n"})
+    with client.start_run(tmp_path, env=ISOLATED | {"GIT_LITERAL_PATHSPECS": "1"}) as run:
+        assert "+two" in run.call("git_diff", {"paths": ["top"]}).output
+
+
+@pytest.mark.parametrize(
+    ("command", "ending"),
+    [
+        (None, "cancel"),
+        (None, "hard limit"),
+        (None, "landing"),
+        ("git commit -m m; touch went-on", "cancel"),
+        ("git commit -m m; touch went-on", "landing"),
+        (f"{PRE_COMMIT} run", "cancel"),
+    ],
+)
+def test_stopping_pre_commit_restores_unstaged_edits(client, tmp_path, files, git, command, ending):
+    env = ISOLATED | {"PRE_COMMIT_HOME": str(tmp_path / ".git/pre-commit")}
+    subprocess.run([*PRE_COMMIT.split(), "install"], cwd=tmp_path, env=os.environ | env, check=True)
+    files({".pre-commit-config.yaml": SLOW_HOOK})
+    git("add", ".")
+    files({"top": "unstaged\n"})
+    call = ("shell", {"command": command}) if command else ("git_commit", {"message": "m"})
+    with client.start_run(tmp_path, env=env) as run:
+        job = run.call(*call, background=True, hard=5 if ending == "hard limit" else None)
+        until((tmp_path / ".git/checking").exists)
+        assert (tmp_path / "top").read_text() == "one\n"
+        if ending == "cancel":
+            run.cancel(job.id)
+        elif ending == "landing":
+            run.land()
+        assert run.wait(job.id, 30).status == ("timed_out" if ending == "hard limit" else "cancelled")
+    until(lambda: (tmp_path / "top").read_text() == "unstaged\n", 5)
+    assert not (tmp_path / "went-on").exists()
+
+
+def test_a_hurried_stop_leaves_a_hook_time_to_clean_up(run, tmp_path, hook):
+    hook("trap 'sleep 0.6; touch cleaned; exit 1' INT; touch checking; while :; do sleep 0.05; done")
+    sh(run, "git commit --allow-empty -m m", background=True)
+    until((tmp_path / "checking").exists)
+    run.land()
+    until((tmp_path / "cleaned").exists, 5)
 
 
 def test_a_workspace_inside_a_repository_sees_only_its_part(client, tmp_path, files, git):

@@ -10,8 +10,9 @@ from reprieve_scheduler.settings.model import Settings
 from reprieve_workers.processes.guardian import EXTRA_FD
 
 
-def _say(word: str) -> None:
-    os.write(EXTRA_FD, word.encode())
+def _report(status: str) -> None:
+    """Tell the stack "ready", or why this process is exiting."""
+    os.write(EXTRA_FD, status.encode(errors="replace"))
 
 
 def main(role: str, label: str = "", *categories: str) -> int:
@@ -22,14 +23,17 @@ def main(role: str, label: str = "", *categories: str) -> int:
         if role == "flower":
             from reprieve_workers.celery.flower import run_flower
 
-            run_flower(settings, on_ready=lambda: _say("ready"))
+            run_flower(settings, on_ready=lambda: _report("ready"))
             return 0
         from reprieve_workers.celery.worker import run_worker
 
-        return run_worker(settings, categories, label, on_ready=lambda: _say("ready"))
+        return run_worker(settings, categories, label, on_ready=lambda: _report("ready"))
     except ReprieveError as error:
-        _say(str(error))
+        _report(str(error))
         return 2
+    except Exception as error:
+        _report(f"{type(error).__name__}: {error}")
+        raise
 
 
 if __name__ == "__main__":

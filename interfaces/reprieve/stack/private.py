@@ -35,13 +35,15 @@ def private_stack(**settings: Any) -> Iterator[dict[str, Any]]:
         assert process.stdin and process.stdout
         process.stdin.write(chosen.for_child() + b"\n")
         process.stdin.flush()
-        answer = json.loads(process.stdout.readline() or '{"error": "the private stack died at start-up"}')
+        if not (line := process.stdout.readline()):
+            raise SettingsError(f"the private stack exited at start-up with code {process.wait()}")
+        answer = json.loads(line)
         if "error" in answer:
             raise SettingsError(answer["error"])
         try:
             yield settings | answer
         finally:
-            process.terminate()  # A fork of ours may be holding its input open.
+            process.terminate()  # Closing its input is not enough if we have forked: the child holds it too.
 
 
 @contextmanager
@@ -76,3 +78,5 @@ if __name__ == "__main__":
             asyncio.run(_serve())
     except ReprieveError as error:
         _answer(error=str(error))
+    except Exception as error:
+        _answer(error=f"the private stack failed: {type(error).__name__}: {error}")

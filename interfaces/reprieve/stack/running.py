@@ -28,66 +28,81 @@ _RESTART_PAUSES = (0.2, 10.0)
 
 
 class _Part:
-    """A process of the stack. Ours get their settings on standard input, and write to EXTRA_FD when ready."""
+    """A process of the stack. Ours get their settings on standard input, and write a status to EXTRA_FD."""
 
     def __init__(self, guardian: Guardian, name: str, argv: list[str], settings: bytes = b"") -> None:
-        self._guardian, self.name, self._argv, self._settings = guardian, name, argv, settings
+        self._guardian, self.name, self._argv = guardian, name, argv
         self._folder = Path.cwd()
-        self._keeper: asyncio.Task[None] | None = None
+        self._restarter: asyncio.Task[None] | None = None
+        try:
+            self._stdin, self._status_file = tempfile.TemporaryFile(), tempfile.TemporaryFile()  # noqa: SIM115
+            self._stdin.write(settings)
+            self._stdin.flush()
+        except OSError as error:
+            raise SettingsError(
+                f"cannot write the settings of {name} in {tempfile.gettempdir()}: {error.strerror}"
+            ) from None
         self._spawn()
 
     def _spawn(self) -> None:
-        with tempfile.TemporaryFile(buffering=0) as stdin:
-            os.pwrite(stdin.fileno(), self._settings, 0)
-            self._word = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-            fds = {0: stdin.fileno(), 1: 2, 2: 2, EXTRA_FD: self._word.fileno()}
-            self._tree = self._guardian.spawn(
-                self._argv, env=os.environ, cwd=self._folder, fds=fds, expendable=False
-            )
+        fds = {0: self._stdin.fileno(), 1: 2, 2: 2, EXTRA_FD: self._status_file.fileno()}
+        # The last process moved the position in both files.
+        os.lseek(fds[0], 0, os.SEEK_SET)
+        os.lseek(fds[EXTRA_FD], 0, os.SEEK_SET)
+        os.ftruncate(fds[EXTRA_FD], 0)
+        self._tree = self._guardian.spawn(
+            self._argv, env=os.environ, cwd=self._folder, fds=fds, expendable=False
+        )
 
-    def _said(self) -> str:
-        return os.pread(self._word.fileno(), 4096, 0).decode(errors="replace")
+    def _status(self) -> str:
+        return os.pread(self._status_file.fileno(), 4096, 0).decode(errors="replace")
 
     async def _says_ready(self) -> bool:
-        return self._said() == "ready"
+        return self._status() == "ready"
+
+    def _cause_of_exit(self) -> str:
+        return self._status().removeprefix("ready") or f"it {self._tree.describe_end()}"
 
     async def until_ready(self, is_ready: Callable[[], Awaitable[bool]] | None = None) -> None:
         while not await (is_ready or self._says_ready)():
+            if error := self._tree.start_error:
+                raise SettingsError(f"Reprieve could not launch {self._argv[0]}: {error.strerror}")
             if self._tree.exited.is_set():
-                raise SettingsError(
-                    self._said() or f"{self.name} exited at start-up with code {self._tree.exit_code}"
-                )
+                raise SettingsError(f"{self.name} failed at start-up: {self._cause_of_exit()}")
             await asyncio.sleep(0.02)
-        self._keeper = asyncio.create_task(self._keep_alive())
+        self._restarter = asyncio.create_task(self._keep_alive())
 
     async def _keep_alive(self) -> None:
         pause = _RESTART_PAUSES[0]
         while True:
             began = time.monotonic()
             await self._tree.exited.wait()
-            cause = self._said().removeprefix("ready") or f"exit code {self._tree.exit_code}"
-            log.warning("%s died (%s): restarting it", self.name, cause)
-            await self._tree.stop(2)
-            self._word.close()
+            log.warning("%s died (%s): restarting it", self.name, self._cause_of_exit())
+            # A worker's own guardian is stopping its tools. A second signal could interrupt their clean-up.
+            await self._clear_away(after=3)
             pause = min(2 * pause, _RESTART_PAUSES[1]) if time.monotonic() - began < 5 else _RESTART_PAUSES[0]
             await asyncio.sleep(pause)
             self._spawn()
 
-    async def stop(self, number: int, patience: float) -> None:
-        if self._keeper:
-            self._keeper.cancel()
-            self._tree.signal(number)
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._tree.gone.wait(), patience)
+    async def _clear_away(self, after: float) -> None:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._tree.gone.wait(), after)
         await self._tree.stop(1)
-        self._word.close()
+
+    async def stop(self, number: int, timeout: float) -> None:
+        if self._restarter:
+            self._restarter.cancel()
+            self._tree.signal(number)
+        await self._clear_away(after=timeout if self._restarter else 0)
+        self._stdin.close()
+        self._status_file.close()
 
 
 @dataclass(frozen=True)
 class Stack:
     settings: Settings
     socket: Path | None
-    """Of the private Redis, if there is one."""
+    """Where the private Redis listens, if there is one."""
     workers: dict[str, list[str]]
 
 
@@ -101,7 +116,8 @@ def _worker_groups(settings: Settings) -> dict[str, list[str]]:
 async def running_stack(settings: Settings, *, data: Path | None, flower: bool) -> AsyncIterator[Stack]:
     """Starts a private Redis unless `redis_url` is set. Without a `data` folder, nothing of it is kept."""
     async with AsyncExitStack() as cleanup:
-        # Only this user can enter it, so Redis needs no password. In /tmp, as a socket's path must be short.
+        # Only this user can enter the folder, so Redis needs no password.
+        # It is in /tmp, not TMPDIR, because a socket's path must be short.
         private = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="reprieve-", dir="/tmp")))
         guardian = Guardian()
         cleanup.push_async_callback(guardian.close)
@@ -117,14 +133,8 @@ async def running_stack(settings: Settings, *, data: Path | None, flower: bool) 
             try:
                 await redis.until_ready(lambda: _answers(ledger))
             except ReprieveError as error:
-                last = (
-                    (data or private)
-                    .joinpath("redis.log")
-                    .read_text(errors="replace")
-                    .strip()
-                    .rpartition("\n")[2]
-                )
-                raise SettingsError(f"{error}: {last}") from None
+                logged = (data or private).joinpath("redis.log").read_text(errors="replace").splitlines()
+                raise SettingsError(": ".join([str(error), *logged[-1:]])) from None
         await ledger.apply("read_catalog")
 
         def ours(name: str, *arguments: str) -> _Part:

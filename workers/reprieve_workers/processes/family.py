@@ -7,9 +7,12 @@ from contextlib import suppress
 
 import psutil
 
+# Hook managers set unstaged edits aside while hooks run. They put them back after Ctrl-C, but not after TERM.
+_STOPPED_BY_CTRL_C = {"git", "pre-commit", "pre_commit", "lint-staged"}
+
 
 def descendants(roots: Iterable[int]) -> dict[int, list[int]]:
-    """One pass over the process table serves every root."""
+    """The processes below each root, parents first, from one pass over the process table."""
     children = defaultdict(list)
     for pid in psutil.pids():
         with suppress(psutil.Error):
@@ -22,6 +25,19 @@ def descendants(roots: Iterable[int]) -> dict[int, list[int]]:
     return found
 
 
+def needing_ctrl_c(family: Iterable[int]) -> set[int]:
+    """Git, hook managers and all that they started. `family` lists parents before their children."""
+    found: set[int] = set()
+    for pid in family:
+        with suppress(psutil.Error):
+            process = psutil.Process(pid)
+            # A script's name comes after its interpreter's, as in `python -m pre_commit`.
+            names = {word.rpartition("/")[2] for word in process.cmdline()[:3]}
+            if process.ppid() in found or names & _STOPPED_BY_CTRL_C:
+                found.add(pid)
+    return found
+
+
 def signal_all(pids: Iterable[int], number: int) -> None:
     for pid in pids:
         with suppress(ProcessLookupError, PermissionError):
@@ -29,7 +45,7 @@ def signal_all(pids: Iterable[int], number: int) -> None:
 
 
 def cpu_seconds(pids: Iterable[int]) -> float:
-    """Including that of children which they have reaped."""
+    """The CPU time of these processes, and of the children that they have reaped."""
     total = 0.0
     for pid in pids:
         with suppress(psutil.Error):

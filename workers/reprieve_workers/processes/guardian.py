@@ -1,4 +1,4 @@
-"""The owner's side of the guardian."""
+"""Starts and stops programs through a guardian process. The process that uses this is its "owner"."""
 
 import asyncio
 import itertools
@@ -67,15 +67,12 @@ class Tree:
             signal_all([self.pid], number)
 
     def describe_end(self) -> str:
-        code = self.exit_code or 0
         if self.start_error:
             return f"could not start: {self.start_error.strerror}"
-        if code < 0:
-            return f"was killed by signal {-code} ({signal.strsignal(-code)})"
-        return f"exited with code {code}"
+        return _describe_exit(self.exit_code or 0)
 
     def begin_stop(self, grace: float) -> None:
-        """TERM for the whole tree, and KILL after `grace` seconds."""
+        """TERM for the whole tree, or INT for git and its hooks, and KILL after `grace` seconds."""
         if not self.gone.is_set():
             self._guardian.send({"do": "stop", "id": self.id, "grace": grace, "program": self.pid})
 
@@ -131,7 +128,7 @@ class Guardian:
             socket.send_fds(self._socket, [len(body).to_bytes(4)], descriptors)
             self._socket.sendall(body)
         except OSError:
-            self._process.kill()  # It is dead or stuck. Its socket's closing brings us to _replace.
+            self._process.kill()  # The guardian is dead or stuck. When its socket closes, _replace runs.
 
     def pulse(self, sample: bool) -> None:
         now = time.monotonic()
@@ -167,9 +164,9 @@ class Guardian:
             env={
                 name: value
                 for name, value in os.environ.items()
-                if name.startswith(("PYTHON", "LANG", "LC_"))
+                if name.startswith(("PYTHON", "LANG", "LC_", "LD_", "DYLD_"))
             },
-            start_new_session=True,  # Out of reach of a signal to its owner's process group.
+            start_new_session=True,  # A signal to the owner's process group must not reach it.
         )
         theirs.close()
         os.close(event_sink)
@@ -178,7 +175,7 @@ class Guardian:
 
     def _replace(self) -> None:
         log.error("the guardian process died: ending its processes and starting another")
-        self._process.wait()
+        cause = f"its guardian process {_describe_exit(self._process.wait())}"
         self._read_events()
         self._loop.remove_reader(self._socket)
         self._loop.remove_reader(self._events)
@@ -190,6 +187,8 @@ class Guardian:
             signal_all(family, signal.SIGKILL)
         for tree in trees:
             tree.killed_for = "unguarded"
+            if not tree.pid:
+                tree.start_error = tree.start_error or OSError(None, cause)
             _end(tree)
         self._start()
 
@@ -202,8 +201,11 @@ class Guardian:
         with suppress(BlockingIOError):
             *lines, self._unread = (self._unread + os.read(self._events, 65536)).split(b"\n")
             for line in lines:
-                kind, *numbers = line.decode().split()
-                self._hear(kind, *map(int, numbers))
+                kind, id, *words = line.decode().split()
+                if kind != "failed":
+                    self._hear(kind, int(id), *map(int, words))
+                elif tree := self._trees.get(int(id)):
+                    tree.start_error = OSError(None, " ".join(words))
 
     def _hear(self, kind: str, id: int, number: int = 0, detail: int = 0) -> None:
         if kind == "frozen":
@@ -214,8 +216,6 @@ class Guardian:
             return
         elif kind == "started":
             tree.pid, tree.keeper = number, detail
-        elif kind == "failed":
-            tree.start_error = OSError(number, os.strerror(number))
         elif kind == "exited":
             tree.exit_code = number
             tree.exited.set()
@@ -227,6 +227,12 @@ class Guardian:
             tree.killed_for = tree.killed_for or "overdue"
         elif tree.on_busy:
             tree.on_busy()
+
+
+def _describe_exit(code: int) -> str:
+    if code < 0:
+        return f"was killed by signal {-code} ({signal.strsignal(-code)})"
+    return f"exited with code {code}"
 
 
 def _end(tree: Tree) -> None:

@@ -15,11 +15,13 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from reprieve_workers.processes.family import cpu_seconds, descendants, signal_all
-from reprieve_workers.processes.keeper import adopt_orphans, keep, report
+from reprieve_workers.processes.family import cpu_seconds, descendants, needing_ctrl_c, signal_all
+from reprieve_workers.processes.keeper import adopt_orphans, keep, report, report_failure
 
 _KILL_AGAIN_AFTER = 0.05
 _LAST_GRACE = 1.0
+# Killing a git hook while it restores files would lose them, so even a hurried stop allows it this long.
+_HOOK_GRACE = 2.0
 _BUSY_SHARE = 0.03
 _SAMPLING_SHARE = 0.05
 
@@ -30,11 +32,23 @@ class _Tree:
         self.program = 0
         self.overdue_at = self.kill_at = math.inf
         self.needs_term = False
+        self.spared_until = 0.0
         self.cpu = 0.0
 
     def stop(self, grace: float) -> None:
         self.needs_term = self.needs_term or self.kill_at == math.inf
-        self.kill_at = min(self.kill_at, time.monotonic() + grace)
+        self.kill_at = max(min(self.kill_at, time.monotonic() + grace), self.spared_until)
+
+    def ask_to_end(self, family: list[int], group: list[int]) -> None:
+        if interrupted := needing_ctrl_c(family):
+            self.spared_until = time.monotonic() + _HOOK_GRACE
+            self.kill_at = max(self.kill_at, self.spared_until)
+            group = []  # A TERM for the process group would reach the hooks too.
+        # Parents go first, so that a shell cannot see its child end and run its next command.
+        for pid in family + group:
+            signal_all([pid], signal.SIGINT if pid in interrupted else signal.SIGTERM)
+        signal_all(family + group, signal.SIGCONT)
+        self.needs_term = False
 
 
 class _Guardian:
@@ -50,7 +64,7 @@ class _Guardian:
     def serve(self) -> None:
         signal.set_wakeup_fd(self._signal_sink.fileno(), warn_on_full_buffer=False)
         for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-            signal.signal(number, lambda *_: None)  # It leaves when its owner has, and no sooner.
+            signal.signal(number, lambda *_: None)  # The guardian exits only after its owner.
         while self._owner_alive or self._trees:
             sources = [self._signals, self._requests] if self._owner_alive else [self._signals]
             ready = select.select(sources, [], [], self._time_to_next_duty())[0]
@@ -100,7 +114,7 @@ class _Guardian:
         try:
             keeper = os.fork()
         except OSError as error:
-            report(self._events, "failed", request["id"], error.errno)
+            report_failure(self._events, request["id"], error)
             report(self._events, "gone", request["id"])
         else:
             if keeper == 0:
@@ -126,7 +140,7 @@ class _Guardian:
                     report(self._events, "gone", tree.id)
 
     def _kill_strays(self, keepers: list[int]) -> None:
-        """A keeper was killed, and its processes have fallen to us."""
+        """Kill the processes that we adopted because their keeper was killed."""
         killed: set[int] = set()
         while True:
             below = descendants([os.getpid(), *keepers])
@@ -157,16 +171,14 @@ class _Guardian:
         below = descendants(tree.keeper for tree in due) if due else {}
         for tree in due:
             family = below[tree.keeper]
-            if tree.program and sys.platform != "linux":
-                family.append(-tree.program)
+            group = [-tree.program] if tree.program and sys.platform != "linux" else []
+            # With no family, the keeper has yet to start the program.
+            if tree.needs_term and (family or group):
+                tree.ask_to_end(family, group)
             if now >= tree.kill_at:
-                signal_all(family, signal.SIGKILL)
+                signal_all(family + group, signal.SIGKILL)
                 signal_all([tree.keeper], signal.SIGCONT)
                 tree.kill_at, tree.needs_term = time.monotonic() + _KILL_AGAIN_AFTER, False
-            elif family:  # Else its keeper has yet to start the program.
-                signal_all(family, signal.SIGTERM)
-                signal_all(family, signal.SIGCONT)
-                tree.needs_term = False
 
     def _sample_cpu(self, trees: list[_Tree]) -> None:
         began, cpu_before = time.monotonic(), time.process_time()

@@ -7,6 +7,7 @@ import ctypes
 import os
 import resource
 import signal
+import subprocess
 import sys
 import time
 from contextlib import suppress
@@ -23,26 +24,31 @@ def adopt_orphans() -> None:
 
 
 def report(events: int, *words: object) -> None:
-    """One short write, which a pipe keeps whole however many processes share it."""
+    """Send the owner one line. All keepers share the pipe, which never splits a write this short."""
     with suppress(BrokenPipeError):
         os.write(events, (" ".join(map(str, words)) + "\n").encode())
 
 
+def report_failure(events: int, id: int, error: Exception) -> None:
+    cause = getattr(error, "strerror", None) or f"{type(error).__name__}: {error}"
+    report(events, "failed", id, *cause[:200].split())
+
+
 def keep(request: dict[str, Any], descriptors: list[int], events: int) -> None:
     for number in _SIGNALS:
-        signal.signal(number, signal.SIG_IGN)
+        signal.signal(number, lambda *_: None)  # Unlike SIG_IGN, the program does not inherit a handler.
     adopt_orphans()
     try:
-        program = _start(request, descriptors)
-    except (OSError, ValueError) as error:
-        report(events, "failed", request["id"], getattr(error, "errno", None) or 22)
+        process = _start(request, descriptors)
+    except Exception as error:
+        report_failure(events, request["id"], error)
         return
-    for descriptor in descriptors:
-        os.close(descriptor)
+    program = process.pid
     report(events, "started", request["id"], program, os.getpid())
     while (ended := os.wait())[0] != program:
         pass
-    # Said in one breath, so that a busy machine's delay in reaping us is not taken for a leftover process.
+    # Report the exit code together with whether any child remains. If the owner had to wait for our own
+    # exit to learn that, a delay on a busy machine would look like a leftover process.
     report(events, "exited", request["id"], os.waitstatus_to_exitcode(ended[1]), int(_has_family(program)))
     with suppress(ChildProcessError):
         while True:
@@ -57,23 +63,32 @@ def _has_family(program: int) -> bool:
             while os.waitpid(-1, os.WNOHANG)[0]:
                 pass
         else:
-            os.killpg(program, 0)  # Where orphans cannot be adopted, the group is all there is to follow.
+            os.killpg(program, 0)  # Only Linux can adopt orphans. Elsewhere, follow the process group.
     except OSError:
         return False
     return True
 
 
-def _start(request: dict[str, Any], descriptors: list[int]) -> int:
+def _start(request: dict[str, Any], descriptors: list[int]) -> subprocess.Popen[bytes]:
     os.chdir(request["cwd"])
     if request["memory"]:
         resource.setrlimit(resource.RLIMIT_DATA, (request["memory"], request["memory"]))
-    for descriptor in descriptors:
-        os.set_inheritable(descriptor, False)
-    actions = [(os.POSIX_SPAWN_DUP2, *pair) for pair in zip(descriptors, request["targets"], strict=True)]
-    argv = request["argv"]
-    pid = os.posix_spawn(argv[0], argv, request["env"], file_actions=actions, setsid=True, setsigdef=_SIGNALS)
+    given = dict(zip(request["targets"], descriptors, strict=True))
+    extra = [os.dup2(descriptor, target) for target, descriptor in given.items() if target > 2]
+    # Some builds of Python, such as conda-forge's, cannot start a session with os.posix_spawn.
+    process = subprocess.Popen(
+        request["argv"],
+        env=request["env"],
+        stdin=given.get(0),
+        stdout=given.get(1),
+        stderr=given.get(2),
+        pass_fds=extra,
+        start_new_session=True,
+    )
+    for descriptor in {*descriptors, *extra}:
+        os.close(descriptor)
     if request["expendable"]:
         # When memory runs out, the kernel should pick a tool rather than the worker.
-        with suppress(OSError), open(f"/proc/{pid}/oom_score_adj", "wb", buffering=0) as score:  # noqa: PTH123
+        with suppress(OSError), open(f"/proc/{process.pid}/oom_score_adj", "wb", buffering=0) as score:  # noqa: PTH123
             score.write(b"500")
-    return pid
+    return process

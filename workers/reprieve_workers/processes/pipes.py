@@ -35,7 +35,7 @@ class OutputPipe:
             self._resume.cancel()
 
     def drain(self) -> None:
-        """Take what has been written so far, without following a writer that goes on."""
+        """Read what is in the pipe now. The amount is bounded, since a writer may still be adding to it."""
         for _ in range(_LARGEST_PIPE // _READ_SIZE):
             if self._fd < 0 or self._read() < _READ_SIZE:
                 return

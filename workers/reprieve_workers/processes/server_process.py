@@ -14,7 +14,7 @@ _LONGEST_MESSAGE = 64 * 2**20
 
 
 class ServerProcess:
-    """Started through the guardian, unlike those that client libraries start, so it cannot be orphaned."""
+    """Client libraries can start a server themselves, but only the guardian keeps it from being orphaned."""
 
     writer: asyncio.WriteTransport
 
@@ -30,7 +30,7 @@ class ServerProcess:
         os.close(their_input)
         os.close(their_output)
         self._errors.start()
-        # Its children could hold the pipe open, and hide its end from the reader.
+        # Stop its children when it exits. They could keep the pipe open, and the reader would wait for ever.
         self._watcher = asyncio.ensure_future(self._tree.exited.wait())
         self._watcher.add_done_callback(lambda _: self._tree.begin_stop(1))
 
@@ -60,7 +60,7 @@ class ServerProcess:
         return not self._tree.exited.is_set()
 
     async def cause_of_death(self) -> str | None:
-        """None if it lives. The guardian's word comes a moment after the pipe closes."""
+        """None if it is alive. Waits briefly, since an exit is reported just after the pipe closes."""
         await asyncio.wait([self._watcher], timeout=0.5)
         if self.alive:
             return None

@@ -19,12 +19,12 @@ Repository = Annotated[str, Field(description="The repository's directory, if no
 Paths = Annotated[tuple[str, ...], Field(description="Only these files or directories of the repository.")]
 Stat = Annotated[bool, Field(description="Show counts of changed lines instead of the patch.")]
 
-GIT = (
-    *("git", "--no-pager", "--literal-pathspecs"),
-    *("-c", "color.ui=false", "-c", "core.quotePath=false"),
+# Git passes options like these on to hooks, so the commands that write are given none.
+READING_GIT = (
+    *("git", "-c", "color.ui=false", "-c", "core.quotePath=false"),
+    # Left alone, `status` and `diff` each take index.lock to refresh the index, and a commit then fails.
+    *("--no-optional-locks", "-c", "diff.autoRefreshIndex=false"),
 )
-# Left alone, `status` and `diff` each take index.lock to refresh the index, and a commit then fails.
-READING_GIT = (*GIT, "--no-optional-locks", "-c", "diff.autoRefreshIndex=false")
 needs_git = needs("git", "git")
 
 
@@ -126,9 +126,15 @@ class _Git:
         real = confine(self._context, full.parent) / full.name if is_link else confine(self._context, full)
         return os.path.relpath(real, self._directory)
 
+    def _pathspecs(self, paths: Sequence[str]) -> list[str]:
+        """Each path is marked as literal, since `--literal-pathspecs` would also apply inside hooks."""
+        # With this variable on, git would read the mark as a part of the name.
+        is_literal = os.environ.get("GIT_LITERAL_PATHSPECS", "").lower() in ("1", "true", "yes", "on")
+        return [("" if is_literal else ":(literal)") + self.relative(path) for path in paths]
+
     def show(self, arguments: list[str], paths: Sequence[str], offset: int, if_empty: str) -> None:
-        # At the top `.` is left out, because with any path git hides merges and empty commits.
-        scope = [self.relative(path) for path in paths] or ([] if self._is_top else ["."])
+        # Given any path, git hides merges and empty commits. So `.` is passed only from a subdirectory.
+        scope = self._pathspecs(paths) or ([] if self._is_top else ["."])
         with read_from([*READING_GIT, *arguments, "--", *scope], self._directory) as git:
             page = show_page(git.stdout, offset, page_chars(self._context))
             if page.more:
@@ -141,7 +147,7 @@ class _Git:
             show("", if_empty)
 
     def change(self, arguments: list[str], paths: Sequence[str], stdin: str = "") -> None:
-        command = [*GIT, *arguments, "--", *map(self.relative, paths)]
+        command = ["git", *arguments, "--", *self._pathspecs(paths)]
         # Git fails rather than waits when another writer has the index.
         with locked(self._context, [Path(self._ask("rev-parse", "--absolute-git-dir"))]):
             exit_code = subprocess.run(command, cwd=self._directory, input=stdin.encode()).returncode
@@ -169,7 +175,7 @@ def _patch_options(stat: bool) -> list[str]:
 
 
 def _revision(revision: str | None) -> list[str]:
-    # Git would take the one for an option, and the other for a path that has not been confined.
+    # Git reads a leading `-` as an option, and what follows `:` as a path, which could leave the workspace.
     if revision and (revision.startswith("-") or ":" in revision):
         raise ToolError(f"{revision!r} is not a revision: it cannot start with `-` or contain `:`")
     return [revision] if revision else []

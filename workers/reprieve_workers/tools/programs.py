@@ -22,7 +22,7 @@ def needs(program: str, package: str) -> Callable[[], str | None]:
 
 @dataclass
 class Reading:
-    """A program's output. Its exit code and complaint are set once it has ended."""
+    """A program's output. Its exit code and `complaint`, its standard error, are set once it has ended."""
 
     stdout: IO[bytes]
     abandon: Callable[[], None]  # Kills the program, when the rest of its output is not wanted.
@@ -35,7 +35,7 @@ def read_from(command: Sequence[str], directory: Path) -> Iterator[Reading]:
     """Run a program that changes nothing, and wait for it on leaving."""
     if any("\0" in argument for argument in command):
         raise ToolError(f"{command[0]} cannot be given text that contains a NUL character")
-    # A second pipe could fill up, and block the program, while the first is being read.
+    # Errors go to a file. A pipe could fill up and block the program while we are reading its output.
     with tempfile.TemporaryFile() as stderr:
         with subprocess.Popen(
             command, cwd=directory, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=stderr
