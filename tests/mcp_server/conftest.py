@@ -10,8 +10,8 @@ from tests.support.cluster import REPRIEVE, free_port
 TOKEN, OTHER_TOKEN = "a" * 32, "b" * 32
 
 
-def serve(shared, workspace, port):
-    flags = ("--http", "--port", port, "--workspace", workspace, "--max-wait", "1s")
+def serve(shared, workspace, port, max_wait="1s"):
+    flags = ("--http", "--port", port, "--workspace", workspace, "--max-wait", max_wait)
     server = shared.service("mcp", *flags, mcp_tokens=f"{TOKEN},{OTHER_TOKEN}")
     server.url = server.until_logged(r"http://\S+")[0]
     return server
@@ -30,6 +30,16 @@ def base_url(shared, workspace):
 @pytest.fixture
 def url(base_url, tmp_path):
     return f"{base_url}?conversation={tmp_path.name}"
+
+
+@pytest.fixture(scope="session")
+def patient_base_url(shared, workspace):
+    return serve(shared, workspace, free_port(), "20s").url
+
+
+@pytest.fixture
+def patient_url(patient_base_url, tmp_path):
+    return f"{patient_base_url}?conversation={tmp_path.name}"
 
 
 @asynccontextmanager

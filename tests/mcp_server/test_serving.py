@@ -115,3 +115,18 @@ def test_with_no_stack_it_starts_one_and_leaves_nothing(tmp_path):
         family = [child.pid for child in psutil.Process(server.pid).children(recursive=True)]
     assert server.returncode == 0
     until(lambda: not any(map(alive, family)))
+
+
+@pytest.mark.parametrize("mode", ["auto", "legacy"])
+@pytest.mark.parametrize("transport", ["stdio", "http"])
+async def test_progress_is_sent_while_a_call_is_waited_for(shared, patient_url, tmp_path, transport, mode):
+    heard, gate = [], tmp_path / "gate"
+
+    async def hear(progress, _total, _message):
+        heard.append(progress)
+        gate.touch()
+
+    stdio = over_stdio(shared.environment(), tmp_path, "--max-wait", "20s", mode=mode)
+    async with stdio if transport == "stdio" else over_http(patient_url, mode=mode) as mcp:
+        result = await mcp.call_tool("shell", gated(gate), progress_callback=hear)
+    assert heard and calls_in(result)[0]["status"] == "succeeded"

@@ -4,15 +4,21 @@ import hashlib
 import re
 import signal
 import socket
+from functools import partial
+from typing import Any
 
 import uvicorn
 import uvloop
+from mcp.server import Server
 from mcp.server.auth.middleware.bearer_auth import BearerAuthBackend, RequireAuthMiddleware
 from mcp.server.auth.provider import AccessToken
-from mcp.server.streamable_http_manager import StreamableHTTPASGIApp, StreamableHTTPSessionManager
+from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from mcp.server.transport_security import TransportSecuritySettings
+from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from starlette.middleware.authentication import AuthenticationMiddleware
+from starlette.requests import Request
 from starlette.routing import Route, Router
+from starlette.types import Message, Receive, Scope, Send
 
 from reprieve.client.async_client import AsyncClient
 from reprieve.mcp_server.conversations import Caller, Conversations
@@ -60,6 +66,40 @@ def _identify(context: Context) -> Caller:
     return Caller(context.request.user.username, context.request.query_params.get("conversation", "default"))
 
 
+class _Endpoint:
+    """Answers in plain JSON, except to a request that asks for progress, which needs an event stream."""
+
+    def __init__(self, server: Server[Any], largest_body: int) -> None:
+        self._largest_body = largest_body
+        manager = partial(
+            StreamableHTTPSessionManager,
+            server,
+            security_settings=_SECURITY,
+            max_request_body_size=largest_body,
+        )
+        self.plain, self.streaming = manager(json_response=True, json_cancel_on_disconnect=True), manager()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request = Request(scope, receive)
+        headers = request.headers
+        # Older revisions have sessions, and a session cannot move between managers.
+        can_stream = (
+            headers.get("mcp-protocol-version") in MODERN_PROTOCOL_VERSIONS
+            and "text/event-stream" in headers.get("accept", "")
+            and 0 < int(headers.get("content-length", 0)) <= self._largest_body
+        )
+        if not can_stream:
+            return await self.plain.handle_request(scope, receive, send)
+        body = await request.body()
+        unread = [{"type": "http.request", "body": body}]
+
+        async def receive_again() -> Message:
+            return unread.pop() if unread else await receive()
+
+        manager = self.streaming if b'"progressToken"' in body else self.plain
+        return await manager.handle_request(scope, receive_again, send)
+
+
 def serve_http(workspace: str, address: str, port: int, max_wait: float) -> None:
     tokens = _Tokens(Settings())
     family, host = (socket.AF_INET6, f"[{address}]") if ":" in address else (socket.AF_INET, address)
@@ -78,15 +118,10 @@ async def _serve(listener: socket.socket, url: str, tokens: _Tokens, workspace: 
     async with AsyncClient() as client:
         rules = (await client._connection.dispatcher.catalog()).rules
         conversations = Conversations(client, workspace, linger=2 * max_wait)
-        sessions = StreamableHTTPSessionManager(
-            build_server(client, conversations, _identify, max_wait),
-            json_response=True,
-            json_cancel_on_disconnect=True,
-            security_settings=_SECURITY,
-            # Escaping can triple the size of text outside ASCII.
-            max_request_body_size=3 * rules.max_argument_size + 2**16,
-        )
-        guarded = RequireAuthMiddleware(StreamableHTTPASGIApp(sessions), required_scopes=[])
+        # Escaping can triple the size of text outside ASCII.
+        largest_body = 3 * rules.max_argument_size + 2**16
+        endpoint = _Endpoint(build_server(client, conversations, _identify, max_wait), largest_body)
+        guarded = RequireAuthMiddleware(endpoint, required_scopes=[])
         app = AuthenticationMiddleware(Router([Route("/mcp", guarded)]), BearerAuthBackend(tokens))
         web = uvicorn.Server(
             uvicorn.Config(
@@ -96,6 +131,6 @@ async def _serve(listener: socket.socket, url: str, tokens: _Tokens, workspace: 
         for number in (signal.SIGINT, signal.SIGTERM):
             # uvicorn raises the signal again once it has stopped, which must not cut our own cleanup short.
             signal.signal(number, web.handle_exit)
-        async with sessions.run():
+        async with endpoint.plain.run(), endpoint.streaming.run():
             print(f"MCP      {url}", flush=True)
             await web.serve([listener])

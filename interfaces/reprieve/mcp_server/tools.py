@@ -10,6 +10,7 @@ from mcp_types import INTERNAL_ERROR, CallToolRequestParams, ListToolsResult, To
 from reprieve.client.async_client import AsyncClient
 from reprieve.mcp_server import tasks
 from reprieve.mcp_server.conversations import Conversations
+from reprieve.mcp_server.progress import reporting_progress
 from reprieve.mcp_server.results import Result, result_of
 from reprieve.toolcalls.calling import reply_to, with_completions
 from reprieve.toolcalls.job_tools import JOB_TOOL_NAMES, is_task
@@ -68,11 +69,12 @@ class _Handlers:
     async def call_tool(self, context: tasks.Context, params: CallToolRequestParams) -> Result:
         name, args = params.name, params.arguments or {}
         try:
-            try:
-                # A job tool would not notice that its run has been closed, so it always looks the run up.
-                return await self._call(context, name, args, fresh=name in JOB_TOOL_NAMES)
-            except (RunClosed, NotFound):
-                return await self._call(context, name, args, fresh=True)
+            with reporting_progress(context):
+                try:
+                    # A job tool would not notice that its run was closed, so it always looks the run up.
+                    return await self._call(context, name, args, fresh=name in JOB_TOOL_NAMES)
+                except (RunClosed, NotFound):
+                    return await self._call(context, name, args, fresh=True)
         except ReprieveError as error:
             doubt = " It may have started: check before repeating it." if error.call_id else ""
             return result_of(ToolReply(f"[{name[:200]} failed: {error}.{doubt}]", is_error=True))
