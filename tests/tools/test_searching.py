@@ -136,3 +136,12 @@ def test_unreadable_files_make_a_search_incomplete(run_with_ripgrep):
 def test_without_ripgrep_the_fix_is_given(monkeypatch):
     monkeypatch.setenv("PATH", "")
     assert "install ripgrep" in getattr(grep, MARK).spec().unavailable
+
+
+@pytest.mark.parametrize(
+    ("pattern", "advice"),
+    [(r"a\nb", "one line"), ("(?<=a)b", "simpler pattern"), (r"(a)\1", "simpler"), ("f(", "literal=true")],
+)
+def test_a_bad_pattern_gets_advice_that_the_tool_can_follow(run, pattern, advice):
+    error = run.call("grep", {"pattern": pattern}).error
+    assert advice in error and "--" not in error

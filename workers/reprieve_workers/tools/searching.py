@@ -146,13 +146,23 @@ def _search(
         return _incomplete("the search was stopped before it had looked everywhere")
     if ripgrep.exit_code > 1:
         if not shown:
-            raise ToolError(f"the search failed: {ripgrep.complaint}")
+            raise ToolError(f"the search failed: {_in_our_terms(ripgrep.complaint)}")
         first_complaint = ripgrep.complaint.partition("\n")[0]
         return _incomplete(f"some files could not be searched ({first_complaint})")
     if not shown:
         scope = "" if ignored else " outside ignored files"
         show("", f"Nothing at offset {offset}." if offset else f"No matches{scope}.")
     return {"complete": True}
+
+
+def _in_our_terms(complaint: str) -> str:
+    """ripgrep ends some complaints by advising one of its flags, which these tools do not take."""
+    cause, _, advice = complaint.partition("\n\nConsider enabling")
+    if "--multiline" in advice:
+        return f"{cause}. A pattern matches within one line: search for one, and read around the hit"
+    if advice:
+        return f"{cause}. Use a simpler pattern"
+    return f"{cause}. For plain text, pass literal=true" if "regex parse error" in cause else cause
 
 
 def _incomplete(reason: str) -> Coverage:
