@@ -75,29 +75,6 @@ def test_a_command_longer_than_an_argument_may_be(run):
     assert sh(run, f"wc -c <<'E'\n{'x' * 300_000}\nE").output.strip() == "300001"
 
 
-def test_cwd_and_variables_belong_to_the_run(client, run, tmp_path):
-    sh(run, "mkdir sub; cd sub; export A=1 B=$'two\\nlines' GONE=x")
-    assert sh(run, "echo x >>f; unset GONE; exit 3").exit_code == 3
-    assert (tmp_path / "sub/f").read_text() == "x\n"
-    assert sh(run, 'pwd; echo "$A $B ${GONE-unset}"').output == f"{tmp_path}/sub\n1 two\nlines unset\n"
-    with client.start_run(tmp_path) as other:
-        assert sh(other, "pwd; echo $A").output == f"{tmp_path}\n\n"
-
-
-@pytest.mark.parametrize("prelude", ["set -euxo pipefail", "trap 'echo bye' EXIT", "set -a", "exec 3>f 4>f"])
-def test_state_is_saved_whatever_the_command_does_to_its_shell(run, tmp_path, prelude):
-    first = sh(run, f"{prelude}; mkdir sub; cd sub; export A=1")
-    second = sh(run, "pwd; env")
-    assert second.output.startswith(f"{tmp_path}/sub\n") and "\nA=1\n" in second.output
-    assert "__reprieve" not in first.output + second.output
-
-
-def test_nothing_runs_in_place_of_a_directory_that_is_gone(run, tmp_path):
-    sh(run, "mkdir sub; cd sub; rmdir ../sub")
-    assert "is gone" in sh(run, "touch stray").error
-    assert sh(run, "pwd; ls").output == f"{tmp_path}\n"
-
-
 @pytest.mark.parametrize("how", ["hard", "cancel", "close"])
 def test_no_descendant_escapes(run, tmp_path, how):
     job = sh(run, ESCAPERS + "sleep 600", background=True, hard=3 if how == "hard" else None)
@@ -178,11 +155,6 @@ def test_tools_see_none_of_the_workers_secrets(cluster, tmp_path):
             assert stack.password not in seen and "REPRIEVE_" not in seen
 
 
-def test_variables_too_large_to_keep_are_reported(run):
-    assert "were not kept" in sh(run, "export BIG=$(printf %3000000s x)").output
-    assert sh(run, "echo ${#BIG}").output == "0\n"
-
-
 @pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit")
 def test_nothing_runs_unless_all_of_the_command_was_stored(cluster, tmp_path):
     stack = cluster()
@@ -194,10 +166,3 @@ def test_nothing_runs_unless_all_of_the_command_was_stored(cluster, tmp_path):
         outcome = sh(run, "rm -r build".rjust(room) + "/cache")
     assert (tmp_path / "build/cache").is_dir()
     assert outcome.status == "failed" and "nothing ran" in outcome.error
-
-
-def test_state_saved_in_part_is_not_taken_for_the_whole(run):
-    sh(run, "export A=old")
-    cut_short = sh(run, "export A=new B=$(printf %9000s x); trap '' XFSZ; ulimit -f 8")
-    assert cut_short.status == "succeeded" and "were not kept" in cut_short.output
-    assert sh(run, "echo $A ${#B}; ls -d /").output == "old 0\n/\n"

@@ -1,10 +1,9 @@
-"""The `shell` tool: a fresh bash for each command, started from the run's cwd and variables."""
+"""The `shell` tool: a fresh bash for each command, started from the run's shell state."""
 
 import asyncio
 import os
 import shutil
 import signal
-import tempfile
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from functools import partial
@@ -16,25 +15,16 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from reprieve_scheduler.dispatch.toolspec import ToolSpec
 from reprieve_workers.executors.environment import UNATTENDED
 from reprieve_workers.executors.shell import state as shell_state
+from reprieve_workers.executors.shell import wrapper
+from reprieve_workers.executors.shell.saved_state import read_changes
 from reprieve_workers.processes.guardian import EXTRA_FD, Guardian, Tree
 from reprieve_workers.processes.pipes import OutputPipe
 from reprieve_workers.runtime.execution import Execution, Executor, Result
 from reprieve_workers.tools.function_tool import explain_invalid, schema_of
 
 _DESCRIPTION = (
-    "Run a bash command in the workspace. The directory and exported variables carry over to the next "
+    "Run a bash command in the workspace. The directory, variables and functions carry over to the next "
     "command. A slow command is not killed: it becomes a background job, and its result is delivered later."
-)
-# The command comes from a file, so that it is never quoted and no argument limit applies; the state is
-# appended to the same file. Saving happens on `exit`, and at the end in case the command replaced the trap.
-# It is all one line, so that bash reports the command's own line numbers.
-_SAVE = "{ __reprieve_save $?; } 2>/dev/null"
-_WRAPPER = (
-    '__reprieve_save() { set +eux; [ -n "$__reprieve_saved" ] || { __reprieve_saved=1; '
-    f"""builtin printf '%s\\0' "$PWD" && /usr/bin/env -0 && builtin printf '\\0'; }} >&{EXTRA_FD}; """
-    "return $1; }; "
-    f"IFS= read -r -d '' __reprieve_command <&{EXTRA_FD} || exit 126; trap '{_SAVE}' EXIT; "
-    f'eval "$__reprieve_command"; {_SAVE}'
 )
 # Time for the tail of a pipeline or a process substitution to end, before it counts as left running.
 _STRAGGLER_WAIT = 0.1
@@ -78,12 +68,15 @@ class ShellExecutor(Executor):
                 f"the shell's directory {cwd} is gone, so nothing ran; the shell is back in the workspace"
             )
             return Result("failed", error=problem, shell=shell_state.with_cwd(None))
-        env = shell_state.apply_variables(execution.shell, self._environment | execution.env | UNATTENDED)
-        script = arguments.command.encode() + b"\0"
+        base = self._environment | execution.env | UNATTENDED
+        env = shell_state.environment_of(
+            execution.shell, {name: value for name, value in base.items() if name not in wrapper.PROMPTS}
+        )
+        script = wrapper.request(execution.shell, arguments.command)
 
         with ExitStack() as cleanup:
             try:
-                exchange = cleanup.enter_context(_file_holding(script))
+                exchange = cleanup.enter_context(wrapper.file_holding(script))
             except OSError as error:
                 problem = f"nothing ran: the worker could not store the command ({error.strerror})"
                 return Result("failed", error=problem)
@@ -93,7 +86,7 @@ class ShellExecutor(Executor):
                 {0: stdin.fileno()} if stdin else {}
             )
             tree = self._guardian.spawn(
-                [self._bash or "bash", "--noprofile", "--norc", "-c", _WRAPPER, "bash"],
+                [self._bash or "bash", "--noprofile", "--norc", "-c", wrapper.WRAPPER, "bash"],
                 env=env | {"PWD": cwd},
                 cwd=cwd,
                 fds=fds,
@@ -102,26 +95,11 @@ class ShellExecutor(Executor):
             pipe.start()
             result = await _follow(tree, pipe, execution)
             exchange.seek(len(script))
-            saved = exchange.read()
-            result.shell = shell_state.changes(saved, cwd, env) or None
-            if saved and not saved.endswith(b"\0\0"):
-                execution.output.write(
-                    "\n[Its variables were not kept: too large, or no room to save them.]\n"
-                )
+            changes, not_kept = read_changes(exchange, execution.shell, cwd, env)
+            result.shell = changes or None
+            if not_kept and (tree.exit_code or 0) >= 0 and not tree.start_error:
+                execution.output.write(f"\n[{not_kept}]\n")
             return result
-
-
-def _file_holding(content: bytes) -> BinaryIO:
-    """An unnamed file, in memory where the system allows, so that `rm` still runs when the disk is full."""
-    with ExitStack() as on_failure:
-        if hasattr(os, "memfd_create"):
-            file = on_failure.enter_context(os.fdopen(os.memfd_create("command"), "r+b"))
-        else:
-            file = on_failure.enter_context(tempfile.TemporaryFile())
-        file.write(content)  # A buffered file writes everything or raises; a raw one may stop short.
-        file.seek(0)
-        on_failure.pop_all()
-        return file
 
 
 async def _open_input(execution: Execution, cleanup: ExitStack) -> BinaryIO:

@@ -1,40 +1,65 @@
-"""A run's cwd and exported variables, as the ledger stores them: a JSON value for each field."""
+"""A run's shell state as the ledger stores it: a hash with a JSON value for each field.
+
+    cwd          the directory, or null for the workspace
+    env:NAME     an exported variable's value, or null if it is not exported
+    var:NAME     the `declare` command of a variable that is not exported, or is more than plain text
+    fn:NAME      the definition of a function. An exported one is in `env:`, under bash's name for it
+    alias:NAME   the `alias` command of an alias
+    shopt:NAME   whether a `shopt` option is on
+
+Null is the same as absent for the last four, which the first release's workers ignore.
+"""
 
 import json
-import os
+from typing import Any
 
-_VARIABLE = "env:"
-_BASH_OWN = ("_", "PWD", "SHLVL")
+State = dict[str, str]
+
+CWD, EXPORTED, VARIABLE, FUNCTION, ALIAS, OPTION = "cwd", "env:", "var:", "fn:", "alias:", "shopt:"
+NULL = "null"
+LARGEST = 2**20
+"""The most characters of functions, aliases and unexported variables. Every command has to load them."""
 
 
-def cwd_of(state: dict[str, str]) -> str | None:
-    cwd: str | None = json.loads(state.get("cwd", "null"))
+def cwd_of(state: State) -> str | None:
+    cwd: str | None = json.loads(state.get(CWD, NULL))
     return cwd
 
 
-def with_cwd(cwd: str | None) -> dict[str, str]:
-    return {"cwd": json.dumps(cwd)}
+def with_cwd(cwd: str | None) -> State:
+    return {CWD: json.dumps(cwd)}
 
 
-def apply_variables(state: dict[str, str], env: dict[str, str]) -> dict[str, str]:
-    changed = {n.removeprefix(_VARIABLE): json.loads(v) for n, v in state.items() if n.startswith(_VARIABLE)}
-    return {name: value for name, value in (env | changed).items() if value is not None}
+def named(state: State, prefix: str) -> dict[str, Any]:
+    """The values of one kind that are not null, by name."""
+    return {
+        field.removeprefix(prefix): json.loads(value)
+        for field, value in state.items()
+        if field.startswith(prefix) and value != NULL
+    }
 
 
-def changes(saved: bytes, cwd: str, env: dict[str, str]) -> dict[str, str]:
-    """Only what differs from the command's start, so that commands running side by side keep each other's.
+def environment_of(state: State, base: dict[str, str]) -> dict[str, str]:
+    return {name: value for name, value in base.items() if EXPORTED + name not in state} | named(
+        state, EXPORTED
+    )
 
-    `saved` is the cwd and then NAME=value entries, each ended by NUL, and one more NUL if it is complete.
+
+def trim(state: State, changes: State) -> list[str]:
+    """Takes the largest changes out until the new state fits, and returns their names.
+
+    What is taken out becomes unset, because its earlier value would pass for the new one.
     """
-    new_cwd, *entries = os.fsdecode(saved).split("\0")
-    changed = with_cwd(new_cwd) if entries and new_cwd.startswith("/") and new_cwd != cwd else {}
-    if saved.endswith(b"\0\0"):
-        after = dict(entry.partition("=")[::2] for entry in entries if entry)
-        for name in after.keys() | env.keys():
-            if (
-                after.get(name) != env.get(name)
-                and name not in _BASH_OWN
-                and not name.startswith("__reprieve")
-            ):
-                changed[_VARIABLE + name] = json.dumps(after.get(name))
-    return changed
+    sizes = {
+        field: len(field) + len(value)
+        for field, value in (state | changes).items()
+        if field.startswith((VARIABLE, FUNCTION, ALIAS)) and value != NULL
+    }
+    excess, names = sum(sizes.values()) - LARGEST, []
+    for field in sorted(sizes.keys() & changes.keys(), key=lambda field: (-sizes[field], field)):
+        if excess <= 0:
+            break
+        excess -= sizes[field]
+        changes[field] = NULL
+        names.append(field.partition(":")[2])
+    return names

@@ -1,0 +1,120 @@
+import shlex
+import sys
+
+import pytest
+
+from tests.support.gates import sh
+
+
+def test_cwd_and_variables_belong_to_the_run(client, run, tmp_path):
+    sh(run, "mkdir sub; cd sub; export A=1 B=$'two\\nlines' GONE=x")
+    assert sh(run, "echo x >>f; unset GONE; exit 3").exit_code == 3
+    assert (tmp_path / "sub/f").read_text() == "x\n"
+    assert sh(run, 'pwd; echo "$A $B ${GONE-unset}"').output == f"{tmp_path}/sub\n1 two\nlines unset\n"
+    with client.start_run(tmp_path) as other:
+        assert sh(other, "pwd; echo $A").output == f"{tmp_path}\n\n"
+
+
+@pytest.mark.parametrize(
+    "prelude",
+    [
+        "set -euxo pipefail",
+        "trap 'echo bye' EXIT",
+        "set -a",
+        "exec 3>f 4>f",
+        "set -o posix",
+        "set -T; trap 'echo step' DEBUG",
+        "printf() { :; }; declare() { :; }; eval() { :; }; read() { :; }; alias shopt=false",
+        "IFS=e; readonly name=1; PATH=/bin:/usr/bin",
+    ],
+)
+def test_state_is_saved_whatever_the_command_does_to_its_shell(run, tmp_path, prelude):
+    first = sh(run, f"{prelude}; mkdir sub; cd sub; export A=1; B=2; f() {{ echo $B; }}")
+    second = sh(run, "pwd; f; env")
+    assert second.output.startswith(f"{tmp_path}/sub\n2\n") and "\nA=1\n" in second.output
+    assert "__reprieve" not in first.output + second.output
+
+
+def test_nothing_runs_in_place_of_a_directory_that_is_gone(run, tmp_path):
+    sh(run, "mkdir sub; cd sub; rmdir ../sub")
+    assert "is gone" in sh(run, "touch stray").error
+    assert sh(run, "pwd; ls").output == f"{tmp_path}\n"
+
+
+def test_variables_too_large_to_keep_are_reported(run):
+    assert "were not kept" in sh(run, "export BIG=$(printf %3000000s x)").output
+    assert sh(run, "echo ${#BIG}").output == "0\n"
+
+
+def test_state_saved_in_part_is_not_taken_for_the_whole(run):
+    sh(run, "export A=old")
+    cut_short = sh(run, "export A=new B=$(printf %90000s x); trap '' XFSZ; ulimit -f 64")
+    assert cut_short.status == "succeeded" and "were not kept" in cut_short.output
+    assert sh(run, "echo $A ${#B}; ls -d /").output == "old 0\n/\n"
+
+
+def test_functions_saved_in_part_are_not_taken_for_all_of_them(run):
+    sh(run, "z() { echo last; }")
+    cut_short = sh(run, """export A=1; eval "a() { : $(seq -s, 30000); }"; trap "" XFSZ; ulimit -f 64""")
+    assert "functions, aliases and unexported variables were not kept" in cut_short.output
+    assert sh(run, "z; echo $A; type -t a").output == "last\n1\n"
+
+
+def test_a_virtual_environment_is_activated_and_deactivated(run, tmp_path):
+    look = 'echo "$PATH|${VIRTUAL_ENV-}"; type -t deactivate'
+    before = sh(run, look).output
+    sh(run, f"{shlex.quote(sys.executable)} -m venv --without-pip .venv && source .venv/bin/activate")
+    assert sh(run, "command -v python; echo $PS1").output == f"{tmp_path}/.venv/bin/python\n(.venv)\n"
+    assert sh(run, "deactivate").status == "succeeded"
+    assert sh(run, look).output == before
+
+
+LIBRARY = r"""
+shopt -s extglob
+declare -A VERSIONS=([lts]='v 20' ["a\"b"]=$'x\ny')
+declare -i USES=0
+readonly HOME_OF_IT=/opt
+LIST=(one 'two words') ODD=$'it\'s "$x" \\ \xff\ndeclare -- FAKE="1"\n' EMPTY=
+manager.use() {
+  case $1 in +([0-9])) echo number;; *) export CURRENT=${VERSIONS[$1]};; esac
+  USES+=1
+  cat <<END
+}
+other ()
+END
+}
+shared() { echo "from a child"; }; export -f shared
+alias say='echo "it'\''s"' echo='echo -e' lines='echo a
+echo b'
+"""
+
+
+def test_what_a_sourced_file_defines_carries_over(run, tmp_path):
+    (tmp_path / "library.sh").write_text(LIBRARY)
+    assert sh(run, "source library.sh").output == ""
+    assert sh(run, "manager.use 12").output == "number\n}\nother ()\n"
+    sh(run, "manager.use lts")
+    assert sh(run, 'say "$CURRENT" $USES "${LIST[1]}" ${EMPTY-unset} ${FAKE-unset}').output == (
+        "it's v 20 2 two words unset\n"
+    )
+    assert sh(run, "lines; bash -c shared; printenv USES LIST").output == "a\nb\nfrom a child\n"
+    assert sh(run, 'kept=$ODD; source library.sh; [ "$kept" = "$ODD" ]').status == "succeeded"
+
+
+def test_unset_unalias_and_unexport_carry_over(run):
+    sh(run, "f() { :; }; g() { :; }; export -f g; alias a=ls; V=1; export E=2; shopt -s nullglob")
+    sh(run, "unset -f f g; unalias a; unset V; export -n E; shopt -u nullglob")
+    assert sh(run, "type -t f g a; echo ${V-unset} $E no*; printenv E").output == "unset 2 no*\n"
+    sh(run, "export E")
+    assert sh(run, "printenv E").output == "2\n"
+
+
+def test_a_command_that_changes_nothing_stores_nothing(run, shared):
+    sh(run, "[[ a =~ a ]]; echo $RANDOM $SECONDS | cat; getopts a x -a; unset x; ls")
+    assert set(shared.redis.hvals(f"reprieve:v1:run:{run.id}:shell")) <= {"null"}
+
+
+def test_state_is_bounded_and_what_is_left_out_is_named(run):
+    sh(run, "big=old")
+    assert "Not kept for the next command: big." in sh(run, "big=$(printf %1100000s x); small=1").output
+    assert sh(run, "echo ${big-unset} $small").output == "unset 1\n"
