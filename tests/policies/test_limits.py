@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from reprieve import Budget
 from reprieve_policies.limits.baseline import choose_baseline
-from reprieve_policies.limits.latency_keys import latency_key
+from reprieve_policies.limits.latency_keys import command_name, latency_key
 from reprieve_policies.limits.plan import plan_limits
 from reprieve_policies.limits.rules import Overrides, Rules, ToolRule
 
@@ -64,6 +64,34 @@ def test_the_quantile_policy():
     assert (plan("shell", [400] * 9).soft, plan("shell", [400] * 9).hard) == (2, 2000)
 
 
+def test_the_activity_policy():
+    durations = (0.01, 10, 400)
+    assert [plan("shell", [seconds] * 9, "activity").soft for seconds in durations] == [15, 30, 120]
+    assert (plan("shell", [], "activity").soft, plan("git_log", [30] * 9, "activity").soft) == (50, 60)
+    rules = Rules(policy="activity")
+    assert [rules.policy_for(name) for name in ("shell", "git", "default", "search")] == [
+        *["activity"] * 3,
+        "quantile",
+    ]
+    assert rules.policy_for("default", has_own_processes=False) == "quantile"
+
+
+def test_under_activity_a_key_never_borrows_from_other_commands():
+    others = choose_baseline("activity", [], [], [0.01] * 9)
+    new = plan_limits("activity", RULES.categories["shell"], others, tool=NONE, call=NONE, key="make")
+    assert new.soft == 50
+
+
+def test_which_waits_promote_early():
+    assert plan("shell", [], "activity").early == "any"
+    assert plan("shell", [], "activity", call=Overrides(soft=9)).early == "input"
+    assert plan("shell", [], "activity", own=Overrides(soft=9)).early == "input"
+    assert plan("shell", [], "quantile").early is plan("shell", [], "mean").early is None
+    for samples in ([], [0.01] * 9):
+        killing = plan("shell", samples, "activity", call=Overrides(on_soft="kill"))
+        assert (killing.soft, killing.early) == (120, None)
+
+
 def test_the_narrowest_history_with_enough_samples_wins():
     few, many = [1.0] * 2, [5.0] * 20
     histories = [(many, many, many), (few, many, many), (few, few, many)]
@@ -113,13 +141,56 @@ def test_a_commands_key(command, key):
     assert latency_key("command", command) == key
 
 
+@pytest.mark.parametrize(
+    ("command", "key"),
+    [
+        ("git add -A && git commit -m 'a; b' && git push", "git add + git commit + git push"),
+        ("cd web && npm ci >/dev/null 2>&1; echo built; npm test 2>&1 | tail -5", "npm ci + npm test + tail"),
+        ("cat > a.py <<'END'\n" + "import os; secret()\n" * 500 + "END\npython a.py", "cat + python a.py"),
+        ("make -j$(nproc) all # then; stop", "nproc + make all"),
+        ("for n in 1 2; do pytest -k $n || break; done", "for + pytest + break"),
+        ("until curl -s localhost; do sleep $((1 + 1)); done", "until + curl + sleep"),
+        ("if [[ -e a && -e b ]]; then make; else cargo build; fi", "make + cargo build"),
+        ("bash -c 'ls; make test' &> 'a log'", "ls + make test"),
+        ("ls " + "a " * 1500 + "; make", "ls + ..."),
+        ("echo hello", "echo"),
+        ("source env.sh", "source"),
+        ("$CC a.c", "bash"),
+    ],
+    ids=lambda text: text[:30],
+)
+def test_a_compound_commands_key(command, key):
+    assert latency_key("command", command, compound=True) == key
+
+
+def test_long_compound_commands_keep_keys_of_their_own():
+    start = "; ".join(f"program{n}" for n in range(20))
+    assert len({latency_key("command", f"{start}; {end}", compound=True) for end in ("ls", "make")}) == 2
+
+
+@pytest.mark.parametrize(
+    ("argv", "name"),
+    [
+        (["/usr/bin/curl", "-H", "Authorization: secret"], "curl"),
+        (["/a/bin/python3.11", "/a/bin/pip", "install", "x"], "pip install"),
+        (["python3", "-m", "http.server", "8000"], "python -m http.server"),
+        (["python3", "-u", "app/manage.py", "runserver"], "python manage.py"),
+        (["bash", "--norc", "-c", "read x"], "bash"),
+        (["npm view left-pad"], "npm view"),
+        ([""], "?"),
+    ],
+)
+def test_a_process_is_named_without_its_arguments(argv, name):
+    assert command_name(argv) == name
+
+
 def test_a_fetchs_key_is_its_host_without_a_login():
     assert latency_key("host", "https://user:pw@Example.com:8443/a?b") == "example.com:8443"
 
 
-@given(st.sampled_from(["command", "host"]), st.text() | st.just("env " * 2000))
-def test_any_text_has_a_short_key(kind, text):
-    assert len(latency_key(kind, text)) <= 80
+@given(st.sampled_from(["command", "host"]), st.text() | st.just("env " * 2000), st.booleans())
+def test_any_text_has_a_short_key(kind, text, compound):
+    assert len(latency_key(kind, text, compound=compound)) <= 80
 
 
 @pytest.mark.parametrize(

@@ -31,6 +31,11 @@ def test_a_new_key_borrows_its_tools_limit_until_it_has_its_own():
     assert score(([("shell", "ls", 0.1)] * 30 + [("shell", "make", 30)]) * 10).promoted == 3
 
 
+def test_under_activity_a_new_command_is_waited_for_and_a_search_is_not():
+    assert score(([("shell", "ls", 0.1)] * 30 + [("shell", "make", 30)]) * 10, "activity").promoted == 0
+    assert score([("grep", "", 0.1)] * 30 + [("grep", "", 3)], "activity").promoted == 1
+
+
 def test_one_freak_call_does_not_move_the_limit():
     steady = [("grep", "", 3)] * 30
     with_freak = score([*steady, ("grep", "", 100), *steady])

@@ -21,7 +21,8 @@ _FLAT_LIMITS = (120.0, 300.0)
 def replay_trace(
     file: Annotated[Path, typer.Argument(metavar="FILE.csv", help="Columns: tool, key, duration_s.")],
     policy: Annotated[
-        str | None, typer.Option(metavar="NAME", help="quantile or mean. Default: the policy setting.")
+        str | None,
+        typer.Option(metavar="NAME", help="activity, quantile or mean. Default: the policy setting."),
     ] = None,
     as_json: AsJson = False,
 ) -> None:

@@ -28,16 +28,21 @@ class Score:
 
 
 def replay(trace: Sequence[TracedCall], rules: Rules, policy: Policy) -> Score:
-    """As if the calls were made in order from one workspace, starting with no history."""
+    """As if the calls were made in order from one workspace, starting with no history.
+
+    A trace does not say what a call was doing, so under `activity` each counts as working throughout.
+    """
     by_tool: dict[str, list[float]] = defaultdict(list)
     by_key: dict[tuple[str, str], list[float]] = defaultdict(list)
     tool_rules = {tool: rules.rule_for(tool, ToolRule()) for tool in {call.tool for call in trace}}
+    rules = rules.model_copy(update={"policy": policy})
     no_overrides, killed, promoted, waits = Overrides(), 0, 0, []
     for tool, key, seconds in trace:
         rule, own, siblings = tool_rules[tool], by_key[tool, key], by_tool[tool]
+        category = rule.category or "default"
         plan = plan_limits(
-            policy,
-            rules.categories[rule.category or "default"],
+            rules.policy_for(category),
+            rules.categories[category],
             choose_baseline(policy, own, own if key else (), siblings),
             tool=rule,
             call=no_overrides,

@@ -1,8 +1,9 @@
 """What a call's latency is filed under, so that `git status` never sets the limit for `cargo test`."""
 
+import hashlib
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import PurePosixPath
@@ -41,11 +42,30 @@ _SCRIPT_RUNNERS = {"npm run", "pnpm run", "yarn run", "bun run", "docker compose
 _FLAGS_WITH_VALUE = {"-C", "-c", "-f", "-u", "--prefix", "--manifest-path", "--project", "--with"}
 _ASSIGNMENT = re.compile(r"\w+=")
 _NOT_A_NAME = re.compile(r"[-+\d]|\w+=")
+_LONGEST_NAME = 40
+
+# What must go before a script can be split into its commands: text that bash does not run as a command.
+_HERE_DOCUMENT = re.compile(r"""(?<!<)<<-?[ \t]*\\?['"]?([A-Za-z_]\w*)['"]?(.*)""")
+_NOT_COMMANDS = re.compile(
+    r"""(?P<quoted>\\.|'[^']*'|"(?:\\.|[^"\\])*")"""
+    r"|(?<!\S)#[^\n]*"  # A comment.
+    r"|\$?\(\([^()]*\)\)|\[\[ [^\n]*? \]\]"  # Arithmetic, or a test.
+    r"|(?:(?<!\S)\d|&)?[<>]+[&|]?[ \t]*[^\s;&|()<>'\"\\]*",  # A redirection.
+    re.DOTALL,
+)
+_SUBSTITUTION = re.compile(r"\$\(([^()]*)\)")
+_BEFORE_A_COMMAND = {"if", "then", "elif", "else", "do", "!", "{"}
+_SYNTAX = {"fi", "done", "case", "esac", "}", "function"}
+_INSTANT = {"echo", "printf", "true", "false", ":", "[", "test", "exit", "pwd"}
+_PROGRAM_NAME = re.compile(r"[\w.][\w.+-]*( |$)")
 
 
-def latency_key(kind: KeyKind, value: object) -> str:
+def latency_key(kind: KeyKind, value: object, *, compound: bool = False) -> str:
+    """A command is keyed by its first program or, with `compound`, by all of them."""
     text = str(value)
-    if kind == "command":
+    if kind == "command" and compound:
+        text = _all_programs(text)
+    elif kind == "command":
         text = next(filter(None, map(_program, _simple_commands(text))), "")
     elif kind == "host":
         try:
@@ -55,13 +75,76 @@ def latency_key(kind: KeyKind, value: object) -> str:
     return text[:_LONGEST_KEY].replace("|", "/").replace("\0", "")  # Stored names are joined with |.
 
 
-def _simple_commands(script: str) -> Iterator[list[str]]:
+def command_name(argv: Sequence[str]) -> str:
+    """A running process's program and subcommand. Its other arguments may hold secrets."""
+    words = _past_python_flags([*argv[0].split()[:2], *argv[1:_PARSED_WORDS]] if argv[0].strip() else ["?"])
+    program = PurePosixPath(words[0]).name.lstrip("-")
+    if program in _WRAPPERS or (program in _SHELLS and {"-c", "-lc"}.intersection(words)):
+        return program
+    if program.startswith(tuple(_INTERPRETERS)) and words[1:]:
+        if PurePosixPath(words[1]).parent.name in ("bin", ".bin"):  # An installed script, such as pip.
+            return command_name(words[1:])
+        if words[1] == "-m" and words[2:]:
+            return f"python -m {words[2]}"[:_LONGEST_NAME]
+    return (_program([program, *words[1:]]) or program)[:_LONGEST_NAME]
+
+
+def _past_python_flags(words: list[str]) -> list[str]:
+    """Python's -u takes no value, unlike that of `sudo` and `env`."""
+    is_python = PurePosixPath(words[0]).name.startswith("python")
+    return [word for word in words if word != "-u"] if is_python else words
+
+
+def _all_programs(script: str) -> str:
+    commands = list(_every_command(script))
+    programs = [name for name in dict.fromkeys(map(_program, commands)) if _PROGRAM_NAME.match(name)]
+    # An `echo` between two steps changes nothing about how long they take.
+    slow = [name for name in programs if name not in _INSTANT]
+    # A script that only sets things up, such as `source env.sh`, is filed under its first word.
+    key = " + ".join(slow or programs[:1]) or next((w[0] for w in commands if w[0] in _SET_UP), "bash")
+    if len(key) <= _LONGEST_KEY:
+        return key
+    digest = hashlib.sha256(key.encode(errors="replace")).hexdigest()[:8]
+    return f"{key[: _LONGEST_KEY - len(digest) - 1]}…{digest}"
+
+
+def _every_command(script: str) -> Iterator[list[str]]:
+    script = _without_here_documents(script).replace("\\\n", " ")
+    # The rest of a long script is not read, so it must not share a key with its own beginning.
+    is_long = len(script) > _PARSED_PREFIX
+    script = _NOT_COMMANDS.sub(lambda found: found["quoted"] or " ", script[:_PARSED_PREFIX])
+    script = "\n".join([*_SUBSTITUTION.findall(script), _SUBSTITUTION.sub("_", script)])
+    for words in _simple_commands(script, _PARSED_PREFIX):
+        while words and words[0] in _BEFORE_A_COMMAND:
+            words = words[1:]
+        if words[:1] in (["for"], ["while"], ["until"]):
+            # A loop takes far longer than one turn of it.
+            yield words[:1]
+            words = [] if words[0] == "for" else [word for word in words[1:] if word != "!"]
+        if words[2:] and words[0] in _SHELLS and words[1] in ("-c", "-lc"):
+            yield from _every_command(words[2])
+        elif words and words[0] not in _SYNTAX:
+            yield _past_python_flags(words[:_PARSED_WORDS])
+    if is_long:
+        yield ["..."]
+
+
+def _without_here_documents(script: str) -> str:
+    kept = ""
+    while found := _HERE_DOCUMENT.search(script, 0, _PARSED_PREFIX - len(kept)):
+        kept += f"{script[: found.start()]} {found[2]}"
+        end = re.compile(rf"\n\t*{found[1]}$", re.MULTILINE).search(script, found.end())
+        script = script[end.end() :] if end else ""
+    return kept + script[: 2 * _PARSED_PREFIX]
+
+
+def _simple_commands(script: str, most_words: int = _PARSED_WORDS) -> Iterator[list[str]]:
     script = _COMMENT.sub("", script[:_PARSED_PREFIX]).replace("\\\n", " ")
     lexer = shlex.shlex(script, posix=True, punctuation_chars=";&|()\n")
     lexer.whitespace, lexer.whitespace_split, lexer.commenters = " \t\r", True, ""
     words: list[str] = []
     with suppress(ValueError):  # An unclosed quote is bash's to report.
-        for word in islice(lexer, _PARSED_WORDS):
+        for word in islice(lexer, most_words):
             if word.strip(";&|()\n"):
                 words.append(word)
             else:

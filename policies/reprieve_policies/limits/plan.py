@@ -1,15 +1,21 @@
 """A call's own limits. The ledger then caps them by what its run and step have left."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from reprieve_policies.limits.baseline import Baseline
 from reprieve_policies.limits.categories import Category, OnSoft
 from reprieve_policies.limits.rules import Overrides, Policy
 from reprieve_policies.quantities import format_duration
 
+Early = Literal["input", "any"]
+"""Which waits promote a call before its soft limit."""
+
 P95_MULTIPLE = 1.75
 MEAN_MULTIPLE = 5
 _MEAN_SOFT_BOUNDS = (10.0, 300.0)
+# Under `activity` a blocked call returns early, so the soft limit can be generous to one that works.
+_WATCHED_MULTIPLE, _WATCHED_FLOOR, _WATCHED_UNKNOWN = 3, 15.0, 50.0
 _POINTLESS_WAIT = 2.0
 _OUTLIER_MULTIPLE = 5
 _SHORTEST_OUTLIER = 1.0
@@ -24,6 +30,7 @@ class Plan:
     reason: str
     usual: float | None
     outlier_after: float | None
+    early: Early | None = None
 
 
 def plan_limits(
@@ -39,9 +46,16 @@ def plan_limits(
     on_soft = call.on_soft or tool.on_soft or category.on_soft
     # Other keys' samples can seed a limit, but say nothing of what is usual for this one.
     own = baseline if baseline and (baseline.scope != "tool" or not key) else None
+    early: Early | None = None
+    if policy == "activity":
+        baseline = own
+        if on_soft == "promote":
+            early = "input" if call.soft or tool.soft else "any"
 
     if call.soft or tool.soft:
         soft, soft_reason = call.soft or tool.soft or 0, _set_by(call.soft)
+    elif early:
+        soft, soft_reason = _soft_while_working(category, baseline, key)
     elif baseline is None:
         soft, soft_reason = category.soft, "category default, too few samples"
     elif policy == "mean":
@@ -72,6 +86,7 @@ def plan_limits(
         outlier_after=max(_OUTLIER_MULTIPLE * own.p95, _SHORTEST_OUTLIER)
         if own and category.outliers
         else None,
+        early=early,
     )
 
 
@@ -93,8 +108,18 @@ def _soft_from_mean(category: Category, baseline: Baseline) -> tuple[float, str]
 
 def _soft_from_p95(category: Category, baseline: Baseline, key: str) -> tuple[float, str]:
     soft = _clamp(P95_MULTIPLE * baseline.p95, category.soft_floor, category.soft)
+    return soft, _learned_from(baseline, key)
+
+
+def _soft_while_working(category: Category, baseline: Baseline | None, key: str) -> tuple[float, str]:
+    wanted = max(_WATCHED_MULTIPLE * baseline.p95, _WATCHED_FLOOR) if baseline else _WATCHED_UNKNOWN
+    reason = _learned_from(baseline, key) if baseline else "too few samples of its own"
+    return _clamp(wanted, category.soft_floor, category.soft), reason
+
+
+def _learned_from(baseline: Baseline, key: str) -> str:
     calls = f"{key} calls" if key and baseline.scope != "tool" else "calls of this tool"
-    return soft, f"learned, p95 of {baseline.samples} {calls} is {format_duration(baseline.p95)}"
+    return f"learned, p95 of {baseline.samples} {calls} is {format_duration(baseline.p95)}"
 
 
 def _learned_hard(category: Category, baseline: Baseline | None) -> tuple[float, str]:

@@ -9,7 +9,10 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveInt, field_validator,
 from reprieve_policies.limits.categories import BUILT_IN, Category, OnSoft
 from reprieve_policies.quantities import Duration, Hard, Size
 
-Policy = Literal["quantile", "mean"]
+Policy = Literal["activity", "quantile", "mean"]
+
+# These tools are quick when healthy, or do their work in a server, so a clock judges them better.
+_JUDGED_BY_TIME = frozenset({"file", "search", "edit", "lsp", "web", "mcp", "browser"})
 
 
 class Overrides(BaseModel):
@@ -79,6 +82,11 @@ class Rules(BaseModel):
                 f"{source} names the unknown category {name!r}: add [categories.{name}] to the settings, "
                 f"or use one of {', '.join(self.categories)}"
             )
+
+    def policy_for(self, category: str, has_own_processes: bool = True) -> Policy:
+        """`activity` is for tools whose processes a worker can watch. It leaves the rest to `quantile`."""
+        watched = has_own_processes and category not in _JUDGED_BY_TIME
+        return "quantile" if self.policy == "activity" and not watched else self.policy
 
     def rule_for(self, tool: str, declared: ToolRule) -> ToolRule:
         """The tool's own declaration, overlaid by matching settings, the most specific pattern last."""
