@@ -11,13 +11,17 @@ import psutil
 _STOPPED_BY_CTRL_C = {"git", "pre-commit", "pre_commit", "lint-staged"}
 
 
-def descendants(roots: Iterable[int]) -> dict[int, list[int]]:
-    """The processes below each root, parents first, from one pass over the process table."""
+def children_by_parent() -> dict[int, list[int]]:
     children = defaultdict(list)
     for pid in psutil.pids():
         with suppress(psutil.Error):
             children[psutil.Process(pid).ppid()].append(pid)
-    found = {}
+    return children
+
+
+def descendants(roots: Iterable[int]) -> dict[int, list[int]]:
+    """The processes below each root, parents first, from one pass over the process table."""
+    children, found = children_by_parent(), {}
     for root in roots:
         found[root] = family = list(children[root])
         for pid in family:
@@ -42,12 +46,3 @@ def signal_all(pids: Iterable[int], number: int) -> None:
     for pid in pids:
         with suppress(ProcessLookupError, PermissionError):
             os.kill(pid, number)
-
-
-def cpu_seconds(pids: Iterable[int]) -> float:
-    """The CPU time of these processes, and of the children that they have reaped."""
-    total = 0.0
-    for pid in pids:
-        with suppress(psutil.Error):
-            total += sum(psutil.Process(pid).cpu_times()[:4])
-    return total

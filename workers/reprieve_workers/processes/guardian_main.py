@@ -15,15 +15,16 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from reprieve_workers.processes.family import cpu_seconds, descendants, needing_ctrl_c, signal_all
+from reprieve_workers.processes.family import descendants, needing_ctrl_c, signal_all
 from reprieve_workers.processes.keeper import adopt_orphans, keep, report, report_failure
+from reprieve_workers.processes.meter import Census, Meter
 
 _KILL_AGAIN_AFTER = 0.05
 _LAST_GRACE = 1.0
 # Killing a git hook while it restores files would lose them, so even a hurried stop allows it this long.
 _HOOK_GRACE = 2.0
 _BUSY_SHARE = 0.03
-_SAMPLING_SHARE = 0.05
+_SAMPLING_SHARE = 0.015
 
 
 class _Tree:
@@ -33,7 +34,7 @@ class _Tree:
         self.overdue_at = self.kill_at = math.inf
         self.needs_term = False
         self.spared_until = 0.0
-        self.cpu = 0.0
+        self.meter = Meter(keeper)
 
     def stop(self, grace: float) -> None:
         self.needs_term = self.needs_term or self.kill_at == math.inf
@@ -184,10 +185,12 @@ class _Guardian:
         began, cpu_before = time.monotonic(), time.process_time()
         # The kernel counts in ticks of 10 ms, and a lone tick is no sign of work.
         threshold = max(0.015, _BUSY_SHARE * min(began - self._sampled_at, 2))
-        below = descendants(tree.keeper for tree in trees)
+        census = Census()
         for tree in trees:
-            before, tree.cpu = tree.cpu, cpu_seconds([tree.keeper, *below[tree.keeper]])
-            if tree.cpu - before > threshold:
+            before = tree.meter.cpu
+            if tree.meter.stirred():
+                tree.meter.read(census)
+            if tree.meter.cpu - before > threshold:
                 report(self._events, "busy", tree.id)
         self._sampled_at = began
         self._sample_at = began + (time.process_time() - cpu_before) / _SAMPLING_SHARE

@@ -1,0 +1,118 @@
+"""Gathers evidence of what a tree's threads are blocked on. It draws no conclusions."""
+
+import os
+import stat
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+
+from reprieve_policies.activity.evidence import Channel, Process, Thread
+from reprieve_policies.limits.latency_keys import command_name
+from reprieve_workers.processes.meter import read_proc, threads_of
+from reprieve_workers.processes.sockets import read_sockets
+from reprieve_workers.processes.system_calls import Blocked, blocked_in
+
+_MOST_THREADS = 256
+_ENDED, _STOPPED = (b"Z", b"X"), (b"T", b"t")
+
+
+def name_of_descriptor(descriptor: int) -> str | None:
+    """What the kernel calls one of our open files, such as `pipe:[123]` or `/dev/pts/4`."""
+    with suppress(OSError):
+        return str(Path(f"/proc/self/fd/{descriptor}").readlink())
+    return None
+
+
+class Inspector:
+    """Serves one round of looks, which share the machine's tables of sockets and locks.
+
+    It reads other processes' memory and files, which can block, so keep it off the event loop.
+    """
+
+    def processes(self, depths: Mapping[int, int], input: str | None) -> list[Process]:
+        """Those that can be read, apart from zombies. `input` names the call's terminal or open input."""
+        found = []
+        for pid, depth in depths.items():
+            with suppress(OSError):
+                if threads := tuple(self._threads(pid, input)):
+                    found.append(Process(_name(pid), depth, threads))
+        return found
+
+    def _threads(self, pid: int, input: str | None) -> Iterator[Thread]:
+        for thread in threads_of(pid)[:_MOST_THREADS]:
+            with suppress(OSError, IndexError):
+                state = _status(f"{pid}/task/{thread}")[0]
+                if state == b"R":
+                    yield Thread("running")
+                elif state in _STOPPED:
+                    yield Thread("stopped")
+                elif state not in _ENDED:
+                    yield self._blocked(pid, thread, input)
+
+    def _blocked(self, pid: int, thread: int, input: str | None) -> Thread:
+        try:
+            call = blocked_in(pid, thread)
+        except (OSError, OverflowError):  # A 32-bit program numbers its calls differently.
+            return Thread("unknown")
+        channels = [_fifo(call.path)] if call.path else []
+        for descriptor in call.descriptors:
+            with suppress(OSError, IndexError):
+                channels.append(self._channel(pid, descriptor, call, input))
+        return Thread(call.state, tuple(filter(None, channels)), call.seconds)
+
+    def _channel(self, pid: int, descriptor: int, call: Blocked, input: str | None) -> Channel | None:
+        link = Path(f"/proc/{pid}/fd/{descriptor}")
+        target = str(link.readlink())
+        if call.state == "lock":
+            return Channel("lock", _printable(target), self._holder(pid, link.stat().st_ino))
+        if target == input or (target == "/dev/tty" and input and _is_controlled_by(pid, input)):
+            return Channel("input")
+        if target.startswith("socket:["):
+            return self._sockets.get(int(target[8:-1]))
+        if target.startswith("pipe:["):
+            return Channel("pipe")
+        return _fifo(str(link)) if target.startswith("/") else None
+
+    def _holder(self, waiter: int, inode: int) -> str:
+        """The kernel lists the process that took the lock, which may have passed it on and ended."""
+        for fields in self._locks:
+            if fields[1] != "->" and fields[5].endswith(f":{inode}") and (pid := int(fields[4])) != waiter:
+                with suppress(OSError):
+                    return f"{_name(pid)} (pid {pid})"
+        return ""
+
+    @cached_property
+    def _sockets(self) -> dict[int, Channel]:
+        return read_sockets()
+
+    @cached_property
+    def _locks(self) -> list[list[str]]:
+        with suppress(OSError):
+            return [line.split() for line in Path("/proc/locks").read_text().splitlines()]
+        return []
+
+
+def _status(task: str) -> list[bytes]:
+    """The fields of `stat` from the state on. The name before them may hold any character."""
+    return read_proc(f"{task}/stat").rpartition(b")")[2].split()
+
+
+def _is_controlled_by(pid: int, terminal: str) -> bool:
+    return terminal.startswith("/dev/") and int(_status(str(pid))[4]) == Path(terminal).stat().st_rdev
+
+
+def _fifo(path: str) -> Channel | None:
+    with suppress(OSError):
+        if stat.S_ISFIFO(Path(path).stat().st_mode):
+            return Channel("fifo", _printable(os.path.realpath(path)))
+    return None
+
+
+def _name(pid: int) -> str:
+    argv = read_proc(f"{pid}/cmdline").rstrip(b"\0") or read_proc(f"{pid}/comm").strip()
+    return command_name(argv.decode(errors="replace").split("\0"))
+
+
+def _printable(path: str) -> str:
+    return os.fsencode(path).decode(errors="replace")
