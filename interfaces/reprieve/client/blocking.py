@@ -5,6 +5,7 @@ import functools
 import os
 import threading
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
@@ -20,12 +21,32 @@ T = TypeVar("T")
 
 class _LoopThread:
     def __init__(self) -> None:
-        self._loop = uvloop.new_event_loop()
         self._pid = os.getpid()
         self._admission = threading.Lock()
         self.stopped = False
-        self._thread = threading.Thread(target=self._loop.run_forever, name="reprieve", daemon=True)
+        made: Future[asyncio.AbstractEventLoop] = Future()
+        self._thread = threading.Thread(
+            target=self._serve, args=(made, threading.get_native_id()), name="reprieve", daemon=True
+        )
         self._thread.start()
+        self._loop = made.result()
+
+    @staticmethod
+    def _serve(made: Future[asyncio.AbstractEventLoop], callers_thread: int) -> None:
+        try:
+            if threading.get_native_id() == callers_thread:
+                raise UsageError(
+                    "Client needs a real thread, and gevent or eventlet has replaced threads with greenlets: "
+                    "leave them unpatched, as with gevent's patch_all(thread=False, queue=False)"
+                )
+            # When a uvloop closes, Linux interrupts the thread that made it. In the caller's thread, that
+            # would cut short a write to a pipe.
+            loop = uvloop.new_event_loop()
+        except Exception as error:
+            made.set_exception(error)
+        else:
+            made.set_result(loop)
+            loop.run_forever()
 
     def run(self, work: Coroutine[Any, Any, T]) -> T:
         finished, tasks = threading.Lock(), []
@@ -60,6 +81,8 @@ class _LoopThread:
                 await asyncio.wait(others)
             await last()
 
+        if os.getpid() != self._pid:
+            return  # After a fork, the thread and the connections are still the parent's.
         with self._admission:
             if self.stopped:
                 return
