@@ -11,10 +11,12 @@ test: .venv/dev test-programs
 	$(BIN)/pytest -q -n 3 --dist loadfile
 
 lint: .venv/dev
+	@scripts/install-programs luacheck
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+	$(BIN)/python scripts/lint_lua.py
 
 bench: .venv/bench programs
 	$(BIN)/python -m benchmarks $(ONLY)

@@ -12,6 +12,7 @@ from reprieve_policies.limits.rules import CallOverrides
 from reprieve_scheduler import ids
 from reprieve_scheduler.dispatch.dispatcher import Request
 from reprieve_scheduler.ledger.keys import key
+from reprieve_scheduler.ledger.messages import Queued, Report
 
 CALLS, AGENTS, TARGET = 100_000, 8, 2
 BUDGET = Budget(wall="1h", steps=40, step="5m", calls_per_step=6)
@@ -31,17 +32,17 @@ async def _call(connection, run, dice):
     tool, template, usual = dice.choice(WORK)
     args = {name: text.format(dice.randrange(200)) for name, text in template.items()}
     call_id, seconds = ids.new_id(), round(usual * dice.lognormvariate(0, 0.8), 4)
-    id, apply = ids.id_of_call(run.id, call_id), connection.ledger.apply
+    id, ledger = ids.id_of_call(run.id, call_id), connection.ledger
     request = Request(run.id, "place", False, id, call_id, tool, args, CallOverrides(), False)
-    if "call" in (answer := await connection.dispatcher.submit(request)):
+    if not isinstance(answer := await connection.dispatcher.submit(request), Queued):
         return
-    await apply("claim", id=id, token=f"{id}/1", worker="stand-in", lease=3600)
-    if promoted := seconds > answer["soft"]:
-        await apply("soft_limit", run=run.id, id=id, force=True)
-    ending = {"status": "succeeded", "sample": seconds}
+    await ledger.claim(id, f"{id}/1", "stand-in", 3600)
+    if promoted := seconds > answer.soft:
+        await ledger.soft_limit(run.id, id, force=True)
+    report = Report(status="succeeded", ran=seconds, sample=seconds)
     if dice.random() < 0.005:
-        ending = {"status": "timed_out", "clock": f"tool:{tool}"}
-    await apply("finish", b"{}", b"", token=f"{id}/1", ran=seconds, **ending)
+        report = Report(status="timed_out", ran=seconds, clock=f"tool:{tool}")
+    await ledger.finish(f"{id}/1", report)
     if promoted:
         await run.ack(id)
 

@@ -19,8 +19,9 @@ if TYPE_CHECKING:
         Unreachable,
         UsageError,
     )
+    from reprieve_scheduler.results.facts import Expiry, InFlight, Limits
     from reprieve_scheduler.results.landing import Landing
-    from reprieve_scheduler.results.outcome import Expired, Expiry, InFlight, Limits, Outcome, Output
+    from reprieve_scheduler.results.outcome import Expired, Outcome, Output
     from reprieve_workers.tools.context import Context, DependencyError, ToolError
     from reprieve_workers.tools.function_tool import tool
 
@@ -61,6 +62,7 @@ _HOMES = (
     "reprieve_workers.tools.function_tool",
     "reprieve_policies.limits.budget",
     "reprieve_scheduler.errors",
+    "reprieve_scheduler.results.facts",
     "reprieve_scheduler.results.outcome",
     "reprieve_scheduler.results.landing",
     "reprieve.client.async_run",

@@ -1,10 +1,33 @@
 """JSON as the ledger stores it."""
 
 import json
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable
+from functools import cache
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import pydantic_core
+from pydantic import TypeAdapter
+
+if TYPE_CHECKING:
+    from typing_extensions import TypeForm
+
+T = TypeVar("T")
+
+_adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
+
+
+def present(**fields: Any) -> dict[str, Any]:
+    """The fields that are not None, and the same within any record. In Lua, a JSON null counts as true."""
+    return {name: sparse(value) for name, value in fields.items() if value is not None}
+
+
+def sparse(value: Any) -> Any:
+    """A record, or a list of them, as plain data without the fields that are None."""
+    if hasattr(value, "__dataclass_fields__"):
+        return present(**vars(value))
+    if type(value) is list and value and hasattr(value[0], "__dataclass_fields__"):
+        return [sparse(each) for each in value]
+    return value
 
 
 def to_json(value: Any) -> bytes:
@@ -15,7 +38,6 @@ def to_json(value: Any) -> bytes:
         return json.dumps(value, ensure_ascii=False).encode(errors="replace")
 
 
-def pairs(flat: Sequence[Any] | dict[Any, Any]) -> dict[Any, Any]:
-    """A Redis hash, from its fields and values in turn. Lua encodes an empty list as {}."""
-    items = iter(flat)
-    return dict(zip(items, items, strict=True))
+def parse(kind: "TypeForm[T]", text: bytes) -> T:
+    """Unknown fields are ignored: a later release may have added them."""
+    return cast(T, _adapter(kind).validate_json(text))

@@ -9,8 +9,8 @@ import pytest
 IMPORT_THE_CORE = """
 import importlib, pkgutil, sys
 for package in ("reprieve", "reprieve_workers", "reprieve_scheduler", "reprieve_policies"):
-    for module in pkgutil.iter_modules(importlib.import_module(package).__path__, f"{package}."):
-        if not module.name.endswith("__main__"):
+    for module in pkgutil.walk_packages(importlib.import_module(package).__path__, f"{package}."):
+        if not module.name.endswith("__main__") and not module.name.startswith("reprieve.adapters."):
             importlib.import_module(module.name)
 print(*{name.partition(".")[0] for name in sys.modules})
 """

@@ -6,7 +6,8 @@ from tests.support.gates import sh
 
 @pytest.fixture(scope="module")
 def stack(tmp_path_factory):
-    with Cluster(tmp_path_factory.mktemp("breaker"), breaker={"failures": 2, "cooldown": 2}) as stack:
+    settings = {"breaker": {"failures": 2, "cooldown": 2}, "tools": {"nap": {"hard": 1}}}
+    with Cluster(tmp_path_factory.mktemp("breaker"), **settings) as stack:
         stack.worker("shell", "default")
         yield stack
 
@@ -35,17 +36,44 @@ def test_transport_failures_open_it_for_every_agent_and_one_success_closes_it(st
     ]
 
 
+def nap(run, seconds, name="slow", **options):
+    return run.call("nap", {"seconds": seconds, "name": name}, **options)
+
+
 def test_timeouts_open_it_and_only_one_probe_goes_through(run):
     for _ in range(2):
-        assert sh(run, "sleep 600", hard=0.3).status == "timed_out"
-    assert sh(run, "sleep 0").expiry.clock == "breaker:shell:sleep"
-    assert sh(run, "echo fine").status == "succeeded"
+        assert nap(run, 600).status == "timed_out"
+    assert nap(run, 0).expiry.clock == "breaker:nap:slow"
+    assert nap(run, 0, "other", hard=60).status == "succeeded"
     probe = until(
-        lambda: (job := sh(run, "sleep 600", background=True)).status != "refused" and job, every=0.1
+        lambda: (job := nap(run, 600, background=True, hard=60)).status != "refused" and job, every=0.1
     )
-    assert sh(run, "sleep 0").status == "refused"
+    assert nap(run, 0).status == "refused"
     run.cancel(probe.id)
-    assert sh(run, "sleep 0").status == "succeeded"
+    assert nap(run, 0, hard=60).status == "succeeded"
+
+
+@pytest.mark.parametrize(
+    "limits",
+    [
+        {"hard": 0.3},
+        {"idle": 0.3},
+        {"soft": 0.3, "on_soft": "kill"},
+        {"soft": 0.3, "on_soft": "kill", "max_soft": 0.1},
+    ],
+    ids=str,
+)
+def test_a_callers_own_limit_never_opens_it(run, limits):
+    for _ in range(3):
+        assert run.wait(sh(run, "sleep 600", **limits).id, 30).status == "timed_out"
+
+
+def test_a_hang_by_the_callers_own_soft_limit_never_opens_it(stack, tmp_path):
+    for _ in range(3):
+        with stack.client().start_run(tmp_path) as run:
+            job = sh(run, "sleep 600", soft=0.1)
+            until(lambda job=job, run=run: (run.get(job.id).quiet_s or 0) > 0.6)
+            assert [call.status for call in run.land().unfinished] == ["cancelled"]
 
 
 def test_a_failing_command_or_a_bad_argument_never_opens_it(run):

@@ -1,54 +1,94 @@
-"""The ledger's scripts on a real Redis, with no client or worker, and a clock that the test moves."""
+"""The ledger on a real Redis, with no client or worker, and a clock that the test moves."""
 
-import json
 import time
 from functools import cache
 
+from pydantic import TypeAdapter
+from redis import ResponseError
+
+from reprieve_policies.limits.budget import Budget
 from reprieve_policies.limits.rules import Rules
 from reprieve_scheduler.dispatch.catalog import Catalog
+from reprieve_scheduler.encoding import present, to_json
 from reprieve_scheduler.ledger.keys import key
-from reprieve_scheduler.ledger.scripts import script
-from reprieve_scheduler.ledger.store import present
+from reprieve_scheduler.ledger.records import CallRecord, NewCall, NewRun, RunRules, WorkerRecord
+from reprieve_scheduler.ledger.scripts import assemble
+from reprieve_scheduler.ledger.store import Ledger
+from reprieve_scheduler.settings.model import Settings
 
-LEASE, MAX_QUEUE, ABANDON_AFTER = 4, 20, 3600
-_RULES = Catalog(Rules(max_queue=MAX_QUEUE), {}).guards | {"abandon_after": ABANDON_AFTER, "retention": 3600}
+LEASE, MAX_QUEUE, ABANDON_AFTER, FAILURES, COOLDOWN = 4, 20, 3600, 2, 30
+_RULES = Catalog(
+    Rules(max_queue=MAX_QUEUE, breaker={"failures": FAILURES, "cooldown": COOLDOWN}), {}
+).enforced
 _REAL_CLOCK = "redis.call('TIME')"
+_adapter = cache(TypeAdapter)
+
+
+class Rejected(Exception):
+    """A script refused a request as misuse."""
+
+
+def parse_exactly(kind, text):
+    """Unlike the product, this fails on a field that the Lua writes and the Python does not define."""
+    return _adapter(kind).validate_json(text, extra="forbid")
 
 
 @cache
 def _source(name):
-    source = script(name)[1]
+    source = assemble(name)[1]
     assert source.count(_REAL_CLOCK) == 1
     return source.replace(_REAL_CLOCK, "{input.test_time, 0}")
 
 
+class _RepeatingLedger(Ledger):
+    def __init__(self, owner):
+        super().__init__(Settings(redis_url="redis://127.0.0.1"))
+        self._owner = owner
+
+    async def _run(self, script, answer, /, *payloads, **inputs):
+        """Runs every script twice, as happens when the first answer is lost."""
+        given = to_json(present(db=0, test_time=self._owner.now, **inputs))
+        run = self._owner.redis.register_script(_source(script))
+        try:
+            return [parse_exactly(answer, run(args=[given, *payloads])[0]) for _ in range(2)][-1]
+        except ResponseError as error:
+            raise (Rejected(error) if "REPRIEVE" in str(error) else error) from None
+
+
 class ScriptedLedger:
+    """Has the ledger's methods, without `await`."""
+
     def __init__(self, redis):
         self.redis = redis
         self.redis.flushall()
         self.now = int(time.time())
+        self._ledger = _RepeatingLedger(self)
 
-    def apply(self, name, /, *payloads, **fields):
-        given = json.dumps(present(db=0, test_time=self.now, **fields))
-        return json.loads(self.redis.register_script(_source(name))(args=[given, *payloads])[0])
+    def __getattr__(self, name):
+        return lambda *args, **options: _result(getattr(self._ledger, name)(*args, **options))
 
-    def start_run(self, id, parent=None):
-        run = present(id=id, parent=parent, rules=_RULES, workspace="/", place="here")
-        self.apply("start_run", "{}", run=run, budget={"reserve": 0})
+    def start_run(self, id, parent=None, **budget):
+        rules = RunRules(**vars(_RULES), abandon_after=ABANDON_AFTER, retention=3600)
+        run = NewRun(id=id, parent=parent, rules=rules, workspace="/", place="here")
+        _result(
+            self._ledger.start_run(
+                run, Budget(reserve=0, **budget), {}, inherit_env=False, inherit_shell=False
+            )
+        )
 
-    def submit(self, id, background=False, **terms):
-        call = {"id": id, "call_id": id, "fingerprint": id, "tool": "t", "category": "c", "dependency": id}
-        call |= {"soft": 5, "reason": ""} | present(**terms)
-        run = id.partition("-")[2]
-        return self.apply(
-            "submit", "{}", json.dumps(_RULES), run=run, call=call, catalog="", background=background
+    def submit(self, id, background=False, max_soft=None, **fields):
+        usual = dict.fromkeys(("call_id", "fingerprint", "dependency"), id)
+        usual |= {"tool": "t", "category": "c", "soft": 5, "reason": ""}
+        call, options = NewCall(id=id, **usual | fields), {"background": background, "max_soft": max_soft}
+        return _result(
+            self._ledger.submit(id.partition("-")[2], call, b"{}", rules=_RULES, catalog="", **options)
         )
 
     def claim(self, token, worker):
-        return self.apply("claim", id=token.partition("/")[0], token=token, worker=worker, lease=LEASE)
+        return _result(self._ledger.claim(token.partition("/")[0], token, worker, LEASE))
 
     def beat(self, worker):
-        self.apply("heartbeat", worker={"name": worker, "lease": LEASE, "serves": {}}, activity={}, runs=[])
+        self.heartbeat(WorkerRecord(name=worker, lease=LEASE, serves={}), {}, [])
 
     def sweep(self, after, beating=(), steady=True):
         self.now += after
@@ -56,7 +96,15 @@ class ScriptedLedger:
             self.redis.delete(key("swept"))  # It expires by Redis's own clock.
         for worker in beating:
             self.beat(worker)
-        self.apply("sweep", steady=steady)
+        self._run("sweep", None, steady=steady)
 
     def record(self, id):
-        return json.loads(self.redis.hget(key("store", id.partition("-")[2]), id))
+        return parse_exactly(CallRecord, self.redis.hget(key("store", id.partition("-")[2]), id))
+
+
+def _result(coroutine):
+    try:
+        coroutine.send(None)
+    except StopIteration as done:
+        return done.value
+    raise AssertionError("the ledger waited for something other than a script")

@@ -13,11 +13,12 @@ from hypothesis.stateful import (
     rule,
     run_state_machine_as_test,
 )
-from redis import ResponseError
 
 from reprieve_scheduler.ledger.keys import BACK_LANE, FRONT_LANE, key
+from reprieve_scheduler.ledger.messages import Piece, Promotion, Report
+from reprieve_scheduler.ledger.records import CallRecord, StoredResult
 from tests.ledger.model import ModelCall
-from tests.ledger.scripted import ABANDON_AFTER, LEASE, MAX_QUEUE, ScriptedLedger
+from tests.ledger.scripted import ABANDON_AFTER, LEASE, MAX_QUEUE, Rejected, ScriptedLedger, parse_exactly
 
 QUEUE = key("queue", "c")
 LANES = {FRONT_LANE: QUEUE, BACK_LANE: f"{QUEUE}\x06\x16{BACK_LANE}"}
@@ -43,11 +44,6 @@ class Ledger(RuleBasedStateMachine):
         self.tokens, self.claims = [], []
         self.closed, self.landed = set(), set()
         self.numbers = itertools.count()
-
-    def apply_twice(self, script, *payloads, **fields):
-        """As happens when the first answer is lost."""
-        self.ledger.apply(script, *payloads, **fields)
-        return self.ledger.apply(script, *payloads, **fields)
 
     def having(self, status):
         return [call for call in self.calls.values() if call.status == status]
@@ -82,7 +78,7 @@ class Ledger(RuleBasedStateMachine):
     def start_run(self, pick, as_child):
         id, parent = f"r{next(self.numbers)}", recent(self.parents, pick) if as_child else None
         if parent in self.closed:
-            with pytest.raises(ResponseError, match="run_closed"):
+            with pytest.raises(Rejected, match="run_closed"):
                 self.ledger.start_run(id, parent)
             return
         self.ledger.start_run(id, parent)
@@ -101,7 +97,7 @@ class Ledger(RuleBasedStateMachine):
             id = f"c{next(self.numbers)}-{run}"
             terms = {"soft": SOFT, "idempotent": idempotent or None, "on_soft": "kill" if kills else None}
             if run in self.closed:
-                with pytest.raises(ResponseError, match="run_closed"):
+                with pytest.raises(Rejected, match="run_closed"):
                     self.ledger.submit(id, background, **terms)
                 return
             self.ledger.submit(id, background, **terms)
@@ -117,9 +113,9 @@ class Ledger(RuleBasedStateMachine):
     @rule(pick=picks)
     def repeat_a_call_id(self, pick):
         call = recent(self.calls.values(), pick)
-        with pytest.raises(ResponseError, match="conflict"):
+        with pytest.raises(Rejected, match="conflict"):
             self.ledger.submit(call.id, fingerprint="other arguments")
-        assert self.ledger.submit(call.id)["call"]["status"] == call.status
+        assert self.ledger.submit(call.id).call.status == call.status
         call.acknowledge()
 
     @rule(worker=workers)
@@ -147,10 +143,9 @@ class Ledger(RuleBasedStateMachine):
     @with_tokens
     @rule(pick=picks, promote=flags)
     def report_progress(self, pick, promote):
-        token, result = recent(self.tokens, pick), json.dumps({"output": next(self.numbers)})
-        self.apply_twice(
-            "progress", result, "x", token=token, ends_at=next(self.numbers), kept=9, promote=promote
-        )
+        token, result = recent(self.tokens, pick), StoredResult(output=str(next(self.numbers)))
+        piece = Piece(ends_at=next(self.numbers), kept=9)
+        self.ledger.progress(token, result, "x", piece, promotion=Promotion() if promote else None)
         if call := self.owner_of(token):
             call.result = result
             if promote:
@@ -166,7 +161,7 @@ class Ledger(RuleBasedStateMachine):
     def finish(self, pick, status, order, leaves_a_process):
         token, result, now = (
             recent(self.tokens, pick),
-            json.dumps({"output": next(self.numbers)}),
+            StoredResult(output=str(next(self.numbers))),
             self.ledger.now,
         )
         call = self.owner_of(token)
@@ -175,7 +170,7 @@ class Ledger(RuleBasedStateMachine):
         ordered = bool(order == "obeyed" and call and call.stopping_as)
         heir = f"c{next(self.numbers)}-{token.partition('/')[0].partition('-')[2]}"
         survivor = f"{heir}/0" if leaves_a_process else None
-        self.apply_twice("finish", result, "", token=token, status=status, ordered=ordered, survivor=survivor)
+        self.ledger.finish(token, Report(status=status, instructed=ordered, leftover=survivor), result)
         if not call:
             return
         call.result = result
@@ -193,14 +188,14 @@ class Ledger(RuleBasedStateMachine):
     @rule(pick=picks)
     def fetch_orders(self, pick):
         token = recent(self.tokens, pick)
-        orders, call = self.ledger.apply("orders", token=token, inputs_seen=0), self.owner_of(token)
-        assert (orders and orders["stop"]) == (call and bool(call.stopping_as))
+        orders, call = self.ledger.read_instructions(token, 0), self.owner_of(token)
+        assert (orders and bool(orders.stop)) == (call and bool(call.stopping_as))
 
     @with_calls
     @rule(pick=picks, force=flags)
     def reach_the_callers_soft_limit(self, pick, force):
         call = recent(self.calls.values(), pick)
-        self.apply_twice("soft_limit", run=call.run, id=call.id, force=force)
+        self.ledger.soft_limit(call.run, call.id, force=force)
         if force or call.status == "queued":
             call.reach_soft_limit(force)
 
@@ -208,21 +203,21 @@ class Ledger(RuleBasedStateMachine):
     @rule(pick=picks)
     def cancel(self, pick):
         call = recent(self.calls.values(), pick)
-        self.apply_twice("cancel", run=call.run, id=call.id, why="no reason")
+        self.ledger.cancel(call.run, call.id, "no reason")
         call.stop("cancelled")
 
     @with_calls
     @rule(pick=picks, acknowledge=flags)
     def read(self, pick, acknowledge):
         call = recent(self.calls.values(), pick)
-        view = self.apply_twice("read_call", run=call.run, id=call.id, acknowledge=acknowledge)
-        assert view["call"]["status"] == call.status
+        view = self.ledger.read_call(call.run, call.id, acknowledge=acknowledge)
+        assert view.call.status == call.status
         if acknowledge:
             call.acknowledge()
 
     @rule(worker=workers)
     def retire_a_worker(self, worker):
-        self.apply_twice("retire", worker=worker)
+        self.ledger.retire(worker)
         self.lose_calls_of(worker)
 
     @rule(pick=picks, cancelled=flags, heirs=st.lists(workers, min_size=1, max_size=2))
@@ -240,8 +235,8 @@ class Ledger(RuleBasedStateMachine):
             self.retire_a_worker(call.worker)
             self.claim(f"{call.id}/{next(self.numbers)}", heir)
         assert self.ledger.claim(stale, "ada") is None
-        self.ledger.apply("progress", "null", "", token=stale, promote=True)
-        self.ledger.apply("finish", "null", "", token=stale, status="succeeded")
+        self.ledger.progress(stale, StoredResult(), "", None, promotion=Promotion())
+        self.ledger.finish(stale, Report(status="succeeded"))
 
     @rule(worker=workers, recovers=flags)
     def silence_a_worker(self, worker, recovers):
@@ -273,7 +268,7 @@ class Ledger(RuleBasedStateMachine):
         calls = [call for call in self.calls.values() if call.run in ended]
         for call in calls:
             call.stop("cancelled", force)
-        assert self.apply_twice(script, run=run, force=force) == sum(not call.final for call in calls)
+        assert getattr(self.ledger, script)(run, force) == sum(not call.final for call in calls)
         if self.closed | self.landed >= set(self.parents):
             self.start_run(0, False)
 
@@ -292,8 +287,9 @@ class Ledger(RuleBasedStateMachine):
         for run in {call.run for call in self.calls.values()}:
             stored |= self.redis.hgetall(key("store", run))
         for id, call in self.calls.items():
-            record = json.loads(stored[id])
-            found = record["status"], record.get("token"), "promoted_by" in record, stored.get(f"{id}:result")
+            record = parse_exactly(CallRecord, stored[id])
+            result = parse_exactly(StoredResult | None, stored.get(f"{id}:result", "null"))
+            found = record.status, record.token, bool(record.promoted_by), result
             assert found == (call.status, call.token, call.is_job, call.result)
             assert not (call.final and f"{id}:args" in stored)
 

@@ -21,7 +21,7 @@ def test_one_sweeper_with_a_bad_connection_cannot_put_off_a_rescue(ledger, lead)
     for _ in range(4 * LEASE):
         ledger.sweep(0.5 - lead, steady=False)
         ledger.sweep(lead)
-    assert ledger.record(CALL)["status"] == "lost"
+    assert ledger.record(CALL).status == "lost"
 
 
 def test_suspicion_starts_afresh_after_an_outage(ledger):
@@ -29,6 +29,6 @@ def test_suspicion_starts_afresh_after_an_outage(ledger):
     ledger.sweep(0.5)
     ledger.sweep(60, steady=False)
     ledger.sweep(0.5)
-    assert ledger.record(CALL)["status"] == "running"
+    assert ledger.record(CALL).status == "running"
     ledger.sweep(LEASE / 2)
-    assert ledger.record(CALL)["status"] == "lost"
+    assert ledger.record(CALL).status == "lost"

@@ -83,7 +83,9 @@ async def _limits(connection: Connection, only: str | None) -> list[dict[str, An
     catalog = await connection.dispatcher.catalog()
     policy = catalog.rules.policy
     histories = {(name, ""): History(name, "", 0, None) for name in catalog.tools}
-    for history in await connection.dispatcher.latency.histories(policy, ids.place_of(str(Path.cwd()))):
+    for history in await connection.dispatcher.latency.histories(
+        connection.ledger, policy, ids.place_of(str(Path.cwd()))
+    ):
         histories[history.tool, history.key] = history
     if only and (only, "") not in histories:
         raise NotFound(f"there is no tool {only!r}{did_you_mean(only, catalog.tools, 0.4)}")

@@ -9,7 +9,7 @@ import typer
 from reprieve.cli.conventions import AsJson, RunOption, folder_run, with_connection
 from reprieve.cli.display import duration, print_json
 from reprieve.client.blocking import Client
-from reprieve_policies.limits.budget import Budget, Remaining
+from reprieve_policies.limits.budget import Budget
 from reprieve_scheduler.errors import UsageError
 from reprieve_scheduler.results.outcome import expiry_from
 
@@ -19,17 +19,22 @@ RunArgument = Annotated[str | None, typer.Argument(metavar="[ID]", help="Default
 
 
 def _describe(id: str) -> dict[str, Any]:
-    state = with_connection(lambda connection: connection.ledger.apply("read_run", run=id))
-    run = state["run"]
+    state = with_connection(lambda connection: connection.ledger.read_run(id))
+    run = state.run
     return {
         "id": id,
-        "state": "closed" if "closed" in run else "landed" if "landed" in run else "open",
-        **{name: run.get(name) for name in ("agent", "workspace", "parent", "steps", "tokens", "calls")},
-        "unfinished": state["unfinished"],
-        "elapsed_s": round(run.get("closed", state["now"]) - run["started"], 3),
-        "budget": asdict(Budget(**run["budget"])),
-        "remaining": asdict(Remaining(**state["remaining"])),
-        "expiry": asdict(expiry_from(run["expiry"])) if "expiry" in run else None,
+        "state": "closed" if run.closed else "landed" if run.landed else "open",
+        "agent": run.agent,
+        "workspace": run.workspace,
+        "parent": run.parent,
+        "steps": run.steps,
+        "tokens": run.tokens,
+        "calls": run.calls,
+        "unfinished": state.unfinished,
+        "elapsed_s": round((run.closed or state.now) - run.started, 3),
+        "budget": asdict(run.budget),
+        "remaining": asdict(state.remaining),
+        "expiry": asdict(expiry_from(run.expiry)) if run.expiry else None,
     }
 
 

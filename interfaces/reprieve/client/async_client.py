@@ -1,20 +1,24 @@
 """The client. `Client` is this class, run on a thread of its own."""
 
-import json
+import logging
 import os
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
-from reprieve.client.async_run import AsyncRun, open_run
+from reprieve.client.async_run import AsyncRun, hold_run
 from reprieve_policies.limits.budget import Budget
 from reprieve_scheduler import ids
 from reprieve_scheduler.dispatch.connection import Connection
+from reprieve_scheduler.dispatch.runs import start_run
 from reprieve_scheduler.dispatch.toolspec import ToolInfo
 from reprieve_scheduler.errors import ReprieveError, UsageError
+from reprieve_scheduler.ledger.records import RunIdentity
 from reprieve_scheduler.results.landing import landing_from
 from reprieve_scheduler.settings.model import Settings
+
+log = logging.getLogger("reprieve.client")
 
 
 class AsyncClient:
@@ -46,31 +50,42 @@ class AsyncClient:
     ) -> AsyncRun:
         """Open a run in `workspace`, by default the current folder or that of the run it resumes.
 
-        If an open run already has this `name`, that one is returned as it is.
+        If an open run already has this `name`, that one is returned as it is, with a logged warning
+        if it differs from what was asked for.
         """
-        earlier, landing = {}, None
+        earlier = None
         if resume:
-            state = await self._connection.ledger.apply(
-                "read_run", run=ids.checked(resume), with_landing=True
-            )
-            if "landing" not in state:
+            earlier = await self._connection.ledger.read_run(ids.checked(resume), with_landing=True)
+            if not earlier.landing:
                 raise UsageError(f"run {resume} has nothing to resume from: call its land() first")
-            earlier, landing = state["run"], landing_from(json.loads(state["landing"]))
-        folder = earlier["workspace"] if earlier and not workspace else str(Path(workspace or ".").absolute())
+        folder = (
+            earlier.run.workspace if earlier and not workspace else str(Path(workspace or ".").absolute())
+        )
         folder = os.path.normpath(folder)
-        run = await open_run(
-            self._connection,
-            budget,
-            env,
-            inherit_shell=folder == earlier.get("workspace"),
+        identity = RunIdentity(
             workspace=folder,
             place=ids.place_of(folder),
-            agent=agent or earlier.get("agent"),
-            pin=pin,
+            agent=agent or (earlier.run.agent if earlier else None),
+            pin=bool(pin),
             resumes=resume,
             name=name,
         )
-        run.resumed = landing
+        same_folder = earlier is not None and folder == earlier.run.workspace
+        started = await start_run(self._connection, identity, budget, env, inherit_shell=same_folder)
+        if started.env is not None:
+            differs = {
+                "workspace": workspace and folder != started.run.workspace,
+                "agent": agent and agent != started.run.agent,
+                "env": env is not None and dict(env) != started.env,
+                "budget": budget and budget != started.run.budget,
+                "pin": pin and not started.run.pin,
+            }
+            if ignored := ", ".join(argument for argument, other in differs.items() if other):
+                log.warning(
+                    "run %r is already open as %s, and keeps its own %s", name, started.run.id, ignored
+                )
+        run = await hold_run(self._connection, started.run, owner=True)
+        run.resumed = landing_from(earlier.landing) if earlier and earlier.landing else None
         return run
 
     async def attach(self, run_id: str) -> AsyncRun:
@@ -78,8 +93,8 @@ class AsyncClient:
         with suppress(ReprieveError):
             # So that a program which only looks, now and then, still sees dead workers' calls resolved.
             await self._connection.ledger.sweep()
-        record = (await self._connection.ledger.apply("read_run", run=ids.checked(run_id)))["run"]
-        return await AsyncRun._holding(self._connection, record, owner=False)
+        state = await self._connection.ledger.read_run(ids.checked(run_id))
+        return await hold_run(self._connection, state.run, owner=False)
 
     async def tools(self) -> list[ToolInfo]:
         """The tools that workers have published."""

@@ -6,7 +6,7 @@ from itertools import chain
 from typing import Any
 
 from reprieve.toolcalls.reply import ToolReply, attachments_in
-from reprieve_scheduler.ledger.store import present
+from reprieve_scheduler.encoding import present
 from reprieve_scheduler.results.outcome import Outcome
 
 Result = dict[str, Any]

@@ -48,15 +48,15 @@ async def new_task(run: AsyncRun, id: str) -> Result:
 
 async def _read(run: AsyncRun, id: str) -> tuple[Result, Outcome]:
     # The ledger's own view, because an outcome has durations and a task needs dates.
-    view = await run._apply("read_call", id=id, acknowledge=True)
-    call, outcome = view["call"], outcome_from(view)
-    kept = view["now"] - call["submitted"] + run._record["rules"]["retention"]
+    view = await run._ledger.read_call(run.id, id, acknowledge=True)
+    call, outcome = view.call, outcome_from(view)
+    kept = view.now - call.submitted + run._record.rules.retention
     task = {
         "taskId": id,
         "status": _TASK_STATUS.get(outcome.status, "completed"),
         "statusMessage": _status_message(outcome),
-        "createdAt": _date(call["submitted"]),
-        "lastUpdatedAt": _date(call.get("finished", view["now"])),
+        "createdAt": _date(call.submitted),
+        "lastUpdatedAt": _date(call.finished or view.now),
         "ttlMs": int(kept * 1000),
         "pollIntervalMs": _POLL_MS,
     }

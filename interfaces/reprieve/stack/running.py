@@ -135,7 +135,7 @@ async def running_stack(settings: Settings, *, data: Path | None, flower: bool) 
             except ReprieveError as error:
                 logged = (data or private).joinpath("redis.log").read_text(errors="replace").splitlines()
                 raise SettingsError(": ".join([str(error), *logged[-1:]])) from None
-        await ledger.apply("read_catalog")
+        await ledger.read_catalog()
 
         def ours(name: str, *arguments: str) -> _Part:
             return _Part(

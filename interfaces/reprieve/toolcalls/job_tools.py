@@ -116,8 +116,8 @@ async def use_job_tool(run: AsyncRun, name: str, args: Mapping[str, Any], longes
 
 async def _seconds_left(run: AsyncRun) -> float:
     """To the end of the step under way, whoever began it, or else of the run."""
-    step = (await run._apply("read_run"))["run"].get("step", {})
-    left = (await AsyncStep(run, step.get("index", 0)).remaining()).seconds
+    step = (await run._ledger.read_run(run.id)).run.step
+    left = (await AsyncStep(run, step.index if step else 0).remaining()).seconds
     return math.inf if left is None else left
 
 

@@ -5,14 +5,13 @@ import secrets
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
 
 from pydantic import TypeAdapter
 
 from reprieve_policies.limits.rules import Rules, ToolRule
 from reprieve_scheduler.dispatch.toolspec import ToolInfo, ToolSpec
-from reprieve_scheduler.encoding import pairs, to_json
 from reprieve_scheduler.errors import did_you_mean
+from reprieve_scheduler.ledger.records import EnforcedRules
 from reprieve_scheduler.ledger.store import Ledger
 
 _SPECS = TypeAdapter(list[ToolSpec])
@@ -59,18 +58,17 @@ class Catalog:
         ]
 
     @cached_property
-    def guards(self) -> dict[str, Any]:
-        """The rules that scripts enforce."""
-        names = ("min_useful", "max_queue", "max_jobs", "max_queue_depth", "history")
-        breaker = self.rules.breaker
-        return {name: getattr(self.rules, name) for name in names} | {
-            "breaker_failures": breaker.failures,
-            "breaker_cooldown": breaker.cooldown,
-        }
-
-    @cached_property
-    def guards_json(self) -> bytes:
-        return to_json(self.guards)
+    def enforced(self) -> EnforcedRules:
+        rules = self.rules
+        return EnforcedRules(
+            min_useful=rules.min_useful,
+            max_queue=rules.max_queue,
+            max_jobs=rules.max_jobs,
+            max_queue_depth=rules.max_queue_depth,
+            history=rules.history,
+            breaker_failures=rules.breaker.failures,
+            breaker_cooldown=rules.breaker.cooldown,
+        )
 
     def digest(self, category: str | None = None) -> str:
         """Equal on workers that agree about the rules, or about a category's tools."""
@@ -85,8 +83,7 @@ class Catalog:
         def listing(categories: Iterable[str]) -> dict[str, str]:
             return {category: self._tools_of(category) for category in categories}
 
-        await ledger.apply(
-            "publish_catalog",
+        await ledger.publish_catalog(
             rules=self.rules.model_dump_json(),
             served=listing(served),
             others=listing(set(self.rules.categories) - set(served)),
@@ -94,8 +91,8 @@ class Catalog:
         )
 
 
-async def read_catalog(ledger: Ledger, fallback: Rules, patience: float | None = None) -> Catalog:
-    stored = pairs(await ledger.apply("read_catalog", patience=patience))
+async def read_catalog(ledger: Ledger, fallback: Rules) -> Catalog:
+    stored = await ledger.read_catalog()
     if not stored:
         return Catalog(fallback, {})
     catalog = Catalog(Rules.model_validate_json(stored["rules"]), {}, stored["version"])

@@ -1,4 +1,4 @@
-"""A client's standing with Redis: its two connections, the runs it holds, and its share of the sweep."""
+"""A client's two connections to Redis. It also keeps its runs open, and takes a turn at the sweep."""
 
 import asyncio
 import time
@@ -72,7 +72,7 @@ class Connection:
             due = {run: hold for run, hold in self._holds.items() if now - hold.touched >= hold.touch_every}
             with suppress(ReprieveError):
                 if due:
-                    await self._ledger.apply("hold_runs", runs=list(due))
+                    await self._ledger.hold_runs(list(due))
                 for hold in due.values():
                     hold.touched = now
                 if self._holds:

@@ -2,24 +2,25 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from reprieve_policies.limits.latency_keys import latency_key
-from reprieve_policies.limits.plan import Plan, plan_limits
+from reprieve_policies.limits.plan import plan_limits
 from reprieve_policies.limits.rules import CallOverrides, Rules
 from reprieve_scheduler import ids
 from reprieve_scheduler.dispatch.arguments import ArgumentChecker, BadArguments, encode_arguments
 from reprieve_scheduler.dispatch.catalog import Catalog, read_catalog
 from reprieve_scheduler.dispatch.latency import LatencyStore
 from reprieve_scheduler.dispatch.toolspec import ToolSpec
-from reprieve_scheduler.ledger.store import Ledger, present
-from reprieve_scheduler.results.outcome import View
+from reprieve_scheduler.ledger.messages import Queued
+from reprieve_scheduler.ledger.records import NewCall, View
+from reprieve_scheduler.ledger.store import Ledger
 
 _LONGEST_LABEL = 100
 _LONGEST_NAME = 200
 # A call without a soft limit of its own may get one as short as 2 s.
-_SUBMIT_PATIENCE = 2.5
+_SUBMIT_WITHIN = 2.5
 _PAST_SOFT = 0.5
 
 
@@ -42,26 +43,29 @@ class Dispatcher:
         self._own_rules = own_rules
         self._catalog: Catalog | None = None
         self._checkers: dict[str, ArgumentChecker] = {}
-        self.latency = LatencyStore(ledger)
+        self.latency = LatencyStore()
 
-    async def catalog(self, *, fresh: bool = False, patience: float | None = None) -> Catalog:
-        if fresh or not self._catalog:
-            latest = await read_catalog(self._ledger, self._own_rules, patience)
-            if not self._catalog or latest.version != self._catalog.version:
-                self._catalog, self._checkers = latest, {}
-        return self._catalog
+    async def catalog(self, *, fresh: bool = False) -> Catalog:
+        return await self._read_catalog(self._ledger) if fresh or not self._catalog else self._catalog
 
-    async def submit(self, request: Request) -> View:
-        """A view of the call, or just {"soft": seconds} if it is now queued in the foreground."""
+    async def submit(self, request: Request) -> View | Queued:
         soft = request.overrides.soft
-        patience = min(self._ledger.timeout, soft + _PAST_SOFT if soft else _SUBMIT_PATIENCE)
-        catalog = await self.catalog(patience=patience)
-        while "stale" in (answer := await self._submit(request, catalog, patience)):
-            catalog = await self.catalog(fresh=True, patience=patience)
+        ledger = self._ledger.trying_for(
+            min(self._ledger.timeout, soft + _PAST_SOFT if soft else _SUBMIT_WITHIN)
+        )
+        catalog = self._catalog or await self._read_catalog(ledger)
+        while not (answer := await self._submit(ledger, request, catalog)):
+            catalog = await self._read_catalog(ledger)
         return answer
 
-    async def _submit(self, request: Request, catalog: Catalog, patience: float) -> View:
-        tool, rules = request.tool[:_LONGEST_NAME], catalog.rules
+    async def _read_catalog(self, ledger: Ledger) -> Catalog:
+        latest = await read_catalog(ledger, self._own_rules)
+        if not self._catalog or latest.version != self._catalog.version:
+            self._catalog, self._checkers = latest, {}
+        return self._catalog
+
+    async def _submit(self, ledger: Ledger, request: Request, catalog: Catalog) -> View | Queued | None:
+        tool, rules, given = request.tool[:_LONGEST_NAME], catalog.rules, request.overrides
         spec, rule = catalog.tools.get(tool) or ToolSpec(name=tool), catalog.rule_for(tool)
         encoded, args, refusal = b"{}", {}, None
         try:
@@ -74,20 +78,18 @@ class Dispatcher:
         key = latency_key(spec.key_kind, args.get(spec.key_argument, "")) if spec.key_argument else ""
         baseline = None
         if not refusal:
-            baseline = await self.latency.baseline(rules.policy, tool, key, request.place, patience)
+            baseline = await self.latency.baseline(ledger, rules.policy, tool, key, request.place)
         category = catalog.category_of(tool)
         plan = plan_limits(
             rules.policy,
             rules.categories[category],
             baseline,
             tool=rule,
-            call=request.overrides,
+            call=given,
             key=key,
             background=request.background,
         )
-        if (most := request.overrides.max_soft) and most < plan.soft:
-            plan = _promoted_by(plan, most)
-        call = present(
+        call = NewCall(
             id=request.id,
             call_id=request.call_id,
             tool=tool,
@@ -106,22 +108,23 @@ class Dispatcher:
             hard=plan.hard,
             idle=plan.idle,
             on_soft="kill" if plan.on_soft == "kill" else None,
+            own_soft=bool(given.soft or given.on_soft == "kill") or None,
+            own_hard=bool(given.hard) or None,
+            own_idle=bool(given.idle) or None,
             reason=plan.reason,
             usual=plan.usual,
             outlier_after=plan.outlier_after,
         )
-        answer: View = await self._ledger.apply(
-            "submit",
+        return await ledger.submit(
+            request.run,
+            call,
             b"{}" if refusal else encoded,
-            catalog.guards_json,
-            run=request.run,
-            call=call,
+            rules=catalog.enforced,
             catalog=catalog.version,
             refusal=refusal,
+            max_soft=given.max_soft,
             background=request.background,
-            patience=patience,
         )
-        return answer
 
     def _check(self, catalog: Catalog, spec: ToolSpec, args: dict[str, Any]) -> None:
         if not catalog.version:
@@ -131,14 +134,6 @@ class Dispatcher:
         if spec.name not in self._checkers:
             self._checkers[spec.name] = ArgumentChecker(spec)
         self._checkers[spec.name].check(args)
-
-
-def _promoted_by(plan: Plan, most: float) -> Plan:
-    """A caller that cannot wait must not shorten a limit that kills, so that one becomes the hard limit."""
-    hard = min(plan.soft, plan.hard or plan.soft) if plan.on_soft == "kill" else plan.hard
-    return replace(
-        plan, soft=most, hard=hard, on_soft="promote", reason=f"{plan.reason}; soft cut to max_soft"
-    )
 
 
 def _dependency(spec: ToolSpec, key: str) -> str:

@@ -2,10 +2,10 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from typing import Any
 
 from reprieve_scheduler.dispatch.catalog import Catalog
-from reprieve_scheduler.encoding import pairs
+from reprieve_scheduler.ledger.messages import FleetState
+from reprieve_scheduler.ledger.records import WorkerRecord
 from reprieve_scheduler.ledger.store import Ledger
 
 _LONG_WAIT = 1.0
@@ -47,48 +47,46 @@ class Fleet:
 
 
 async def read_fleet(ledger: Ledger, catalog: Catalog) -> Fleet:
-    stored = await ledger.apply("read_fleet", categories=list(catalog.rules.categories))
-    records = sorted(
-        (record for record in stored["workers"] if record["serves"]), key=lambda record: record["name"]
-    )
-    workers = [_worker(record, stored["now"]) for record in records]
-    live = [record for record in records if record["lease_until"] > stored["now"]]
+    stored = await ledger.read_fleet(list(catalog.rules.categories))
+    records = sorted((record for record in stored.workers if record.serves), key=lambda record: record.name)
+    workers = [_worker(record, stored.now) for record in records]
+    live = [record for record in records if record.lease_until > stored.now]
     return Fleet(
         categories=[_category(name, stored, live, workers) for name in catalog.rules.categories],
         workers=workers,
         warnings=_disagreements(live, catalog),
-        open_runs=stored["runs"],
-        counters={tuple(name.split("|")): int(count) for name, count in pairs(stored["counters"]).items()},
+        open_runs=stored.runs,
+        counters={tuple(name.split("|")): count for name, count in stored.counters.items()},
     )
 
 
-def _worker(record: dict[str, Any], now: float) -> WorkerStatus:
-    state = "unresponsive" if record["lease_until"] <= now else "draining" if record["draining"] else "ready"
-    busy, jobs = (sum(dict(record[load]).values()) for load in ("busy", "jobs"))
-    return WorkerStatus(record["name"], sorted(record["serves"]), state, record["slots"], busy, jobs)
+def _worker(record: WorkerRecord, now: float) -> WorkerStatus:
+    state = "unresponsive" if record.lease_until <= now else "draining" if record.draining else "ready"
+    busy, jobs = sum(record.busy.values()), sum(record.jobs.values())
+    return WorkerStatus(record.name, sorted(record.serves), state, record.slots, busy, jobs)
 
 
 def _category(
-    name: str, stored: dict[str, Any], live: list[dict[str, Any]], workers: list[WorkerStatus]
+    name: str, stored: FleetState, live: list[WorkerRecord], workers: list[WorkerStatus]
 ) -> CategoryStatus:
     ready = [worker for worker in workers if worker.state == "ready" and name in worker.categories]
-    queue = stored["queues"][name]
-    wait = round(stored["now"] - queue.get("oldest", stored["now"]), 3)
+    queue = stored.queues[name]
+    wait = round(stored.now - (queue.oldest or stored.now), 3)
     start = f"`reprieve worker --category {name}`"
     advice = f"needs more workers: add {start}" if wait > _LONG_WAIT else None
-    busy, jobs = (sum(dict(record[load]).get(name, 0) for record in live) for load in ("busy", "jobs"))
+    busy, jobs = sum(each.busy.get(name, 0) for each in live), sum(each.jobs.get(name, 0) for each in live)
     slots = sum(worker.slots for worker in ready)
     advice = advice if ready else f"no worker: start {start}"
-    return CategoryStatus(name, len(ready), slots, busy, jobs, queue["depth"], wait, advice)
+    return CategoryStatus(name, len(ready), slots, busy, jobs, queue.depth, wait, advice)
 
 
-def _disagreements(live: list[dict[str, Any]], catalog: Catalog) -> list[str]:
+def _disagreements(live: list[WorkerRecord], catalog: Catalog) -> list[str]:
     fix = "restart them with the same settings and code"
     warnings = []
-    if others := [record["name"] for record in live if record["rules"] != catalog.digest()]:
+    if others := [record.name for record in live if record.rules != catalog.digest()]:
         warnings.append(f"{', '.join(others)} disagree with the categories and limits in force: {fix}")
     versions = Counter(
-        category for category, _ in {pair for record in live for pair in record["serves"].items()}
+        category for category, _ in {pair for record in live for pair in record.serves.items()}
     )
     warnings += [
         f"the {name} workers disagree about their tools: {fix}" for name, n in versions.items() if n > 1

@@ -25,23 +25,22 @@ def _names(tool: str, key: str, place: str) -> list[str]:
     return [f"{tool}|{key}|{place}", f"{tool}|{key}" if key else "", tool]
 
 
-def _choose(policy: Policy, stored: dict[str, list[str]], names: list[str]) -> Baseline | None:
-    return choose_baseline(policy, *([float(sample) for sample in stored.get(name, ())] for name in names))
+def _choose(policy: Policy, stored: dict[str, list[float]], names: list[str]) -> Baseline | None:
+    return choose_baseline(policy, *(stored.get(name, []) for name in names))
 
 
 class LatencyStore:
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger = ledger
+    def __init__(self) -> None:
         self._settled: dict[tuple[str, ...], tuple[float, Baseline | None]] = {}
 
     async def baseline(
-        self, policy: Policy, tool: str, key: str, place: str, patience: float
+        self, ledger: Ledger, policy: Policy, tool: str, key: str, place: str
     ) -> Baseline | None:
         question = (policy, tool, key, place)
         if (cached := self._settled.get(question)) and time.monotonic() < cached[0]:
             return cached[1]
         names = _names(tool, key, place)
-        stored = await self._ledger.apply("read_latency", names=names, patience=patience)
+        stored = await ledger.read_latency(names)
         baseline = _choose(policy, stored, names)
         # One more sample barely moves a full window, so a busy key saves the round trip.
         if len(stored[names[0]]) >= WINDOW:
@@ -50,9 +49,9 @@ class LatencyStore:
             self._settled[question] = (time.monotonic() + _REUSE_FOR, baseline)
         return baseline
 
-    async def histories(self, policy: Policy, place: str) -> Iterator[History]:
+    async def histories(self, ledger: Ledger, policy: Policy, place: str) -> Iterator[History]:
         """Every tool and key on record, with the baseline that a call in `place` would get."""
-        stored = await self._ledger.apply("read_latency")
+        stored = await ledger.read_latency()
         found = set()
         for name in stored:
             tool, _, key = name.partition("|")

@@ -1,4 +1,4 @@
-"""How a caller waits: on notices for speed, on the ledger for truth, and never long past its limit."""
+"""How a caller waits. Notices wake it early, but one can be missed, so it also re-reads the ledger."""
 
 import time
 from collections.abc import Awaitable, Callable
@@ -6,8 +6,9 @@ from typing import TypeVar
 
 from reprieve_scheduler.dispatch.watch import Inbox
 from reprieve_scheduler.errors import Unreachable
+from reprieve_scheduler.ledger.messages import Queued
+from reprieve_scheduler.ledger.records import View
 from reprieve_scheduler.ledger.store import Ledger
-from reprieve_scheduler.results.outcome import View
 
 T = TypeVar("T")
 
@@ -20,17 +21,19 @@ _SUBMIT_ALLOWANCE = 0.5
 
 
 def answers_caller(view: View) -> bool:
-    return "finished" in view["call"] or "promoted_by" in view["call"]
+    return bool(view.call.finished or view.call.promoted_by)
 
 
-def soft_deadline(answer: View, began: float) -> float:
+def soft_deadline(answer: View | Queued, began: float) -> float:
     """When to stop waiting for a call that we began to submit at `began`, by the monotonic clock."""
-    call, now = answer.get("call", answer), time.monotonic()
-    by_ledger: float = now + (call["soft_at"] - answer["now"] if "call" in answer else call["soft"])
-    if "soft_clock" in call:  # Cut to a step's or a run's deadline, which no delay has moved.
+    call = answer.call if isinstance(answer, View) else answer
+    by_ledger = time.monotonic() + (
+        answer.call.soft_at - answer.now if isinstance(answer, View) else call.soft
+    )
+    if call.soft_clock:  # It was cut to a step's or a run's deadline, which no delay has moved.
         return by_ledger
     # The ledger counts from when it got the call, which is late if Redis kept us waiting.
-    return min(by_ledger, began + _SUBMIT_ALLOWANCE + float(call["soft"]))
+    return min(by_ledger, began + _SUBMIT_ALLOWANCE + call.soft)
 
 
 async def wait_inline(ledger: Ledger, inbox: Inbox, run: str, id: str, soft_at: float) -> View:
@@ -39,15 +42,14 @@ async def wait_inline(ledger: Ledger, inbox: Inbox, run: str, id: str, soft_at: 
         await inbox.wait(min(left, _RECHECK_EVERY))
         if not inbox.views and (left := soft_at - time.monotonic()) > 0.05:
             try:
-                view: View = await ledger.apply("read_call", run=run, id=id, patience=min(left, _LAST_TRY))
+                view = await ledger.trying_for(min(left, _LAST_TRY)).read_call(run, id)
             except Unreachable:
                 continue  # The call goes on regardless, and Redis may be back in time.
             if answers_caller(view):
                 return await _one_route(ledger, inbox, view)
     force_at = time.monotonic() + WORKER_MARGIN
     while not inbox.views:
-        force = time.monotonic() >= force_at
-        view = await ledger.apply("soft_limit", run=run, id=id, force=force, patience=_LAST_TRY)
+        view = await ledger.trying_for(_LAST_TRY).soft_limit(run, id, force=time.monotonic() >= force_at)
         if answers_caller(view):
             return await _one_route(ledger, inbox, view)
         await inbox.wait(force_at - time.monotonic())
@@ -55,16 +57,14 @@ async def wait_inline(ledger: Ledger, inbox: Inbox, run: str, id: str, soft_at: 
 
 
 async def _one_route(ledger: Ledger, inbox: Inbox, view: View) -> View:
-    call = view["call"]
-    if "finished" not in call or "promoted_by" not in call:
+    if not (view.call.finished and view.call.promoted_by):
         return view
     # It became a job and ended while we were not looking. Either report the promotion and leave the
     # result to the completion channel, or take the result off that channel.
     await inbox.wait(0.05)
-    if inbox.views and "finished" not in inbox.views[0]["call"]:
+    if inbox.views and not inbox.views[0].call.finished:
         return inbox.views[0]
-    await ledger.apply("read_call", run=call["run"], id=call["id"], acknowledge=True, patience=_LAST_TRY)
-    return view
+    return await ledger.trying_for(_LAST_TRY).read_call(view.call.run, view.call.id, acknowledge=True)
 
 
 async def wait_until(

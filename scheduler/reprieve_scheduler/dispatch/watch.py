@@ -5,9 +5,9 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from pydantic_core import from_json
-
-from reprieve_scheduler.results.outcome import View
+from reprieve_scheduler.encoding import parse
+from reprieve_scheduler.ledger.messages import Changed, Notice
+from reprieve_scheduler.ledger.records import View
 
 COMPLETIONS = "completions"
 
@@ -59,17 +59,18 @@ class RunWatch:
                 del self._inboxes[topic]
 
     def hear(self, message: bytes | None) -> None:
-        """A message is a call's view, just its id if that was large, or empty: anything may have changed."""
+        """No message means that some may have been missed."""
         if not self._inboxes:
             return
-        news = from_json(message) if message else {}
-        call = news.get("call")
-        if call:
-            topics = (
-                [call["id"], COMPLETIONS] if "finished" in call and "promoted_by" in call else [call["id"]]
-            )
+        notice = parse(Notice, message) if message else Changed()
+        if isinstance(notice, View):
+            self._deliver(notice.call.id, notice)
+            if notice.call.finished and notice.call.promoted_by:
+                self._deliver(COMPLETIONS)
         else:
-            topics = [news["id"], COMPLETIONS] if news else list(self._inboxes)
-        for topic in topics:
-            for inbox in self._inboxes.get(topic, ()):
-                inbox.put(news if call and topic != COMPLETIONS else None)
+            for topic in [notice.id, COMPLETIONS] if notice.id else list(self._inboxes):
+                self._deliver(topic)
+
+    def _deliver(self, topic: str, view: View | None = None) -> None:
+        for inbox in self._inboxes.get(topic, ()):
+            inbox.put(view)

@@ -1,7 +1,5 @@
 """Every Redis key and channel. Scripts get the same table, as functions of `key`."""
 
-import re
-
 FORMAT = 1
 _OURS = f"reprieve:v{FORMAT}:"
 
@@ -35,7 +33,7 @@ TEMPLATES = {
     "queues": _OURS + "queues",
     "waiting": _OURS + "waiting:%s:%s",
     "due": _OURS + "due",
-    # Hash of worker records, and for each worker a hash of attempt token to orders issued.
+    # Hash of worker records, and for each worker a hash of attempt token to its count of instructions.
     "workers": _OURS + "workers",
     "held": _OURS + "held:%s",
     "swept": _OURS + "swept",
@@ -73,12 +71,9 @@ def key(name: str, *parts: str) -> str:
     return TEMPLATES[name] % parts
 
 
-def as_lua(code: str) -> str:
-    """Definitions of what `code` uses."""
-
+def as_lua() -> str:
     def table(label: str, templates: dict[str, str]) -> str:
-        used = set(re.findall(rf"\b{label}\.(\w+)", code)) & set(templates)
-        entries = ", ".join(f"{name} = {_lua_value(templates[name])}" for name in sorted(used))
+        entries = ", ".join(f"{name} = {_lua_value(template)}" for name, template in templates.items())
         return f"local {label} = {{{entries}}}\n"
 
     constants = f"local FORMAT, FRONT, BACK = {FORMAT}, {FRONT_LANE}, {BACK_LANE}\n"

@@ -1,40 +1,82 @@
-"""Assembles each Lua script with the key table and the shared library."""
+"""Assembles and runs the Lua scripts. Each is safe to repeat, so a lost answer is asked for again."""
 
+import asyncio
 import hashlib
-import re
+import logging
+import time
 from functools import cache
 from importlib.resources import files
 
+import hiredis
+
+from reprieve_scheduler.errors import NewerFormat, NotFound, ReprieveError, RunClosed, Unreachable, UsageError
 from reprieve_scheduler.ledger import keys
+from reprieve_scheduler.redis.link import Argument, Link
 
-_LIBRARY = ("records", "celery", "clocks", "journal", "lanes", "learning", "transitions", "endings")
-_BLOCK_START = re.compile(r"^(?=local |if )", re.MULTILINE)
-_EPILOGUE = """
-local answer = main()
-publish_task_events(input.db)
-return {answer and tostring(answer) or 'null', unpack(logged_events, 1, math.min(#logged_events, 5000))}
-"""
+event_log = logging.getLogger("reprieve.events")
+
+_INCLUDE = "-- @include "
+_RETRY_PAUSE = 0.1
+_ERRORS = {
+    "format": NewerFormat,
+    "unknown_run": NotFound,
+    "unknown_call": NotFound,
+    "run_closed": RunClosed,
+    "conflict": UsageError,
+    "misuse": UsageError,
+}
 
 
-def _read(name: str) -> str:
+def read_lua(name: str) -> str:
     return (files("reprieve_scheduler.ledger") / "lua" / f"{name}.lua").read_text(encoding="utf-8")
 
 
-def _needed_by(body: str) -> str:
-    """The library without functions that `body` never reaches: Redis builds each anew on every run."""
-    kept = []
-    for block in reversed(_BLOCK_START.split("".join(_read(f"lib/{part}") for part in _LIBRARY))):
-        function = re.match(r"local function (\w+)", block)
-        if not function or re.search(rf"(?<![\w.'])\b{function[1]}\(", body):
-            kept.append(block)
-            body += block
-    return "".join(reversed(kept))
+def includes(name: str) -> list[str]:
+    lines = read_lua(name).splitlines()
+    return [f"lib/{line.removeprefix(_INCLUDE)}" for line in lines if line.startswith(_INCLUDE)]
 
 
 @cache
-def script(name: str) -> tuple[str, str]:
+def _libraries(name: str) -> list[str]:
+    """All that a file needs, each after its own includes."""
+    return list(dict.fromkeys(each for part in includes(name) for each in [*_libraries(part), part]))
+
+
+@cache
+def assemble(name: str) -> tuple[str, str]:
     """The script's SHA-1 and its source."""
-    body = f"local function main()\n{_read(name)}end{_EPILOGUE}"
-    code = _needed_by(body) + body
-    source = keys.as_lua(code) + code
+    library = "".join(map(read_lua, ["lib/base", *_libraries(name)]))
+    source = f"{keys.as_lua()}{library}local function main()\n{read_lua(name)}end\n{read_lua('lib/answer')}"
     return hashlib.sha1(source.encode()).hexdigest(), source
+
+
+async def run_script(link: Link, name: str, arguments: tuple[Argument, ...], seconds: float) -> bytes:
+    """The script's answer, as JSON. While Redis is away, it is tried again for up to `seconds`."""
+    sha, source = assemble(name)
+    give_up = time.monotonic() + seconds
+    while True:
+        try:
+            reply = await link.ask("EVALSHA", sha, 0, *arguments, seconds=give_up - time.monotonic())
+            if isinstance(reply, hiredis.ReplyError) and str(reply).startswith("NOSCRIPT"):
+                reply = await link.ask("EVAL", source, 0, *arguments, seconds=give_up - time.monotonic())
+            if isinstance(reply, hiredis.ReplyError):
+                raise _error(link, name, reply)
+            break
+        except Unreachable:
+            # A Redis that was never reached is more likely misnamed than restarting.
+            if not link.has_connected or give_up - time.monotonic() < 2 * _RETRY_PAUSE:
+                raise
+            await asyncio.sleep(_RETRY_PAUSE)
+    for event in reply[1:]:
+        event_log.info("%s", event.decode())
+    return bytes(reply[0])
+
+
+def _error(link: Link, name: str, reply: Exception) -> ReprieveError:
+    text = str(reply)
+    if "REPRIEVE " in text:
+        kind, _, message = text.partition("REPRIEVE ")[2].partition(" script:")[0].partition(" ")
+        return _ERRORS[kind](message.rstrip())
+    if text.startswith(("ERR", "WRONGTYPE")) and "OOM" not in text:
+        return ReprieveError(f"Redis at {link.address} could not run the {name} script: {text}")
+    return link.rejection(reply)

@@ -1,35 +1,49 @@
-"""Runs the ledger's scripts. Each is safe to repeat, so a lost answer is simply asked for again."""
+"""The ledger: one method for each script in lua/, which says what it does."""
 
-import asyncio
-import logging
-import time
-from typing import Any
+from collections.abc import Mapping
+from copy import copy
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
 import hiredis
-from pydantic_core import from_json
 
-from reprieve_scheduler.encoding import to_json
-from reprieve_scheduler.errors import NewerFormat, NotFound, ReprieveError, RunClosed, Unreachable, UsageError
-from reprieve_scheduler.ledger.scripts import script
+from reprieve_policies.limits.budget import Budget
+from reprieve_scheduler.encoding import parse, present, sparse, to_json
+from reprieve_scheduler.ids import new_id
+from reprieve_scheduler.ledger.messages import (
+    Beat,
+    CallList,
+    Claim,
+    FleetState,
+    Input,
+    Instructions,
+    Piece,
+    Promotion,
+    Queued,
+    Report,
+    RunState,
+    StartedRun,
+    StoredOutput,
+    Submitted,
+)
+from reprieve_scheduler.ledger.records import (
+    EnforcedRules,
+    ExpiryRecord,
+    LandingRecord,
+    LuaList,
+    NewCall,
+    NewRun,
+    StoredResult,
+    View,
+    WorkerRecord,
+)
+from reprieve_scheduler.ledger.scripts import run_script
 from reprieve_scheduler.redis.link import Argument, Link
 from reprieve_scheduler.settings.model import Settings
 
-event_log = logging.getLogger("reprieve.events")
+if TYPE_CHECKING:
+    from typing_extensions import TypeForm
 
-_RETRY_PAUSE = 0.1
-_ERRORS = {
-    "format": NewerFormat,
-    "unknown_run": NotFound,
-    "unknown_call": NotFound,
-    "run_closed": RunClosed,
-    "conflict": UsageError,
-    "misuse": UsageError,
-}
-
-
-def present(**fields: Any) -> dict[str, Any]:
-    """The fields that are not None. In Lua, a JSON null would count as true."""
-    return {name: value for name, value in fields.items() if value is not None}
+T = TypeVar("T")
 
 
 class Ledger:
@@ -38,31 +52,11 @@ class Ledger:
         self.timeout = settings.redis_timeout
         self._db = settings.address().db if settings.redis_url else 0
 
-    async def apply(
-        self, name: str, /, *payloads: Argument, patience: float | None = None, **fields: Any
-    ) -> Any:
-        """Run a script, trying for `patience` seconds. Its header lists its inputs and its answer."""
-        sha, source = script(name)
-        arguments = (0, to_json(present(db=self._db, **fields)), *payloads)
-        give_up = time.monotonic() + (patience or self.timeout)
-        while True:
-            try:
-                reply = await self.link.ask("EVALSHA", sha, *arguments, seconds=give_up - time.monotonic())
-                if isinstance(reply, hiredis.ReplyError) and str(reply).startswith("NOSCRIPT"):
-                    reply = await self.link.ask(
-                        "EVAL", source, *arguments, seconds=give_up - time.monotonic()
-                    )
-                if isinstance(reply, hiredis.ReplyError):
-                    raise self._error(name, reply)
-                break
-            except Unreachable:
-                # A Redis that was never reached is more likely misnamed than restarting.
-                if not self.link.has_connected or give_up - time.monotonic() < 2 * _RETRY_PAUSE:
-                    raise
-                await asyncio.sleep(_RETRY_PAUSE)
-        for event in reply[1:]:
-            event_log.info("%s", event.decode())
-        return from_json(reply[0])
+    def trying_for(self, seconds: float) -> Self:
+        """The same ledger, but one that waits this long for Redis before it raises Unreachable."""
+        other = copy(self)
+        other.timeout = seconds
+        return other
 
     async def command(self, *command: Argument) -> Any:
         """A plain read, for what is too long to do inside a script."""
@@ -71,14 +65,168 @@ class Ledger:
             raise self.link.rejection(reply)
         return reply
 
-    async def sweep(self) -> None:
-        await self.apply("sweep", steady=self.link.steady, patience=1)
+    async def _run(self, script: str, answer: "TypeForm[T]", /, *payloads: Argument, **inputs: object) -> T:
+        """The script reads `inputs` as `input`, and `make lint` checks that their names agree."""
+        arguments = (to_json(present(db=self._db, **inputs)), *payloads)
+        return parse(answer, await run_script(self.link, script, arguments, self.timeout))
 
-    def _error(self, name: str, reply: Exception) -> ReprieveError:
-        text = str(reply)
-        if "REPRIEVE " in text:
-            kind, _, message = text.partition("REPRIEVE ")[2].partition(" script:")[0].partition(" ")
-            return _ERRORS[kind](message.rstrip())
-        if text.startswith(("ERR", "WRONGTYPE")) and "OOM" not in text:
-            return ReprieveError(f"Redis at {self.link.address} could not run the {name} script: {text}")
-        return self.link.rejection(reply)
+    # Runs
+
+    async def start_run(
+        self, run: NewRun, budget: Budget, env: Mapping[str, str], *, inherit_env: bool, inherit_shell: bool
+    ) -> StartedRun:
+        return await self._run(
+            "start_run",
+            StartedRun,
+            to_json(dict(env)),
+            run=run,
+            budget=budget,
+            inherit_env=inherit_env,
+            inherit_shell=inherit_shell,
+        )
+
+    async def read_run(self, run: str, *, with_landing: bool = False) -> RunState:
+        return await self._run("read_run", RunState, run=run, with_landing=with_landing)
+
+    async def hold_runs(self, runs: list[str]) -> None:
+        await self._run("hold_runs", None, runs=runs)
+
+    async def begin_step(self, run: str) -> int | ExpiryRecord:
+        """The new step's index, or the clock that is out."""
+        return await self._run("begin_step", int | ExpiryRecord, run=run, nonce=new_id())
+
+    async def end_step(self, run: str, index: int) -> None:
+        await self._run("end_step", None, run=run, index=index)
+
+    async def spend(self, run: str, tokens: int, *, strict: bool) -> ExpiryRecord | None:
+        """An expiry if the tokens were refused."""
+        return await self._run(
+            "spend", ExpiryRecord | None, run=run, tokens=tokens, strict=strict, nonce=new_id()
+        )
+
+    async def land(self, run: str, force: bool) -> int:
+        """How many calls are still stopping. `force` ends them without waiting for their workers."""
+        return await self._run("land", int, run=run, force=force)
+
+    async def store_landing(self, landing: LandingRecord, reported: list[str]) -> None:
+        # Readers of format 1 expect a landing's and a view's own fields even when they are null.
+        calls = [dict.fromkeys(vars(view)) | sparse(view) for view in landing.calls]
+        stored = to_json(dict.fromkeys(vars(landing)) | sparse(landing) | {"calls": calls})
+        await self._run("store_landing", None, stored, run=landing.run, reported=reported)
+
+    async def close_run(self, run: str, force: bool) -> int:
+        """As for `land`."""
+        return await self._run("close_run", int, run=run, force=force)
+
+    # Calls, for their owners
+
+    async def submit(
+        self,
+        run: str,
+        call: NewCall,
+        args: bytes,
+        *,
+        rules: EnforcedRules,
+        catalog: str,
+        refusal: str | None = None,
+        max_soft: float | None = None,
+        background: bool = False,
+    ) -> View | Queued | None:
+        """None if `catalog`, the version that the call was planned from, is no longer current."""
+        return await self._run(
+            "submit",
+            Submitted,
+            args,
+            to_json(rules),
+            run=run,
+            call=call,
+            catalog=catalog,
+            refusal=refusal,
+            max_soft=max_soft,
+            background=background,
+        )
+
+    async def read_call(self, run: str, id: str, *, acknowledge: bool = False) -> View:
+        return await self._run("read_call", View, run=run, id=id, acknowledge=acknowledge)
+
+    async def list_calls(
+        self, run: str, which: Literal["jobs", "completions", "recent"], most: int
+    ) -> CallList:
+        return await self._run("list_calls", CallList, run=run, which=which, most=most)
+
+    async def read_output(self, run: str, id: str, cursor: int) -> StoredOutput:
+        return await self._run("read_output", StoredOutput, run=run, id=id, cursor=cursor)
+
+    async def soft_limit(self, run: str, id: str, *, force: bool) -> View:
+        return await self._run("soft_limit", View, run=run, id=id, force=force)
+
+    async def send(self, run: str, id: str, message: Input) -> None:
+        await self._run("send", None, to_json(sparse(message)), run=run, id=id, nonce=new_id())
+
+    async def cancel(self, run: str | None, id: str, why: str) -> None:
+        await self._run("cancel", None, run=run, id=id, why=why)
+
+    # Calls, for their workers
+
+    async def claim(self, id: str, token: str, worker: str, lease: float) -> Claim | None:
+        return await self._run("claim", Claim | None, id=id, token=token, worker=worker, lease=lease)
+
+    async def read_instructions(self, token: str, inputs_seen: int) -> Instructions | None:
+        return await self._run("read_instructions", Instructions | None, token=token, inputs_seen=inputs_seen)
+
+    async def progress(
+        self,
+        token: str,
+        result: StoredResult,
+        text: str,
+        piece: Piece | None,
+        *,
+        quiet: float | None = None,
+        promotion: Promotion | None = None,
+    ) -> None:
+        stored = to_json(sparse(result))
+        await self._run(
+            "progress", None, stored, text, token=token, piece=piece, quiet=quiet, promotion=promotion
+        )
+
+    async def finish(
+        self,
+        token: str,
+        report: Report,
+        result: StoredResult | None = None,
+        text: str = "",
+        piece: Piece | None = None,
+    ) -> None:
+        await self._run(
+            "finish", None, to_json(sparse(result)), text, token=token, report=report, piece=piece
+        )
+
+    # Workers
+
+    async def heartbeat(self, worker: WorkerRecord, activity: dict[str, float], runs: list[str]) -> Beat:
+        """`activity` is the seconds since each call last worked, and `runs` those it keeps state for."""
+        return await self._run("heartbeat", Beat, worker=worker, activity=activity, runs=runs)
+
+    async def retire(self, worker: str) -> None:
+        await self._run("retire", None, worker=worker)
+
+    async def sweep(self) -> None:
+        await self.trying_for(1)._run("sweep", None, steady=self.link.steady)
+
+    async def read_fleet(self, categories: list[str]) -> FleetState:
+        return await self._run("read_fleet", FleetState, categories=categories)
+
+    # What limits are planned from
+
+    async def publish_catalog(
+        self, version: str, rules: str, served: dict[str, str], others: dict[str, str]
+    ) -> None:
+        """`served` and `others` hold each category's tools as JSON."""
+        await self._run("publish_catalog", None, version=version, rules=rules, served=served, others=others)
+
+    async def read_catalog(self) -> dict[str, str]:
+        return await self._run("read_catalog", dict[str, str])
+
+    async def read_latency(self, names: list[str] | None = None) -> dict[str, list[float]]:
+        """Each name's samples, oldest first."""
+        return await self._run("read_latency", dict[str, LuaList[float]], names=names)

@@ -3,7 +3,9 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from reprieve_scheduler.results.outcome import Expiry, Outcome, expiry_from, outcome_from
+from reprieve_scheduler.ledger.records import LandingRecord
+from reprieve_scheduler.results.facts import Expiry
+from reprieve_scheduler.results.outcome import Outcome, expiry_from, outcome_from
 
 _EVIDENCE_CHARS = 12_000
 _MOST_LISTED = 30
@@ -65,15 +67,15 @@ def _entry(call: Outcome, chars: int) -> str:
     return "\n    ".join([f"- {call.tool} {call.label}: {call.status}{clock}", *text.splitlines()])
 
 
-def landing_from(record: dict[str, Any]) -> Landing:
-    calls = [outcome_from(view) for view in sorted(record["calls"], key=lambda view: view["call"]["order"])]
+def landing_from(record: LandingRecord) -> Landing:
+    calls = [outcome_from(view) for view in sorted(record.calls, key=lambda view: view.call.order)]
     return Landing(
-        run=record["run"],
-        expiry=expiry_from(record["expiry"]) if record["expiry"] else None,
-        seconds_left=record["seconds_left"],
-        tokens_left=record["tokens_left"],
+        run=record.run,
+        expiry=expiry_from(record.expiry) if record.expiry else None,
+        seconds_left=record.seconds_left,
+        tokens_left=record.tokens_left,
         finished=[call for call in calls if call.status in ("succeeded", "failed")],
         unfinished=[call for call in calls if call.status not in ("succeeded", "failed", "refused")],
         refused=[call for call in calls if call.status == "refused"],
-        summary=record.get("summary"),
+        summary=record.summary,
     )

@@ -1,17 +1,14 @@
 """An outcome in the words a model should read: short, true, and with what it can do next."""
 
 import json
-from typing import TYPE_CHECKING
 
 from reprieve_policies.quantities import format_duration
-
-if TYPE_CHECKING:
-    from reprieve_scheduler.results.outcome import Outcome
+from reprieve_scheduler.results.facts import CallFacts
 
 _LONGEST_VALUE = 16_000
 
 
-def describe(outcome: "Outcome") -> str:
+def describe(outcome: CallFacts) -> str:
     text = marked_output(outcome).rstrip("\n")
     body = [text, "" if _shows(text, outcome.value) else _value(outcome.value)]
     headline = _ending(outcome) if outcome.done else _under_way(outcome)
@@ -19,7 +16,7 @@ def describe(outcome: "Outcome") -> str:
     return "\n".join(filter(None, [notes and f"[{notes}]", *body])) or "[Succeeded, with no output.]"
 
 
-def activity(outcome: "Outcome") -> str:
+def activity(outcome: CallFacts) -> str:
     if outcome.status == "queued":
         return "waiting for a slot" if outcome.workers else "no worker"
     if outcome.activity == "quiet":
@@ -27,7 +24,7 @@ def activity(outcome: "Outcome") -> str:
     return outcome.activity or ""
 
 
-def marked_output(outcome: "Outcome") -> str:
+def marked_output(outcome: CallFacts) -> str:
     text, half = outcome.output, len(outcome.output) // 2
     return text[:half] + gap(outcome.omitted) + text[half:] if outcome.omitted else text
 
@@ -54,11 +51,11 @@ def _value(value: object) -> str:
     return text[:half] + gap(len(text) - 2 * half) + text[-half:]
 
 
-def _usually(outcome: "Outcome") -> str:
+def _usually(outcome: CallFacts) -> str:
     return "" if outcome.usual_s is None else f" (usually {format_duration(outcome.usual_s)})"
 
 
-def _under_way(outcome: "Outcome") -> str:
+def _under_way(outcome: CallFacts) -> str:
     subject = f"Job {outcome.id}" if outcome.promoted else f"Call {outcome.id}"
     if outcome.status == "running":
         doing = (
@@ -87,7 +84,7 @@ def _under_way(outcome: "Outcome") -> str:
     )
 
 
-def _ending(outcome: "Outcome") -> str:
+def _ending(outcome: CallFacts) -> str:
     if outcome.status == "succeeded" and not outcome.promoted:
         return ""
     verb = {
@@ -109,7 +106,7 @@ def _ending(outcome: "Outcome") -> str:
     return " ".join(filter(None, [text if text.endswith((".", "?")) else f"{text}.", _advice(outcome)]))
 
 
-def _advice(outcome: "Outcome") -> str:
+def _advice(outcome: CallFacts) -> str:
     clock = outcome.expiry.clock.partition(":")[0] if outcome.expiry else ""
     if clock.startswith("run_") or clock == "insufficient_budget":
         return "The run's budget is spent: answer with what you have."
@@ -122,7 +119,7 @@ def _advice(outcome: "Outcome") -> str:
     return "Any output is incomplete." if outcome.status == "cancelled" else ""
 
 
-def _remarks(outcome: "Outcome") -> list[str]:
+def _remarks(outcome: CallFacts) -> list[str]:
     remarks = []
     if outcome.outlier:
         took = format_duration(outcome.ran_s or 0)

@@ -1,29 +1,30 @@
-"""The Celery pool: hands each message to the station, and accounts for slots and background places."""
+"""The Celery pool: hands each message to the runtime, and accounts for slots and background places."""
 
 import asyncio
 import time
 from collections import Counter, deque
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 from celery.concurrency.base import BasePool
 from celery.worker import state
 
-from reprieve_workers.runtime.runtime import Station
+from reprieve_scheduler.ledger.records import WorkerRecord
+from reprieve_workers.runtime.runtime import Runtime
 
 _CHORES_EVERY = 0.2
 
 
 @dataclass(eq=False, slots=True)
 class _Ticket:
-    """One delivery. A duplicate message shares its call's id, so that cannot serve."""
+    """Stands for one delivery. The call's id cannot, because a duplicate message has the same one."""
 
     category: str
 
 
-class StationPool(BasePool):  # type: ignore[misc]
+class RuntimePool(BasePool):  # type: ignore[misc]
     """Celery takes a message only while its requests number fewer than `num_processes`.
 
     So each job given a background place adds one to that number, and its slot is free again.
@@ -33,8 +34,8 @@ class StationPool(BasePool):  # type: ignore[misc]
     limit: int
     body_can_be_buffer = True
 
-    def connect(self, station: Station, loop: asyncio.AbstractEventLoop, hub: Any) -> None:
-        self._station, self._loop, self._hub = station, loop, hub
+    def connect(self, runtime: Runtime, loop: asyncio.AbstractEventLoop, hub: Any) -> None:
+        self._runtime, self._loop, self._hub = runtime, loop, hub
         self._taken: set[_Ticket] = set()
         self._placed: set[_Ticket] = set()
         self._wanting_place: dict[_Ticket, None] = {}
@@ -44,13 +45,14 @@ class StationPool(BasePool):  # type: ignore[misc]
     def num_processes(self) -> int:
         return self.limit + len(self._placed)
 
-    def figures(self) -> dict[str, Any]:
+    def with_load(self, record: WorkerRecord) -> WorkerRecord:
         busy, jobs = self._taken - self._placed, self._placed | set(self._wanting_place)
-        return {
-            "slots": self.limit,
-            "busy": Counter(ticket.category for ticket in busy),
-            "jobs": Counter(ticket.category for ticket in jobs),
-        }
+        return replace(
+            record,
+            slots=self.limit,
+            busy=Counter(ticket.category for ticket in busy),
+            jobs=Counter(ticket.category for ticket in jobs),
+        )
 
     def is_revoked(self, id: str) -> bool:
         return id in state.revoked
@@ -73,16 +75,16 @@ class StationPool(BasePool):  # type: ignore[misc]
         **_: object,
     ) -> None:
         id, request = args[1], args[2]
-        ticket = _Ticket(self._station.toolbox.catalog.category_of(request["shadow"] or ""))
+        ticket = _Ticket(self._runtime.worker.toolbox.catalog.category_of(request["shadow"] or ""))
         on_background = partial(self.on_celery_thread, partial(self._move_to_background, ticket))
         on_done = partial(self._when_needed, partial(self._finish, ticket, callback))
-        self._loop.call_soon_threadsafe(self._station.take, id, on_background, on_done)
+        self._loop.call_soon_threadsafe(self._runtime.take, id, on_background, on_done)
         self._taken.add(ticket)
         accept_callback(id, time.monotonic())  # In place of a pid. It comes back in terminate_job.
         self._do_chores()
 
     def terminate_job(self, pid: str, signal: int | None = None) -> None:
-        self._loop.call_soon_threadsafe(self._station.cancel, pid)
+        self._loop.call_soon_threadsafe(self._runtime.worker.revoke, pid)
 
     def on_celery_thread(self, chore: Callable[[], None]) -> None:
         # Queued here because the hub's own callbacks are unordered, and dropped on a reconnection.
@@ -104,7 +106,7 @@ class StationPool(BasePool):  # type: ignore[misc]
             self._chores.popleft()()
 
     def _move_to_background(self, ticket: _Ticket) -> None:
-        if len(self._placed) < self._station.settings.background_places:
+        if len(self._placed) < self._runtime.worker.settings.background_places:
             self._placed.add(ticket)
         else:
             self._wanting_place[ticket] = None
@@ -113,7 +115,7 @@ class StationPool(BasePool):  # type: ignore[misc]
         self._taken.discard(ticket)
         self._wanting_place.pop(ticket, None)
         self._placed.discard(ticket)
-        if self._wanting_place and len(self._placed) < self._station.settings.background_places:
+        if self._wanting_place and len(self._placed) < self._runtime.worker.settings.background_places:
             longest_waiting = next(iter(self._wanting_place))
             del self._wanting_place[longest_waiting]
             self._placed.add(longest_waiting)

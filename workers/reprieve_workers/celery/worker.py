@@ -1,4 +1,4 @@
-"""Starts and stops one worker: Celery on the main thread, the station on another."""
+"""Starts and stops one worker: Celery on the main thread, the runtime on another."""
 
 import asyncio
 import gc
@@ -21,9 +21,9 @@ from reprieve_scheduler.ledger.keys import key
 from reprieve_scheduler.settings.model import Settings
 from reprieve_workers.celery.app import make_app
 from reprieve_workers.celery.consumer import PromptConsumer
-from reprieve_workers.celery.pool import StationPool
-from reprieve_workers.executors.environment import tool_environment
-from reprieve_workers.runtime.runtime import Station
+from reprieve_workers.celery.pool import RuntimePool
+from reprieve_workers.executors.registry import all_executors
+from reprieve_workers.runtime.runtime import Runtime
 
 T = TypeVar("T")
 log = logging.getLogger("reprieve.worker")
@@ -54,26 +54,26 @@ class Worker:
     def run(self) -> int:
         """Blocks until the worker has drained. Returns its exit code."""
         _allow_many_files()
-        threading.Thread(target=self._loop.run_forever, name="station", daemon=True).start()
-        self._station = station = self._wait_for(self._make_station(tool_environment(self._settings)))
+        threading.Thread(target=self._loop.run_forever, name="runtime", daemon=True).start()
+        self._runtime = runtime = self._wait_for(self._make_runtime())
         try:
-            self._wait_for(station.open())
+            self._wait_for(runtime.open())
             self._celery = self._make_celery()
             for number in (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT):
                 signal.signal(number, self._on_signal)
             self._celery.start()
             # Celery also stops by itself, on its remote shutdown command.
-            station.leave_within(self._settings.drain)
-            self._wait_for(station.drain())
+            runtime.leave_within(self._settings.drain)
+            self._wait_for(runtime.drain())
             return int(self._celery.exitcode or 0)
         finally:
-            self._wait_for(station.close())
+            self._wait_for(runtime.close())
 
     def _wait_for(self, work: Coroutine[Any, Any, T]) -> T:
         return asyncio.run_coroutine_threadsafe(work, self._loop).result()
 
-    async def _make_station(self, environment: dict[str, str]) -> Station:
-        return Station(self._settings, self.name, self._categories, environment)
+    async def _make_runtime(self) -> Runtime:
+        return Runtime(self._settings, self.name, self._categories, all_executors)
 
     def _make_celery(self) -> Any:
         queues = [key("queue", category) for category in self._categories]
@@ -81,7 +81,7 @@ class Worker:
         celery = WorkController(
             app=app,
             hostname=self.name,
-            pool_cls=StationPool,
+            pool_cls=RuntimePool,
             consumer_cls=PromptConsumer,
             concurrency=self._settings.slots,
             ready_callback=self._on_ready,
@@ -89,34 +89,34 @@ class Worker:
             without_gossip=True,
             task_events=True,
         )
-        celery.pool.connect(self._station, self._loop, celery.hub)
+        celery.pool.connect(self._runtime, self._loop, celery.hub)
         signals.task_revoked.connect(self._on_revoked)
         return celery
 
     def _on_ready(self, _consumer: object) -> None:
-        self._wait_for(self._station.report_for_duty(self._celery.pool))
-        gc.freeze()  # What is loaded stays, so collections need not pause calls to look at it.
+        self._wait_for(self._runtime.start_beating(self._celery.pool))
+        gc.freeze()  # Nothing loaded so far becomes garbage, so collections need not pause calls to scan it.
         if self._tell_ready:
             self._tell_ready()
         log.info("%s is ready: %d slots for %s", self.name, self._settings.slots, ", ".join(self._categories))
 
     def _on_revoked(self, request: Any, terminated: bool, **_: object) -> None:
         if not terminated:  # Celery dropped its message unseen, and the ledger still has it queued.
-            self._loop.call_soon_threadsafe(self._station.cancel, request.id)
+            self._loop.call_soon_threadsafe(self._runtime.worker.revoke, request.id)
 
     def _on_signal(self, number: int, _frame: object) -> None:
-        # The handler may have interrupted Celery anywhere, so it only passes the word on.
+        # The handler may have interrupted Celery anywhere, so the work is done on the runtime's loop.
         self._loop.call_soon_threadsafe(self._begin_drain, number == signal.SIGQUIT)
 
     def _begin_drain(self, at_once: bool) -> None:
-        self._station.leave_within(0 if at_once or self._draining else self._settings.drain)
+        self._runtime.leave_within(0 if at_once or self._draining else self._settings.drain)
         if not self._draining:
             self._draining = True
             if not at_once:
                 log.info(
                     "draining for up to %g s; signal again to end running calls now", self._settings.drain
                 )
-            self._station.launch(self._drain())
+            self._runtime.worker.tasks.launch(self._drain())
 
     async def _drain(self) -> None:
         # Celery's warm shutdown would stop hearing control commands, and could trap a message. So it
@@ -132,7 +132,7 @@ class Worker:
 
         self._celery.pool.on_celery_thread(stop_consuming)
         await asyncio.wait([stopped], timeout=1)
-        await self._station.drain()
+        await self._runtime.drain()
         state.should_stop = 0
         self._celery.pool.on_celery_thread(state.maybe_shutdown)
 

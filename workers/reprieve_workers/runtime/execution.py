@@ -23,7 +23,7 @@ class Result:
     """The failure was in reaching a dependency, and counts towards its breaker."""
     clock: str | None = None
     shell: dict[str, str] | None = None
-    survivor: Callable[["Execution"], Awaitable["Result"]] | None = None
+    leftover: Callable[["Execution"], Awaitable["Result"]] | None = None
     """Supervises what the call left running, as a job of its own."""
 
 
@@ -46,6 +46,8 @@ class Execution:
     active_at: float | None = None
     tree: Tree | None = None
     on_input: Callable[[str, bool], None] | None = None
+    moved_to: Callable[[], str | None] = lambda: None
+    """The directory that a command has moved to, if it has, as the shell state stores it."""
 
     def seconds_left(self) -> float | None:
         return None if self.deadline == math.inf else self.deadline - time.monotonic()

@@ -2,8 +2,8 @@
 
 from collections import deque
 from collections.abc import Callable
-from typing import Any
 
+from reprieve_scheduler.ledger.records import StoredResult
 from reprieve_workers.runtime.terminal_text import TerminalText
 
 
@@ -34,14 +34,13 @@ class OutputLog:
         self._unsent_chars = 0
         return text
 
-    def snapshot(self) -> dict[str, Any]:
-        """`head` is how much of the output's start is settled and unbroken."""
+    def snapshot(self) -> StoredResult:
         drawing, half = self._terminal.drawing, self._shown // 2
         total = self.total + len(drawing)
         if total <= self._shown:
-            return {"output": self._head + drawing, "omitted": 0, "head": self.total}
+            return StoredResult(output=self._head + drawing, head=self.total)
         output = (self._head + drawing)[:half] + (self._tail + drawing)[half - self._shown :]
-        return {"output": output, "omitted": total - self._shown, "head": min(half, self.total)}
+        return StoredResult(output=output, omitted=total - self._shown, head=min(half, self.total))
 
     def _add(self, text: str) -> None:
         if not text:

@@ -15,7 +15,7 @@ def require_recent(version: str) -> None:
 
 
 async def check_redis(ledger: Ledger) -> None:
-    await ledger.apply("read_catalog")  # Fails clearly if Redis is away, or holds a newer format.
+    await ledger.read_catalog()  # Fails clearly if Redis is away, or holds a newer format.
     with suppress(Unreachable):  # An ACL user may not be allowed INFO.
         lines = (await ledger.command("INFO")).decode().splitlines()
         info = dict(line.partition(":")[::2] for line in lines)

@@ -10,25 +10,14 @@ from reprieve_scheduler.dispatch.catalog import Catalog
 from reprieve_scheduler.dispatch.toolspec import ToolSpec
 from reprieve_scheduler.errors import SettingsError
 from reprieve_scheduler.settings.model import Settings
-from reprieve_workers.executors.lsp.executor import LspExecutor
-from reprieve_workers.executors.mcp.definitions import servers_in
-from reprieve_workers.executors.mcp.executor import McpExecutor
-from reprieve_workers.executors.python.executor import RunnerPool
-from reprieve_workers.executors.shell.executor import ShellExecutor
-from reprieve_workers.processes.guardian import Guardian
 from reprieve_workers.runtime.execution import Execution, Executor, Result
 from reprieve_workers.tools.context import DependencyError, Refusal, ToolError
 
 
 class Toolbox:
-    def __init__(self, settings: Settings, guardian: Guardian, environment: dict[str, str]) -> None:
+    def __init__(self, settings: Settings, executors: list[Executor]) -> None:
         self.catalog = Catalog(settings.rules(), {})
-        self.executors: list[Executor] = [
-            ShellExecutor(guardian, environment),
-            LspExecutor(settings.lsp, guardian, environment),
-            RunnerPool(guardian, environment, settings),
-            *(McpExecutor(*named, guardian, environment, settings) for named in servers_in(settings).items()),
-        ]
+        self.executors = executors
         self._listings: dict[Executor, list[ToolSpec]] = {executor: [] for executor in self.executors}
         self._by_tool: dict[str, Executor] = {}
         self._roots = [root.expanduser().resolve() for root in settings.workspace_roots]

@@ -1,5 +1,12 @@
 -- Gives a queued call to a worker under a new attempt token. A duplicate message finds nothing to claim.
--- In: id, token, worker, lease. Out: what the worker needs to run it, or null.
+-- @include calls
+-- @include celery
+-- @include endings
+-- @include lanes
+-- @include limits
+-- @include runs
+-- @include transitions
+-- @include workers
 local call, run = load_call(input.id), load_run(run_of(input.id))
 if not call or not run then return end
 
@@ -46,10 +53,9 @@ end
 local stored = redis.call('HMGET', key.store(run.id), field.args(call.id), field.env)
 local by_run = run.deadline and call.hard_at >= run.deadline - 0.001
 return '{"args":' .. stored[1] .. ',"env":' .. stored[2] .. ',"terms":' .. encode({
-  tool = call.tool, category = call.category, workspace = run.workspace, promoted_by = call.promoted_by,
+  tool = call.tool, workspace = run.workspace, promoted_by = call.promoted_by,
   soft = call.soft, soft_in = call.soft_at - now, hard_in = call.hard_at and call.hard_at - now,
   hard_clock = by_run and 'run_wall_clock' or 'tool:' .. call.tool, run_in = run.deadline and run.deadline - now,
-  kills_at_soft = call.on_soft == 'kill' or call.soft_clock == 'run_wall_clock', soft_clock = call.soft_clock,
-  inputs = call.inputs, idle = call.idle, memory = call.memory,
-  shell = call.tool == 'shell' and redis.call('HGETALL', key.shell(run.id)) or nil,
+  killing_clock = killing_clock(call), inputs = call.inputs, idle = call.idle, memory = call.memory,
+  shell = call.tool == 'shell' and read_hash(key.shell(run.id)) or nil,
 }) .. '}'

@@ -1,21 +1,23 @@
--- Ends an attempt with its worker's report, if the token still owns the call.
--- In: token, status, clock, error, ordered (stopped on the ledger's order), exit_code, ran, sample, transport,
--- ends_at, kept, shell (changed state), survivor; ARGV[2] the result, ARGV[3] the last text.
-local call, run = owned_call(input.token)
+-- Ends an attempt with its worker's report, if the token still owns the call. ARGV[2] is the result, ARGV[3] the last text.
+-- @include calls
+-- @include celery
+-- @include output
+-- @include transitions
+local report, call, run = input.report, owned_call(input.token)
 if not call then return end
-append_output(run, call, ARGV[3], input.ends_at)
-if input.status == 'lost' then
-  rescue(run, call, input.error, ARGV[2])
+append_output(run, call, input.piece, ARGV[3])
+if report.status == 'lost' then
+  rescue(run, call, report.error, ARGV[2])
   return
 end
 
-if input.shell and not call.promoted_by then
-  for name, value in pairs(input.shell) do write(run, 'HSET', key.shell(run.id), name, value) end
+if report.shell and not call.promoted_by then
+  for name, value in pairs(report.shell) do write(run, 'HSET', key.shell(run.id), name, value) end
 end
 
-if input.survivor then
+if report.leftover then
   local job = {
-    id = string.match(input.survivor, '^[^/]*'), token = input.survivor, status = 'running', started = now,
+    id = string.match(report.leftover, '^[^/]*'), token = report.leftover, status = 'running', started = now,
     tool = call.tool, category = call.category, queue = call.queue, worker = call.worker, step = call.step,
     label = 'left running by: ' .. (call.label or call.id), soft = 0, soft_at = now, reason = 'until the run ends',
     hard = run.deadline and run.deadline - now, hard_at = run.deadline,
@@ -28,10 +30,10 @@ if input.survivor then
   save_call(job)
   task_described(job, 'received')
   task_event(job, 'started')
-  -- The order to stop crossed with this report.
+  -- The call was told to stop just as it ended, so what it left running must stop instead.
   if call.stop then stop(run, job, {status = 'cancelled', error = call.stop.error}) end
 end
 
-local ending = call.stop and (input.ordered or input.clock) and call.stop or
-  {status = input.status, clock = input.clock, error = input.error}
-finish(run, call, ending, input, ARGV[2])
+local ending = call.stop and (report.instructed or report.clock) and call.stop or
+  {status = report.status, clock = report.clock, error = report.error}
+finish(run, call, ending, report, ARGV[2])

@@ -1,6 +1,7 @@
 -- Renews a worker's lease, which covers all its calls.
--- In: worker (its record), activity (id: seconds since it last worked), runs (those it keeps state for).
--- Out: {held: token and order count in turn, ended_runs, has_catalog}.
+-- @include calls
+-- @include runs
+-- @include workers
 local worker = input.worker
 worker.lease_until = now + worker.lease
 save_worker(worker)
@@ -18,6 +19,6 @@ for _, id in ipairs(input.runs) do
   if not run or run.closed or run.landed or (run.deadline and now >= run.deadline) then ended[#ended + 1] = id end
 end
 return encode({
-  held = redis.call('HGETALL', key.held(worker.name)), ended_runs = ended,
+  held = read_hash(key.held(worker.name)), ended_runs = ended,
   has_catalog = redis.call('EXPIRE', key.catalog, SHARED_LIFETIME) == 1,
 })

@@ -1,7 +1,12 @@
--- Stops all work of a run and its children, and refuses more. In: run, force. Out: how many calls are still stopping.
+-- Stops all work of a run and its children, and refuses more.
+-- @include endings
+-- @include expiries
+-- @include journal
+-- @include runs
+-- @include transitions
 local root = require_run(input.run)
 local have = remaining(root)
-local fired = have.seconds == 0 and 'run_wall_clock' or have.tokens == 0 and 'run_token_cap'
+local fired = have.seconds == 0 and 'run_wall_clock' or (have.tokens == 0 or root.spend_refused) and 'run_token_cap'
 if fired then note_run_expiry(root, fired) end
 
 local stopping = 0

@@ -1,5 +1,9 @@
--- In: run, which (jobs, completions, or recent: the latest calls and all jobs), most. Out: {closed, calls}.
-local run, ids = require_run(input.run)
+-- Lists a run's jobs, its completions, or its latest calls together with its jobs.
+-- @include calls
+-- @include runs
+-- @include views
+local run = require_run(input.run)
+local ids
 if input.which == 'completions' then
   ids = redis.call('ZRANGE', key.completions(run.id), 0, input.most - 1)
 else

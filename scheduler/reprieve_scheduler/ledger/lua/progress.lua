@@ -1,13 +1,18 @@
 -- A worker's news of a running call: more output and, at the soft limit, its promotion.
--- In: token, ends_at, kept, promote, cwd, cwd_before; ARGV[2] the result so far, ARGV[3] the new text.
+-- ARGV[2] is the result so far, ARGV[3] the new text.
+-- @include calls
+-- @include output
+-- @include transitions
 local call, run = owned_call(input.token)
 if not call then return end
 redis.call('HSET', key.store(run.id), field.result(call.id), ARGV[2])
 if input.quiet then redis.call('HSET', key.store(run.id), field.active(call.id), now - input.quiet) end
-append_output(run, call, ARGV[3], input.ends_at)
+append_output(run, call, input.piece, ARGV[3])
 save_call(call)
--- Unless another command has moved the run meanwhile.
-if input.cwd and (redis.call('HGET', key.shell(run.id), 'cwd') or nil) == input.cwd_before then
-  write(run, 'HSET', key.shell(run.id), 'cwd', input.cwd)
+local promotion = input.promotion
+if not promotion then return end
+-- The run takes the command's directory, unless another command has moved it meanwhile.
+if promotion.cwd and (redis.call('HGET', key.shell(run.id), 'cwd') or nil) == promotion.cwd_before then
+  write(run, 'HSET', key.shell(run.id), 'cwd', promotion.cwd)
 end
-if input.promote then reach_soft_limit(run, call) end
+reach_soft_limit(run, call)

@@ -1,4 +1,8 @@
--- In: run, id, acknowledge (if it is final). Out: a view of the call.
+-- Reads a call, and acknowledges it if asked to and it is final.
+-- @include calls
+-- @include journal
+-- @include runs
+-- @include views
 local run = require_run(input.run)
 local call = require_call(run, input.id)
 if input.acknowledge then acknowledge(run, call) end

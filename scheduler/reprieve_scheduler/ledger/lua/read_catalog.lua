@@ -1,2 +1,2 @@
--- Out: the catalog's fields and values in turn.
-return encode(redis.call('HGETALL', key.catalog))
+-- Reads what workers have published.
+return encode(read_hash(key.catalog))

@@ -1,4 +1,5 @@
--- In: categories. Out: {now, workers, queues: {category: {depth, oldest}}, counters, runs}.
+-- Reads the workers, each category's queue, and the counters.
+-- @include calls
 local workers, queues = {}, {}
 for _, category in ipairs(input.categories) do queues[category] = {depth = 0} end
 for _, json in ipairs(redis.call('HVALS', key.workers)) do workers[#workers + 1] = decode(json) end
@@ -14,6 +15,6 @@ for _, queue in ipairs(redis.call('SMEMBERS', key.queues)) do
   end
 end
 return encode({
-  now = now, workers = workers, queues = queues, counters = redis.call('HGETALL', key.counters),
+  now = now, workers = workers, queues = queues, counters = read_hash(key.counters),
   runs = redis.call('ZCARD', key.runs),
 })

@@ -1,7 +1,7 @@
--- In: run, or name; with_landing. Out: {now, run, remaining, unfinished, landing}.
-local id = input.run or redis.call('GET', key.run_named(input.name)) or fail('unknown_run', 'no open run has that name')
-local run = require_run(id)
+-- Reads a run, and what it has left.
+-- @include runs
+local run = require_run(input.run)
 return encode({
-  now = now, run = run, remaining = remaining(run), unfinished = redis.call('SCARD', key.unfinished(id)),
-  landing = input.with_landing and redis.call('HGET', key.store(id), field.landing) or nil,
+  now = now, run = run, remaining = remaining(run), unfinished = redis.call('SCARD', key.unfinished(run.id)),
+  landing = input.with_landing and redis.call('HGET', key.store(run.id), field.landing) or nil,
 })

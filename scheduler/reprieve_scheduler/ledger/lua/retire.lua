@@ -1,2 +1,3 @@
--- A worker's goodbye. In: worker.
+-- Removes a worker that is leaving, and resolves any calls that it still holds.
+-- @include endings
 retire_worker(input.worker, 'was shut down')

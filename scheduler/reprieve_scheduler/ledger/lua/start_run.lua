@@ -1,10 +1,11 @@
--- Opens a run, or finds the open one of the same name.
--- In: run (its record), budget, and ARGV[2] its environment. Out: the run's record.
+-- Opens a run, or finds the open one of the same name. ARGV[2] is its environment.
+-- @include journal
+-- @include runs
 local run, budget = input.run, input.budget
 local existing = load_run(run.name and redis.call('GET', key.run_named(run.name)) or run.id)
 if existing then
   touch(existing)
-  return encode(existing)
+  return encode({run = existing, env = decode(redis.call('HGET', key.store(existing.id), field.env))})
 end
 
 local parent = run.parent and require_run(run.parent)
@@ -29,9 +30,8 @@ write(run, 'HSET', key.store(run.id), field.env, env)
 if run.name then redis.call('SET', key.run_named(run.name), run.id, 'EXAT', run.expires) end
 if parent then write(parent, 'SADD', key.children(parent.id), run.id) end
 if input.inherit_shell then
-  local state = redis.call('HGETALL', key.shell(run.resumes))
-  for i = 1, #state, 2 do write(run, 'HSET', key.shell(run.id), state[i], state[i + 1]) end
+  for name, value in pairs(read_hash(key.shell(run.resumes))) do write(run, 'HSET', key.shell(run.id), name, value) end
 end
 write_shared('ZADD', key.runs, now + run.rules.abandon_after, run.id)
 remember_run(run)
-return encode(run)
+return encode({run = run})

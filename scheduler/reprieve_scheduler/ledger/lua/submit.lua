@@ -1,7 +1,16 @@
--- Records a call and queues its Celery message, or refuses it. Children inherit the remainder here,
--- against Redis's clock, so no limit can outlast its step or run.
--- In: run, call (its record so far), catalog (the version planned from), refusal, background,
--- ARGV[2] the arguments, ARGV[3] the catalog's rules. Out: a view of the call, or {stale} if the catalog has changed.
+-- Records a call and queues its Celery message, or refuses it. Its limits are fitted here, against Redis's clock,
+-- so that none can outlast its step or run. ARGV[2] is the arguments, ARGV[3] the rules that scripts enforce.
+-- @include breaker
+-- @include calls
+-- @include celery
+-- @include endings
+-- @include journal
+-- @include lanes
+-- @include limits
+-- @include runs
+-- @include transitions
+-- @include views
+-- @include workers
 local run, call = require_run(input.run), input.call
 local earlier = load_call(call.id)
 if earlier then
@@ -12,7 +21,7 @@ if earlier then
   return view(earlier)
 end
 require_open(run)
-if (redis.call('HGET', key.catalog, 'version') or '') ~= input.catalog then return '{"stale":true}' end
+if (redis.call('HGET', key.catalog, 'version') or '') ~= input.catalog then return end
 if run.catalog ~= input.catalog then
   run.catalog = input.catalog
   for name, value in pairs(decode(ARGV[3])) do run.rules[name] = value end
@@ -56,16 +65,7 @@ local function refusal()
   end
 end
 
-if step and step.deadline and step.deadline - now < call.soft then
-  call.soft, call.soft_clock = math.max(0, step.deadline - now), 'step_deadline'
-end
-if have.seconds and have.seconds <= call.soft then call.soft, call.soft_clock = have.seconds, 'run_wall_clock' end
-if call.soft_clock then call.reason = call.reason .. '; soft cut to fit ' .. call.soft_clock end
-if have.seconds and have.seconds <= (call.hard or math.huge) then
-  call.hard, call.reason = have.seconds, call.reason .. '; hard cut to fit run_wall_clock'
-end
-call.soft_at, call.start_by = now + call.soft, least(now + rules.max_queue, run.deadline)
-
+fit_limits(call, run, input.max_soft, input.background)
 local ending = refusal()
 add_call(run, call)
 if ending then return finish(run, call, ending) end

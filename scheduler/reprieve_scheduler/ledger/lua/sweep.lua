@@ -1,14 +1,20 @@
 -- Finds what nobody else will: dead workers, vanished messages, calls that waited too long, abandoned runs.
--- In: steady (the sweeper has had Redis in reach for a while).
+-- `steady` means that the sweeper has had Redis in reach for a while.
+-- @include calls
+-- @include endings
+-- @include lanes
+-- @include runs
+-- @include transitions
+-- @include workers
 local BATCH, MISSING_FOR, CONFIRMED_FOR = 200, 2, 1.5
--- A sweep that can pass no verdict must not take the turn of one that can.
+-- Sweeps take turns, and one that may give no worker up must not use the turn of one that may.
 local latest = redis.call('GET', key.swept)
 if latest == 'steady' or (latest and not input.steady) then return end
 redis.call('SET', key.swept, input.steady and 'steady' or 'unsteady', 'PX', 250)
 
--- After an outage every lease has lapsed. So a lapse only raises suspicion, which a heartbeat clears,
--- and a sweeper that has just been cut off itself passes no verdict. It starts the suspicion afresh,
--- unless a steady sweeper has just confirmed it, which shows that the trouble was its own.
+-- After an outage every lease has lapsed, so a lapse only marks the worker as suspected, and a heartbeat clears that.
+-- A sweeper that was itself cut off just now gives no worker up. It restarts the suspicion, unless a steady sweeper
+-- has just confirmed it: then Redis was reachable, and only this sweeper had trouble.
 for _, json in ipairs(redis.call('HVALS', key.workers)) do
   local worker = decode(json)
   if now > worker.lease_until then
@@ -51,7 +57,7 @@ for _, queue in ipairs(redis.call('SMEMBERS', key.queues)) do
   if depth(queue) == 0 then redis.call('SREM', key.queues, queue) end
 end
 
--- Holders could not touch their runs during an outage either.
+-- Clients could not touch their runs during an outage, so only a steady sweeper closes abandoned ones.
 for _, id in ipairs(input.steady and redis.call('ZRANGEBYSCORE', key.runs, '-inf', now, 'LIMIT', 0, BATCH) or {}) do
   local run = load_run(id)
   if not run or run.closed then

@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
+import psutil
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from reprieve_scheduler.dispatch.toolspec import ToolSpec
@@ -92,6 +93,7 @@ class ShellExecutor(Executor):
                 fds=fds,
                 memory=execution.memory,
             )
+            execution.moved_to = partial(_moved_to, tree, cwd)
             pipe.start()
             result = await _follow(tree, pipe, execution)
             exchange.seek(len(script))
@@ -100,6 +102,13 @@ class ShellExecutor(Executor):
             if not_kept and (tree.exit_code or 0) >= 0 and not tree.start_error:
                 execution.output.write(f"\n[{not_kept}]\n")
             return result
+
+
+def _moved_to(tree: Tree, started_in: str) -> str | None:
+    with suppress(psutil.Error):
+        if tree.pid and Path(cwd := psutil.Process(tree.pid).cwd()) != Path(started_in).resolve():
+            return shell_state.with_cwd(cwd)["cwd"]
+    return None
 
 
 async def _open_input(execution: Execution, cleanup: ExitStack) -> BinaryIO:
@@ -118,12 +127,12 @@ async def _open_input(execution: Execution, cleanup: ExitStack) -> BinaryIO:
     return theirs
 
 
-async def _follow(tree: Tree, pipe: OutputPipe, execution: Execution, survivors: bool = False) -> Result:
+async def _follow(tree: Tree, pipe: OutputPipe, execution: Execution, leftover: bool = False) -> Result:
     execution.occupy(tree)
     pipe.sink = execution.output.feed
     pipe.resume()
     try:
-        await (tree.gone if survivors or tree.killed_for else tree.exited).wait()
+        await (tree.gone if leftover or tree.killed_for else tree.exited).wait()
         if not tree.gone.is_set():
             with suppress(TimeoutError):
                 await asyncio.wait_for(tree.gone.wait(), None if tree.killed_for else _STRAGGLER_WAIT)
@@ -133,12 +142,12 @@ async def _follow(tree: Tree, pipe: OutputPipe, execution: Execution, survivors:
         pipe.close()
         raise
     pipe.drain()
-    result = Result() if survivors else _result_of(tree)
+    result = Result() if leftover else _result_of(tree)
     if tree.gone.is_set():
         pipe.close()
     else:
         pipe.pause()
-        result.survivor = partial(_follow, tree, pipe, survivors=True)
+        result.leftover = partial(_follow, tree, pipe, leftover=True)
     return result
 
 

@@ -17,13 +17,11 @@ end
 
 local function message_stamp(message) return tonumber(string.match(message, '"delivery_tag": ?"[^@"]*@([%d.]+)"')) end
 
-local task_events = {}
-
 local function task_event(call, kind, event)
   event = event or {}
   event.type, event.uuid, event.timestamp = 'task-' .. kind, call.id, event.timestamp or now
   event.hostname = call.worker or 'queue@reprieve'
-  -- Re-tagged by name: a state of its own would hide Flower's Terminate button and outrank REVOKED.
+  -- A job is marked in its name, because a state of its own would hide Flower's Terminate button and outrank REVOKED.
   event.name = call.promoted_by and call.tool .. ' [job]' or call.tool
   task_events[#task_events + 1] = event
 end
@@ -41,11 +39,4 @@ local function task_ended(call)
     local cause = call.expiry and call.expiry.clock or call.exit_code and 'exit code ' .. call.exit_code
     task_event(call, 'failed', {exception = cause and call.status .. ': ' .. cause or call.status, runtime = call.ran})
   end
-end
-
-local function publish_task_events(db)
-  if #task_events == 0 then return end
-  redis.call('PUBLISH', '/' .. db .. '.celeryev/task.multi', '{"body":' .. encode(encode(task_events)) ..
-    ',"content-encoding":"utf-8","content-type":"application/json","headers":{},"properties":{"delivery_tag":"' ..
-    task_events[1].uuid .. '","delivery_info":{"exchange":"celeryev","routing_key":"task.multi"}}}')
 end

@@ -1,4 +1,9 @@
 -- How steps, runs and workers end.
+-- @include calls
+-- @include journal
+-- @include lanes
+-- @include runs
+-- @include transitions
 local function end_step(run)
   local step = run.step
   if not step then return end

@@ -1,7 +1,7 @@
 -- The bounded record behind the report, the metrics and the log.
-
--- Returned with the script's answer, so that exactly one process logs each.
-local logged_events = {}
+-- @include calls
+-- @include expiries
+-- @include runs
 
 local function count(name) write_shared('HINCRBY', key.counters, name, 1) end
 
@@ -49,12 +49,18 @@ local function remember_call(run, call)
   redis.call('HINCRBY', key.counters, 'latency_us|' .. call.category .. '|', math.floor(call.ran * 1e6))
 end
 
--- What became of a job's result: collected, rerun or abandoned. The first answer stands.
+-- What became of a job's result: collected, rerun or abandoned. Only the first fate is kept.
 local function settle_fate(run, job, fate)
   if job.fate then return end
   job.fate = fate
   save_call(job)
   remember(run, 'fate', {id = job.id, agent = run.agent, tool = job.tool, key = job.key, fate = fate})
+end
+
+local function acknowledge(run, call)
+  if not call.finished or not call.promoted_by then return end
+  redis.call('ZREM', key.completions(run.id), call.id)
+  settle_fate(run, call, 'collected')
 end
 
 local function note_run_expiry(run, clock_name)

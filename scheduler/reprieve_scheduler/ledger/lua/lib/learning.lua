@@ -1,4 +1,4 @@
--- What a finished call teaches: its latency, and whether its dependency is healthy.
+-- What a finished call teaches about its latency.
 local MOST_LATENCY_KEYS, KEPT_SAMPLES = 20000, 21
 
 local function add_sample(name, seconds)
@@ -19,37 +19,4 @@ local function learn_latency(run, call, seconds)
   add_sample(call.tool, seconds)
   if call.key then add_sample(call.tool .. '|' .. call.key, seconds) end
   add_sample(call.tool .. '|' .. (call.key or '') .. '|' .. run.place, seconds)
-end
-
-local function save_breaker(run, call, breaker)
-  local lifetime = math.ceil(math.max(600, 2 * run.rules.breaker_cooldown))
-  redis.call('SET', key.breaker(call.dependency), encode(breaker), 'EX', lifetime)
-end
-
--- Seconds until the call is worth retrying, or nil if it may go ahead, perhaps as the one probe.
-local function breaker_wait(run, call)
-  local breaker = parse(redis.call('GET', key.breaker(call.dependency)))
-  if not breaker or not breaker.open_until then return nil end
-  if now < breaker.open_until then return breaker.open_until - now end
-  breaker.probe, breaker.open_until = call.id, now + run.rules.breaker_cooldown
-  save_breaker(run, call, breaker)
-end
-
-local function learn_health(run, call, unhealthy)
-  if not unhealthy and (call.status == 'succeeded' or call.status == 'failed') then
-    redis.call('DEL', key.breaker(call.dependency))
-    return
-  end
-  local breaker = parse(redis.call('GET', key.breaker(call.dependency))) or {failures = 0}
-  if unhealthy then
-    breaker.failures = breaker.failures + 1
-    if breaker.failures >= run.rules.breaker_failures then breaker.open_until = now + run.rules.breaker_cooldown end
-  elseif breaker.probe == call.id then
-    -- The probe ended without an answer, so the next call takes its place.
-    breaker.open_until = now
-  else
-    return
-  end
-  breaker.probe = nil
-  save_breaker(run, call, breaker)
 end

@@ -1,9 +1,16 @@
--- The changes of a call's state. An `ending` is {status, clock, error, expiry, hang, hurry}.
-local LARGEST_NOTICE, KEPT_RECENT = 65536, 200
-
-local function announce(call, seen)
-  redis.call('PUBLISH', key.run_channel(call.run), #seen <= LARGEST_NOTICE and seen or encode({id = call.id}))
-end
+-- The changes of a call's state. An `ending` has the fields of Ending in records.py.
+-- @include breaker
+-- @include calls
+-- @include celery
+-- @include expiries
+-- @include journal
+-- @include lanes
+-- @include learning
+-- @include limits
+-- @include runs
+-- @include views
+-- @include workers
+local KEPT_RECENT = 200
 
 local function add_call(run, call)
   run.calls = run.calls + 1
@@ -36,15 +43,15 @@ local function promote(run, call)
   announce(call, view(call, save_call(call)))
 end
 
--- Quiet for most of its life, and past the point where its caller would have stopped waiting.
+-- A call hangs if it is past its soft limit and has been quiet for most of its life.
 local function is_hanging(call)
   if call.status ~= 'running' or call.promoted_by == 'request' or now < call.soft_at - 0.05 then return false end
   local elapsed = now - call.started
   return quiet_for(call) >= math.min(elapsed / 2, 30) and elapsed > 2 * (call.usual or 0)
 end
 
--- Fixes the facts of an expiry while the call is still in flight.
-local function witness(run, call, ending)
+-- An expiry lists the calls in flight, so it is written down now, before this call has ended.
+local function attach_expiry(run, call, ending)
   if not ending.clock or ending.expiry then return ending end
   if ending.clock == 'run_wall_clock' then
     ending.hang = is_hanging(call)
@@ -61,7 +68,7 @@ end
 -- `report` and `result` come from the worker, when it is the one that ends the call.
 local function finish(run, call, ending, report, result)
   report = report or {}
-  witness(run, call, ending)
+  attach_expiry(run, call, ending)
   if call.status == 'queued' then
     take_message_back(call)
     dequeue(run, call)
@@ -80,10 +87,7 @@ local function finish(run, call, ending, report, result)
   if call.promoted_by then write(run, 'ZADD', key.completions(run.id), now, call.id) end
 
   if report.sample then learn_latency(run, call, report.sample) end
-  if accepted and call.dependency then
-    local own_limit = ending.clock and (string.find(ending.clock, '^tool:') or string.find(ending.clock, '^idle:'))
-    learn_health(run, call, call.hang or own_limit or report.transport)
-  end
+  if accepted and call.dependency then learn_health(run, call, report.transport) end
   if call.status == 'refused' then
     record_event(run, 'refusal', call.expiry or expiry_of(run, nil, call), call)
   elseif call.expiry then
@@ -96,18 +100,12 @@ local function finish(run, call, ending, report, result)
   return seen
 end
 
--- Tells a call's worker that there is something to fetch. Its heartbeat notices the count if this is missed.
-local function send_order(call)
-  redis.call('HINCRBY', key.held(call.worker), call.token, 1)
-  redis.call('PUBLISH', key.worker_channel(call.worker), call.token)
-end
-
--- A running call is ended by its worker, so that final means stopped. `force` does not wait for that.
+-- A running call is ended by its worker, so that its processes are gone once it is final. `force` ends it at once.
 local function stop(run, call, ending, force)
   if call.finished then return end
   if call.status == 'queued' then return finish(run, call, ending) end
-  call.stop = call.stop or witness(run, call, ending)
-  send_order(call)
+  call.stop = call.stop or attach_expiry(run, call, ending)
+  instruct_worker(call)
   if force then finish(run, call, call.stop) else save_call(call) end
 end
 
@@ -120,13 +118,11 @@ end
 
 local function reach_soft_limit(run, call, force)
   if call.finished or call.promoted_by then return end
-  if call.soft_clock == 'run_wall_clock' or call.on_soft == 'kill' then
-    local ending = call.status == 'queued' and never_started(call) or {status = 'timed_out', hurry = true}
-    ending.clock = call.soft_clock or ending.clock or 'tool:' .. call.tool
-    stop(run, call, ending, force)
-  else
-    promote(run, call)
-  end
+  local killer = killing_clock(call)
+  if not killer then return promote(run, call) end
+  local ending = call.status == 'queued' and never_started(call) or {status = 'timed_out', hurry = true}
+  ending.clock = call.soft_clock or ending.clock or killer
+  stop(run, call, ending, force)
 end
 
 local function reach_queue_limit(run, call)
@@ -150,18 +146,4 @@ local function rescue(run, call, why, result)
   call.worker, call.token, call.started, call.chars = nil, nil, nil, nil
   enqueue(run, call)
   save_call(call)
-end
-
-local function acknowledge(run, call)
-  if not call.finished or not call.promoted_by then return end
-  redis.call('ZREM', key.completions(run.id), call.id)
-  settle_fate(run, call, 'collected')
-end
-
-local function append_output(run, call, text, ends_at)
-  if not ends_at or ends_at <= (call.chars or 0) then return end
-  if not call.chars then write(run, 'SADD', key.owned(run.id), key.output(call.id)) end
-  call.chars = ends_at
-  write(run, 'XADD', key.output(call.id), 'MINID', string.format('%d', math.max(0, ends_at - input.kept + 1)),
-    string.format('%d-0', ends_at), 'text', text)
 end

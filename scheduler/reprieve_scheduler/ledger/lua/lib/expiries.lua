@@ -1,18 +1,7 @@
--- What a run has left, and a description of the moment a clock fires.
+-- Describes the moment at which a clock fires.
+-- @include calls
+-- @include runs
 local MOST_IN_FLIGHT = 10
-
-local function left(limit, used) return limit and math.max(0, limit - used) end
-
--- A child never has more than any ancestor has left.
-local function remaining(run)
-  local parent = run.parent and load_run(run.parent)
-  local above = parent and remaining(parent) or {}
-  return {
-    seconds = left(run.deadline, now),
-    steps = least(left(run.step_cap, run.steps), above.steps),
-    tokens = least(left(run.working_tokens, run.tokens), above.tokens),
-  }
-end
 
 local function expiry_of(run, clock_name, call)
   local have, in_flight = remaining(run), {}

@@ -1,0 +1,44 @@
+"""Checks what a run is asked to start with, and starts it."""
+
+from collections.abc import Mapping
+
+from reprieve_policies.limits.budget import Budget
+from reprieve_scheduler import ids
+from reprieve_scheduler.dispatch.connection import Connection
+from reprieve_scheduler.errors import UsageError
+from reprieve_scheduler.ledger.messages import StartedRun
+from reprieve_scheduler.ledger.records import NewRun, RunIdentity, RunRules
+
+
+async def start_run(
+    connection: Connection,
+    identity: RunIdentity,
+    budget: Budget | None,
+    env: Mapping[str, str] | None = None,
+    *,
+    inherit_shell: bool = False,
+) -> StartedRun:
+    if not isinstance(budget, Budget | None):
+        raise UsageError(f'budget must be a Budget, such as Budget(wall="5m"), not {budget!r}')
+    for name, value in (env or {}).items():
+        if (
+            not (isinstance(name, str) and isinstance(value, str))
+            or not name
+            or "=" in name
+            or "\0" in name + value
+        ):
+            raise UsageError(f"env {name!r}: names and values must be text without NUL, and names without =")
+    catalog, settings = await connection.dispatcher.catalog(), connection.settings
+    own = settings.model_fields_set  # A client's own lifetimes outrank those that workers publish.
+    rules = RunRules(
+        **vars(catalog.enforced),
+        abandon_after=(settings if "abandon_after" in own else catalog.rules).abandon_after,
+        retention=(settings if "retention" in own else catalog.rules).retention,
+    )
+    return await connection.ledger.start_run(
+        NewRun(**vars(identity), id=ids.new_id(), rules=rules),
+        budget or Budget(),
+        env or {},
+        inherit_env=env is None and bool(identity.parent or identity.resumes),
+        inherit_shell=inherit_shell,
+    )

@@ -1,0 +1,51 @@
+-- What every script starts with: its input, Redis's clock, and ways to write a key with its lifetime.
+-- ARGV[1] is the input as JSON. Later arguments are payloads, stored without being parsed.
+local input = cjson.decode(ARGV[1])
+local encode, decode = cjson.encode, cjson.decode
+local clock = redis.call('TIME')
+-- Rounded to what cjson's 14 digits can carry.
+local now = clock[1] + math.floor(clock[2] / 100) / 1e4
+local SHARED_LIFETIME = '2592000' -- 30 days
+-- Both are sent when the script ends: see answer.lua.
+local task_events, logged_events = {}, {}
+
+local function fail(kind, message)
+  -- Redis 6.2 cannot raise a table, so this is text. Redis 8 would put a line break on the wire, so it is one line.
+  error('REPRIEVE ' .. kind .. ' ' .. string.gsub(message, '[%z\1-\31]', ' '), 0)
+end
+
+local stored_format = tonumber(redis.call('GET', key.format))
+if stored_format and stored_format > FORMAT then
+  fail('format', 'this Redis holds data of format ' .. stored_format .. ', and this release reads up to ' ..
+    FORMAT .. ': upgrade Reprieve here')
+end
+
+local function parse(json) return json and decode(json) or nil end
+
+local function least(a, b)
+  if a and b then return math.min(a, b) end
+  return a or b
+end
+
+local function read_hash(name)
+  local flat, fields = redis.call('HGETALL', name), {}
+  for i = 1, #flat, 2 do fields[flat[i]] = flat[i + 1] end
+  return fields
+end
+
+-- Writes to a key that belongs to no one run.
+local function write_shared(command, name, ...)
+  local answer = redis.call(command, name, ...)
+  redis.call('EXPIRE', name, SHARED_LIFETIME)
+  return answer
+end
+
+local function write(run, command, name, ...)
+  local answer = redis.call(command, name, ...)
+  redis.call('EXPIREAT', name, run.expires)
+  return answer
+end
+
+-- A client repeats a request whose answer was lost. Its nonce tells the repeat from a new request.
+local function done_before(nonce) return redis.call('GET', key.once(nonce)) end
+local function mark_done(nonce, answer) redis.call('SET', key.once(nonce), answer or 1, 'EX', 120) end

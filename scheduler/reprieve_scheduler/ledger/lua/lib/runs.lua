@@ -1,0 +1,57 @@
+-- Loading and saving runs, the lifetime of their keys, and what their budgets have left.
+
+-- Cached, so that nested transitions change one table.
+local loaded_runs = {}
+local function load_run(id)
+  loaded_runs[id] = loaded_runs[id] or parse(redis.call('GET', key.run(id)))
+  return loaded_runs[id]
+end
+
+local function keep_until(run, moment)
+  run.expires = math.ceil(moment)
+  local names = redis.call('SMEMBERS', key.owned(run.id))
+  local fixed = {key.store, key.unfinished, key.recent, key.jobs, key.completions, key.children, key.shell, key.owned}
+  for _, name_for in ipairs(fixed) do names[#names + 1] = name_for(run.id) end
+  names[#names + 1] = run.name and key.run_named(run.name)
+  for _, name in ipairs(names) do redis.call('EXPIREAT', name, run.expires) end
+end
+
+local function save_run(run)
+  local needed = run.touched + run.rules.abandon_after + run.rules.retention
+  -- Renewed with time to spare, so that it happens rarely.
+  if not run.closed and run.expires < needed then keep_until(run, needed + run.rules.abandon_after) end
+  redis.call('SET', key.run(run.id), encode(run), 'EXAT', run.expires)
+end
+
+local function touch(run)
+  if run.closed or now - run.touched < math.min(5, run.rules.abandon_after / 10) then return end
+  run.touched = now
+  save_run(run)
+  local parent = run.parent and load_run(run.parent)
+  if parent then touch(parent) end
+end
+
+-- The run that a client asked for.
+local function require_run(id)
+  local run = load_run(id) or
+    fail('unknown_run', 'no run ' .. id .. ': check the id; a run is forgotten once its retention is over')
+  touch(run)
+  return run
+end
+
+local function require_open(run)
+  if run.closed then fail('run_closed', 'run ' .. run.id .. ' is closed (' .. run.closed_why .. '): start a new run') end
+end
+
+local function left(limit, used) return limit and math.max(0, limit - used) end
+
+-- A child never has more than any ancestor has left.
+local function remaining(run)
+  local parent = run.parent and load_run(run.parent)
+  local above = parent and remaining(parent) or {}
+  return {
+    seconds = left(run.deadline, now),
+    steps = least(left(run.step_cap, run.steps), above.steps),
+    tokens = least(left(run.working_tokens, run.tokens), above.tokens),
+  }
+end

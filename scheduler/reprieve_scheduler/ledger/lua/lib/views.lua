@@ -1,0 +1,25 @@
+-- A call as clients read it, and the notice that tells them of a change.
+-- @include calls
+-- @include workers
+local LARGEST_NOTICE = 65536
+
+-- Joined as text, so that a large result is never parsed here.
+local function view(call, json, result)
+  result = result or redis.call('HGET', key.store(call.run), field.result(call.id)) or 'null'
+  return '{"now":' .. now .. ',"call":' .. (json or encode(call)) .. ',"result":' .. result ..
+    ',"quiet":' .. (quiet_for(call) or 'null') ..
+    ',"workers":' .. (call.status == 'queued' and workers_serving(call.category) or 'null') .. '}'
+end
+
+local function views(ids)
+  local found = {}
+  for _, id in ipairs(ids) do
+    local call = load_call(id)
+    found[#found + 1] = call and view(call)
+  end
+  return '[' .. table.concat(found, ',') .. ']'
+end
+
+local function announce(call, seen)
+  redis.call('PUBLISH', key.run_channel(call.run), #seen <= LARGEST_NOTICE and seen or encode({id = call.id}))
+end

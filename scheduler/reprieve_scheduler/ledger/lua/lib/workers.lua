@@ -1,0 +1,18 @@
+-- Loading and saving workers, and telling one about its call.
+local function load_worker(name) return parse(redis.call('HGET', key.workers, name)) end
+local function save_worker(worker) write_shared('HSET', key.workers, worker.name, encode(worker)) end
+
+local function workers_serving(category)
+  local serving = 0
+  for _, json in ipairs(redis.call('HVALS', key.workers)) do
+    local worker = decode(json)
+    if worker.serves[category] and worker.lease_until > now and not worker.draining then serving = serving + 1 end
+  end
+  return serving
+end
+
+-- Tells a call's worker to read its instructions. If it misses the notice, its heartbeat sees that the count rose.
+local function instruct_worker(call)
+  redis.call('HINCRBY', key.held(call.worker), call.token, 1)
+  redis.call('PUBLISH', key.worker_channel(call.worker), call.token)
+end

@@ -1,0 +1,157 @@
+"""What scripts are given and what they answer, beside the records. None of it is stored in this form."""
+
+from dataclasses import dataclass, field
+from typing import Annotated, Any
+
+from pydantic import Field, Json
+
+from reprieve_policies.limits.budget import Remaining
+from reprieve_scheduler.ledger.records import (
+    Ending,
+    LandingRecord,
+    LuaList,
+    PromotedBy,
+    RunRecord,
+    Status,
+    StoredResult,
+    View,
+    WorkerRecord,
+)
+
+
+@dataclass(kw_only=True)
+class StartedRun:
+    run: RunRecord
+    env: dict[str, str] | None = None  # Given only if the run was open already.
+
+
+@dataclass(kw_only=True)
+class RunState:
+    now: float
+    run: RunRecord
+    remaining: Remaining
+    unfinished: int
+    landing: Json[LandingRecord] | None = None
+
+
+@dataclass(kw_only=True)
+class Queued:
+    """All that a foreground caller needs until its call ends or is promoted."""
+
+    soft: float
+    soft_clock: str | None = None
+
+
+@dataclass(kw_only=True)
+class Changed:
+    """A notice without a view: the call's was too large, or with no id, any call may have changed."""
+
+    id: str | None = None
+
+
+Submitted = Annotated[View | Queued | None, Field(union_mode="left_to_right")]
+Notice = Annotated[View | Changed, Field(union_mode="left_to_right")]
+
+
+@dataclass(kw_only=True)
+class CallList:
+    closed: bool
+    calls: list[View]
+
+
+@dataclass(kw_only=True)
+class StoredOutput:
+    done: bool
+    result: StoredResult | None
+    chunks: LuaList[tuple[int, str]]  # Each text, after the offset at which it ends.
+
+
+@dataclass(kw_only=True)
+class Terms:
+    """How a worker is to run a call. Fields that end in `_in` are seconds from now."""
+
+    tool: str
+    workspace: str
+    promoted_by: PromotedBy | None = None
+    soft: float = 0
+    soft_in: float = 0
+    killing_clock: str | None = None  # Set if the soft limit kills.
+    hard_in: float | None = None
+    hard_clock: str
+    run_in: float | None = None
+    idle: float | None = None
+    memory: int | None = None
+    inputs: int = 0  # How many were sent while it was queued.
+    shell: dict[str, str] = field(default_factory=dict)  # The run's shell state.
+
+
+@dataclass(kw_only=True)
+class Claim:
+    terms: Terms
+    args: dict[str, Any]
+    env: dict[str, str]
+
+
+@dataclass(kw_only=True)
+class Input:
+    text: str
+    eof: bool
+
+
+@dataclass(kw_only=True)
+class Instructions:
+    count: int  # How many times the worker has been told to read them.
+    inputs: LuaList[Input]
+    stop: Ending | None = None
+
+
+@dataclass(kw_only=True)
+class Piece:
+    """Where newly sent text belongs in a call's output."""
+
+    ends_at: int
+    kept: int  # How many of the latest characters to keep.
+
+
+@dataclass(kw_only=True)
+class Promotion:
+    cwd: str | None = None  # The directory that a command has moved to, as the shell state stores it.
+    cwd_before: str | None = None  # The one that it started from.
+
+
+@dataclass(kw_only=True)
+class Report:
+    """A worker's account of how an attempt ended."""
+
+    status: Status
+    error: str | None = None
+    clock: str | None = None
+    instructed: bool = False  # It stopped because the ledger said so, and the ledger has the reason.
+    exit_code: int | None = None
+    ran: float | None = None
+    sample: float | None = None  # Its latency, if that says how long the tool takes.
+    transport: bool = False  # It could not reach its dependency.
+    shell: dict[str, str] | None = None  # What it changed in the shell state.
+    leftover: str | None = None  # The token for a new job, which holds what the call left running.
+
+
+@dataclass(kw_only=True)
+class Beat:
+    held: dict[str, int]  # For each token that the worker holds, the count of its instructions.
+    ended_runs: LuaList[str]
+    has_catalog: bool
+
+
+@dataclass(kw_only=True)
+class QueueState:
+    depth: int
+    oldest: float | None = None  # The moment at which its oldest call was submitted.
+
+
+@dataclass(kw_only=True)
+class FleetState:
+    now: float
+    workers: LuaList[WorkerRecord]
+    queues: dict[str, QueueState]
+    counters: dict[str, int]
+    runs: int

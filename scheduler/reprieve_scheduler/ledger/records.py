@@ -1,0 +1,245 @@
+"""What the ledger stores, in format 1.
+
+A moment is seconds since the epoch by Redis's clock, and a field that is None is left out.
+A later release may add a field that defaults to None, and must not change the others.
+"""
+
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import BeforeValidator, ConfigDict
+
+from reprieve_policies.limits.budget import Budget
+
+T = TypeVar("T")
+LuaList = Annotated[list[T], BeforeValidator(list)]
+"""Lua encodes an empty list as {}."""
+
+Status = Literal["queued", "running", "succeeded", "failed", "timed_out", "cancelled", "lost", "refused"]
+PromotedBy = Literal["soft", "step", "request"]
+
+
+@dataclass(kw_only=True)
+class InFlightRecord:
+    id: str
+    tool: str
+    key: str | None = None
+    elapsed_s: float
+    usual_s: float | None = None
+    quiet_s: float | None = None
+
+
+@dataclass(kw_only=True)
+class ExpiryRecord:
+    """How things stood when a clock fired. `Expiry` gives the fields' meanings."""
+
+    clock: str
+    remaining: dict[str, int | float]
+    step: int | None = None
+    tool: str | None = None
+    in_flight: LuaList[InFlightRecord]
+
+
+@dataclass(kw_only=True)
+class Ending:
+    """How a call is to end."""
+
+    status: Status
+    error: str | None = None
+    clock: str | None = None
+    expiry: ExpiryRecord | None = None
+    hang: bool | None = None
+    hurry: bool | None = None  # A caller or a landing is waiting, so its processes get a short grace.
+
+
+@dataclass(kw_only=True)
+class NewCall:
+    """The part of a call's record that the dispatcher writes."""
+
+    id: str  # A digest of `call_id`, then "-" and its run's id. Also the Celery task id.
+    call_id: str  # The caller's name for it. Repeating it never runs the tool twice.
+    fingerprint: str  # A digest of the tool and its arguments.
+    tool: str
+    category: str
+    key: str | None = None  # Its latency key, such as "cargo test".
+    label: str | None = None  # The start of its arguments.
+    dependency: str | None = None  # The name of its breaker.
+    affinity: str | None = None  # Names state that one worker holds for the run, which the call must go to.
+    interactive: bool | None = None  # It can be sent input.
+    idempotent: bool | None = None  # It may be retried once if its worker is lost.
+    memory: int | None = None  # Bytes that each of its processes may use.
+    soft: float  # Seconds from submission until its caller stops waiting.
+    hard: float | None = None  # Seconds from its start until it must stop. None: until the run ends.
+    idle: float | None = None  # Seconds without output or CPU use that stop it.
+    on_soft: Literal["kill"] | None = None  # None: promote.
+    own_soft: bool | None = None  # These three say that the caller, or the caller's budget, set that limit.
+    own_hard: bool | None = None
+    own_idle: bool | None = None
+    reason: str  # Where the limits came from, in words.
+    usual: float | None = None  # The median seconds of its history.
+    outlier_after: float | None = None  # Seconds past which it is far slower than usual.
+
+
+@dataclass(kw_only=True)
+class CallRecord(NewCall):
+    run: str
+    order: int  # 1 for the run's first call.
+    step: int | None = None  # The index of the step that made it.
+    status: Status
+    same_as: str | None = None  # An uncollected job with the same fingerprint.
+    retry_after: float | None = None  # Seconds until the open breaker that refused it lets a call through.
+
+    submitted: float
+    soft_at: float  # The moment of its soft limit.
+    soft_clock: Literal["step_deadline", "run_wall_clock"] | None = None  # The clock that cut `soft` short.
+    start_by: float | None = None  # The moment at which it has queued too long.
+    queue: str  # The Celery queue of its category, or of the worker that holds its state.
+    lane: int | None = None  # While queued: the priority list that holds its message.
+    stamp: str | None = None  # While queued: the moment at which that message was pushed.
+    missing: float | None = None  # While queued: the moment at which the sweep first found that message gone.
+
+    started: float | None = None
+    worker: str | None = None
+    token: str | None = None  # While running: names the one attempt that may report on it.
+    retries: int | None = None  # 1 once it has been retried.
+    hard_at: float | None = None  # The moment of its hard limit, set by its first attempt.
+    chars: int | None = None  # How many characters of output have been streamed.
+    inputs: int | None = None  # How many inputs it has been sent.
+    stop: Ending | None = None  # While its worker is stopping it: how it will end.
+    promoted_by: PromotedBy | None = None  # Set once it is a job.
+    promoted_at: float | None = None
+
+    finished: float | None = None
+    ran: float | None = None  # Seconds, by its worker's clock if that reported.
+    exit_code: int | None = None
+    error: str | None = None
+    expiry: ExpiryRecord | None = None
+    hang: bool | None = None  # It had long been quiet when its run's clock or a landing stopped it.
+    left_running: str | None = None  # The job that holds the processes it left behind.
+    fate: Literal["collected", "rerun", "abandoned"] | None = None  # What became of a job's result.
+
+
+@dataclass(kw_only=True)
+class StoredResult:
+    """What a call has produced so far. It is stored beside the record, and scripts never parse it."""
+
+    output: str = ""  # The head and the tail of its output.
+    omitted: int = 0  # The characters between them.
+    head: int | None = None  # How many characters at the start of `output` are unbroken and final.
+    value: Any = None
+    attachments: list[dict[str, Any]] | None = None
+
+
+@dataclass(kw_only=True)
+class View:
+    """A call as clients read it."""
+
+    now: float
+    call: CallRecord
+    result: StoredResult | None
+    quiet: float | None  # While running: seconds since its last output or CPU use.
+    workers: int | None  # While queued: how many workers serve its category.
+
+
+@dataclass(kw_only=True)
+class EnforcedRules:
+    """The settings of these names that scripts enforce. A run's copy follows the catalog."""
+
+    min_useful: float
+    max_queue: float
+    max_jobs: int
+    max_queue_depth: int
+    history: int
+    breaker_failures: int
+    breaker_cooldown: float
+
+
+@dataclass(kw_only=True)
+class RunRules(EnforcedRules):
+    """These two are fixed when the run starts."""
+
+    abandon_after: float
+    retention: float
+
+
+@dataclass(kw_only=True)
+class RunIdentity:
+    __pydantic_config__ = ConfigDict(coerce_numbers_to_str=True)  # Callers may number their agents.
+
+    workspace: str
+    place: str  # A digest of `workspace`, which names its latency samples.
+    pin: bool = False  # Its shell calls stay on one worker.
+    agent: str | None = None
+    name: str | None = None  # Unique among open runs.
+    parent: str | None = None
+    resumes: str | None = None  # The landed run that it picks up from.
+
+
+@dataclass(kw_only=True)
+class NewRun(RunIdentity):
+    """The part of a run's record that the client writes."""
+
+    id: str
+    rules: RunRules
+
+
+@dataclass(kw_only=True)
+class StepRecord:
+    index: int  # 1 for the run's first step.
+    started: float
+    calls: int
+    deadline: float | None = None
+    clock: str | None = None  # The step clock that fired first.
+
+
+@dataclass(kw_only=True)
+class RunRecord(NewRun):
+    budget: Budget  # As it was asked for, with a parent's step limits filled in.
+    catalog: str | None = None  # The version of the catalog that `rules` came from.
+    started: float
+    touched: float  # The moment at which a client last used or held it.
+    expires: int  # The moment at which its keys expire.
+    wall_at: float | None = None  # The moment at which its wall clock ends.
+    deadline: float | None = None  # That moment less the reserve: the end of its working time.
+    step_cap: int | None = None  # These two are its budget's, cut to what its parent had left.
+    token_cap: int | None = None
+    working_tokens: int | None = None  # `token_cap` less the reserve.
+    steps: int  # Steps and tokens are counted with its descendants'.
+    tokens: int
+    calls: int
+    step: StepRecord | None = None  # The step under way.
+    pins: dict[str, str]  # The worker that holds its state, by affinity.
+    spend_refused: bool | None = None  # A strict spend was refused, and it has not stepped or spent since.
+    expiry: ExpiryRecord | None = None  # The run clock that fired first. No step begins after that.
+    landed: float | None = None
+    closed: float | None = None
+    closed_why: str | None = None
+
+
+@dataclass(kw_only=True)
+class LandingRecord:
+    """`Landing` gives the fields' meanings."""
+
+    run: str
+    expiry: ExpiryRecord | None
+    seconds_left: float | None
+    tokens_left: int | None
+    calls: list[View]
+    summary: Any = None  # Whatever `conclude` was given.
+
+
+@dataclass(kw_only=True)
+class WorkerRecord:
+    """A worker that claims a call before its first heartbeat has only the fields without defaults."""
+
+    name: str  # New at each start.
+    serves: dict[str, str]  # A digest of its tools, for each category that it serves.
+    lease: float  # Seconds for which a heartbeat holds.
+    lease_until: float = 0  # Set by the ledger.
+    rules: str = ""  # A digest of its rules.
+    slots: int = 0
+    busy: dict[str, int] = field(default_factory=dict)  # Slots held, by category.
+    jobs: dict[str, int] = field(default_factory=dict)  # Jobs running, by category.
+    draining: bool = False
+    suspected: float | None = None  # The moment from which the sweep counts its silence.
+    confirmed: float | None = None  # The moment at which a steady sweeper last saw its lease lapsed.

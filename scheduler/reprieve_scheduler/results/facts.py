@@ -1,0 +1,79 @@
+"""What is known of a call. `Outcome` adds the text that a model reads."""
+
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+from reprieve_scheduler.ledger.records import PromotedBy, Status
+
+
+@dataclass(frozen=True, slots=True)
+class Limits:
+    soft: float
+    hard: float | None
+    """None: until the run ends."""
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class InFlight:
+    id: str
+    tool: str
+    key: str | None
+    elapsed_s: float
+    usual_s: float | None
+    quiet_s: float | None
+
+
+@dataclass(frozen=True, slots=True)
+class Expiry:
+    clock: str
+    remaining: dict[str, float | None]
+    """Seconds left to the `run`, `step` and `call`, and the run's `steps` and `tokens`. None: unlimited."""
+    step: int | None
+    tool: str | None
+    in_flight: list[InFlight]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class CallFacts:
+    id: str
+    call_id: str
+    run: str
+    tool: str
+    category: str
+    worker: str | None
+    status: Status
+    promoted: bool
+    promoted_by: PromotedBy | None
+    output: str
+    """The head and the tail, of equal length, if anything was omitted."""
+    omitted: int
+    value: Any
+    exit_code: int | None
+    error: str | None
+    limits: Limits
+    expiry: Expiry | None
+    queued_s: float
+    ran_s: float | None
+    label: str
+    """The start of the arguments, to tell calls apart in a list."""
+    attachments: list[dict[str, Any]]
+    """Images and other content that is not text, as MCP content blocks."""
+    usual_s: float | None
+    quiet_s: float | None
+    activity: Literal["working", "quiet"] | None
+    outlier: bool
+    same_as: str | None
+    """A job that was already doing this, or had done it and was not yet collected."""
+    left_running: str | None
+    """The job that holds what a command left running."""
+    retry_after_s: float | None
+    workers: int | None
+    """While queued: how many workers serve its category."""
+
+    @property
+    def done(self) -> bool:
+        return self.status not in ("queued", "running")
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)

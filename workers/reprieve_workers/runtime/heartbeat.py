@@ -1,0 +1,94 @@
+"""Renews a worker's lease, publishes its tools, and brings its calls back in step with the ledger."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Protocol
+
+from reprieve_scheduler.errors import ReprieveError
+from reprieve_scheduler.ledger.messages import Report
+from reprieve_scheduler.ledger.records import WorkerRecord
+from reprieve_workers.runtime.supervisor import WorkerContext
+
+log = logging.getLogger("reprieve.worker")
+
+_BEATS_PER_LEASE = 8
+_BEAT_WITHIN = 2
+
+
+class Pool(Protocol):
+    def with_load(self, record: WorkerRecord) -> WorkerRecord: ...
+    def is_revoked(self, id: str) -> bool: ...
+
+
+class Heartbeat:
+    def __init__(self, worker: WorkerContext, categories: Collection[str]) -> None:
+        self._worker, self._categories = worker, categories
+        self._ledger = worker.ledger.trying_for(_BEAT_WITHIN)
+        self._trouble: Exception | None = None
+        self.last_at = 0.0
+        self.draining = False
+
+    async def publish_tools(self) -> None:
+        catalog = self._worker.toolbox.catalog
+        await catalog.publish(self._ledger, self._categories)
+        self._published = catalog
+        self._record = WorkerRecord(
+            name=self._worker.name,
+            lease=self._worker.settings.lease,
+            rules=catalog.digest(),
+            serves={category: catalog.digest(category) for category in self._categories},
+        )
+
+    async def keep_beating(self, pool: Pool) -> None:
+        while True:
+            await asyncio.sleep(self._worker.settings.lease / _BEATS_PER_LEASE)
+            await self.beat(pool)
+
+    async def beat(self, pool: Pool) -> None:
+        """Never raises: if the beats stopped, every call of this worker would be given up for lost."""
+        try:
+            for supervisor in self._worker.supervisors.values():
+                # Celery has no request for a leftover process, so it cannot pass a termination on.
+                if supervisor.working and pool.is_revoked(supervisor.id):
+                    self._worker.revoke(supervisor.id)
+            await self._renew(pool)
+            await self._ledger.sweep()
+            if isinstance(self._trouble, ReprieveError):
+                log.warning("Redis is back")
+            self._trouble = None
+        except Exception as error:
+            if type(error) is not type(self._trouble):
+                if isinstance(error, ReprieveError):
+                    log.warning("%s. Limits still hold, and results are kept for its return", error)
+                else:
+                    log.exception("a heartbeat failed, and the next will be tried")
+            self._trouble = error
+
+    async def _renew(self, pool: Pool) -> None:
+        worker, executors = self._worker, self._worker.toolbox.executors
+        now, claimed = time.monotonic(), [each for each in worker.supervisors.values() if each.claimed]
+        activity = {
+            each.id: now - each.execution.active_at
+            for each in claimed
+            if each.execution and each.execution.active_at and each.execution.active_at > self.last_at
+        }
+        record = pool.with_load(replace(self._record, draining=self.draining))
+        beat = await self._ledger.heartbeat(
+            record, activity, [run for each in executors for run in each.runs()]
+        )
+        self.last_at = now
+        for supervisor in claimed:
+            # Either it missed an instruction, or its call was given up for lost and it must stop its copy.
+            if supervisor.working and beat.held.get(supervisor.token) != supervisor.instructions_seen:
+                worker.tasks.launch(supervisor.read_instructions())
+        for token in beat.held.keys() - worker.supervisors.keys():
+            lost = Report(status="lost", error=f"its result from worker {worker.name} did not stay in Redis")
+            worker.tasks.launch(worker.ledger.finish(token, lost))
+        for executor in executors:
+            for run in set(executor.runs()).intersection(beat.ended_runs):
+                worker.tasks.launch(executor.end_run(run))
+        if not beat.has_catalog or self._published is not worker.toolbox.catalog:
+            await self.publish_tools()
