@@ -83,7 +83,9 @@ class _Handlers:
         caller, is_job_tool = self._identify(context), name in JOB_TOOL_NAMES
         run = await self._conversations.run_of(caller, fresh=fresh)
         # A client waits a task out before the model's next turn, so a command that needs input is never one.
-        as_task = tasks.takes_tasks(context) and not (name == "shell" and args.get("interactive"))
+        as_task = tasks.takes_tasks(context) and not (
+            name == "shell" and (args.get("interactive") or args.get("tty"))
+        )
         async with self._conversations.run_holding(caller, is_job_tool and args.get("id")) as holder:
             reply = await reply_to(
                 holder or run,

@@ -101,7 +101,7 @@ class Dispatcher:
             fingerprint=ids.fingerprint(tool, encoded),
             dependency=_dependency(spec, key),
             affinity=spec.affinity or ("shell" if request.pinned and tool == "shell" else None),
-            interactive=(tool == "shell" and args.get("interactive") is True) or None,
+            interactive=(tool == "shell" and True in (args.get("interactive"), args.get("tty"))) or None,
             idempotent=rule.idempotent or None,
             memory=rule.memory,
             soft=plan.soft,

@@ -13,6 +13,8 @@ UNATTENDED = {
     "GIT_SEQUENCE_EDITOR": "true",
     "GIT_TERMINAL_PROMPT": "0",
 }
+# Python's newer REPL indents by itself, which would spoil the lines that it is sent.
+AT_TERMINAL = {"TERM": "xterm", "PYTHON_BASIC_REPL": "1"}
 _PLAIN_OUTPUT = {"PYTHONUNBUFFERED": "1", "TERM": "dumb"}
 _SHORTEST_EMBEDDED_SECRET = 8
 

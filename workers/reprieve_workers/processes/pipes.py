@@ -7,15 +7,16 @@ from collections.abc import Callable
 
 _READ_SIZE = 65536
 _BYTES_PER_SECOND = 32 * 2**20
-_LARGEST_PIPE = 2**20
 
 
 class OutputPipe:
     """Reading is paced, so that a flood such as `yes` slows its own process and not the worker."""
 
-    def __init__(self) -> None:
+    _capacity = 2**20
+
+    def __init__(self, ends: tuple[int, int] | None = None) -> None:
         self._loop = asyncio.get_running_loop()
-        self._fd, self.inlet = os.pipe()
+        self._fd, self.inlet = ends or os.pipe()
         os.set_blocking(self._fd, False)
         self.sink: Callable[[bytes], None] | None = None
         """Where output goes. Without one it is dropped."""
@@ -36,9 +37,9 @@ class OutputPipe:
 
     def drain(self) -> None:
         """Read what is in the pipe now. The amount is bounded, since a writer may still be adding to it."""
-        for _ in range(_LARGEST_PIPE // _READ_SIZE):
-            if self._fd < 0 or self._read() < _READ_SIZE:
-                return
+        left = self._capacity
+        while left > 0 and self._fd >= 0 and (size := self._read()):
+            left -= size
 
     def close(self) -> None:
         if self._fd >= 0:

@@ -14,12 +14,14 @@ import psutil
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from reprieve_scheduler.dispatch.toolspec import ToolSpec
-from reprieve_workers.executors.environment import UNATTENDED
+from reprieve_workers.executors.environment import AT_TERMINAL, UNATTENDED
 from reprieve_workers.executors.shell import state as shell_state
 from reprieve_workers.executors.shell import wrapper
 from reprieve_workers.executors.shell.saved_state import read_changes
+from reprieve_workers.executors.shell.tty.console import Console
 from reprieve_workers.processes.guardian import EXTRA_FD, Guardian, Tree
 from reprieve_workers.processes.pipes import OutputPipe
+from reprieve_workers.processes.terminal import Terminal
 from reprieve_workers.runtime.execution import Execution, Executor, Result
 from reprieve_workers.tools.function_tool import explain_invalid, schema_of
 
@@ -35,7 +37,12 @@ class _Arguments(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     command: str
-    interactive: bool = Field(False, description="Keep its input open, so that the job can be sent text.")
+    interactive: bool = Field(False, description="Keep its input open, as a pipe, for job_send.")
+    tty: bool = Field(
+        False,
+        description="Give it a terminal, for a REPL, debugger, password prompt or full-screen program. "
+        "job_send types on it; send ^C for Ctrl-C.",
+    )
 
 
 class ShellExecutor(Executor):
@@ -69,39 +76,58 @@ class ShellExecutor(Executor):
                 f"the shell's directory {cwd} is gone, so nothing ran; the shell is back in the workspace"
             )
             return Result("failed", error=problem, shell=shell_state.with_cwd(None))
-        base = self._environment | execution.env | UNATTENDED
-        env = shell_state.environment_of(
+        request = wrapper.request(execution.shell, arguments.command)
+        try:
+            exchange = wrapper.file_holding(request)
+        except OSError as error:
+            problem = f"nothing ran: the worker could not store the command ({error.strerror})"
+            return Result("failed", error=problem)
+        with exchange:
+            env = self._environment_for(execution, arguments.tty)
+            with ExitStack() as cleanup:
+                pipe, fds = await _connect(arguments, execution, cleanup)
+                tree = self._guardian.spawn(
+                    [self._bash or "bash", "--noprofile", "--norc", "-c", wrapper.WRAPPER, "bash"],
+                    env=env | {"PWD": cwd},
+                    cwd=cwd,
+                    fds=fds | {EXTRA_FD: exchange.fileno()},
+                    memory=execution.memory,
+                )
+                execution.moved_to = partial(_moved_to, tree, cwd)
+                pipe.start()
+                result = await _follow(tree, pipe, execution)
+            exchange.seek(len(request))
+            changes, not_kept = read_changes(exchange, execution.shell, cwd, env)
+        result.shell = changes or None
+        if not_kept and (tree.exit_code or 0) >= 0 and not tree.start_error:
+            execution.output.write(f"\n[{not_kept}]\n")
+        return result
+
+    def _environment_for(self, execution: Execution, tty: bool) -> dict[str, str]:
+        if tty:  # Here git's password prompt can be answered.
+            unattended = {name: value for name, value in UNATTENDED.items() if name != "GIT_TERMINAL_PROMPT"}
+            base = self._environment | AT_TERMINAL | execution.env | unattended
+        else:
+            base = self._environment | execution.env | UNATTENDED
+        return shell_state.environment_of(
             execution.shell, {name: value for name, value in base.items() if name not in wrapper.PROMPTS}
         )
-        script = wrapper.request(execution.shell, arguments.command)
 
-        with ExitStack() as cleanup:
-            try:
-                exchange = cleanup.enter_context(wrapper.file_holding(script))
-            except OSError as error:
-                problem = f"nothing ran: the worker could not store the command ({error.strerror})"
-                return Result("failed", error=problem)
-            stdin = await _open_input(execution, cleanup) if arguments.interactive else None
-            pipe = OutputPipe()
-            fds = {1: pipe.inlet, 2: pipe.inlet, EXTRA_FD: exchange.fileno()} | (
-                {0: stdin.fileno()} if stdin else {}
-            )
-            tree = self._guardian.spawn(
-                [self._bash or "bash", "--noprofile", "--norc", "-c", wrapper.WRAPPER, "bash"],
-                env=env | {"PWD": cwd},
-                cwd=cwd,
-                fds=fds,
-                memory=execution.memory,
-            )
-            execution.moved_to = partial(_moved_to, tree, cwd)
-            pipe.start()
-            result = await _follow(tree, pipe, execution)
-            exchange.seek(len(script))
-            changes, not_kept = read_changes(exchange, execution.shell, cwd, env)
-            result.shell = changes or None
-            if not_kept and (tree.exit_code or 0) >= 0 and not tree.start_error:
-                execution.output.write(f"\n[{not_kept}]\n")
-            return result
+
+async def _connect(
+    arguments: _Arguments, execution: Execution, cleanup: ExitStack
+) -> tuple[OutputPipe, dict[int, int]]:
+    """Where the command's output will arrive, and its standard descriptors."""
+    if arguments.tty:
+        terminal = Terminal()
+        console = Console(terminal, execution)
+        terminal.sink, execution.on_input = console.feed, console.send
+        cleanup.callback(console.close)
+        return terminal, dict.fromkeys((0, 1, 2), terminal.inlet)
+    stdin = {0: (await _open_input(execution, cleanup)).fileno()} if arguments.interactive else {}
+    pipe = OutputPipe()
+    pipe.sink = execution.output.feed
+    return pipe, stdin | dict.fromkeys((1, 2), pipe.inlet)
 
 
 def _moved_to(tree: Tree, started_in: str) -> str | None:
@@ -129,8 +155,9 @@ async def _open_input(execution: Execution, cleanup: ExitStack) -> BinaryIO:
 
 async def _follow(tree: Tree, pipe: OutputPipe, execution: Execution, leftover: bool = False) -> Result:
     execution.occupy(tree)
-    pipe.sink = execution.output.feed
-    pipe.resume()
+    if leftover:
+        pipe.sink = execution.output.feed
+        pipe.resume()
     try:
         await (tree.gone if leftover or tree.killed_for else tree.exited).wait()
         if not tree.gone.is_set():
