@@ -1,14 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
+RELEASE := 8bfb6b38a059a5973bc78fc0166fc9fbcf2280b7
 export PATH := $(CURDIR)/.programs/bin:$(PATH)
 
-.PHONY: demo test lint bench chaos programs test-programs
+.PHONY: demo test compat lint bench chaos programs test-programs
 
 demo: .venv/core programs
 	$(BIN)/reprieve demo
 
 test: .venv/dev test-programs
 	$(BIN)/pytest -q -n 3 --dist loadfile
+
+compat: compat/.venv/$(RELEASE) .venv/dev programs
+	$(BIN)/pytest -q -n 2 --dist loadfile compat
 
 lint: .venv/dev
 	@scripts/install-programs luacheck
@@ -40,6 +44,10 @@ $(BIN)/python:
 
 .venv/dev: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install -q -e '.[dev]'
+	@touch $@
+
+compat/.venv/$(RELEASE):
+	PYTHON=$(PYTHON) compat/install-release $(RELEASE) $(@D)
 	@touch $@
 
 .venv/bench: .venv/dev
