@@ -19,7 +19,7 @@ from reprieve.cli.conventions import (
     seconds,
 )
 from reprieve.cli.display import duration, print_json, print_table
-from reprieve.client.blocking import Client
+from reprieve.client.blocking import Client, Run
 from reprieve_scheduler.errors import UsageError
 from reprieve_scheduler.results.outcome import Outcome
 from reprieve_scheduler.results.phrasing import activity
@@ -28,6 +28,7 @@ app = typer.Typer()
 
 _FOLLOW_EVERY = 0.1
 Timeout = Annotated[str | None, typer.Option(help="The longest to wait, such as 30 or 5m.")]
+Until = Annotated[list[str] | None, typer.Option(help="Return once the output holds this text. Repeatable.")]
 
 
 def _show(outcome: Outcome, as_json: bool) -> None:
@@ -87,6 +88,7 @@ def call(
     on_soft: Annotated[Literal["promote", "kill"] | None, typer.Option(help="Default: promote.")] = None,
     background: Annotated[bool, typer.Option("--background", help="Start it as a job.")] = False,
     wait: Annotated[bool, typer.Option("--wait", help="If it becomes a job, wait for that too.")] = False,
+    until: Until = None,
     call_id: Annotated[
         str | None, typer.Option(help="Repeating a call_id never runs the tool twice.")
     ] = None,
@@ -107,13 +109,20 @@ def call(
             on_soft=on_soft,
             background=background,
             call_id=call_id,
+            until=until or None,
         )
         if wait and not outcome.done:
             print(f"Now job {outcome.id}; waiting. Ctrl-C leaves it running.", file=sys.stderr)
             outcome = handle.wait(outcome.id)
+        as_asked = _printed(handle, outcome, until) if until else background
     _show(outcome, as_json)
-    if outcome.done or not background:
+    if outcome.done or not as_asked:
         raise exit_for(outcome)
+
+
+def _printed(run: Run, outcome: Outcome, texts: list[str]) -> bool:
+    output = (outcome.output + run.output(outcome.id).text).casefold()
+    return any(text.casefold() in output for text in texts)
 
 
 @app.command()
@@ -163,12 +172,21 @@ def output(
 
 
 @app.command()
-def wait(id: CallArgument, timeout: Timeout = None, run: RunOption = None, as_json: AsJson = False) -> None:
+def wait(
+    id: CallArgument,
+    timeout: Timeout = None,
+    until: Until = None,
+    run: RunOption = None,
+    as_json: AsJson = False,
+) -> None:
     """Wait for a job, print its outcome and acknowledge it."""
     with Client() as client:
-        outcome = run_holding(client, id, run).wait(id, seconds("--timeout", timeout))
+        handle = run_holding(client, id, run)
+        outcome = handle.wait(id, seconds("--timeout", timeout), until=until or None)
+        as_asked = until and _printed(handle, outcome, until)
     _show(outcome, as_json)
-    raise exit_for(outcome)
+    if outcome.done or not as_asked:
+        raise exit_for(outcome)
 
 
 @app.command()

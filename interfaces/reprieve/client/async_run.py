@@ -4,7 +4,7 @@ import asyncio
 import math
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import asynccontextmanager, suppress
+from contextlib import ExitStack, asynccontextmanager, suppress
 from dataclasses import replace
 from typing import Any, Literal, Self
 
@@ -18,7 +18,9 @@ from reprieve_scheduler.dispatch.connection import Connection
 from reprieve_scheduler.dispatch.dispatcher import Request
 from reprieve_scheduler.dispatch.runs import start_run
 from reprieve_scheduler.dispatch.toolspec import ToolInfo
+from reprieve_scheduler.dispatch.until import LOOK_EVERY, TextSearch, Until, promote_when_found
 from reprieve_scheduler.dispatch.waiting import (
+    RECHECK_EVERY,
     WORKER_MARGIN,
     answers_caller,
     soft_deadline,
@@ -104,10 +106,12 @@ class AsyncRun:
         max_soft: float | str | None = None,
         background: bool = False,
         call_id: str | None = None,
+        until: Until = None,
     ) -> Outcome:
         """Return at the result or the soft limit, whichever is first. An interruption cancels the call.
 
         `max_soft` promotes the call after that long at the latest, whatever its limit would be.
+        `until` returns as soon as the output holds that text, or one of those, and the call goes on as a job.
         """
         call_id = ids.new_id() + ids.new_id() if call_id is None else call_id
         try:
@@ -125,20 +129,27 @@ class AsyncRun:
                     present(soft=soft, hard=hard, idle=idle, on_soft=on_soft, max_soft=max_soft)
                 ),
                 background=bool(background),
+                until=until is not None,
             )
-            return outcome_from(await self._dispatch(request))
+            return outcome_from(await self._dispatch(request, None if until is None else TextSearch(until)))
         except ReprieveError as error:
             error.call_id = call_id
             raise
 
-    async def _dispatch(self, request: Request) -> View:
+    async def _dispatch(self, request: Request, search: TextSearch | None) -> View:
         ledger, began = self._ledger, time.monotonic()
-        with self._watch.inbox(request.id) as inbox:
+        with self._watch.inbox(request.id) as inbox, ExitStack() as cleanup:
             try:
                 answer = await self._connection.dispatcher.submit(request)
+                soft_at = soft_deadline(answer, began)
                 if isinstance(answer, View) and answers_caller(answer):
-                    return answer
-                return await wait_inline(ledger, inbox, self.id, request.id, soft_deadline(answer, began))
+                    if not search or answer.call.finished:
+                        return answer
+                    return await self._wait(request.id, soft_at - time.monotonic(), search)
+                if search:
+                    looking = asyncio.create_task(promote_when_found(ledger, search, self.id, request.id))
+                    cleanup.callback(looking.cancel)
+                return await wait_inline(ledger, inbox, self.id, request.id, soft_at)
             except asyncio.CancelledError:
                 # A task of its own, because some frameworks cancel every await that follows the first.
                 why = "its caller was interrupted"
@@ -166,24 +177,32 @@ class AsyncRun:
             raise UsageError("cursor must be 0 or the cursor of an earlier read, and limit above 0")
         return output_from(await self._ledger.read_output(self.id, ids.checked(id), cursor), cursor, limit)
 
-    async def wait(self, id: str, timeout: float | str | None = None) -> Outcome:
-        """The final outcome, which this acknowledges, or the call as it stands after `timeout` seconds."""
-        return await self._until_final(ids.checked(id), _seconds(timeout), acknowledge=True)
+    async def wait(self, id: str, timeout: float | str | None = None, *, until: Until = None) -> Outcome:
+        """The final outcome, which this acknowledges, or the call as it stands after `timeout` seconds.
 
-    async def _until_final(self, id: str, seconds: float, acknowledge: bool) -> Outcome:
+        `until` returns sooner, once the output holds that text, or one of those, in any letter case.
+        """
+        search = None if until is None else TextSearch(until)
+        return outcome_from(await self._wait(ids.checked(id), _seconds(timeout), search))
+
+    async def _wait(
+        self, id: str, seconds: float, search: TextSearch | None = None, acknowledge: bool = True
+    ) -> View:
+        async def read() -> View:
+            if search:
+                await search.look(self._ledger, self.id, id)
+            return await self._ledger.read_call(self.id, id, acknowledge=acknowledge)
+
+        def enough(view: View) -> bool:
+            return bool(view.call.finished or (search and search.found))
+
         with self._watch.inbox(id) as inbox:
-            view = await wait_until(
-                inbox,
-                lambda: self._ledger.read_call(self.id, id, acknowledge=acknowledge),
-                lambda view: bool(view.call.finished),
-                seconds,
-            )
-        return outcome_from(view)
+            return await wait_until(inbox, read, enough, seconds, LOOK_EVERY if search else RECHECK_EVERY)
 
     async def cancel(self, id: str) -> Outcome:
         """Stop a call and wait until it has stopped. A job's outcome still arrives as a completion."""
         await self._ledger.cancel(self.id, ids.checked(id), "its owner cancelled it")
-        return await self._until_final(id, _STOP_WITHIN, acknowledge=False)
+        return outcome_from(await self._wait(id, _STOP_WITHIN, acknowledge=False))
 
     async def send(self, id: str, text: str, *, newline: bool = True, eof: bool = False) -> None:
         """Write a line to a command started with `interactive=true`. `eof` then closes its input."""

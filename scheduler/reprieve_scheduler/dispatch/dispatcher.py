@@ -35,6 +35,8 @@ class Request:
     args: Mapping[str, Any]
     overrides: CallOverrides
     background: bool
+    until: bool = False
+    """It is meant to go on as a job once it has printed something, as a server does."""
 
 
 class Dispatcher:
@@ -87,7 +89,7 @@ class Dispatcher:
             tool=rule,
             call=given,
             key=key,
-            background=request.background,
+            background=request.background or request.until,
         )
         call = NewCall(
             id=request.id,

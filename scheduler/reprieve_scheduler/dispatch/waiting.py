@@ -15,7 +15,7 @@ T = TypeVar("T")
 WORKER_MARGIN = 0.4
 """How long a worker gets to act on a limit before the caller acts without it."""
 
-_RECHECK_EVERY = 2.0
+RECHECK_EVERY = 2.0
 _LAST_TRY = 0.6
 _SUBMIT_ALLOWANCE = 0.5
 
@@ -39,7 +39,7 @@ def soft_deadline(answer: View | Queued, began: float) -> float:
 async def wait_inline(ledger: Ledger, inbox: Inbox, run: str, id: str, soft_at: float) -> View:
     """The call's result, or its promotion."""
     while not inbox.views and (left := soft_at - time.monotonic()) > 0:
-        await inbox.wait(min(left, _RECHECK_EVERY))
+        await inbox.wait(min(left, RECHECK_EVERY))
         if not inbox.views and (left := soft_at - time.monotonic()) > 0.05:
             try:
                 view = await ledger.trying_for(min(left, _LAST_TRY)).read_call(run, id)
@@ -68,7 +68,11 @@ async def _one_route(ledger: Ledger, inbox: Inbox, view: View) -> View:
 
 
 async def wait_until(
-    inbox: Inbox, read: Callable[[], Awaitable[T]], enough: Callable[[T], bool], seconds: float
+    inbox: Inbox,
+    read: Callable[[], Awaitable[T]],
+    enough: Callable[[T], bool],
+    seconds: float,
+    every: float = RECHECK_EVERY,
 ) -> T:
     """Read at each wake-up. An outage is an error only if it outlasts the wait."""
     give_up = time.monotonic() + seconds
@@ -81,4 +85,4 @@ async def wait_until(
             if time.monotonic() >= give_up:
                 raise
         inbox.views.clear()
-        await inbox.wait(min(give_up - time.monotonic(), _RECHECK_EVERY))
+        await inbox.wait(min(give_up - time.monotonic(), every))

@@ -103,6 +103,7 @@ class Instructions:
     count: int  # How many times the worker has been told to read them.
     inputs: LuaList[Input]
     stop: Ending | None = None
+    promote: bool = False
 
 
 @dataclass(kw_only=True)

@@ -106,6 +106,7 @@ class CallRecord(NewCall):
     chars: int | None = None  # How many characters of output have been streamed.
     inputs: int | None = None  # How many inputs it has been sent.
     stop: Ending | None = None  # While its worker is stopping it: how it will end.
+    promotion_asked: bool | None = None  # Its output held its caller's `until`, so it is to become a job.
     promoted_by: PromotedBy | None = None  # Set once it is a job.
     promoted_at: float | None = None
 

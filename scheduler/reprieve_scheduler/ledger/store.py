@@ -160,6 +160,9 @@ class Ledger:
     async def soft_limit(self, run: str, id: str, *, force: bool) -> View:
         return await self._run("soft_limit", View, run=run, id=id, force=force)
 
+    async def promote(self, run: str, id: str, *, force: bool) -> None:
+        await self._run("promote", None, run=run, id=id, force=force)
+
     async def send(self, run: str, id: str, message: Input) -> None:
         await self._run("send", None, to_json(sparse(message)), run=run, id=id, nonce=new_id())
 

@@ -64,7 +64,7 @@ class Supervisor:
         self._timers: list[asyncio.TimerHandle] = []
         self._flush_timer: asyncio.TimerHandle | None = None
         self._sending = asyncio.Lock()
-        self._has_news = self._streamed = self._is_leftover = False
+        self._has_news = self._streamed = self._is_leftover = self._promoted = False
 
     @property
     def working(self) -> bool:
@@ -104,12 +104,13 @@ class Supervisor:
                 return
             if told.stop:
                 self.stop(_AS_INSTRUCTED, hurry=bool(told.stop.hurry))
-            elif not (self.execution and self.execution.on_input):
-                return  # Its input is not open yet. The next heartbeat reads the instructions again.
-            else:
-                for message in told.inputs:
-                    self._inputs_seen += 1
-                    self.execution.on_input(message.text, message.eof)
+            elif told.promote and self.working:
+                self._promote()
+            for message in told.inputs:
+                if not (self.execution and self.execution.on_input):
+                    return  # Its input is not open yet. The next heartbeat reads the instructions again.
+                self._inputs_seen += 1
+                self.execution.on_input(message.text, message.eof)
             self.instructions_seen = told.count
 
     async def _oversee(self, claim: Claim, execute: Callable[[Execution], Awaitable[Result]]) -> None:
@@ -183,14 +184,21 @@ class Supervisor:
             self.stop(Result("timed_out", clock=f"idle:{self._terms.tool}", error=error))
 
     def _reach_soft_limit(self) -> None:
-        assert self.execution
-        if not (clock := self._terms.killing_clock):
-            self._on_background()
-            promotion = Promotion(cwd=self.execution.moved_to(), cwd_before=self.execution.shell.get("cwd"))
-            self._worker.tasks.launch(self._send_progress(promotion))
+        clock = self._terms.killing_clock
+        if self._promoted or not clock:
+            self._promote()
         elif clock != "run_wall_clock":  # That clock is also its hard limit, whose timer ends it.
             error = "it reached its soft limit, and on_soft is kill"
             self.stop(Result("timed_out", clock=clock, error=error), hurry=True)
+
+    def _promote(self) -> None:
+        assert self.execution
+        if self._promoted:
+            return
+        self._promoted = True
+        self._on_background()
+        promotion = Promotion(cwd=self.execution.moved_to(), cwd_before=self.execution.shell.get("cwd"))
+        self._worker.tasks.launch(self._send_progress(promotion))
 
     def _on_output(self) -> None:
         assert self.execution

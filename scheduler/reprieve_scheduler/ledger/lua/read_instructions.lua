@@ -8,5 +8,5 @@ for n = input.inputs_seen + 1, call.inputs or 0 do
 end
 return encode({
   count = tonumber(redis.call('HGET', key.held(call.worker), call.token)), inputs = inputs,
-  stop = call.stop,
+  stop = call.stop, promote = call.promotion_asked,
 })

@@ -32,6 +32,6 @@ end
 
 -- Reads that choice back: the clock that kills the call at its soft limit, or nil if it is promoted there.
 local function killing_clock(call)
-  if call.promoted_by then return nil end
+  if call.promoted_by or call.promotion_asked then return nil end
   if call.on_soft == 'kill' or call.soft_clock == 'run_wall_clock' then return call.soft_clock or 'tool:' .. call.tool end
 end

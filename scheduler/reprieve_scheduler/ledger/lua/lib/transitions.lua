@@ -33,7 +33,7 @@ local function list_as_job(run, call, by)
 end
 
 local function promote(run, call)
-  list_as_job(run, call, call.soft_clock == 'step_deadline' and 'step' or 'soft')
+  list_as_job(run, call, call.promotion_asked and 'request' or call.soft_clock == 'step_deadline' and 'step' or 'soft')
   if call.status == 'queued' then
     schedule_look(call)
     task_described(call, 'sent')
