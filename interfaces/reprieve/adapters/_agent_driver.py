@@ -13,7 +13,7 @@ from reprieve.client.async_run import AsyncRun
 from reprieve.client.blocking import Run
 from reprieve.client.either_run import as_async_run, on_loop_of
 from reprieve.toolcalls.calling import Arguments, reply_to
-from reprieve.toolcalls.job_tools import collect_completions
+from reprieve.toolcalls.job_tools import take_completions
 from reprieve.toolcalls.offered_tools import check_choice, offered_tools
 from reprieve.toolcalls.reply import ToolReply
 from reprieve_scheduler.dispatch.toolspec import ToolInfo
@@ -76,7 +76,7 @@ class AgentDriver:
         return await on_loop_of(self._given_run, reply_to(self._run, name, arguments, max_wait=max_wait))
 
     async def take_completions(self) -> list[Outcome]:
-        return (await on_loop_of(self._given_run, collect_completions(self._run))).outcomes
+        return (await on_loop_of(self._given_run, take_completions(self._run))).outcomes
 
     async def has_completions(self) -> bool:
         """Whether a job has ended that the model should hear of."""

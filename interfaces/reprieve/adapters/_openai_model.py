@@ -46,7 +46,7 @@ class DrivenModel(Model):
 
     async def _cleanup_on_run_end(self, owner: object) -> None:
         await self._driver.end_step()
-        await self._model._cleanup_on_run_end(owner)
+        await self._model._cleanup_on_run_end(owner)  # noqa: SLF001
 
     async def get_response(self, *args: Any, **kwargs: Any) -> ModelResponse:
         return await self._respond(_by_name(args, kwargs), lambda each: self._model.get_response(**each))

@@ -72,7 +72,7 @@ class ReprieveCapability(AbstractCapability[Any]):
 
     async def for_run(self, ctx: RunContext[Any]) -> Self:
         own = copy(self)
-        own._driver = self._driver.for_invocation(ctx.remaining_time())
+        own._driver = self._driver.for_invocation(ctx.remaining_time())  # noqa: SLF001
         return own
 
     def get_toolset(self) -> "AgentToolset[Any]":

@@ -21,6 +21,7 @@ from starlette.routing import Route, Router
 from starlette.types import Message, Receive, Scope, Send
 
 from reprieve.client.async_client import AsyncClient
+from reprieve.client.internals import catalog_of
 from reprieve.mcp_server.conversations import Caller, Conversations
 from reprieve.mcp_server.tasks import Context
 from reprieve.mcp_server.tools import build_server
@@ -116,7 +117,7 @@ def serve_http(workspace: str, address: str, port: int, max_wait: float) -> None
 
 async def _serve(listener: socket.socket, url: str, tokens: _Tokens, workspace: str, max_wait: float) -> None:
     async with AsyncClient() as client:
-        rules = (await client._connection.dispatcher.catalog()).rules
+        rules = (await catalog_of(client)).rules
         conversations = Conversations(client, workspace, linger=2 * max_wait)
         # Escaping can triple the size of text outside ASCII.
         largest_body = 3 * rules.max_argument_size + 2**16

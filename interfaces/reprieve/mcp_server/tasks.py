@@ -11,6 +11,7 @@ from mcp_types import INTERNAL_ERROR, INVALID_PARAMS, MISSING_REQUIRED_CLIENT_CA
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from reprieve.client.async_run import AsyncRun
+from reprieve.client.internals import ledger_of, retention_of
 from reprieve.mcp_server.conversations import Caller, Conversations
 from reprieve.mcp_server.results import Result, result_of
 from reprieve.toolcalls.job_tools import TASK_PREFIX, state_of
@@ -48,9 +49,9 @@ async def new_task(run: AsyncRun, id: str) -> Result:
 
 async def _read(run: AsyncRun, id: str) -> tuple[Result, Outcome]:
     # The ledger's own view, because an outcome has durations and a task needs dates.
-    view = await run._ledger.read_call(run.id, id, acknowledge=True)
+    view = await ledger_of(run).read_call(run.id, id, acknowledge=True)
     call, outcome = view.call, outcome_from(view)
-    kept = view.now - call.submitted + run._record.rules.retention
+    kept = view.now - call.submitted + retention_of(run)
     task = {
         "taskId": id,
         "status": _TASK_STATUS.get(outcome.status, "completed"),

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from reprieve.client.async_run import AsyncRun
-from reprieve.toolcalls.job_tools import JOB_TOOL_NAMES, collect_completions, is_task, use_job_tool
+from reprieve.toolcalls.job_tools import JOB_TOOL_NAMES, take_completions, use_job_tool
 from reprieve.toolcalls.offered_tools import split_background
 from reprieve.toolcalls.reply import ToolReply, reply_of
 from reprieve_scheduler.dispatch.arguments import BadArguments
@@ -42,7 +42,7 @@ async def with_completions(run: AsyncRun, reply: ToolReply) -> list[ToolReply]:
     """The reply, and then the jobs that have ended, if any have."""
     # If Redis is away, the reply in hand must still get through. The completions stay for a later one.
     with suppress(Unreachable):
-        if (ended := await collect_completions(run, sent_elsewhere=is_task)).text:
+        if (ended := await take_completions(run, leave_tasks=True)).text:
             return [reply, ended]
     return [reply]
 

@@ -1,17 +1,17 @@
 """The tools a model uses to follow its jobs. They run in the agent's process, not on a worker."""
 
-import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
-from reprieve.client.async_run import AsyncRun, AsyncStep
+from reprieve.client.async_run import AsyncRun
+from reprieve.client.internals import catalog_of, ledger_of, seconds_left
 from reprieve.toolcalls.reply import ToolReply
 from reprieve_policies.quantities import format_duration
 from reprieve_scheduler.dispatch.arguments import ArgumentChecker, BadArguments, encode_arguments
 from reprieve_scheduler.dispatch.toolspec import ToolInfo, ToolSpec
 from reprieve_scheduler.errors import NotFound, UsageError
 from reprieve_scheduler.results import phrasing
-from reprieve_scheduler.results.outcome import Outcome
+from reprieve_scheduler.results.outcome import Outcome, outcome_from
 
 # Each bounds what one reply adds to a model's context.
 _MOST_DELIVERED = 10
@@ -86,7 +86,7 @@ def is_task(outcome: Outcome) -> bool:
 async def use_job_tool(run: AsyncRun, name: str, args: Mapping[str, Any], longest_wait: float) -> ToolReply:
     """Raises BadArguments for a model's mistake."""
     try:
-        encode_arguments(args, (await run._connection.dispatcher.catalog()).rules)
+        encode_arguments(args, (await catalog_of(run)).rules)
         # Models under a strict schema write null for what they leave out.
         given = {key: value for key, value in args.items() if value is not None}
         _CHECKERS[name].check(given)
@@ -96,9 +96,8 @@ async def use_job_tool(run: AsyncRun, name: str, args: Mapping[str, Any], longes
             case "job_output":
                 return await _read(run, given["id"], int(given.get("cursor", 0)))
             case "job_wait":
-                seconds = max(
-                    0, min(given.get("timeout", longest_wait), longest_wait, await _seconds_left(run))
-                )
+                limits = (given.get("timeout"), longest_wait, await seconds_left(run))
+                seconds = min(limit for limit in limits if limit is not None)
                 if "id" in given:
                     return _report(await run.wait(given["id"], seconds))
                 return await _wait_for_any(run, seconds)
@@ -114,24 +113,14 @@ async def use_job_tool(run: AsyncRun, name: str, args: Mapping[str, Any], longes
         raise BadArguments(str(error)) from None
 
 
-async def _seconds_left(run: AsyncRun) -> float:
-    """To the end of the step under way, whoever began it, or else of the run."""
-    step = (await run._ledger.read_run(run.id)).run.step
-    left = (await AsyncStep(run, step.index if step else 0).remaining()).seconds
-    return math.inf if left is None else left
-
-
-async def collect_completions(
-    run: AsyncRun, sent_elsewhere: Callable[[Outcome], bool] = lambda _: False
-) -> ToolReply:
+async def take_completions(run: AsyncRun, *, leave_tasks: bool = False) -> ToolReply:
     """Take the oldest completions off the run's channel. The text is empty if there are none."""
-    waiting = [outcome for outcome in await run.completions() if not sent_elsewhere(outcome)]
-    taken = waiting[:_MOST_DELIVERED]
-    for outcome in taken:
-        await run.ack(outcome.id)
-    more = len(waiting) - _MOST_DELIVERED
-    notes = [f"[{more} more jobs have ended: job_wait gives their results.]"] if more > 0 else []
-    return ToolReply("\n\n".join([*map(str, taken), *notes]), outcomes=taken)
+    taken = await ledger_of(run).take_completions(
+        run.id, _MOST_DELIVERED, TASK_PREFIX if leave_tasks else None
+    )
+    outcomes = [outcome_from(view) for view in taken.calls]
+    notes = [f"[{taken.more} more jobs have ended: job_wait gives their results.]"] if taken.more else []
+    return ToolReply("\n\n".join([*map(str, outcomes), *notes]), outcomes=outcomes)
 
 
 def _report(outcome: Outcome) -> ToolReply:
@@ -143,7 +132,7 @@ async def _wait_for_any(run: AsyncRun, seconds: float) -> ToolReply:
         await run.completions(seconds)
     # Listed before collecting, so that a job which ends in between is not missed by both.
     running = [job for job in await run.jobs() if not job.done]
-    ended = await collect_completions(run)
+    ended = await take_completions(run)
     if ended.text:
         return ended
     if not running:

@@ -60,6 +60,12 @@ class CallList:
 
 
 @dataclass(kw_only=True)
+class Taken:
+    calls: list[View]
+    more: int  # How many completions are still waiting.
+
+
+@dataclass(kw_only=True)
 class StoredOutput:
     done: bool
     result: StoredResult | None

@@ -24,6 +24,7 @@ from reprieve_scheduler.ledger.messages import (
     StartedRun,
     StoredOutput,
     Submitted,
+    Taken,
 )
 from reprieve_scheduler.ledger.records import (
     EnforcedRules,
@@ -154,6 +155,9 @@ class Ledger:
     ) -> CallList:
         return await self._run("list_calls", CallList, run=run, which=which, most=most)
 
+    async def take_completions(self, run: str, most: int, leave: str | None) -> Taken:
+        return await self._run("take_completions", Taken, run=run, most=most, leave=leave, nonce=new_id())
+
     async def read_output(self, run: str, id: str, cursor: int) -> StoredOutput:
         return await self._run("read_output", StoredOutput, run=run, id=id, cursor=cursor)
 
@@ -214,7 +218,7 @@ class Ledger:
         await self._run("retire", None, worker=worker)
 
     async def sweep(self) -> None:
-        await self.trying_for(1)._run("sweep", None, steady=self.link.steady)
+        await self.trying_for(1)._run("sweep", None, steady=self.link.steady)  # noqa: SLF001
 
     async def read_fleet(self, categories: list[str]) -> FleetState:
         return await self._run("read_fleet", FleetState, categories=categories)

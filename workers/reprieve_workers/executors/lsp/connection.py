@@ -123,7 +123,7 @@ class Connection:
             greeting = asyncio.create_task(self._initialize())
             try:
                 with suppress(OSError, EOFError, ValueError):
-                    await run_async(self._client._stop_event, process.reader, self._client.protocol)
+                    await run_async(self._client._stop_event, process.reader, self._client.protocol)  # noqa: SLF001
                 self._failure = await process.cause_of_death()
             finally:
                 greeting.cancel()
