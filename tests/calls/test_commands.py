@@ -98,15 +98,6 @@ def test_the_hard_limit_keeps_the_output_and_names_its_clock(run):
     assert "tool:shell" in str(outcome)
 
 
-def test_promotion_hands_over_the_cwd_and_then_the_job_leaves_state_alone(run, tmp_path):
-    job = run.call("shell", gated(before="mkdir sub; cd sub", after="cd /; export A=1"), soft=2)
-    assert (job.status, job.promoted_by) == ("running", "soft")
-    assert "will not change the shell" in str(job)
-    assert sh(run, "pwd; touch gate").output == f"{tmp_path}/sub\n"
-    assert run.wait(job.id, 30).status == "succeeded"
-    assert sh(run, "pwd; echo $A").output == f"{tmp_path}/sub\n\n"
-
-
 def test_python_output_is_live(run):
     job = sh(run, f"{PYTHON} -c 'import time; print(\"early\"); time.sleep(600)'", background=True)
     until(lambda: run.get(job.id).output == "early\n")

@@ -54,6 +54,10 @@ FIELDS = {
     "result": "%s:result",
     "active": "%s:active",
     "input": "%s:input:%s",
+    # A promoted command's changes to the shell state, until its result is acknowledged.
+    "shell_changes": "%s:shell-changes",
+    # The `order` of the latest command that changed the directory, or one variable, function or alias.
+    "changed_by": "changed-by:%s",
     "job_like": "job-like:%s",
     "front": "front:%s",
     "env": "env",

@@ -52,6 +52,14 @@ class Ending:
     hurry: bool | None = None  # A caller or a landing is waiting, so its processes get a short grace.
 
 
+@dataclass(frozen=True, kw_only=True)
+class ShellChanges:
+    """Names such as "$PATH" or "function nvm". After eight, a list ends with one such as "3 more"."""
+
+    applied: LuaList[str]
+    dropped: LuaList[str]  # A later command changed the same thing.
+
+
 @dataclass(kw_only=True)
 class NewCall:
     """The part of a call's record that the dispatcher writes."""
@@ -117,6 +125,7 @@ class CallRecord(NewCall):
     expiry: ExpiryRecord | None = None
     hang: bool | None = None  # It had long been quiet when its run's clock or a landing stopped it.
     left_running: str | None = None  # The job that holds the processes it left behind.
+    shell_changes: ShellChanges | None = None  # Set once a promoted or stopped command's have been applied.
     fate: Literal["collected", "rerun", "abandoned"] | None = None  # What became of a job's result.
 
 
@@ -138,6 +147,7 @@ class View:
     now: float
     call: CallRecord
     result: StoredResult | None
+    shell_changes: ShellChanges | None = None  # The record's, or what acknowledging the call now would do.
     quiet: float | None  # While running: seconds since its last output or CPU use.
     workers: int | None  # While queued: how many workers serve its category.
 

@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
-from reprieve_scheduler.ledger.records import PromotedBy, Status
+from reprieve_scheduler.ledger.records import PromotedBy, ShellChanges, Status
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,6 +70,8 @@ class CallFacts:
     retry_after_s: float | None
     workers: int | None
     """While queued: how many workers serve its category."""
+    shell_changes: ShellChanges | None = None
+    """What a promoted or stopped command changed in the run's shell state."""
 
     @property
     def done(self) -> bool:

@@ -89,6 +89,7 @@ def outcome_from(view: View) -> Outcome:
         left_running=call.left_running,
         retry_after_s=_seconds(call.retry_after),
         workers=view.workers,
+        shell_changes=view.shell_changes,
     )
 
 

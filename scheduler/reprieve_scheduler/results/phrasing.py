@@ -77,7 +77,8 @@ def _under_way(outcome: CallFacts) -> str:
     if not outcome.promoted:
         return f"{subject} {state}"
     cause = "The step's deadline passed. " if outcome.promoted_by == "step" else ""
-    shell = " It will not change the shell's directory or variables." if outcome.tool == "shell" else ""
+    in_background = outcome.tool == "shell" and outcome.promoted_by == "request"
+    shell = " It will not change the shell's directory or variables." if in_background else ""
     return (
         f"{cause}{subject} {state} Its result will be delivered when it ends, so do not repeat the call: "
         f"carry on, or wait for it, read its output or cancel it.{shell}"
@@ -131,6 +132,10 @@ def _remarks(outcome: CallFacts) -> list[str]:
         remarks.append(
             f"This repeats job {outcome.same_as}, whose result was not collected: wait for it or cancel it."
         )
+    if (changes := outcome.shell_changes) and changes.applied:
+        remarks.append(f"Shell changes applied: {', '.join(changes.applied)}.")
+    if changes and changes.dropped:
+        remarks.append(f"Not applied, as a later command changed them: {', '.join(changes.dropped)}.")
     if outcome.left_running:
         remarks.append(f"It left processes running, as job {outcome.left_running}, until the run ends.")
     return remarks

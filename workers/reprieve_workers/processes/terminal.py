@@ -45,6 +45,9 @@ class Terminal(OutputPipe):
     async def write(self, keys: bytes) -> None:
         while keys := keys[self.write_some(keys) :]:
             room = asyncio.Event()
-            self._loop.add_writer(self._fd, room.set)
+            self._loop.add_writer(self._fd, self._note_room, room)
             await room.wait()
-            self._loop.remove_writer(self._fd)
+
+    def _note_room(self, room: asyncio.Event) -> None:
+        self._loop.remove_writer(self._fd)
+        room.set()

@@ -22,7 +22,6 @@ class Result:
     transport: bool = False
     """The failure was in reaching a dependency, and counts towards its breaker."""
     clock: str | None = None
-    shell: dict[str, str] | None = None
     leftover: Callable[["Execution"], Awaitable["Result"]] | None = None
     """Supervises what the call left running, as a job of its own."""
 
@@ -41,6 +40,8 @@ class Execution:
     deadline: float = math.inf
     memory: int | None = None
     shell: dict[str, str] = field(default_factory=dict)
+    shell_changes: dict[str, str] | None = None
+    """Not part of the result, since a command that is stopped has changes too."""
     began: float = field(default_factory=time.monotonic)
     """Where the latency sample starts. Move it past any warm-up."""
     active_at: float | None = None

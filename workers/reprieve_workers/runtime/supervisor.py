@@ -250,7 +250,7 @@ class Supervisor:
             ran=round(ended - self._started, 4),
             sample=round(ended - execution.began, 4) if is_sample else None,
             transport=result.transport,
-            shell=result.shell,
+            shell=execution.shell_changes,
         )
         reported = self._loop.create_future()
         if result.leftover:

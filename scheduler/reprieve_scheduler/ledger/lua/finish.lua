@@ -2,6 +2,7 @@
 -- @include calls
 -- @include celery
 -- @include output
+-- @include shell
 -- @include transitions
 local report, call, run = input.report, owned_call(input.token)
 if not call then return end
@@ -11,9 +12,7 @@ if report.status == 'lost' then
   return
 end
 
-if report.shell and not call.promoted_by then
-  for name, value in pairs(report.shell) do write(run, 'HSET', key.shell(run.id), name, value) end
-end
+report_changes(run, call, report)
 
 if report.leftover then
   local job = {

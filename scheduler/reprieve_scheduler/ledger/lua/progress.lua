@@ -2,6 +2,7 @@
 -- ARGV[2] is the result so far, ARGV[3] the new text.
 -- @include calls
 -- @include output
+-- @include shell
 -- @include transitions
 local call, run = owned_call(input.token)
 if not call then return end
@@ -11,8 +12,5 @@ append_output(run, call, input.piece, ARGV[3])
 save_call(call)
 local promotion = input.promotion
 if not promotion then return end
--- The run takes the command's directory, unless another command has moved it meanwhile.
-if promotion.cwd and (redis.call('HGET', key.shell(run.id), 'cwd') or nil) == promotion.cwd_before then
-  write(run, 'HSET', key.shell(run.id), 'cwd', promotion.cwd)
-end
+take_directory(run, call, promotion)
 reach_soft_limit(run, call)

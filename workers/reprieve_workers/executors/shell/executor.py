@@ -1,14 +1,12 @@
 """The `shell` tool: a fresh bash for each command, started from the run's shell state."""
 
 import asyncio
-import os
 import shutil
 import signal
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
-from typing import BinaryIO
 
 import psutil
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -18,10 +16,9 @@ from reprieve_workers.executors.environment import AT_TERMINAL, UNATTENDED
 from reprieve_workers.executors.shell import state as shell_state
 from reprieve_workers.executors.shell import wrapper
 from reprieve_workers.executors.shell.saved_state import read_changes
-from reprieve_workers.executors.shell.tty.console import Console
+from reprieve_workers.executors.shell.streams import open_pipes, open_terminal
 from reprieve_workers.processes.guardian import EXTRA_FD, Guardian, Tree
 from reprieve_workers.processes.pipes import OutputPipe
-from reprieve_workers.processes.terminal import Terminal
 from reprieve_workers.runtime.execution import Execution, Executor, Result
 from reprieve_workers.tools.function_tool import explain_invalid, schema_of
 
@@ -75,33 +72,39 @@ class ShellExecutor(Executor):
             problem = (
                 f"the shell's directory {cwd} is gone, so nothing ran; the shell is back in the workspace"
             )
-            return Result("failed", error=problem, shell=shell_state.with_cwd(None))
+            execution.shell_changes = shell_state.with_cwd(None)
+            return Result("failed", error=problem)
         request = wrapper.request(execution.shell, arguments.command)
         try:
             exchange = wrapper.file_holding(request)
         except OSError as error:
             problem = f"nothing ran: the worker could not store the command ({error.strerror})"
             return Result("failed", error=problem)
-        with exchange:
-            env = self._environment_for(execution, arguments.tty)
-            with ExitStack() as cleanup:
-                pipe, fds = await _connect(arguments, execution, cleanup)
-                tree = self._guardian.spawn(
-                    [self._bash or "bash", "--noprofile", "--norc", "-c", wrapper.WRAPPER, "bash"],
-                    env=env | {"PWD": cwd},
-                    cwd=cwd,
-                    fds=fds | {EXTRA_FD: exchange.fileno()},
-                    memory=execution.memory,
-                )
-                execution.moved_to = partial(_moved_to, tree, cwd)
-                pipe.start()
-                result = await _follow(tree, pipe, execution)
-            exchange.seek(len(request))
-            changes, not_kept = read_changes(exchange, execution.shell, cwd, env)
-        result.shell = changes or None
-        if not_kept and (tree.exit_code or 0) >= 0 and not tree.start_error:
-            execution.output.write(f"\n[{not_kept}]\n")
-        return result
+        env = self._environment_for(execution, arguments.tty)
+        with exchange, ExitStack() as cleanup:
+            if arguments.tty:
+                pipe, fds = open_terminal(execution, cleanup)
+            else:
+                pipe, fds = await open_pipes(execution, cleanup, arguments.interactive)
+            tree = self._guardian.spawn(
+                [self._bash or "bash", "--noprofile", "--norc", "-c", wrapper.WRAPPER, "bash"],
+                env=env | {"PWD": cwd},
+                cwd=cwd,
+                fds=fds | {EXTRA_FD: exchange.fileno()},
+                memory=execution.memory,
+            )
+            directory = _LiveDirectory(tree, cwd)
+            execution.moved_to = directory.hand_over
+            pipe.start()
+            try:
+                return await _follow(tree, pipe, execution)
+            finally:
+                cleanup.close()  # The last of a terminal's output must come before any note of ours.
+                exchange.seek(len(request))
+                changes, not_kept = read_changes(exchange, execution.shell, directory.known_to_run, env)
+                execution.shell_changes = changes or None
+                if not_kept and (tree.exit_code or 0) >= 0 and not tree.start_error:
+                    execution.output.write(f"\n[{not_kept}]\n")
 
     def _environment_for(self, execution: Execution, tty: bool) -> dict[str, str]:
         if tty:  # Here git's password prompt can be answered.
@@ -114,43 +117,19 @@ class ShellExecutor(Executor):
         )
 
 
-async def _connect(
-    arguments: _Arguments, execution: Execution, cleanup: ExitStack
-) -> tuple[OutputPipe, dict[int, int]]:
-    """Where the command's output will arrive, and its standard descriptors."""
-    if arguments.tty:
-        terminal = Terminal()
-        console = Console(terminal, execution)
-        terminal.sink, execution.on_input = console.feed, console.send
-        cleanup.callback(console.close)
-        return terminal, dict.fromkeys((0, 1, 2), terminal.inlet)
-    stdin = {0: (await _open_input(execution, cleanup)).fileno()} if arguments.interactive else {}
-    pipe = OutputPipe()
-    pipe.sink = execution.output.feed
-    return pipe, stdin | dict.fromkeys((1, 2), pipe.inlet)
+class _LiveDirectory:
+    def __init__(self, tree: Tree, started_in: str) -> None:
+        self._tree, self._started_in = tree, Path(started_in)
+        self.known_to_run: str | None = started_in
+        """None once the run has followed the command elsewhere. Ending where it began is then a change."""
 
-
-def _moved_to(tree: Tree, started_in: str) -> str | None:
-    with suppress(psutil.Error):
-        if tree.pid and Path(cwd := psutil.Process(tree.pid).cwd()) != Path(started_in).resolve():
-            return shell_state.with_cwd(cwd)["cwd"]
-    return None
-
-
-async def _open_input(execution: Execution, cleanup: ExitStack) -> BinaryIO:
-    read_end, write_end = os.pipe()
-    theirs, ours = cleanup.enter_context(os.fdopen(read_end, "rb")), os.fdopen(write_end, "wb")
-    transport, _ = await asyncio.get_running_loop().connect_write_pipe(asyncio.Protocol, ours)
-    cleanup.callback(transport.close)
-
-    def deliver(text: str, eof: bool) -> None:
-        if not transport.is_closing():
-            transport.write(text.encode())
-        if eof:
-            transport.close()
-
-    execution.on_input = deliver
-    return theirs
+    def hand_over(self) -> str | None:
+        with suppress(psutil.Error):
+            cwd = self._tree.pid and psutil.Process(self._tree.pid).cwd()
+            if cwd and Path(cwd) != self._started_in.resolve():
+                self.known_to_run = None
+                return shell_state.with_cwd(cwd)[shell_state.CWD]
+        return None
 
 
 async def _follow(tree: Tree, pipe: OutputPipe, execution: Execution, leftover: bool = False) -> Result:

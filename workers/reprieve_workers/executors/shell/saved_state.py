@@ -37,8 +37,10 @@ _ALIAS = re.compile(rf"alias (?:-- )?([^=\n]+)({_REST})\n", re.DOTALL)
 _HEADER = re.compile(r"^(?:function )?(\S+) \(\) \n\{ $", re.MULTILINE)
 
 
-def read_changes(file: BinaryIO, state: State, cwd: str, env: dict[str, str]) -> tuple[State, str | None]:
-    """The fields that a command started from `state`, `cwd` and `env` changed, and what was not kept."""
+def read_changes(
+    file: BinaryIO, state: State, cwd: str | None, env: dict[str, str]
+) -> tuple[State, str | None]:
+    """The fields that differ from `state`, `cwd` and `env`, and a sentence on anything that was not kept."""
     *whole, unfinished = os.fsdecode(file.read(_LARGEST_READ)).split("\0")
     if len(whole) == 1 and not unfinished:
         return {}, None  # It ended in `exec`, or was killed.

@@ -2,6 +2,7 @@
 -- @include calls
 -- @include expiries
 -- @include runs
+-- @include shell
 
 local function count(name) write_shared('HINCRBY', key.counters, name, 1) end
 
@@ -59,7 +60,7 @@ end
 
 local function acknowledge(run, call)
   if not call.finished or not call.promoted_by then return end
-  redis.call('ZREM', key.completions(run.id), call.id)
+  if redis.call('ZREM', key.completions(run.id), call.id) == 1 then apply_waiting_changes(run, call) end
   settle_fate(run, call, 'collected')
 end
 

@@ -1,5 +1,6 @@
 -- A call as clients read it, and the notice that tells them of a change.
 -- @include calls
+-- @include shell
 -- @include workers
 local LARGEST_NOTICE = 65536
 
@@ -7,6 +8,7 @@ local LARGEST_NOTICE = 65536
 local function view(call, json, result)
   result = result or redis.call('HGET', key.store(call.run), field.result(call.id)) or 'null'
   return '{"now":' .. now .. ',"call":' .. (json or encode(call)) .. ',"result":' .. result ..
+    ',"shell_changes":' .. encode(shell_changes_of(call) or cjson.null) ..
     ',"quiet":' .. (quiet_for(call) or 'null') ..
     ',"workers":' .. (call.status == 'queued' and workers_serving(call.category) or 'null') .. '}'
 end
