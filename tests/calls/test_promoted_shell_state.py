@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from hypothesis import example, given, settings
+from hypothesis import Phase, example, given, settings
 from hypothesis import strategies as st
 
 from reprieve.toolcalls.job_tools import use_job_tool
@@ -94,6 +94,14 @@ async def test_a_job_tool_that_delivers_the_result_applies_the_changes(shared, r
     assert sh(run, "echo $A").output == "1\n"
 
 
+def test_a_call_that_until_made_a_job_counts_as_promoted(run, tmp_path):
+    job = sh(run, "mkdir sub; cd sub; A=1; echo ready; sleep 600", until="ready")
+    assert job.promoted and run.cancel(job.id).status == "cancelled"
+    assert sh(run, "echo $A").output == "\n"
+    run.ack(job.id)
+    assert sh(run, "pwd; echo $A").output == f"{tmp_path}/sub\n1\n"
+
+
 def test_a_stopped_command_keeps_what_it_had_changed_and_says_so(run):
     assert "Shell changes applied: $A." in str(sh(run, "A=1; sleep 600; B=2", hard=1.5))
     assert sh(run, "echo $A $B").output == "1\n"
@@ -130,7 +138,7 @@ def state_in(output):
     return output.partition("STATE\n")[2]
 
 
-@settings(max_examples=20)
+@settings(max_examples=20, phases=[Phase.explicit, Phase.generate])
 @given(st.lists(st.tuples(PARTS, PARTS, st.booleans()), min_size=2, max_size=5))
 @example([("cd link; A=1", "cd ..; export A", True), ("f() { C=$A; }", "cd -", True), ("f", "cd -", False)])
 def test_commands_leave_the_same_state_promoted_or_not_and_as_one_bash_would(client, commands):

@@ -77,11 +77,9 @@ def _under_way(outcome: CallFacts) -> str:
     if not outcome.promoted:
         return f"{subject} {state}"
     cause = "The step's deadline passed. " if outcome.promoted_by == "step" else ""
-    in_background = outcome.tool == "shell" and outcome.promoted_by == "request"
-    shell = " It will not change the shell's directory or variables." if in_background else ""
     return (
         f"{cause}{subject} {state} Its result will be delivered when it ends, so do not repeat the call: "
-        f"carry on, or wait for it, read its output or cancel it.{shell}"
+        "carry on, or wait for it, read its output or cancel it."
     )
 
 

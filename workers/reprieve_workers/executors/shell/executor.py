@@ -23,8 +23,8 @@ from reprieve_workers.runtime.execution import Execution, Executor, Result
 from reprieve_workers.tools.function_tool import explain_invalid, schema_of
 
 _DESCRIPTION = (
-    "Run a bash command in the workspace. The directory, variables and functions carry over to the next "
-    "command. A slow command is not killed: it becomes a background job, and its result is delivered later."
+    "Run a bash command. A slow one is not killed: it becomes a job, whose result comes later. "
+    "The directory, variables and functions carry over once its result is in, unless background=true."
 )
 # Time for the tail of a pipeline or a process substitution to end, before it counts as left running.
 _STRAGGLER_WAIT = 0.1
@@ -37,8 +37,8 @@ class _Arguments(BaseModel):
     interactive: bool = Field(False, description="Keep its input open, as a pipe, for job_send.")
     tty: bool = Field(
         False,
-        description="Give it a terminal, for a REPL, debugger, password prompt or full-screen program. "
-        "job_send types on it; send ^C for Ctrl-C.",
+        description="A terminal, for a REPL, debugger, password prompt or full-screen program. "
+        "job_send types on it: ^C is Ctrl-C.",
     )
 
 
