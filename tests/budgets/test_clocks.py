@@ -156,3 +156,24 @@ def test_no_limit_exceeds_its_parents_remainder(client, chain, soft, hard):
             limits = run.call("noop", soft=soft, hard=hard).limits
     assert within(of_step, of_run) and within(limits.soft, of_step) and within(limits.hard, of_run)
     assert within(limits.soft, soft) and (hard == "run" or within(limits.hard, hard))
+
+
+def test_a_steps_deadline_promotes_a_call_whose_own_limit_kills(client, tmp_path):
+    with client.start_run(tmp_path, budget=Budget(step=1)) as run, run.step():
+        job = run.call("shell", gated(), soft=100, on_soft="kill")
+        assert (job.done, job.promoted_by, job.limits.hard) == (False, "step", 100)
+
+
+def test_a_refused_strict_spend_leaves_the_run_going(client, tmp_path):
+    with client.start_run(tmp_path, budget=Budget(tokens=1000)) as run:
+        with pytest.raises(Expired, match="run_token_cap"):
+            run.spend(901, strict=True)
+        with run.step():
+            run.spend(900, strict=True)
+
+
+def test_a_run_that_lands_on_a_refused_spend_names_the_token_cap(client, tmp_path):
+    with client.start_run(tmp_path, budget=Budget(tokens=1000)) as run:
+        with pytest.raises(Expired):
+            run.spend(901, strict=True)
+        assert run.land().expiry.clock == "run_token_cap"

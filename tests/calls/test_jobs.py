@@ -10,6 +10,7 @@ import pytest
 from reprieve import NotFound, RunClosed, UsageError
 from tests.support.cluster import alive, until
 from tests.support.gates import gated, pids_in, printed, running, sh
+from tests.support.patching import with_patched_script
 
 
 def test_a_promoted_call_is_the_same_process_and_completes_once(run, tmp_path):
@@ -37,16 +38,31 @@ def test_wait_acknowledges_only_a_final_outcome(run, tmp_path):
     assert run.completions() == []
 
 
-def test_a_result_at_the_instant_of_the_soft_limit_takes_one_route(run):
+def results_with_other_than_one_route(run):
+    """Aims calls at their soft limit. A result's route is the call's return, or the completion channel."""
+
     def race(n):
-        return run.call("nap", {"seconds": 0.02}, soft=0.015 + n % 30 / 1000)
+        return run.call("nap", {"seconds": 0.02}, soft=0.015 + n % 30 / 1000 if n else 30)
 
     with ThreadPoolExecutor(2) as threads:
         outcomes = list(threads.map(race, range(150)))
-    waiting = {outcome.id for outcome in outcomes if not outcome.done}
+    assert {outcome.done for outcome in outcomes} == {True, False}
     until(lambda: all(job.done for job in run.jobs()))
-    assert waiting and Counter(done.id for done in run.completions()) == Counter(waiting)
     assert {run.get(outcome.id).status for outcome in outcomes} == {"succeeded"}
+    routes = Counter(outcome.id for outcome in [*outcomes, *run.completions()] if outcome.done)
+    return [outcome.id for outcome in outcomes if routes[outcome.id] != 1]
+
+
+def test_a_result_at_the_instant_of_the_soft_limit_takes_one_route(run):
+    assert results_with_other_than_one_route(run) == []
+
+
+def test_a_planted_duplicate_is_seen(cluster, tmp_path):
+    duplicate = {"if call.promoted_by then write(run, 'ZADD'": "do write(run, 'ZADD'"}
+    stack = cluster()
+    stack.worker("default", env=with_patched_script(tmp_path, "lib/transitions", duplicate))
+    with stack.client().start_run(tmp_path) as run:
+        assert results_with_other_than_one_route(run)
 
 
 def test_a_result_at_the_instant_of_a_cancel_is_one_outcome(run):
@@ -69,6 +85,11 @@ def test_on_soft_kill_ends_the_call_instead(run):
     running(run, run.call("shell", gated(), background=True))
     outcome = sh(run, "sleep 600", soft=1, on_soft="kill")
     assert (outcome.status, outcome.promoted, outcome.expiry.clock) == ("timed_out", False, "tool:shell")
+
+
+def test_max_soft_leaves_a_background_call_without_a_hard_limit(run):
+    job = run.call("shell", gated(), on_soft="kill", max_soft=1, background=True)
+    assert job.limits.hard is None
 
 
 def test_max_soft_promotes_early_without_killing_early(run):

@@ -1,28 +1,19 @@
-import shutil
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 
-import reprieve_scheduler
 from chaos.checker import violations
 from chaos.figures import figures
 from chaos.scenario import short
 from chaos.timing import TIMED_CHECKS
 from chaos.trial import run_trial
-from tests.support.cluster import ROOT
+from tests.support.patching import with_patched_script
 
 pytestmark = pytest.mark.timeout(300)
 
 
 def trial_with_patched_script(scenario, folder, script, replacements):
-    """Workers and agents import a patched copy of the scheduler, ahead of the real one."""
-    package = shutil.copytree(Path(reprieve_scheduler.__file__).parent, folder / "patched/reprieve_scheduler")
-    path = package / f"ledger/lua/{script}.lua"
-    for old, new in replacements.items():
-        assert path.read_text().count(old) == 1
-        path.write_text(path.read_text().replace(old, new))
-    return run_trial(scenario, folder, {"PYTHONPATH": f"{package.parent}:{ROOT}"})
+    return run_trial(scenario, folder, with_patched_script(folder, script, replacements))
 
 
 @pytest.fixture(scope="module")

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 
+from reprieve_scheduler.ledger.keys import key
 from tests.support.cluster import alive, until
 from tests.support.gates import gated, pids_in, printed, running, sh
 
@@ -167,3 +168,17 @@ def test_a_rolling_restart_under_load_fails_no_call(cluster, tmp_path):
     assert {outcome.status for outcome in outcomes} == {"succeeded"}
     assert len({outcome.worker for outcome in outcomes}) >= 3
     assert len((tmp_path / "f").read_text().split()) == len(outcomes)
+
+
+def test_the_heartbeat_goes_on_after_an_unexpected_error(cluster):
+    stack = cluster(lease=1)
+    worker = stack.worker("shell")
+
+    def lease_until():
+        return json.loads(stack.redis.hget(key("workers"), worker.name))["lease_until"]
+
+    stack.redis.hset(key("held", worker.name), "call-run/attempt", "not a count")
+    worker.until_logged("a heartbeat failed")
+    stack.redis.delete(key("held", worker.name))
+    before = lease_until()
+    until(lambda: lease_until() > before)

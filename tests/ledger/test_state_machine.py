@@ -1,6 +1,9 @@
+"""Random histories, played on the ledger and on its model. Stored records must match their definitions."""
+
 import itertools
 import json
 from collections import Counter
+from math import inf
 
 import pytest
 from hypothesis import settings
@@ -16,18 +19,30 @@ from hypothesis.stateful import (
 
 from reprieve_scheduler.ledger.keys import BACK_LANE, FRONT_LANE, key
 from reprieve_scheduler.ledger.messages import Piece, Promotion, Report
-from reprieve_scheduler.ledger.records import CallRecord, StoredResult
-from tests.ledger.model import ModelCall
+from reprieve_scheduler.ledger.records import CallRecord, ExpiryRecord, RunRecord, StoredResult, WorkerRecord
+from tests.ledger.model import SOFT, Ending, Model, ModelCall, ModelStep
 from tests.ledger.scripted import ABANDON_AFTER, LEASE, MAX_QUEUE, Rejected, ScriptedLedger, parse_exactly
 
-QUEUE = key("queue", "c")
-LANES = {FRONT_LANE: QUEUE, BACK_LANE: f"{QUEUE}\x06\x16{BACK_LANE}"}
 WORKERS = ("ada", "bob")
-SOFT = 5
+QUEUES = {None: key("queue", "c")} | {worker: key("direct_queue", worker) for worker in WORKERS}
 
 flags, workers, picks = st.booleans(), st.sampled_from(WORKERS), st.integers(0, 7)
 seldom = st.sampled_from([False, False, True])
-with_calls = precondition(lambda self: self.calls)
+budgets = st.fixed_dictionaries(
+    {},
+    optional={
+        "wall": st.sampled_from([4, 30, 300]),
+        "steps": st.just(2),
+        "tokens": st.just(100),
+        "step": st.sampled_from([2, 30]),
+        "calls_per_step": st.just(3),
+    },
+)
+kinds_of_call = st.fixed_dictionaries(
+    {"idempotent": flags, "hard": st.sampled_from([inf, 3, 12]), "dependency": st.sampled_from("aab")}
+    | dict.fromkeys(("background", "kills", "pinned", "own_soft", "own_hard"), seldom)
+)
+with_calls = precondition(lambda self: self.model.calls)
 with_tokens = precondition(lambda self: self.tokens)
 
 
@@ -36,83 +51,106 @@ def recent(items, pick):
     return list(items)[-1 - pick % len(items)]
 
 
+def lists_of(queue):
+    return [queue, f"{queue}\x06\x16{BACK_LANE}"]
+
+
+def limit(value):
+    return None if value == inf else value
+
+
 class Ledger(RuleBasedStateMachine):
-    def __init__(self, redis):
+    def __init__(self, redis, seen):
         super().__init__()
-        self.redis, self.ledger = redis, ScriptedLedger(redis)
-        self.calls, self.parents = {}, {}
+        self.redis, self.ledger, self.seen = redis, ScriptedLedger(redis), seen
+        self.model = Model(self.ledger)
         self.tokens, self.claims = [], []
-        self.closed, self.landed = set(), set()
         self.numbers = itertools.count()
 
-    def having(self, status):
-        return [call for call in self.calls.values() if call.status == status]
+    def teardown(self):
+        for call in self.model.calls.values():
+            self.seen[call.status, call.clock] += 1
+            self.seen["retried"] += call.claims == 2
+            self.seen["sent to its pinned worker"] += bool(call.queued_for)
 
-    def owner_of(self, token):
-        return next((call for call in self.calls.values() if call.token == token), None)
+    def run(self, pick):
+        return recent(self.model.runs.values(), pick)
 
-    def family(self, root):
-        return {root}.union(*(self.family(run) for run, parent in self.parents.items() if parent == root))
-
-    def messages(self):
-        return [
-            json.loads(m)["headers"]["id"] for lane in LANES.values() for m in self.redis.lrange(lane, 0, -1)
-        ]
+    def call(self, pick):
+        return recent(self.model.calls.values(), pick)
 
     def sweep(self, after, beating=WORKERS, given_up=None):
         self.ledger.sweep(after, beating)
-        self.lose_calls_of(given_up)
-        for call in self.having("queued"):
-            call.wait_until(self.ledger.now, slack=1)
+        self.model.sweep(beating, given_up)
 
-    def lose_calls_of(self, worker):
-        for call in self.having("running"):
-            if call.worker == worker:
-                call.lose_attempt(self.ledger.now)
+    @initialize(budget=st.just({}) | budgets)
+    def begin(self, budget):
+        self.start_run(0, False, budget)
 
-    @initialize()
-    def begin(self):
-        self.start_run(0, False)
-
-    @rule(pick=picks, as_child=flags)
-    def start_run(self, pick, as_child):
-        id, parent = f"r{next(self.numbers)}", recent(self.parents, pick) if as_child else None
-        if parent in self.closed:
+    @rule(pick=picks, as_child=flags, budget=budgets)
+    def start_run(self, pick, as_child, budget):
+        id, parent = f"r{next(self.numbers)}", self.run(pick) if as_child else None
+        if parent and parent.closed:
             with pytest.raises(Rejected, match="run_closed"):
-                self.ledger.start_run(id, parent)
+                self.ledger.start_run(id, parent.id)
             return
-        self.ledger.start_run(id, parent)
-        self.parents[id] = parent
-        if parent in self.landed:
-            self.landed.add(id)
+        self.ledger.start_run(id, parent and parent.id, **budget)
+        self.model.start_run(id, parent, **budget)
+
+    @rule(pick=picks, times=st.integers(1, 3))
+    def begin_steps(self, pick, times):
+        run = self.run(pick)
+        for _ in range(times):
+            if (expected := self.model.begin_step(run)) is None:
+                with pytest.raises(Rejected, match="run_closed"):
+                    self.ledger.begin_step(run.id)
+            else:
+                began = self.ledger.begin_step(run.id)
+                assert (began.clock if isinstance(began, ExpiryRecord) else began) == expected
+                self.seen[expected] += 1
+
+    @rule(pick=picks)
+    def end_the_step(self, pick):
+        run = self.run(pick)
+        if step := self.ledger.read_run(run.id).run.step:
+            self.ledger.end_step(run.id, step.index)
+        run.step = ModelStep()
+
+    @rule(pick=picks, tokens=st.sampled_from([30, 100, 150]), strict=flags)
+    def spend(self, pick, tokens, strict):
+        run = self.run(pick)
+        assert (self.ledger.spend(run.id, tokens, strict=strict) is None) == self.model.spend(
+            run, tokens, strict
+        )
 
     @rule(
         pick=picks,
-        kinds=st.lists(st.tuples(flags, seldom, seldom), min_size=1, max_size=3),
+        kinds=st.lists(kinds_of_call, min_size=1, max_size=4),
+        max_soft=st.sampled_from([inf, inf, 1]),
         taker=st.none() | workers,
     )
-    def submit(self, pick, kinds, taker):
-        run, now = recent(self.parents, pick), self.ledger.now
-        for idempotent, background, kills in kinds:
-            id = f"c{next(self.numbers)}-{run}"
-            terms = {"soft": SOFT, "idempotent": idempotent or None, "on_soft": "kill" if kills else None}
-            if run in self.closed:
+    def submit(self, pick, kinds, max_soft=inf, taker=None):
+        run = self.run(pick)
+        for kind in kinds:
+            call = ModelCall(f"c{next(self.numbers)}-{run.id}", run, **kind)
+            fields = {
+                name: getattr(call, name) for name in ("dependency", "idempotent", "own_soft", "own_hard")
+            }
+            fields |= {"soft": SOFT, "hard": limit(call.hard), "on_soft": "kill" if call.kills else None}
+            fields |= {"affinity": "shell" if call.pinned else None}
+            if run.closed:
                 with pytest.raises(Rejected, match="run_closed"):
-                    self.ledger.submit(id, background, **terms)
+                    self.ledger.submit(call.id, **fields)
                 return
-            self.ledger.submit(id, background, **terms)
-            self.calls[id] = ModelCall(
-                id, now + SOFT, now + MAX_QUEUE, "queued", idempotent, kills, background
-            )
-            if run in self.landed:
-                self.calls[id].status, self.calls[id].is_job = "refused", False
+            self.ledger.submit(call.id, call.background, limit(max_soft), **fields)
+            self.model.submit(call, max_soft)
         if taker:
             self.take_a_message(taker)
 
     @with_calls
     @rule(pick=picks)
     def repeat_a_call_id(self, pick):
-        call = recent(self.calls.values(), pick)
+        call = self.call(pick)
         with pytest.raises(Rejected, match="conflict"):
             self.ledger.submit(call.id, fingerprint="other arguments")
         assert self.ledger.submit(call.id).call.status == call.status
@@ -120,13 +158,14 @@ class Ledger(RuleBasedStateMachine):
 
     @rule(worker=workers)
     def take_a_message(self, worker):
-        if message := self.redis.rpop(LANES[FRONT_LANE]) or self.redis.rpop(LANES[BACK_LANE]):
+        lists = [*lists_of(QUEUES[worker]), *lists_of(QUEUES[None])]
+        if message := next(filter(None, map(self.redis.rpop, lists)), None):
             self.claim(f"{json.loads(message)['headers']['id']}/{next(self.numbers)}", worker)
 
     @with_calls
     @rule(pick=picks, worker=workers)
     def take_a_duplicate_message(self, pick, worker):
-        self.claim(f"{recent(self.calls, pick)}/{next(self.numbers)}", worker)
+        self.claim(f"{self.call(pick).id}/{next(self.numbers)}", worker)
 
     @with_tokens
     @rule(pick=picks)
@@ -134,9 +173,13 @@ class Ledger(RuleBasedStateMachine):
         self.claim(*recent(self.claims, pick))
 
     def claim(self, token, worker):
-        granted = self.calls[token.partition("/")[0]].claim(token, worker, self.ledger.now)
-        assert bool(self.ledger.claim(token, worker)) == granted
-        if granted and token not in self.tokens:
+        call = self.model.calls[token.partition("/")[0]]
+        granted, claim = self.model.claim(call, token, worker), self.ledger.claim(token, worker)
+        assert bool(claim) == granted
+        if claim:
+            assert claim.terms.hard_in == limit(call.hard_at - self.ledger.now)
+            assert claim.terms.killing_clock == call.killing_clock
+        if claim and token not in self.tokens:
             self.tokens.append(token)
             self.claims.append((token, worker))
 
@@ -146,94 +189,142 @@ class Ledger(RuleBasedStateMachine):
         token, result = recent(self.tokens, pick), StoredResult(output=str(next(self.numbers)))
         piece = Piece(ends_at=next(self.numbers), kept=9)
         self.ledger.progress(token, result, "x", piece, promotion=Promotion() if promote else None)
-        if call := self.owner_of(token):
+        if call := self.model.owner_of(token):
             call.result = result
             if promote:
-                call.reach_soft_limit()
+                self.model.reach_soft_limit(call)
 
     @with_tokens
     @rule(
         pick=picks,
-        status=st.sampled_from(["succeeded", "failed", "lost"]),
-        order=st.sampled_from([None, "obeyed", "crossed"]),
+        status=st.sampled_from(["succeeded", "failed", "unreachable", "lost"]),
+        stop=st.sampled_from([None, "obeyed", "crossed"]),
         leaves_a_process=seldom,
     )
-    def finish(self, pick, status, order, leaves_a_process):
-        token, result, now = (
-            recent(self.tokens, pick),
-            StoredResult(output=str(next(self.numbers))),
-            self.ledger.now,
+    def finish(self, pick, status, stop, leaves_a_process):
+        token, result = recent(self.tokens, pick), StoredResult(output=str(next(self.numbers)))
+        call, run = self.model.owner_of(token), token.partition("/")[0].partition("-")[2]
+        if call and stop == "crossed":
+            self.cancel(list(reversed(self.model.calls)).index(call.id))
+        report = Report(
+            status="failed" if status == "unreachable" else status,
+            transport=status == "unreachable",
+            instructed=bool(stop == "obeyed" and call and call.stopping),
+            leftover=f"c{next(self.numbers)}-{run}/0" if leaves_a_process else None,
         )
-        call = self.owner_of(token)
-        if call and order == "crossed":
-            self.cancel(list(reversed(self.calls)).index(call.id))
-        ordered = bool(order == "obeyed" and call and call.stopping_as)
-        heir = f"c{next(self.numbers)}-{token.partition('/')[0].partition('-')[2]}"
-        survivor = f"{heir}/0" if leaves_a_process else None
-        self.ledger.finish(token, Report(status=status, instructed=ordered, leftover=survivor), result)
+        self.ledger.finish(token, report, result)
         if not call:
             return
         call.result = result
         if status == "lost":
-            call.lose_attempt(now)
+            self.model.lose_attempt(call)
             return
-        if survivor:
-            self.calls[heir] = job = ModelCall(heir, now + SOFT, now + MAX_QUEUE, is_job=True)
-            job.claim(survivor, call.worker, now)
-            job.stopping_as = call.stopping_as and "cancelled"
-            self.tokens.append(survivor)
-        call.end(call.stopping_as if ordered else status)
+        if report.leftover:
+            job = ModelCall(report.leftover[:-2], call.run, status="running", is_job=True, background=True)
+            job.token, job.worker, job.hard_at = report.leftover, call.worker, call.run.deadline
+            job.stopping = call.stopping and Ending("cancelled")
+            self.model.calls[job.id] = job
+            self.tokens.append(job.token)
+        self.model.end(call, call.stopping if report.instructed else Ending(report.status), report.transport)
 
     @with_tokens
     @rule(pick=picks)
-    def fetch_orders(self, pick):
+    def reach_a_hard_limit(self, pick):
+        call = self.model.owner_of(recent(self.tokens, pick))
+        if call and call.hard_at < inf:
+            self.ledger.now = max(self.ledger.now, call.hard_at)
+            clock = "run_wall_clock" if call.hard_at == call.run.deadline else "tool:t"
+            call.result = StoredResult()
+            self.ledger.finish(call.token, Report(status="timed_out", clock=clock), call.result)
+            self.model.end(call, call.stopping or Ending("timed_out", clock))
+
+    # The other rules reach the next three sequences too, but rarely.
+
+    @rule(own=seldom)
+    def time_out_until_the_breaker_opens(self, own):
+        self.start_run(0, False, {})
+        for _ in range(3):
+            self.submit(0, [{"hard": 3, "dependency": "a", "own_hard": own}])
+            self.take_a_duplicate_message(0, "ada")
+            if self.call(0).token:
+                self.reach_a_hard_limit(0)
+
+    @rule(pick=picks, as_child=flags, pause=st.sampled_from([0, 2]), tokens=st.sampled_from([30, 100]))
+    def use_up_a_budget(self, pick, as_child, pause, tokens):
+        self.start_run(pick, as_child, {"steps": 2, "tokens": 100, "step": 2, "calls_per_step": 1})
+        self.begin_steps(0, 1)
+        self.ledger.now += pause
+        self.submit(0, [{"dependency": "b"}] * 2)
+        self.spend(0, tokens, False)
+        self.submit(0, [{"dependency": "b"}])
+        self.begin_steps(0, 2)
+
+    @rule(pick=picks, takers=st.lists(workers, min_size=1, max_size=3))
+    def let_workers_race_for_a_pinned_run(self, pick, takers):
+        if not self.run(pick).closed:
+            self.submit(pick, [{"pinned": True, "dependency": "b"}] * len(takers))
+            for place, worker in enumerate(takers):
+                self.take_a_duplicate_message(place, worker)
+
+    @with_tokens
+    @rule(pick=picks)
+    def read_instructions(self, pick):
         token = recent(self.tokens, pick)
-        orders, call = self.ledger.read_instructions(token, 0), self.owner_of(token)
-        assert (orders and bool(orders.stop)) == (call and bool(call.stopping_as))
+        told, call = self.ledger.read_instructions(token, 0), self.model.owner_of(token)
+        assert (told and (bool(told.stop), told.promote)) == (
+            call and (bool(call.stopping), call.wants_promotion)
+        )
 
     @with_calls
     @rule(pick=picks, force=flags)
     def reach_the_callers_soft_limit(self, pick, force):
-        call = recent(self.calls.values(), pick)
-        self.ledger.soft_limit(call.run, call.id, force=force)
+        call = self.call(pick)
+        self.ledger.soft_limit(call.run.id, call.id, force=force)
         if force or call.status == "queued":
-            call.reach_soft_limit(force)
+            self.model.reach_soft_limit(call, force)
+
+    @with_calls
+    @rule(pick=picks, force=flags)
+    def find_the_text_waited_for(self, pick, force):
+        call = self.call(pick)
+        self.ledger.promote(call.run.id, call.id, force=force)
+        self.model.ask_for_promotion(call, force)
 
     @with_calls
     @rule(pick=picks)
     def cancel(self, pick):
-        call = recent(self.calls.values(), pick)
-        self.ledger.cancel(call.run, call.id, "no reason")
-        call.stop("cancelled")
+        call = self.call(pick)
+        self.ledger.cancel(call.run.id, call.id, "no reason")
+        self.model.stop(call, Ending("cancelled"))
 
     @with_calls
     @rule(pick=picks, acknowledge=flags)
     def read(self, pick, acknowledge):
-        call = recent(self.calls.values(), pick)
-        view = self.ledger.read_call(call.run, call.id, acknowledge=acknowledge)
-        assert view.call.status == call.status
+        call = self.call(pick)
+        assert self.ledger.read_call(call.run.id, call.id, acknowledge=acknowledge).call.status == call.status
         if acknowledge:
             call.acknowledge()
 
     @rule(worker=workers)
     def retire_a_worker(self, worker):
         self.ledger.retire(worker)
-        self.lose_calls_of(worker)
+        self.model.lose_worker(worker)
 
-    @rule(pick=picks, cancelled=flags, heirs=st.lists(workers, min_size=1, max_size=2))
-    def replace_the_workers_of_an_idempotent_call(self, pick, cancelled, heirs):
+    @rule(pick=picks, cancelled=flags, successors=st.lists(workers, min_size=1, max_size=2))
+    def replace_the_workers_of_an_idempotent_call(self, pick, cancelled, successors):
         """The other rules reach this sequence too, but rarely."""
-        if recent(self.parents, pick) in self.closed | self.landed:
+        if self.run(pick).closed:
             return
-        self.submit(pick, [(True, False, False)], taker=None)
-        call = recent(self.calls.values(), 0)
+        self.submit(pick, [{"idempotent": True, "dependency": "b"}])
+        call = self.call(0)
         self.take_a_duplicate_message(0, "ada")
-        stale = call.token
+        if not (stale := call.token):
+            return
         if cancelled:
             self.cancel(0)
-        for heir in heirs:
+        for successor in successors:
             self.retire_a_worker(call.worker)
-            self.claim(f"{call.id}/{next(self.numbers)}", heir)
+            self.claim(f"{call.id}/{next(self.numbers)}", successor)
         assert self.ledger.claim(stale, "ada") is None
         self.ledger.progress(stale, StoredResult(), "", None, promotion=Promotion())
         self.ledger.finish(stale, Report(status="succeeded"))
@@ -242,6 +333,7 @@ class Ledger(RuleBasedStateMachine):
     def silence_a_worker(self, worker, recovers):
         others = set(WORKERS) - {worker}
         self.ledger.beat(worker)
+        self.model.workers.add(worker)
         self.sweep(LEASE + 1, others)
         self.sweep(LEASE / 2, WORKERS if recovers else others, given_up=None if recovers else worker)
 
@@ -254,73 +346,95 @@ class Ledger(RuleBasedStateMachine):
 
     @rule()
     def lose_every_message(self):
-        self.redis.delete(*LANES.values())
+        self.redis.delete(*(name for queue in QUEUES.values() for name in lists_of(queue)))
         self.sweep(1)
         self.sweep(2)
-        assert sorted(self.messages()) == sorted(call.id for call in self.having("queued"))
+        for worker, queue in QUEUES.items():
+            messages = [message for name in lists_of(queue) for message in self.redis.lrange(name, 0, -1)]
+            expected = [call.id for call in self.model.having("queued") if call.queued_for == worker]
+            assert sorted(json.loads(message)["headers"]["id"] for message in messages) == sorted(expected)
 
     @with_calls
-    @rule(pick=picks, script=st.sampled_from(["land", "close_run"]), force=flags)
-    def end_a_run(self, pick, script, force):
-        run = recent(self.parents, pick)
-        ended = self.family(run)
-        (self.landed if script == "land" else self.closed).update(ended)
-        calls = [call for call in self.calls.values() if call.run in ended]
-        for call in calls:
-            call.stop("cancelled", force)
-        assert getattr(self.ledger, script)(run, force) == sum(not call.final for call in calls)
-        if self.closed | self.landed >= set(self.parents):
-            self.start_run(0, False)
+    @rule(pick=picks, how=st.sampled_from(["land", "close_run"]), force=flags)
+    def end_a_run(self, pick, how, force):
+        run = self.run(pick)
+        getattr(self.model, how)(run, force)
+        stopping = sum(run in call.run.lineage for call in self.model.having("running"))
+        assert getattr(self.ledger, how)(run.id, force) == stopping
+        if all(run.closed or run.landed for run in self.model.runs.values()):
+            self.start_run(0, False, {})
 
+    @precondition(lambda self: sum(not run.closed for run in self.model.runs.values()) > 3)
     @rule()
     def abandon_everything(self):
         self.sweep(ABANDON_AFTER)
-        self.closed.update(self.parents)
-        for call in self.calls.values():
-            call.stop("cancelled")
+        for run in self.model.runs.values():
+            self.model.close_run(run, False)
         assert not self.redis.exists(key("runs"))
-        self.start_run(0, False)
+        self.start_run(0, False, {})
 
     @invariant()
-    def records_match_the_model(self):
+    def calls_match_the_model(self):
         stored = {}
-        for run in {call.run for call in self.calls.values()}:
+        for run in {call.run.id for call in self.model.calls.values()}:
             stored |= self.redis.hgetall(key("store", run))
-        for id, call in self.calls.items():
+        for id, call in self.model.calls.items():
             record = parse_exactly(CallRecord, stored[id])
             result = parse_exactly(StoredResult | None, stored.get(f"{id}:result", "null"))
-            found = record.status, record.token, bool(record.promoted_by), result
-            assert found == (call.status, call.token, call.is_job, call.result)
+            found = (
+                record.status,
+                record.expiry and record.expiry.clock,
+                record.token,
+                bool(record.promoted_by),
+            )
+            assert (*found, result) == (call.status, call.clock, call.token, call.is_job, call.result)
             assert not (call.final and f"{id}:args" in stored)
+
+    @invariant()
+    def runs_and_workers_match_the_model(self):
+        runs = self.model.runs.values()
+        for run, stored in zip(runs, self.redis.mget([key("run", run.id) for run in runs]), strict=True):
+            record = parse_exactly(RunRecord, stored)
+            found = (
+                record.steps,
+                record.tokens,
+                record.expiry and record.expiry.clock,
+                record.pins.get("shell"),
+            )
+            assert found == (run.steps, run.tokens, run.expired, run.pinned_to)
+        stored_workers = self.redis.hvals(key("workers"))
+        assert {parse_exactly(WorkerRecord, each).name for each in stored_workers} == self.model.workers
 
     @invariant()
     def each_call_ends_once(self):
         history = [fields for _, fields in self.redis.xrange(key("history"))]
         endings = Counter(json.loads(fields["call"])[0] for fields in history if "call" in fields)
-        assert endings == {id: 1 for id, call in self.calls.items() if call.final}
+        assert endings == {id: 1 for id, call in self.model.calls.items() if call.final}
 
     @invariant()
     def completions_are_the_unacknowledged_finished_jobs(self):
-        found = self.redis.zunion([key("completions", run) for run in self.parents])
+        found = self.redis.zunion([key("completions", run) for run in self.model.runs])
+        calls = self.model.calls.values()
         assert set(found) == {
-            id for id, c in self.calls.items() if c.final and c.is_job and not c.acknowledged
+            call.id for call in calls if call.final and call.is_job and not call.acknowledged
         }
 
     @invariant()
     def every_unfinished_call_is_where_the_sweep_will_find_it(self):
-        queued, running = {call.id for call in self.having("queued")}, self.having("running")
-        waiting = [id for lane in LANES for id in self.redis.zrange(key("waiting", QUEUE, lane), 0, -1)]
-        assert sorted(waiting) == sorted(self.redis.zrange(key("due"), 0, -1)) == sorted(queued)
-        assert not queued or self.redis.sismember(key("queues"), QUEUE)
-        assert self.redis.sunion([key("unfinished", run) for run in self.parents]) == queued | {
-            c.id for c in running
-        }
+        queued, running = self.model.having("queued"), self.model.having("running")
+        for worker, queue in QUEUES.items():
+            waiting = self.redis.zunion([key("waiting", queue, lane) for lane in (FRONT_LANE, BACK_LANE)])
+            assert sorted(waiting) == sorted(call.id for call in queued if call.queued_for == worker)
+            assert not waiting or self.redis.sismember(key("queues"), queue)
+        assert set(self.redis.zrange(key("due"), 0, -1)) == {call.id for call in queued}
+        unfinished = self.redis.sunion([key("unfinished", run) for run in self.model.runs])
+        assert unfinished == {call.id for call in queued + running}
         for worker in WORKERS:
-            held = self.redis.hgetall(key("held", worker))
-            # A count of orders above zero is how a worker that missed the notice learns to stop.
-            expected = {call.token: bool(call.stopping_as) for call in running if call.worker == worker}
-            assert {token: orders != "0" for token, orders in held.items()} == expected
-            assert not held or self.redis.hexists(key("workers"), worker)
+            # A worker that missed the notice learns of an instruction from this count.
+            held = {token: count != "0" for token, count in self.redis.hgetall(key("held", worker)).items()}
+            assert held == {
+                c.token: bool(c.stopping or c.wants_promotion) for c in running if c.worker == worker
+            }
 
     @invariant()
     def every_key_expires(self):
@@ -328,7 +442,15 @@ class Ledger(RuleBasedStateMachine):
         assert counts["keys"] == counts["expires"]
 
 
+@pytest.mark.timeout(400)
 def test_the_scripts_agree_with_the_model(redis):
+    seen = Counter()
     run_state_machine_as_test(
-        lambda: Ledger(redis), settings=settings(max_examples=80, stateful_step_count=50)
+        lambda: Ledger(redis, seen), settings=settings(max_examples=60, stateful_step_count=50)
     )
+    refusals = ("insufficient_budget", "run_token_cap", "step_deadline", "step_call_cap", "breaker:a")
+    assert set(+seen) >= {
+        *(("refused", clock) for clock in refusals),
+        *(("timed_out", clock) for clock in ("tool:t", "queue:c", "run_wall_clock")),
+        *("run_step_cap", "run_token_cap", "run_wall_clock", "retried", "sent to its pinned worker"),
+    }
