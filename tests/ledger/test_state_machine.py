@@ -6,7 +6,7 @@ from collections import Counter
 from math import inf
 
 import pytest
-from hypothesis import settings
+from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
@@ -208,6 +208,7 @@ class Ledger(RuleBasedStateMachine):
             self.cancel(list(reversed(self.model.calls)).index(call.id))
         report = Report(
             status="failed" if status == "unreachable" else status,
+            error="for some reason",
             transport=status == "unreachable",
             instructed=bool(stop == "obeyed" and call and call.stopping),
             leftover=f"c{next(self.numbers)}-{run}/0" if leaves_a_process else None,
@@ -445,9 +446,9 @@ class Ledger(RuleBasedStateMachine):
 @pytest.mark.timeout(400)
 def test_the_scripts_agree_with_the_model(redis):
     seen = Counter()
-    run_state_machine_as_test(
-        lambda: Ledger(redis, seen), settings=settings(max_examples=60, stateful_step_count=50)
-    )
+    # Shrinking a failure would take many minutes.
+    effort = settings(max_examples=60, stateful_step_count=50, phases=[Phase.generate])
+    run_state_machine_as_test(lambda: Ledger(redis, seen), settings=effort)
     refusals = ("insufficient_budget", "run_token_cap", "step_deadline", "step_call_cap", "breaker:a")
     assert set(+seen) >= {
         *(("refused", clock) for clock in refusals),
