@@ -1,5 +1,7 @@
 """Clients and workers of the release and of today work together."""
 
+import signal
+
 import pytest
 
 from compat.versions import RELEASE, TODAY
@@ -27,3 +29,15 @@ def test_an_agent_and_the_command_line(project, clients, workers):
     assert len(project.cli(first, "status")["workers"]) == len(workers)
     assert any(row["samples"] for row in project.cli(first, "limits", "shell"))
     assert project.cli(first, "report", "--agent", "mixed")["runs"] == len(clients)
+
+
+def test_shell_state_passes_between_the_workers_of_both_versions(project):
+    def on_worker_of(version, command):
+        worker = project.worker(version, "shell")
+        output = project.cli(version, "call", "shell", f"command={command}")["output"]
+        worker.stop(signal.SIGTERM)
+        return output
+
+    on_worker_of(TODAY, "cd /; export A=1; B=2 C=3; f() { echo $A $B $C; }; alias a=f; shopt -s nullglob")
+    assert on_worker_of(RELEASE, "pwd; echo $A $B; export C=4") == "/\n1\n"
+    assert on_worker_of(TODAY, "a") == "1 2 4\n"

@@ -35,9 +35,10 @@ def test_state_is_saved_whatever_the_command_does_to_its_shell(run, tmp_path, pr
     assert "__reprieve" not in first.output + second.output
 
 
-def test_nothing_runs_in_place_of_a_directory_that_is_gone(run, tmp_path):
+@pytest.mark.parametrize("background", [False, True])
+def test_nothing_runs_in_place_of_a_directory_that_is_gone(run, tmp_path, background):
     sh(run, "mkdir sub; cd sub; rmdir ../sub")
-    assert "is gone" in sh(run, "touch stray").error
+    assert "is gone" in run.wait(sh(run, "touch stray", background=background).id, 30).error
     assert sh(run, "pwd; ls").output == f"{tmp_path}\n"
 
 

@@ -38,13 +38,15 @@ def test_a_repl_answers_is_interrupted_and_ends_with_its_input(run):
     assert run.wait(job.id, 30).status == "succeeded"
 
 
-def test_a_password_is_read_from_the_controlling_terminal_and_not_echoed(run):
+def test_a_password_is_read_from_the_controlling_terminal_and_not_echoed_or_kept(run, shared):
     ask = "import getpass; print(len(getpass.getpass()))"
     job = start(run, f"read -p 'User: ' name; {PYTHON} -c '{ask}' </dev/null; echo $name")
     printed(run, job, "User: ")
     answer(run, job, "me", "Password: ")
     run.send(job.id, "hunter2")
     assert run.wait(job.id, 30).output == "User: me\nPassword: \n7\nme\n"
+    stored = shared.redis.hvals(f"reprieve:v1:run:{run.id}:store")
+    assert stored and "hunter2" not in "".join(stored)
 
 
 def test_answers_sent_together_each_wait_for_their_prompt(run):
@@ -139,7 +141,7 @@ def test_drawings_become_text(drawings, added):
     assert transcribed(*drawings) == added
 
 
-@given(st.lists(st.text("abé中", max_size=25), max_size=12), st.integers(1, 30))
+@given(st.lists(st.text("abé中", max_size=25), max_size=40), st.integers(1, 30) | st.integers(100, 500))
 def test_plain_lines_come_out_whole_however_they_wrap_scroll_and_arrive(lines, size):
     data = "".join(f"\x1b[1m{line}\x1b[0m\r\n" for line in lines).encode()
     pieces = [data[at : at + size] for at in range(0, len(data), size)]

@@ -63,7 +63,7 @@ local function name_changes(call, changes)
   end
   if not next(applied) and not next(dropped) then return nil end
   local named = {applied = brief_list(applied, changes), dropped = brief_list(dropped, changes)}
-  if applied.directory and changes.cwd ~= 'null' then named.applied[1] = 'directory ' .. path_of(changes.cwd) end
+  if applied.directory then named.applied[1] = 'directory ' .. path_of(changes.cwd) end
   return named
 end
 
@@ -88,7 +88,13 @@ end
 
 -- A command has ended.
 local function report_changes(run, call, report)
-  if not report.shell or is_background(call) then return end
+  if not report.shell then return end
+  -- The run's directory is gone and nothing ran. Even a job resets it, or repeating the job would fail for ever.
+  if report.shell.cwd == 'null' then
+    if not changed_later(call, 'directory') then set_shell_field(run, call, 'cwd', 'null') end
+    return
+  end
+  if is_background(call) then return end
   if call.promoted_by then
     redis.call('HSET', key.store(run.id), field.shell_changes(call.id), encode(report.shell))
     return

@@ -82,6 +82,7 @@ local function finish(run, call, ending, report, result)
 
   local store = key.store(run.id)
   redis.call('HDEL', store, field.args(call.id), field.active(call.id))
+  for n = 1, call.inputs or 0 do redis.call('HDEL', store, field.input(call.id, n)) end -- They may be passwords.
   if result then redis.call('HSET', store, field.result(call.id), result) end
   redis.call('SREM', key.unfinished(run.id), call.id)
   if call.promoted_by then write(run, 'ZADD', key.completions(run.id), now, call.id) end

@@ -48,7 +48,16 @@ class Screen(pyte.Screen):
         text, self._unfinished = self._unfinished + self._decode(data), ""
         if unfinished := _UNFINISHED.search(text, max(0, len(text) - _LONGEST_UNFINISHED)):
             text, self._unfinished = text[: unfinished.start()], unfinished[0]
-        self._stream.feed(_SEQUENCE.sub(lambda found: found[0] * bool(_UNDERSTOOD.fullmatch(found[0])), text))
+        text = _SEQUENCE.sub(lambda found: found[0] if _UNDERSTOOD.fullmatch(found[0]) else "", text)
+        lines = text.split("\r\n")
+        passing = lines[self.lines : -self.lines]
+        if passing and not (self._main or self.margins) and "".join(lines).strip("\r\n").isprintable():
+            # These would scroll in and out again, and drawing them would hold up the worker.
+            self._stream.feed("\r\n".join(lines[: self.lines]) + "\r\n")
+            self._scrolled += [self.main_text(), *(f"{line}\n" for line in passing)]
+            self.buffer.clear()
+            self.cursor.y, text = 0, "\r\n".join(lines[-self.lines :])
+        self._stream.feed(text)
 
     @property
     def wants_application_arrows(self) -> bool:
