@@ -13,6 +13,7 @@ NAMES = (
     "many_runs",
     "tool_costs",
     "soak",
+    "hangs",
     "agents",
     "mcp_overhead",
     "report_speed",

@@ -1,38 +1,73 @@
-"""Agents replaying a trace with hangs injected, against Celery with a flat timeout.
+"""How long agents wait in all, on a trace with hangs injected, beside flat limits.
 
 Set TRACE to a CSV with run, tool, key and duration_s. Without it, a seeded synthetic trace is used.
 """
 
 import asyncio
 import csv
+import fcntl
 import os
 import random
+import re
+import socket
 import time
 from collections import Counter, defaultdict
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
-from benchmarks.measuring import cluster
-from benchmarks.peers import APPS, peer_worker
-from reprieve import Budget
-from reprieve_policies.limits.rules import Rules
+from benchmarks.measuring import cluster, show
 
-SPEED, HANG_SHARE, HANG, AT_ONCE = 50, 0.02, 10**6, 16
+HANG_SHARE = 0.02
+PATIENCE = 120
+"""The agent gives a call up after this long, as a flat limit would."""
+TURN = 5
+"""The seconds charged for the model's extra turn after a promotion."""
+
+# One in three looks like work or a sleep, and so is never given up early.
+HANGS = {
+    "listening": "python3 -m http.server -b 127.0.0.1 0",
+    "lock": "flock held true",
+    "other": "tail -f /dev/null",
+    "network": "curl -s $MUTE",
+    "polling": "until [ -e ready ]; do sleep 1; done",
+    "timer": "sleep 86400",
+}
+# Stands in for each of the trace's programs, under that program's name.
+PROGRAM = "#!/bin/bash\ncase $1 in\n{}*) sleep $1;;\nesac\n".format(
+    "".join(f"{name}) {command};;\n" for name, command in HANGS.items())
+)
 TOOLS = """
-import time
+import threading, time
 from reprieve import tool
 for name in {names!r}:
-    def take(seconds: float, key: str) -> None:
-        time.sleep(seconds)
+    def take(seconds: float | None, key: str) -> None:
+        threading.Event().wait() if seconds is None else time.sleep(seconds)
     globals()[f"tool_{{name}}"] = tool(name=name, key="key")(take)
 """
+
+
+class Call(NamedTuple):
+    tool: str
+    key: str
+    seconds: float
+    hang: str | None
+
+    @property
+    def program(self):
+        return "run_" + re.sub(r"\W", "_", self.key)
+
+    @property
+    def arguments(self):
+        if self.tool == "shell":
+            return {"command": f"./{self.program} {self.hang or f'{self.seconds:.3f}'}"}
+        return {"seconds": None if self.hang else self.seconds, "key": self.key}
 
 
 def _synthetic(chance):
     typical = [("read_file", "", 0.05)] * 6 + [("grep", "", 0.2)] * 3 + [("edit_file", "", 0.05)] * 4
     typical += [("shell", "git status", 0.1)] * 4 + [("shell", "make", 8), ("shell", "pytest", 25)]
-    for run in range(32):
-        for tool, key, seconds in chance.choices(typical, k=60):
+    for run in range(48):
+        for tool, key, seconds in chance.choices(typical, k=40):
             yield {
                 "run": run,
                 "tool": tool,
@@ -42,143 +77,94 @@ def _synthetic(chance):
 
 
 def _runs():
-    """Each run's calls, and its wall clock: one and a half times its healthy work, and five minutes."""
     chance, runs = random.Random(1), defaultdict(list)
     trace = os.environ.get("TRACE")
     for row in csv.DictReader(Path(trace).read_text().splitlines()) if trace else _synthetic(chance):
-        runs[row["run"]].append((row["tool"], row["key"], float(row["duration_s"])))
-    return [
-        (
-            [(tool, key, HANG if chance.random() < HANG_SHARE else seconds) for tool, key, seconds in calls],
-            1.5 * sum(call[2] for call in calls) + 300,
-        )
-        for calls in runs.values()
-    ]
+        hang = chance.choice(list(HANGS)) if chance.random() < HANG_SHARE else None
+        runs[row["run"]].append(Call(row["tool"], row["key"], float(row["duration_s"]), hang))
+    return list(runs.values())
 
 
-async def _on_reprieve(client, folder, calls, wall, turn):
-    """The agent carries on past a promotion, and waits for its jobs before it answers."""
-    tally, healthy = Counter(), {}
-    async with turn, await client.start_run(folder, budget=Budget(wall=wall / SPEED)) as run:
-        began = time.monotonic()
-        for tool, key, seconds in calls:
-            outcome = await run.call(tool, {"seconds": seconds / SPEED, "key": key})
-            if outcome.status == "refused":
-                break
-            healthy[outcome.id] = seconds != HANG
-        tally["blocked"] = time.monotonic() - began
-        outcomes = [await run.wait(id) for id in healthy]
-        tally["waited"] = time.monotonic() - began - tally["blocked"]
-        tally["done"] = sum(outcome.status == "succeeded" for outcome in outcomes)
-        tally["killed"] = sum(healthy[outcome.id] and outcome.status != "succeeded" for outcome in outcomes)
-        if not (await run.remaining()).seconds or len(healthy) < len(calls):
-            tally["partial" if (await run.land()).seconds_left else "nothing"] = 1
+async def _agent(client, folder, env, calls, delay):
+    """It needs each result before its next call, and cancels a job that is said to be blocked."""
+    await asyncio.sleep(delay)
+    tally = Counter()
+    async with await client.start_run(folder, env=env) as run:
+        for call in calls:
+            began = time.monotonic()
+            outcome = await run.call(call.tool, call.arguments)
+            tally["promoted"] += outcome.promoted
+            while outcome.status in ("queued", "running"):
+                left = began + PATIENCE - time.monotonic()
+                if left <= 0 or (outcome.waiting_on and outcome.waiting_on.kind != "timer"):
+                    outcome = await run.cancel(outcome.id)
+                else:
+                    outcome = await run.wait(outcome.id, min(left, 0.5))
+            assert outcome.status in ("succeeded", "cancelled"), outcome
+            tally[_column(call)] += time.monotonic() - began
+            tally["given up"] += not call.hang and outcome.status == "cancelled"
     return tally
 
 
-def _on_celery(calls, wall, limit):
-    from celery.exceptions import TimeLimitExceeded
-    from celery.exceptions import TimeoutError as StillRunning
-
-    from benchmarks.peers_apps.stock_celery import take
-
-    tally, began = Counter(), time.monotonic()
-    for _, _, seconds in calls:
-        result = take.apply_async([seconds / SPEED], time_limit=limit / SPEED)
-        try:
-            result.get(timeout=max(0.001, began + wall / SPEED - time.monotonic()))
-            tally["done"] += 1
-        except (TimeLimitExceeded, StillRunning) as error:
-            result.backend.remove_pending_result(result)
-            result.backend = None  # Or its finalizer would go on calling Redis after Redis has stopped.
-            tally["killed"] += seconds != HANG
-            if isinstance(error, StillRunning):
-                tally["nothing"] = 1
-                break
-    tally["blocked"] = time.monotonic() - began
-    return tally
+def _column(call):
+    return "healthy" if not call.hang else "shell hangs" if call.tool == "shell" else "other hangs"
 
 
-def _on_paper(calls, wall, limit):
-    """A flat limit with no overhead. Celery stalls after a kill, and the replay's speed magnifies that."""
-    tally, elapsed = Counter(), 0
-    for _, _, seconds in calls:
-        elapsed += min(seconds, limit)
-        if elapsed > wall or seconds > limit:
-            tally["killed"] += seconds != HANG
-        else:
-            tally["done"] += 1
-        if elapsed > wall:
-            tally["nothing"] = 1
-            break
-    tally["blocked"] = min(elapsed, wall) / SPEED
-    return tally
-
-
-def _scaled_settings():
-    durations = ("soft", "soft_floor", "hard_floor", "hard_ceiling")
-    categories = {
-        name: {field: getattr(category, field) / SPEED for field in durations}
-        for name, category in Rules().categories.items()
-    }
-    return {
-        "categories": categories,
-        "min_useful": 1 / SPEED,
-        "breaker": {"cooldown": 30 / SPEED},
-        "tool_modules": ["trace_tools"],
-    }
-
-
-async def _replay(stack, runs):
+async def _on_reprieve(stack, runs, env):
     async with stack.async_client() as client:
-        # At this speed a runner's start would count as many seconds, so enough are started beforehand.
-        async with await client.start_run(stack.folder) as run:
-            await asyncio.gather(
-                *(run.call("warm_up", {"seconds": 4, "key": ""}, soft=90) for _ in range(8 * AT_ONCE))
-            )
-        turn = asyncio.Semaphore(AT_ONCE)
-        return await asyncio.gather(*(_on_reprieve(client, stack.folder, *run, turn) for run in runs))
+        agents = (_agent(client, stack.folder, env, calls, n / 2) for n, calls in enumerate(runs))
+        return sum(await asyncio.gather(*agents), Counter())
 
 
-def _show(name, tallies):
-    total = sum(tallies, Counter())
-    minutes = [total[what] * SPEED / 60 for what in ("blocked", "waited")]
-    print(
-        f"{name:20}{minutes[0]:10.0f}{minutes[1]:12.0f}{total['done']:8}{total['killed']:8}{total['partial']:9}{total['nothing']:9}",
-        flush=True,
-    )
+def _on_a_flat_limit(calls, limit):
+    tally = Counter()
+    for call in calls:
+        tally[_column(call)] += limit if call.hang else min(call.seconds, limit)
+        tally["given up"] += not call.hang and call.seconds > limit
+    return tally
+
+
+def _show(name, tally):
+    seconds = [
+        *(tally[column] for column in ("healthy", "shell hangs", "other hangs")),
+        TURN * tally["promoted"],
+    ]
+    minutes = "".join(f"{each / 60:13.1f}" for each in (*seconds, sum(seconds)))
+    print(f"{name:22}{minutes}{tally['given up']:18}", flush=True)
+    return sum(seconds)
 
 
 def main():
     runs = _runs()
-    calls = [call for calls, _ in runs for call in calls]
-    print(
-        f"{len(runs)} runs, {len(calls)} calls, {sum(call[2] == HANG for call in calls)} hangs, "
-        f"at {SPEED}× speed; minutes are the trace's"
+    calls = [call for run in runs for call in run]
+    hangs = sum(bool(call.hang) for call in calls)
+    print(f"{len(runs)} runs at once and in real time, {len(calls)} calls, {hangs} hangs; minutes of waiting")
+    columns = "".join(
+        f"{name:>13}" for name in ("healthy", "shell hangs", "other hangs", "extra turns", "total")
     )
-    print(f"{'':20}{'blocked':>10}{'final wait':>12}{'done':>8}{'killed':>8}{'partial':>9}{'nothing':>9}")
-    with cluster(**_scaled_settings()) as stack:
+    print(f"{'':22}{columns}{'healthy given up':>18}", flush=True)
+    with (
+        cluster(tool_modules=["trace_tools"]) as stack,
+        socket.create_server(("127.0.0.1", 0)) as mute,
+        (stack.folder / "held").open("w") as held,
+    ):
+        fcntl.flock(held, fcntl.LOCK_EX)
         (stack.folder / "trace_tools.py").write_text(
-            TOOLS.format(names={"warm_up", *(call[0] for call in calls)})
+            TOOLS.format(names={call.tool for call in calls} - {"shell"})
         )
-        worker = stack.worker(slots=4 * AT_ONCE)
-        _show("Reprieve", asyncio.run(_replay(stack, runs)))
-        worker.stop()
-        for limit in (120, 300):
-            arguments = (
-                "-A",
-                f"{APPS}.stock_celery",
-                "worker",
-                "-c",
-                2 * AT_ONCE,
-                "--prefetch-multiplier",
-                1,
-                "--without-mingle",
-            )
-            with peer_worker(stack, "celery", *arguments), ThreadPoolExecutor(AT_ONCE) as agents:
-                _on_celery([("", "", 0)], 60 * SPEED, limit)
-                _show(
-                    f"Celery, flat {limit} s",
-                    agents.map(lambda run, limit=limit: _on_celery(*run, limit), runs),
-                )
-            _show("  with no overhead", (_on_paper(*run, limit) for run in runs))
+        for program in {stack.folder / call.program for call in calls if call.tool == "shell"}:
+            program.write_text(PROGRAM)
+            program.chmod(0o755)
+        stack.worker(slots=len(runs))
+        env = {"MUTE": f"http://127.0.0.1:{mute.getsockname()[1]}"}
+        ours = _show("Reprieve, run", asyncio.run(_on_reprieve(stack, runs, env)))
+    flat = {
+        limit: _show(f"flat {limit} s, computed", _on_a_flat_limit(calls, limit))
+        for limit in (30, PATIENCE, 300)
+    }
+    show(
+        f"total waiting, against a flat {PATIENCE} s",
+        f"{ours / flat[PATIENCE]:.2f}×",
+        "below 1×",
+        ours < flat[PATIENCE],
+    )

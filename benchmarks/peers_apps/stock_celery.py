@@ -1,5 +1,4 @@
 import os
-import time
 
 from celery import Celery
 
@@ -10,8 +9,3 @@ app.conf.update(worker_send_task_events=True, task_send_sent_event=True, broker_
 @app.task(name="noop")
 def noop():
     pass
-
-
-@app.task(name="take")
-def take(seconds):
-    time.sleep(seconds)
