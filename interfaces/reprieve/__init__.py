@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from reprieve.client.async_run import AsyncRun, AsyncStep
     from reprieve.client.blocking import Client, Run, Step
     from reprieve.stack.private import local
+    from reprieve_policies.activity.waits import WaitingOn
     from reprieve_policies.limits.budget import Budget, Remaining
     from reprieve_scheduler.dispatch.toolspec import ToolInfo
     from reprieve_scheduler.errors import (
@@ -52,6 +53,7 @@ __all__ = [
     "ToolInfo",
     "Unreachable",
     "UsageError",
+    "WaitingOn",
     "local",
     "tool",
 ]

@@ -26,16 +26,16 @@ def samples(stack, name):
 
 def test_limits_are_learned_from_three_samples_and_shared_by_agents(stack, run, tmp_path):
     limits = [run.call("noop").limits for _ in range(3)]
-    assert {(limit.soft, limit.hard) for limit in limits} == {(120, 1200)}
+    assert {(limit.soft, limit.hard) for limit in limits} == {(50, 1200)}
     with stack.client().start_run(tmp_path.parent) as other:
         learned = other.call("noop").limits
-    assert learned.soft < 120 and learned.hard == 1200 and "learned" in learned.reason
+    assert learned.soft == 15 and learned.hard == 1200 and "learned" in learned.reason
 
 
 def test_a_call_far_slower_than_its_history_completes_and_is_flagged(stack, run):
     for _ in range(100):
         run.call("nap", {"seconds": 0.005, "name": "usually quick"})
-    first = run.call("nap", {"seconds": 2.5, "name": "usually quick"})
+    first = run.call("nap", {"seconds": 2.5, "name": "usually quick"}, max_soft=2)
     done = run.wait(first.id, 30)
     assert first.promoted and (done.status, done.outlier) == ("succeeded", True)
     assert "slower than usual" in str(done)

@@ -54,7 +54,7 @@ def test_hard_limits_and_kill_rules_kill_and_leave_no_sample():
     [(0.3, 0, 0, 0.01), (0.7, 0, 0, 0.02), (0.5, 0.1, 0, 0.02), (1.2, 0, 0, 0.05), (0.2, 0, 0.1, 0.05)],
     ids=["steady", "noisy", "drifting", "heavy-tailed", "cache misses"],
 )
-def test_the_default_policy_holds_on_other_shapes_of_trace(spread, drift, slow_share, most_promoted):
+def test_the_quantile_policy_holds_on_other_shapes_of_trace(spread, drift, slow_share, most_promoted):
     dice, usual, calls = random.Random(1), {f"task {n}": 0.4 * 1.35**n for n in range(12)}, []
     for key in dice.choices(list(usual), k=4000):
         usual[key] = min(max(usual[key] * dice.lognormvariate(0, drift), 0.2), 20)
@@ -111,7 +111,7 @@ def test_the_command_needs_no_redis_and_follows_the_settings(tmp_path):
     assert [(flat["killed"], flat["hang_wait_s"]) for flat in found.pop("flat")] == [(1, 120), (0, 300)]
     assert found == {"policy": "mean", "calls": 4, "killed": 0, "promoted": 1, "hang_wait_s": 25}
     assert command("t.csv").stdout.splitlines()[1].split() == [
-        "quantile",
+        "activity",
         "4",
         "0",
         "1",

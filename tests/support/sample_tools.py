@@ -48,6 +48,11 @@ async def until_file(path: str) -> str:
     return Path(path).read_text()
 
 
+@tool
+def whole_text(path: str) -> str:
+    return Path(path).read_text()
+
+
 @tool(idempotent=True)
 def tally_then_wait(tally: str, gate: str) -> int:
     """Note each start, then wait for the gate to exist."""

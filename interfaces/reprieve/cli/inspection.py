@@ -81,10 +81,9 @@ def limits(tool: Annotated[str | None, typer.Argument()] = None, as_json: AsJson
 
 async def _limits(connection: Connection, only: str | None) -> list[dict[str, Any]]:
     catalog = await connection.dispatcher.catalog()
-    policy = catalog.rules.policy
     histories = {(name, ""): History(name, "", 0, None) for name in catalog.tools}
     for history in await connection.dispatcher.latency.histories(
-        connection.ledger, policy, ids.place_of(str(Path.cwd()))
+        connection.ledger, catalog.policy_for, ids.place_of(str(Path.cwd()))
     ):
         histories[history.tool, history.key] = history
     if only and (only, "") not in histories:
@@ -92,11 +91,13 @@ async def _limits(connection: Connection, only: str | None) -> list[dict[str, An
     rows = []
     for (name, key), history in sorted(histories.items()):
         if only in (None, name):
-            category = catalog.category_of(name)
+            category, policy = catalog.category_of(name), catalog.policy_for(name)
+            # A keyed tool's own row stands for a new key, which under `activity` borrows nothing.
+            is_new_key = not key and name in catalog.tools and catalog.tools[name].key_argument
             plan = plan_limits(
                 policy,
                 catalog.rules.categories[category],
-                history.baseline,
+                None if is_new_key and policy == "activity" else history.baseline,
                 tool=catalog.rule_for(name),
                 call=Overrides(),
                 key=key,

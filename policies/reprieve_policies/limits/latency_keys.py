@@ -90,9 +90,9 @@ def command_name(argv: Sequence[str]) -> str:
 
 
 def _past_python_flags(words: list[str]) -> list[str]:
-    """Python's -u takes no value, unlike that of `sudo` and `env`."""
+    """Flags such as -u, which take no value here, would hide the script or module that follows."""
     is_python = PurePosixPath(words[0]).name.startswith("python")
-    return [word for word in words if word != "-u"] if is_python else words
+    return [word for word in words if not re.fullmatch("-[BEIOPSsu]+", word)] if is_python else words
 
 
 def _all_programs(script: str) -> str:

@@ -1,5 +1,6 @@
 """Everything that workers own and publish, so that an agent needs only Redis's address."""
 
+import json
 import re
 from fnmatch import fnmatchcase
 from typing import Any, Literal, Self
@@ -44,7 +45,7 @@ class BreakerRule(BaseModel):
 
 
 class Rules(BaseModel):
-    policy: Policy = "quantile"
+    policy: Policy = "activity"
     categories: dict[str, Category] = Field(default={}, validate_default=True)
     tools: dict[str, ToolRule] = {}
     breaker: BreakerRule = BreakerRule()
@@ -75,6 +76,18 @@ class Rules(BaseModel):
         for pattern, rule in self.tools.items():
             self.require_category(rule.category, f'tools."{pattern}".category')
         return self
+
+    def published(self) -> str:
+        """Release 0.1 rejects a policy that it does not know, and ignores a field that it does not know."""
+        fields = self.model_dump(mode="json")
+        if self.policy == "activity":
+            fields |= {"policy": "quantile", "by_activity": True}
+        return json.dumps(fields, separators=(",", ":"), ensure_ascii=False)
+
+    @classmethod
+    def from_published(cls, text: str) -> Self:
+        fields = json.loads(text)
+        return cls.model_validate(fields | ({"policy": "activity"} if fields.get("by_activity") else {}))
 
     def require_category(self, name: str | None, source: str) -> None:
         if name is not None and name not in self.categories:

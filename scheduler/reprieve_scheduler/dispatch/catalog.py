@@ -8,7 +8,7 @@ from functools import cached_property
 
 from pydantic import TypeAdapter
 
-from reprieve_policies.limits.rules import Rules, ToolRule
+from reprieve_policies.limits.rules import Policy, Rules, ToolRule
 from reprieve_scheduler.dispatch.toolspec import ToolInfo, ToolSpec
 from reprieve_scheduler.errors import did_you_mean
 from reprieve_scheduler.ledger.records import EnforcedRules
@@ -44,6 +44,10 @@ class Catalog:
     def category_of(self, tool: str) -> str:
         return self.rule_for(tool).category or "default"
 
+    def policy_for(self, tool: str) -> Policy:
+        in_server = tool in self.tools and self.tools[tool].in_server
+        return self.rules.policy_for(self.category_of(tool), has_own_processes=not in_server)
+
     def listing(self) -> list[ToolInfo]:
         return [
             ToolInfo(
@@ -72,7 +76,7 @@ class Catalog:
 
     def digest(self, category: str | None = None) -> str:
         """Equal on workers that agree about the rules, or about a category's tools."""
-        text = self._tools_of(category) if category else self.rules.model_dump_json()
+        text = self._tools_of(category) if category else self.rules.published()
         return hashlib.sha256(text.encode()).hexdigest()[:8]
 
     def _tools_of(self, category: str) -> str:
@@ -84,7 +88,7 @@ class Catalog:
             return {category: self._tools_of(category) for category in categories}
 
         await ledger.publish_catalog(
-            rules=self.rules.model_dump_json(),
+            rules=self.rules.published(),
             served=listing(served),
             others=listing(set(self.rules.categories) - set(served)),
             version=secrets.token_hex(4),
@@ -95,7 +99,7 @@ async def read_catalog(ledger: Ledger, fallback: Rules) -> Catalog:
     stored = await ledger.read_catalog()
     if not stored:
         return Catalog(fallback, {})
-    catalog = Catalog(Rules.model_validate_json(stored["rules"]), {}, stored["version"])
+    catalog = Catalog(Rules.from_published(stored["rules"]), {}, stored["version"])
     for category in catalog.rules.categories:
         for spec in _SPECS.validate_json(stored.get(f"tools:{category}", "[]")):
             # A tool that has moved may linger in its old category's list.

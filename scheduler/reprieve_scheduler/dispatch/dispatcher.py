@@ -11,7 +11,7 @@ from reprieve_policies.limits.rules import CallOverrides, Rules
 from reprieve_scheduler import ids
 from reprieve_scheduler.dispatch.arguments import ArgumentChecker, BadArguments, encode_arguments
 from reprieve_scheduler.dispatch.catalog import Catalog, read_catalog
-from reprieve_scheduler.dispatch.latency import LatencyStore
+from reprieve_scheduler.dispatch.latency import LatencyStore, Learned
 from reprieve_scheduler.dispatch.toolspec import ToolSpec
 from reprieve_scheduler.ledger.messages import Queued
 from reprieve_scheduler.ledger.records import NewCall, View
@@ -77,15 +77,16 @@ class Dispatcher:
         except BadArguments as error:
             refusal = str(error)
 
-        key = latency_key(spec.key_kind, args.get(spec.key_argument, "")) if spec.key_argument else ""
-        baseline = None
-        if not refusal:
-            baseline = await self.latency.baseline(ledger, rules.policy, tool, key, request.place)
-        category = catalog.category_of(tool)
+        category, policy, key = catalog.category_of(tool), catalog.policy_for(tool), ""
+        if spec.key_argument:
+            key = latency_key(spec.key_kind, args.get(spec.key_argument, ""), compound=policy == "activity")
+        learned = (
+            Learned() if refusal else await self.latency.learned(ledger, policy, tool, key, request.place)
+        )
         plan = plan_limits(
-            rules.policy,
+            policy,
             rules.categories[category],
-            baseline,
+            learned.baseline,
             tool=rule,
             call=given,
             key=key,
@@ -116,6 +117,9 @@ class Dispatcher:
             reason=plan.reason,
             usual=plan.usual,
             outlier_after=plan.outlier_after,
+            early=plan.early,
+            # A silence that outlasts the soft limit would be sat through for nothing.
+            usual_silence=learned.silence if 0 < learned.silence < plan.soft else None,
         )
         return await ledger.submit(
             request.run,

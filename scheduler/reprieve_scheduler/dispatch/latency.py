@@ -1,9 +1,10 @@
-"""Reads the latency samples that the finish script records."""
+"""Reads the samples of latency and silence that the finish script records."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+from reprieve_policies.activity.silence import usual_silence
 from reprieve_policies.limits.baseline import WINDOW, Baseline, choose_baseline
 from reprieve_policies.limits.rules import Policy
 from reprieve_scheduler.ledger.store import Ledger
@@ -20,6 +21,12 @@ class History:
     baseline: Baseline | None
 
 
+@dataclass(frozen=True, slots=True)
+class Learned:
+    baseline: Baseline | None = None
+    silence: float = 0
+
+
 def _names(tool: str, key: str, place: str) -> list[str]:
     """Narrowest first. A tool without keys has no middle level."""
     return [f"{tool}|{key}|{place}", f"{tool}|{key}" if key else "", tool]
@@ -31,25 +38,27 @@ def _choose(policy: Policy, stored: dict[str, list[float]], names: list[str]) ->
 
 class LatencyStore:
     def __init__(self) -> None:
-        self._settled: dict[tuple[str, ...], tuple[float, Baseline | None]] = {}
+        self._settled: dict[tuple[str, ...], tuple[float, Learned]] = {}
 
-    async def baseline(
-        self, ledger: Ledger, policy: Policy, tool: str, key: str, place: str
-    ) -> Baseline | None:
+    async def learned(self, ledger: Ledger, policy: Policy, tool: str, key: str, place: str) -> Learned:
         question = (policy, tool, key, place)
         if (cached := self._settled.get(question)) and time.monotonic() < cached[0]:
             return cached[1]
         names = _names(tool, key, place)
-        stored = await ledger.read_latency(names)
-        baseline = _choose(policy, stored, names)
+        silences = [f"{names[0]}|silence", f"{tool}|{key}|silence"] if policy == "activity" else []
+        stored = await ledger.read_latency(names + silences)
+        longest = next((stored[name][-WINDOW:] for name in silences if stored[name]), [])
+        learned = Learned(_choose(policy, stored, names), usual_silence(longest))
         # One more sample barely moves a full window, so a busy key saves the round trip.
         if len(stored[names[0]]) >= WINDOW:
             if len(self._settled) >= _MOST_CACHED:
                 self._settled.clear()
-            self._settled[question] = (time.monotonic() + _REUSE_FOR, baseline)
-        return baseline
+            self._settled[question] = (time.monotonic() + _REUSE_FOR, learned)
+        return learned
 
-    async def histories(self, ledger: Ledger, policy: Policy, place: str) -> Iterator[History]:
+    async def histories(
+        self, ledger: Ledger, policy_for: Callable[[str], Policy], place: str
+    ) -> Iterator[History]:
         """Every tool and key on record, with the baseline that a call in `place` would get."""
         stored = await ledger.read_latency()
         found = set()
@@ -58,6 +67,6 @@ class LatencyStore:
             if "|" not in key:
                 found.add((tool, key, min(WINDOW, len(stored[name]))))
         return (
-            History(tool, key, samples, _choose(policy, stored, _names(tool, key, place)))
+            History(tool, key, samples, _choose(policy_for(tool), stored, _names(tool, key, place)))
             for tool, key, samples in sorted(found)
         )

@@ -20,6 +20,7 @@ class ToolSpec(BaseModel):
     key_kind: KeyKind = "value"
     dependency: str | None = None  # The breaker's name, when several tools share one.
     affinity: str | None = None  # State that lives on one worker, which a run's calls must return to.
+    in_server: bool = False  # It runs in a server that calls share, so one call cannot be watched.
     unavailable: str | None = None  # Why it cannot run here, and the fix.
 
 

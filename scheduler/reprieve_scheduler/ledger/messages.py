@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from pydantic import Field, Json
 
 from reprieve_policies.limits.budget import Remaining
+from reprieve_policies.limits.plan import Early
 from reprieve_scheduler.ledger.records import (
     Ending,
     LandingRecord,
@@ -82,6 +83,8 @@ class Terms:
     soft: float = 0
     soft_in: float = 0
     killing_clock: str | None = None  # Set if the soft limit kills.
+    early: Early | None = None
+    usual_silence: float = 0
     hard_in: float | None = None
     hard_clock: str
     run_in: float | None = None
@@ -122,6 +125,7 @@ class Piece:
 
 @dataclass(kw_only=True)
 class Promotion:
+    early: bool = False  # It has stopped working, so its soft limit is not waited for.
     cwd: str | None = None  # The directory that a command has moved to, as the shell state stores it.
     cwd_before: str | None = None  # The one that it started from.
 
@@ -137,6 +141,7 @@ class Report:
     exit_code: int | None = None
     ran: float | None = None
     sample: float | None = None  # Its latency, if that says how long the tool takes.
+    silence: float = 0  # Its longest, if that is one to expect of it again.
     transport: bool = False  # It could not reach its dependency.
     shell: dict[str, str] | None = None  # What it changed in the shell state.
     leftover: str | None = None  # The token for a new job, which holds what the call left running.

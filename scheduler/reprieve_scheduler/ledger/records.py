@@ -9,7 +9,9 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BeforeValidator, ConfigDict
 
+from reprieve_policies.activity.waits import WaitKind
 from reprieve_policies.limits.budget import Budget
+from reprieve_policies.limits.plan import Early
 
 T = TypeVar("T")
 LuaList = Annotated[list[T], BeforeValidator(list)]
@@ -61,6 +63,16 @@ class ShellChanges:
 
 
 @dataclass(kw_only=True)
+class WaitRecord:
+    """What a job is waiting on. `WaitingOn` gives the meanings of the first three fields."""
+
+    kind: WaitKind
+    process: str | None = None
+    detail: str | None = None
+    inputs: int = 0  # How many inputs it had taken when this was seen. One more makes this out of date.
+
+
+@dataclass(kw_only=True)
 class NewCall:
     """The part of a call's record that the dispatcher writes."""
 
@@ -86,6 +98,8 @@ class NewCall:
     reason: str  # Where the limits came from, in words.
     usual: float | None = None  # The median seconds of its history.
     outlier_after: float | None = None  # Seconds past which it is far slower than usual.
+    early: Early | None = None  # Which waits promote it before its soft limit.
+    usual_silence: float | None = None  # Seconds for which calls of its key usually do no work.
 
 
 @dataclass(kw_only=True)
@@ -117,6 +131,7 @@ class CallRecord(NewCall):
     promotion_asked: bool | None = None  # Its output held its caller's `until`, so it is to become a job.
     promoted_by: PromotedBy | None = None  # Set once it is a job.
     promoted_at: float | None = None
+    waiting: WaitRecord | None = None  # While it is a running job that has stopped working.
 
     finished: float | None = None
     ran: float | None = None  # Seconds, by its worker's clock if that reported.

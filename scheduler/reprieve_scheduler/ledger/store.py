@@ -35,6 +35,7 @@ from reprieve_scheduler.ledger.records import (
     NewRun,
     StoredResult,
     View,
+    WaitRecord,
     WorkerRecord,
 )
 from reprieve_scheduler.ledger.scripts import run_script
@@ -189,11 +190,20 @@ class Ledger:
         piece: Piece | None,
         *,
         quiet: float | None = None,
+        waiting: WaitRecord | None = None,
         promotion: Promotion | None = None,
     ) -> None:
         stored = to_json(sparse(result))
         await self._run(
-            "progress", None, stored, text, token=token, piece=piece, quiet=quiet, promotion=promotion
+            "progress",
+            None,
+            stored,
+            text,
+            token=token,
+            piece=piece,
+            quiet=quiet,
+            waiting=waiting,
+            promotion=promotion,
         )
 
     async def finish(

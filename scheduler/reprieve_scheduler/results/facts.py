@@ -3,6 +3,7 @@
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
+from reprieve_policies.activity.waits import WaitingOn
 from reprieve_scheduler.ledger.records import PromotedBy, ShellChanges, Status
 
 
@@ -68,6 +69,8 @@ class CallFacts:
     left_running: str | None
     """The job that holds what a command left running."""
     retry_after_s: float | None
+    waiting_on: WaitingOn | None = None
+    """What a job that has stopped working is waiting on."""
     workers: int | None
     """While queued: how many workers serve its category."""
     shell_changes: ShellChanges | None = None

@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
+from reprieve_policies.activity.waits import WaitingOn
 from reprieve_scheduler.ledger.messages import StoredOutput
-from reprieve_scheduler.ledger.records import ExpiryRecord, StoredResult, View
+from reprieve_scheduler.ledger.records import CallRecord, ExpiryRecord, StoredResult, View
 from reprieve_scheduler.results import phrasing
 from reprieve_scheduler.results.facts import CallFacts, Expiry, InFlight, Limits
 
@@ -54,12 +55,21 @@ def expiry_from(record: ExpiryRecord) -> Expiry:
     return Expiry(record.clock, remaining, record.step, record.tool, in_flight)
 
 
+def _waiting_on(call: CallRecord) -> WaitingOn | None:
+    """A wait that was seen before the latest input is over, though its worker has yet to say so."""
+    seen = call.waiting
+    if not seen or call.status != "running" or seen.inputs < (call.inputs or 0):
+        return None
+    return WaitingOn(seen.kind, seen.process, seen.detail)
+
+
 def outcome_from(view: View) -> Outcome:
     call, result, quiet = view.call, view.result or StoredResult(), view.quiet
     until = call.finished or view.now
     ran = call.ran if call.ran is not None or call.started is None else until - call.started
     # A call that has done nothing at all is not working, however young it is.
     working = quiet is not None and quiet < min(_QUIET_AFTER, (ran or 0) - 0.001)
+    waiting_on = _waiting_on(call)
     return Outcome(
         id=call.id,
         call_id=call.call_id,
@@ -83,7 +93,8 @@ def outcome_from(view: View) -> Outcome:
         attachments=result.attachments or [],
         usual_s=call.usual,
         quiet_s=_seconds(quiet),
-        activity=None if quiet is None else "working" if working else "quiet",
+        activity=None if quiet is None else "working" if working and not waiting_on else "quiet",
+        waiting_on=waiting_on,
         outlier=bool(ran and call.outlier_after and ran > call.outlier_after),
         same_as=call.same_as,
         left_running=call.left_running,

@@ -20,6 +20,7 @@ from typing import Any, Literal
 import psutil
 
 from reprieve_workers.processes.family import descendants, signal_all
+from reprieve_workers.processes.inspector import name_of_descriptor
 
 log = logging.getLogger("reprieve.worker")
 
@@ -38,6 +39,8 @@ class Tree:
         self._guardian = guardian
         self.id = id
         self.pid = self.keeper = 0
+        self.input: str | None = None
+        """The kernel's name for the terminal or pipe that it was given to read."""
         self.exit_code: int | None = None
         """Negative for a signal."""
         self.start_error: OSError | None = None
@@ -109,6 +112,7 @@ class Guardian:
         """
         program = argv[0] if "/" in argv[0] else shutil.which(argv[0], path=env.get("PATH")) or argv[0]
         tree = Tree(self, next(self._ids))
+        tree.input = name_of_descriptor(fds[0]) if 0 in fds else None
         self._trees[tree.id] = tree
         request = {
             "do": "spawn",

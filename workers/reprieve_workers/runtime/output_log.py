@@ -16,6 +16,15 @@ class OutputLog:
         self._unsent_chars = 0
         self.total = 0
 
+    @property
+    def written(self) -> int:
+        """Characters so far. Redrawing a line, as a progress meter does, adds none."""
+        return self.total + self._terminal.held
+
+    @property
+    def last_line(self) -> str:
+        return (self._tail + self._terminal.drawing).rstrip().rpartition("\n")[2]
+
     def feed(self, data: bytes) -> None:
         self._add(self._terminal.feed(data))
         self._on_output()

@@ -45,6 +45,7 @@ class Runtime:
         await check_redis(self._ledger)
         await self.worker.toolbox.start(self._categories)
         await self._heartbeat.publish_tools()
+        self.worker.tasks.launch(self.worker.watcher.run())
         await self._notices.listen(key("worker_channel", self.worker.name), self._hear)
 
     async def start_beating(self, pool: Pool) -> None:

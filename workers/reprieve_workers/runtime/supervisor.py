@@ -9,15 +9,18 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from reprieve_policies.activity.silence import Silence
 from reprieve_policies.quantities import format_duration
 from reprieve_scheduler import ids
 from reprieve_scheduler.ledger.messages import Claim, Piece, Promotion, Report, Terms
+from reprieve_scheduler.ledger.records import WaitRecord
 from reprieve_scheduler.ledger.store import Ledger
 from reprieve_scheduler.settings.model import Settings
 from reprieve_workers.runtime.execution import Execution, Result
 from reprieve_workers.runtime.output_log import OutputLog
 from reprieve_workers.runtime.tasks import Tasks
 from reprieve_workers.runtime.toolbox import Toolbox
+from reprieve_workers.runtime.watcher import FIRST_LOOK_AFTER, Watch, Watcher
 
 log = logging.getLogger("reprieve.worker")
 
@@ -38,6 +41,7 @@ class WorkerContext:
     """It keeps trying however long Redis is away."""
     toolbox: Toolbox
     tasks: Tasks = field(default_factory=Tasks)
+    watcher: Watcher = field(default_factory=Watcher)
     supervisors: dict[str, "Supervisor"] = field(default_factory=dict)
     """By attempt token."""
 
@@ -64,11 +68,16 @@ class Supervisor:
         self._timers: list[asyncio.TimerHandle] = []
         self._flush_timer: asyncio.TimerHandle | None = None
         self._sending = asyncio.Lock()
+        self._watch: Watch | None = None
         self._has_news = self._streamed = self._is_leftover = self._promoted = False
 
     @property
     def working(self) -> bool:
         return self._work is not None and not self._work.done()
+
+    @property
+    def _is_job(self) -> bool:
+        return self._promoted or self._terms.promoted_by is not None
 
     def start(self, work: Coroutine[Any, Any, None]) -> "asyncio.Task[object]":
         self._worker.supervisors[self.token] = self
@@ -111,6 +120,9 @@ class Supervisor:
                     return  # Its input is not open yet. The next heartbeat reads the instructions again.
                 self._inputs_seen += 1
                 self.execution.on_input(message.text, message.eof)
+                if self._watch and self.working:
+                    self._watch.note_talk(self._inputs_seen)
+                    self._worker.watcher.look_soon(self._watch)
             self.instructions_seen = told.count
 
     async def _oversee(self, claim: Claim, execute: Callable[[Execution], Awaitable[Result]]) -> None:
@@ -144,6 +156,8 @@ class Supervisor:
         finally:
             for timer in filter(None, [*self._timers, self._flush_timer]):
                 timer.cancel()
+            if self._watch:
+                self._worker.watcher.forget(self._watch)
         if execution.tree and execution.tree.killed_for and result is not self._stopped:
             lost = Result(
                 "lost", error=f"worker {self._worker.name} froze or lost its guardian, which ended it"
@@ -153,6 +167,7 @@ class Supervisor:
 
     def _set_timers(self) -> None:
         terms = self._terms
+        self._after(FIRST_LOOK_AFTER, self._start_watching)
         if terms.hard_in is not None:
             hurry = terms.hard_clock == "run_wall_clock"
             self._after(terms.hard_in, lambda: self.stop(self._hard_limit(), hurry))
@@ -191,18 +206,43 @@ class Supervisor:
             error = "it reached its soft limit, and on_soft is kill"
             self.stop(Result("timed_out", clock=clock, error=error), hurry=True)
 
-    def _promote(self) -> None:
+    def _promote(self, early: bool = False) -> None:
         assert self.execution
         if self._promoted:
             return
         self._promoted = True
+        if self._watch:
+            self._watch.is_job = True
         self._on_background()
-        promotion = Promotion(cwd=self.execution.moved_to(), cwd_before=self.execution.shell.get("cwd"))
+        cwd, cwd_before = self.execution.moved_to(), self.execution.shell.get("cwd")
+        promotion = Promotion(early=early, cwd=cwd, cwd_before=cwd_before)
         self._worker.tasks.launch(self._send_progress(promotion))
+
+    def _start_watching(self) -> None:
+        assert self.execution
+        silence = Silence(time.monotonic(), self._terms.early, self._terms.usual_silence)
+        self._watch = Watch(self.execution, silence, self._on_verdict)
+        self._watch.is_job = self._is_job
+        self._watch.note_talk(self._inputs_seen)
+        self._worker.watcher.look_soon(self._watch)
+
+    def _on_verdict(self) -> None:
+        assert self._watch
+        if self._is_job:
+            self._worker.tasks.launch(self._send_progress())
+        elif self._watch.verdict.promote and not self._stopped:
+            self._promote(early=True)
+
+    def _waiting(self) -> WaitRecord | None:
+        if not (self._is_job and self._watch and (on := self._watch.verdict.waiting_on)):
+            return None
+        return WaitRecord(kind=on.kind, process=on.process, detail=on.detail, inputs=self._inputs_seen)
 
     def _on_output(self) -> None:
         assert self.execution
         self.execution.note_activity()
+        if self._watch:
+            self._watch.note_talk(self._inputs_seen)
         self._has_news = True
         # Most calls end before this timer fires, so their output goes with their result in one write.
         self._flush_timer = self._flush_timer or self._loop.call_later(
@@ -225,7 +265,13 @@ class Supervisor:
             text, self._streamed, self._has_news = output.take_unsent(), True, False
             so_far, quiet = output.snapshot(), None if active_at is None else time.monotonic() - active_at
             await self._worker.ledger.progress(
-                self.token, so_far, text, self._piece(text), quiet=quiet, promotion=promotion
+                self.token,
+                so_far,
+                text,
+                self._piece(text),
+                quiet=quiet,
+                waiting=self._waiting(),
+                promotion=promotion,
             )
             return len(text) + len(so_far.output)
 
@@ -241,6 +287,8 @@ class Supervisor:
         text = execution.output.take_unsent() if self._streamed or stored.omitted else ""
         # Neither a wait for input nor the life of a leftover process says how long the tool takes.
         is_sample = not (self._is_leftover or result.transport or execution.on_input)
+        # A hang that someone ended with a signal says nothing of the silence to expect.
+        silence = self._watch.silence.longest if self._watch and (result.exit_code or 0) < 128 else 0
         report = Report(
             status=result.status,
             clock=result.clock,
@@ -249,6 +297,7 @@ class Supervisor:
             exit_code=result.exit_code,
             ran=round(ended - self._started, 4),
             sample=round(ended - execution.began, 4) if is_sample else None,
+            silence=round(silence, 2),
             transport=result.transport,
             shell=execution.shell_changes,
         )

@@ -27,6 +27,11 @@ class TerminalText:
         """The held line as it now looks."""
         return _last_drawing(self._line)
 
+    @property
+    def held(self) -> int:
+        """The length of the held line, unless it is being redrawn."""
+        return 0 if "\r" in self._line else len(self._line)
+
     def feed(self, data: bytes) -> str:
         text, self._escape = self._escape + self._decode(data), ""
         if _ANY_CONTROL.search(text):

@@ -1,16 +1,27 @@
--- A worker's news of a running call: more output and, at the soft limit, its promotion.
+-- A worker's news of a running call: more output, what it waits on, and its promotion.
 -- ARGV[2] is the result so far, ARGV[3] the new text.
 -- @include calls
 -- @include output
 -- @include shell
 -- @include transitions
+-- @include views
 local call, run = owned_call(input.token)
 if not call then return end
 redis.call('HSET', key.store(run.id), field.result(call.id), ARGV[2])
 if input.quiet then redis.call('HSET', key.store(run.id), field.active(call.id), now - input.quiet) end
 append_output(run, call, input.piece, ARGV[3])
-save_call(call)
+local before, after = call.waiting or {}, input.waiting or {}
+call.waiting = input.waiting
+local saved = save_call(call)
+if call.promoted_by and (before.kind ~= after.kind or before.process ~= after.process or
+    before.detail ~= after.detail or before.inputs ~= after.inputs) then
+  announce(call, view(call, saved))
+end
 local promotion = input.promotion
 if not promotion then return end
 take_directory(run, call, promotion)
-reach_soft_limit(run, call)
+if not promotion.early then
+  reach_soft_limit(run, call)
+elseif not call.promoted_by and not call.stop then
+  promote(run, call, true)
+end

@@ -55,6 +55,7 @@ class LspExecutor(Executor):
                 description=inspect.getdoc(question) or "",
                 parameters=schema_of(arguments),
                 rule=ToolRule(idempotent=True),
+                in_server=True,
                 unavailable=self._missing(),
             )
             for name, (arguments, question) in QUESTIONS.items()

@@ -168,6 +168,7 @@ class McpExecutor(Executor):
             name=name,
             rule=ToolRule(category=self._server.category),
             dependency=dependency,
+            in_server=True,
             affinity=dependency if self._server.stateful else None,
             **fields,
         )

@@ -1,4 +1,4 @@
--- What a finished call teaches about its latency.
+-- What a finished call teaches about its latency and its longest silence.
 local MOST_LATENCY_KEYS, KEPT_SAMPLES = 20000, 21
 
 local function add_sample(name, seconds)
@@ -11,12 +11,23 @@ local function add_sample(name, seconds)
   end
 end
 
-local function learn_latency(run, call, seconds)
+-- Most keys are never silent, so a key's record starts with its first silence.
+local function add_silence(name, seconds)
+  name = name .. '|silence'
+  if seconds > 0 or redis.call('EXISTS', key.latency(name)) == 1 then add_sample(name, seconds) end
+end
+
+local function learn_latency(run, call, seconds, silence)
   -- A failing test suite is a real sample. A command that failed before it got going is not.
   local did_its_work = call.status == 'succeeded' or
     (call.status == 'failed' and seconds >= (call.usual and call.usual / 2 or 1))
   if not did_its_work then return end
   add_sample(call.tool, seconds)
   if call.key then add_sample(call.tool .. '|' .. call.key, seconds) end
-  add_sample(call.tool .. '|' .. (call.key or '') .. '|' .. run.place, seconds)
+  local name = call.tool .. '|' .. (call.key or '')
+  add_sample(name .. '|' .. run.place, seconds)
+  if call.early then
+    add_silence(name, silence)
+    add_silence(name .. '|' .. run.place, silence)
+  end
 end

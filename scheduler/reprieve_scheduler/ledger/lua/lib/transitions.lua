@@ -32,8 +32,9 @@ local function list_as_job(run, call, by)
   end
 end
 
-local function promote(run, call)
-  list_as_job(run, call, call.promotion_asked and 'request' or call.soft_clock == 'step_deadline' and 'step' or 'soft')
+local function promote(run, call, early)
+  local by_step = call.soft_clock == 'step_deadline' and not early
+  list_as_job(run, call, call.promotion_asked and 'request' or by_step and 'step' or 'soft')
   if call.status == 'queued' then
     schedule_look(call)
     task_described(call, 'sent')
@@ -43,9 +44,10 @@ local function promote(run, call)
   announce(call, view(call, save_call(call)))
 end
 
--- A call hangs if it is past its soft limit and has been quiet for most of its life.
+-- A call hangs if its caller has stopped waiting and it has been quiet for most of its life.
 local function is_hanging(call)
-  if call.status ~= 'running' or call.promoted_by == 'request' or now < call.soft_at - 0.05 then return false end
+  if call.status ~= 'running' or call.promoted_by == 'request' then return false end
+  if now < call.soft_at - 0.05 and not call.promoted_by then return false end
   local elapsed = now - call.started
   return quiet_for(call) >= math.min(elapsed / 2, 30) and elapsed > 2 * (call.usual or 0)
 end
@@ -77,7 +79,7 @@ local function finish(run, call, ending, report, result)
   end
   local accepted = call.status ~= nil
   call.status, call.error, call.expiry, call.hang = ending.status, ending.error, ending.expiry, ending.hang or nil
-  call.finished, call.exit_code, call.stop, call.token = now, report.exit_code, nil, nil
+  call.finished, call.exit_code, call.stop, call.token, call.waiting = now, report.exit_code, nil, nil, nil
   call.ran = report.ran or (call.started and now - call.started)
 
   local store = key.store(run.id)
@@ -87,7 +89,7 @@ local function finish(run, call, ending, report, result)
   redis.call('SREM', key.unfinished(run.id), call.id)
   if call.promoted_by then write(run, 'ZADD', key.completions(run.id), now, call.id) end
 
-  if report.sample then learn_latency(run, call, report.sample) end
+  if report.sample then learn_latency(run, call, report.sample, report.silence or 0) end
   if accepted and call.dependency then learn_health(run, call, report.transport) end
   if call.status == 'refused' then
     record_event(run, 'refusal', call.expiry or expiry_of(run, nil, call), call)
