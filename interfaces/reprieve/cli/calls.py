@@ -205,14 +205,19 @@ def send(
     text: str,
     newline: Annotated[bool, typer.Option(help="End the text with a newline.")] = True,
     eof: Annotated[bool, typer.Option("--eof", help="Then close its input.")] = False,
+    wait: Annotated[str | None, typer.Option(help="Print its answer, waiting at most this long.")] = None,
     run: RunOption = None,
     as_json: AsJson = False,
 ) -> None:
-    """Write a line to a command started with interactive=true."""
+    """Write a line to a command started with interactive=true or tty=true."""
     with Client() as client:
-        run_holding(client, id, run).send(id, text, newline=newline, eof=eof)
+        answer = run_holding(client, id, run).send(
+            id, text, newline=newline, eof=eof, wait=seconds("--wait", wait)
+        )
     if as_json:
-        print_json({"id": id, "sent": True})
+        print_json({"id": id, "sent": True} | (asdict(answer) if answer else {}))
+    elif answer:
+        print(answer.text, end="")
 
 
 @app.command()

@@ -204,14 +204,25 @@ class AsyncRun:
         await self._ledger.cancel(self.id, ids.checked(id), "its owner cancelled it")
         return outcome_from(await self._wait(id, _STOP_WITHIN, acknowledge=False))
 
-    async def send(self, id: str, text: str, *, newline: bool = True, eof: bool = False) -> None:
-        """Write a line to a command started with `interactive=true`. `eof` then closes its input."""
+    async def send(
+        self, id: str, text: str, *, newline: bool = True, eof: bool = False, wait: float | str | None = None
+    ) -> Output | None:
+        """Write a line to a command started with `interactive` or `tty`. `eof` then closes its input.
+
+        With `wait`, return what it prints until it waits for input again, ends, or that many seconds pass.
+        """
+        seconds = _seconds(wait, "wait")
         text += "\n" if newline and not text.endswith("\n") and (text or not eof) else ""
         message = Input(text=text, eof=bool(eof))
         most = (await self._connection.dispatcher.catalog()).rules.max_argument_size
         if len(to_json(vars(message))) > most:
             raise UsageError(f"the input is over {most:,} bytes (max_argument_size): send it in parts")
-        await self._ledger.send(self.id, ids.checked(id), message)
+        with self._watch.inbox(ids.checked(id)) as inbox:
+            cursor = await self._ledger.send(self.id, id, message)
+            if wait is None:
+                return None
+            await wait_until(inbox, lambda: self.get(id), _has_answered, seconds)
+        return await self.output(id, cursor)
 
     async def completions(self, timeout: float | str | None = 0) -> list[Outcome]:
         """Finished jobs that are not yet acknowledged, waiting up to `timeout` seconds for the first."""
@@ -312,13 +323,17 @@ async def hold_run(connection: Connection, record: RunRecord, owner: bool) -> As
     return AsyncRun(connection, record, await connection.hold(record.id, record.rules.abandon_after), owner)
 
 
-def _seconds(timeout: float | str | None) -> float:
+def _has_answered(job: Outcome) -> bool:
+    return job.done or (job.waiting_on is not None and job.waiting_on.kind == "input")
+
+
+def _seconds(timeout: float | str | None, argument: str = "timeout") -> float:
     if timeout is None:
         return math.inf
     try:
         return timeout if isinstance(timeout, int | float) else parse_duration(timeout)
     except ValueError as error:
-        raise UsageError(f"timeout: {error}") from None
+        raise UsageError(f"{argument}: {error}") from None
 
 
 def _overrides(given: dict[str, Any]) -> CallOverrides:

@@ -168,8 +168,9 @@ class Ledger:
     async def promote(self, run: str, id: str, *, force: bool) -> None:
         await self._run("promote", None, run=run, id=id, force=force)
 
-    async def send(self, run: str, id: str, message: Input) -> None:
-        await self._run("send", None, to_json(sparse(message)), run=run, id=id, nonce=new_id())
+    async def send(self, run: str, id: str, message: Input) -> int:
+        """The cursor from which to read the answer."""
+        return await self._run("send", int, to_json(sparse(message)), run=run, id=id, nonce=new_id())
 
     async def cancel(self, run: str | None, id: str, why: str) -> None:
         await self._run("cancel", None, run=run, id=id, why=why)

@@ -4,11 +4,13 @@
 -- @include workers
 local run = require_run(input.run)
 local call = require_call(run, input.id)
-if done_before(input.nonce) then return end
+local repeated = done_before(input.nonce)
+if repeated then return repeated end
 if call.finished then fail('misuse', 'call ' .. call.id .. ' has ended (' .. call.status .. '), so it takes no input') end
 if not call.interactive then fail('misuse', 'call ' .. call.id .. ' takes no input: start the command with interactive=true') end
-mark_done(input.nonce)
+mark_done(input.nonce, call.chars or 0)
 call.inputs = (call.inputs or 0) + 1
 redis.call('HSET', key.store(run.id), field.input(call.id, call.inputs), ARGV[2])
 save_call(call)
 if call.status == 'running' then instruct_worker(call) end
+return call.chars or 0
