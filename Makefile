@@ -3,7 +3,7 @@ BIN := .venv/bin
 RELEASE := 8bfb6b38a059a5973bc78fc0166fc9fbcf2280b7
 export PATH := $(CURDIR)/.programs/bin:$(PATH)
 
-.PHONY: demo test compat lint bench chaos programs test-programs
+.PHONY: demo test compat floors lint bench chaos programs test-programs
 
 demo: .venv/core programs
 	$(BIN)/reprieve demo
@@ -13,6 +13,9 @@ test: .venv/dev test-programs
 
 compat: compat/.venv/$(RELEASE) .venv/dev programs
 	$(BIN)/pytest -q -n 2 --dist loadfile compat
+
+floors: test-programs
+	PYTHON=$(PYTHON) scripts/try-floors
 
 lint: .venv/dev
 	@scripts/install-programs luacheck

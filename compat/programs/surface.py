@@ -23,7 +23,7 @@ MADE_BY_A_CLIENT = {"Run", "Step", "AsyncRun", "AsyncStep"}
 
 
 def signature(function):
-    parameters = list(inspect.signature(function).parameters.values())
+    parameters = [each for each in inspect.signature(function).parameters.values() if each.name != "self"]
     is_variadic = {each.name: each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD) for each in parameters}
     return {
         "is async": inspect.iscoroutinefunction(function),
