@@ -1,9 +1,11 @@
 import json
+import os
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
+import pytest
 
 from reprieve_scheduler.ledger.keys import key
 from tests.support.cluster import alive, until
@@ -13,7 +15,7 @@ TALLY = {"tally": "tally", "gate": "gate"}
 
 
 def test_a_killed_workers_calls_are_retried_or_lost_and_nothing_is_orphaned(cluster, tmp_path):
-    stack = cluster()
+    stack = cluster(lease=600)  # So only its guardian's word can resolve them.
     doomed = stack.worker("shell", "default")
     with stack.client().start_run(tmp_path) as run, ThreadPoolExecutor() as threads:
         unsafe = threads.submit(sh, run, "setsid sleep 600 & echo $! >>pids; echo partial; wait")
@@ -25,17 +27,17 @@ def test_a_killed_workers_calls_are_retried_or_lost_and_nothing_is_orphaned(clus
         doomed.stop(signal.SIGKILL)
         until(lambda: not any(map(alive, family)))
         (tmp_path / "gate").touch()
-        heir = stack.worker("shell", "default")
+        successor = stack.worker("shell", "default")
 
         assert (unsafe.result().status, unsafe.result().output) == ("lost", "partial\n")
         assert doomed.name in unsafe.result().error
-        assert (safe.result().value, safe.result().worker) == (2, heir.name)
+        assert (safe.result().value, safe.result().worker) == (2, successor.name)
         assert run.wait(job.id, 30).status == "lost"
     assert len(pids_in(tmp_path / "pids")) == len(pids_in(tmp_path / "job")) == 1
 
 
-def test_a_frozen_worker_loses_its_calls_and_cannot_overwrite_them(cluster, tmp_path):
-    stack = cluster(lease=2)
+def test_a_worker_frozen_for_lost_after_loses_its_calls_and_cannot_overwrite_them(cluster, tmp_path):
+    stack = cluster(lease=2, lost_after=3)
     frozen = stack.worker("shell")
     with stack.client().start_run(tmp_path) as run:
         endless = sh(run, "echo $$ >pids; sleep 600", background=True)
@@ -75,6 +77,43 @@ def test_a_worker_survives_its_guardian(cluster, tmp_path):
         assert run.wait(job.id, 30).status == "lost"
         until(lambda: not alive(*pids_in(tmp_path / "pids")))
         assert sh(run, "true").status == run.call("noop").status == "succeeded"
+
+
+@pytest.mark.parametrize("keepers_too", [False, True])
+def test_a_command_ends_when_its_worker_and_guardian_are_killed_together(cluster, tmp_path, keepers_too):
+    stack = cluster()
+    worker = stack.worker("shell")
+    with stack.client().start_run(tmp_path) as run:
+        daemon = "" if keepers_too else "setsid"
+        sh(run, f"echo $$ >>pids; {daemon} sleep 600 & echo $! >>pids; wait", background=True)
+        pids = pids_in(tmp_path / "pids", 2)
+        [guardian] = psutil.Process(worker.pid).children()
+        doomed = [worker.pid, guardian.pid, *(keeper.pid for keeper in guardian.children() if keepers_too)]
+        for number in (signal.SIGSTOP, signal.SIGKILL):
+            for pid in doomed:
+                os.kill(pid, number)
+        until(lambda: not any(map(alive, pids)))
+        run.land()  # Closing would first wait for the dead worker.
+
+
+def test_a_command_may_close_the_descriptors_it_inherits(run):
+    assert (
+        sh(run, "exec python3 -c 'import os, time; os.closerange(3, 999); time.sleep(0.2)'").status
+        == "succeeded"
+    )
+
+
+def test_ctrl_c_does_not_wait_an_hour_for_a_job_as_sigterm_does(cluster, tmp_path):
+    stack = cluster()
+    patient, hurried = (stack.worker("shell", wait=False) for _ in range(2))
+    patient.until_logged("is ready")
+    patient.send(signal.SIGTERM)
+    patient.until_logged("draining for up to 3600 s")
+    with stack.client().start_run(tmp_path) as run:
+        assert patient.process.wait(30) == 0
+        job = running(run, sh(run, "sleep 600", background=True))
+        assert hurried.stop(signal.SIGINT) == 0
+        assert run.get(job.id).status == "lost"
 
 
 def test_a_slow_guardian_does_not_make_a_finished_command_look_alive(cluster, tmp_path):
@@ -138,10 +177,10 @@ def test_a_draining_worker_takes_nothing_new_and_ends_the_rest_truthfully(cluste
         assert worker.stop(signal.SIGTERM) == 0
         assert "was shut down" in run.get(jobs[2].id).error and not any(map(alive, family))
 
-        heir = stack.worker("shell", drain=0.2)
-        assert run.wait(late.id, 30).worker == heir.name
+        successor = stack.worker("shell", drain=0.2)
+        assert run.wait(late.id, 30).worker == successor.name
         overdue = running(run, run.call("shell", gated(), background=True))
-        assert heir.stop(signal.SIGTERM) == 0
+        assert successor.stop(signal.SIGTERM) == 0
         assert run.get(overdue.id).status == "lost"
 
 

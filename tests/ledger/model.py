@@ -298,9 +298,12 @@ class Model:
 
     # Workers
 
-    def lose_attempt(self, call):
+    def _can_retry(self, call):
         safe = call.idempotent and call.claims == 1 and not (call.is_job or call.pinned or call.stopping)
-        if safe and self.now < call.hard_at:
+        return safe and self.now < call.hard_at
+
+    def lose_attempt(self, call):
+        if self._can_retry(call):
             call.status, call.token, call.result = "queued", None, None
             call.start_by = min(call.hard_at, self.now + MAX_QUEUE, call.run.deadline)
         else:
@@ -321,8 +324,13 @@ class Model:
         call.run.pinned_to = None
         self.end(call, Ending("lost"))
 
-    def sweep(self, beating, given_up=None):
+    def sweep(self, beating, unreachable=None, given_up=None):
         self.workers.update(beating)
+        for call in [call for call in self.having("running") if call.worker == unreachable]:
+            if call.stopping and call.stopping.status == "cancelled":
+                self.end(call, Ending("lost"))
+            elif call.stopping or self._can_retry(call):
+                self.lose_attempt(call)
         if given_up:
             self.lose_worker(given_up)
         for call in self.having("queued"):

@@ -16,7 +16,7 @@ from reprieve_scheduler.ledger.scripts import assemble
 from reprieve_scheduler.ledger.store import Ledger
 from reprieve_scheduler.settings.model import Settings
 
-LEASE, MAX_QUEUE, ABANDON_AFTER, FAILURES, COOLDOWN = 4, 20, 3600, 2, 30
+LEASE, LOST_AFTER, MAX_QUEUE, ABANDON_AFTER, FAILURES, COOLDOWN = 4, 12, 20, 3600, 2, 30
 _RULES = Catalog(
     Rules(max_queue=MAX_QUEUE, breaker={"failures": FAILURES, "cooldown": COOLDOWN}), {}
 ).enforced
@@ -87,8 +87,8 @@ class ScriptedLedger:
     def claim(self, token, worker):
         return _result(self._ledger.claim(token.partition("/")[0], token, worker, LEASE))
 
-    def beat(self, worker):
-        self.heartbeat(WorkerRecord(name=worker, lease=LEASE, serves={}), {}, [])
+    def beat(self, worker, lost_after=LOST_AFTER):
+        self.heartbeat(WorkerRecord(name=worker, lease=LEASE, lost_after=lost_after, serves={}), {}, [])
 
     def sweep(self, after, beating=(), steady=True):
         self.now += after

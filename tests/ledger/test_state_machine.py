@@ -21,7 +21,15 @@ from reprieve_scheduler.ledger.keys import BACK_LANE, FRONT_LANE, key
 from reprieve_scheduler.ledger.messages import Piece, Promotion, Report
 from reprieve_scheduler.ledger.records import CallRecord, ExpiryRecord, RunRecord, StoredResult, WorkerRecord
 from tests.ledger.model import SOFT, Ending, Model, ModelCall, ModelStep
-from tests.ledger.scripted import ABANDON_AFTER, LEASE, MAX_QUEUE, Rejected, ScriptedLedger, parse_exactly
+from tests.ledger.scripted import (
+    ABANDON_AFTER,
+    LEASE,
+    LOST_AFTER,
+    MAX_QUEUE,
+    Rejected,
+    ScriptedLedger,
+    parse_exactly,
+)
 
 WORKERS = ("ada", "bob")
 QUEUES = {None: key("queue", "c")} | {worker: key("direct_queue", worker) for worker in WORKERS}
@@ -79,9 +87,9 @@ class Ledger(RuleBasedStateMachine):
     def call(self, pick):
         return recent(self.model.calls.values(), pick)
 
-    def sweep(self, after, beating=WORKERS, given_up=None):
+    def sweep(self, after, beating=WORKERS, unreachable=None, given_up=None):
         self.ledger.sweep(after, beating)
-        self.model.sweep(beating, given_up)
+        self.model.sweep(beating, unreachable, given_up)
 
     @initialize(budget=st.just({}) | budgets)
     def begin(self, budget):
@@ -308,7 +316,7 @@ class Ledger(RuleBasedStateMachine):
 
     @rule(worker=workers)
     def retire_a_worker(self, worker):
-        self.ledger.retire(worker)
+        self.ledger.retire(worker, "left")
         self.model.lose_worker(worker)
 
     @rule(pick=picks, cancelled=flags, successors=st.lists(workers, min_size=1, max_size=2))
@@ -330,13 +338,22 @@ class Ledger(RuleBasedStateMachine):
         self.ledger.progress(stale, StoredResult(), "", None, promotion=Promotion())
         self.ledger.finish(stale, Report(status="succeeded"))
 
-    @rule(worker=workers, recovers=flags)
-    def silence_a_worker(self, worker, recovers):
+    @rule(worker=workers, stages=st.integers(0, 2), cancelled=st.none() | picks)
+    def silence_a_worker(self, worker, stages, cancelled):
         others = set(WORKERS) - {worker}
         self.ledger.beat(worker)
         self.model.workers.add(worker)
         self.sweep(LEASE + 1, others)
-        self.sweep(LEASE / 2, WORKERS if recovers else others, given_up=None if recovers else worker)
+        if stages > 0:
+            self.sweep(LEASE / 2, others, unreachable=worker)
+            for call in self.model.having("running"):
+                assert bool(self.ledger.read_call(call.run.id, call.id).unreachable) == (
+                    call.worker == worker
+                )
+            if cancelled is not None and self.model.calls:
+                self.cancel(cancelled)
+            self.sweep(LOST_AFTER - 1.5 * LEASE - 1, others, unreachable=worker)
+        self.sweep(1, others if stages > 1 else WORKERS, given_up=worker if stages > 1 else None)
 
     @rule(seconds=st.sampled_from([1, SOFT, MAX_QUEUE]), swept=flags)
     def let_time_pass(self, seconds, swept):

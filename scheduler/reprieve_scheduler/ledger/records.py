@@ -164,6 +164,7 @@ class View:
     result: StoredResult | None
     shell_changes: ShellChanges | None = None  # The record's, or what acknowledging the call now would do.
     quiet: float | None  # While running: seconds since its last output or CPU use.
+    unreachable: bool | None = None  # While running: its worker has been silent for one and a half leases.
     workers: int | None  # While queued: how many workers serve its category.
 
 
@@ -262,10 +263,12 @@ class WorkerRecord:
     serves: dict[str, str]  # A digest of its tools, for each category that it serves.
     lease: float  # Seconds for which a heartbeat holds.
     lease_until: float = 0  # Set by the ledger.
+    lost_after: float | None = None  # Seconds of silence after which its calls are lost.
     rules: str = ""  # A digest of its rules.
     slots: int = 0
     busy: dict[str, int] = field(default_factory=dict)  # Slots held, by category.
     jobs: dict[str, int] = field(default_factory=dict)  # Jobs running, by category.
     draining: bool = False
     suspected: float | None = None  # The moment from which the sweep counts its silence.
+    worked_around: bool | None = None  # In this silence, its calls that can be retried have been.
     confirmed: float | None = None  # The moment at which a steady sweeper last saw its lease lapsed.

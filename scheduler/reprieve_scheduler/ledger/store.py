@@ -225,8 +225,8 @@ class Ledger:
         """`activity` is the seconds since each call last worked, and `runs` those it keeps state for."""
         return await self._run("heartbeat", Beat, worker=worker, activity=activity, runs=runs)
 
-    async def retire(self, worker: str) -> None:
-        await self._run("retire", None, worker=worker)
+    async def retire(self, worker: str, why: str) -> None:
+        await self._run("retire", None, worker=worker, why=why)
 
     async def sweep(self) -> None:
         await self.trying_for(1)._run("sweep", None, steady=self.link.steady)  # noqa: SLF001

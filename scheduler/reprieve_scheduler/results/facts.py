@@ -6,6 +6,8 @@ from typing import Any, Literal
 from reprieve_policies.activity.waits import WaitingOn
 from reprieve_scheduler.ledger.records import PromotedBy, ShellChanges, Status
 
+Activity = Literal["working", "quiet", "unreachable"]
+
 
 @dataclass(frozen=True, slots=True)
 class Limits:
@@ -62,7 +64,7 @@ class CallFacts:
     """Images and other content that is not text, as MCP content blocks."""
     usual_s: float | None
     quiet_s: float | None
-    activity: Literal["working", "quiet"] | None
+    activity: Activity | None
     outlier: bool
     same_as: str | None
     """A job that was already doing this, or had done it and was not yet collected."""

@@ -6,7 +6,7 @@ from reprieve_policies.activity.waits import WaitingOn
 from reprieve_scheduler.ledger.messages import StoredOutput
 from reprieve_scheduler.ledger.records import CallRecord, ExpiryRecord, StoredResult, View
 from reprieve_scheduler.results import phrasing
-from reprieve_scheduler.results.facts import CallFacts, Expiry, InFlight, Limits
+from reprieve_scheduler.results.facts import Activity, CallFacts, Expiry, InFlight, Limits
 
 _QUIET_AFTER = 1.5
 
@@ -63,13 +63,22 @@ def _waiting_on(call: CallRecord) -> WaitingOn | None:
     return WaitingOn(seen.kind, seen.process, seen.detail)
 
 
+def _activity(view: View, ran: float) -> Activity | None:
+    if view.quiet is None:
+        return None
+    if view.unreachable:
+        return "unreachable"
+    # A call that has done nothing at all is not working, however young it is.
+    return (
+        "working" if view.quiet < min(_QUIET_AFTER, ran - 0.001) and not _waiting_on(view.call) else "quiet"
+    )
+
+
 def outcome_from(view: View) -> Outcome:
     call, result, quiet = view.call, view.result or StoredResult(), view.quiet
     until = call.finished or view.now
     ran = call.ran if call.ran is not None or call.started is None else until - call.started
-    # A call that has done nothing at all is not working, however young it is.
-    working = quiet is not None and quiet < min(_QUIET_AFTER, (ran or 0) - 0.001)
-    waiting_on = _waiting_on(call)
+    waiting_on = None if view.unreachable else _waiting_on(call)
     return Outcome(
         id=call.id,
         call_id=call.call_id,
@@ -93,7 +102,7 @@ def outcome_from(view: View) -> Outcome:
         attachments=result.attachments or [],
         usual_s=call.usual,
         quiet_s=_seconds(quiet),
-        activity=None if quiet is None else "working" if working and not waiting_on else "quiet",
+        activity=_activity(view, ran or 0),
         waiting_on=waiting_on,
         outlier=bool(ran and call.outlier_after and ran > call.outlier_after),
         same_as=call.same_as,

@@ -37,8 +37,9 @@ class Settings(BaseSettings, Rules):
     slots: PositiveInt = 8
     background_places: int = Field(default=256, ge=0)
     grace: Duration = 2
-    drain: Duration = 30
+    drain: Duration = 3600
     lease: Duration = Field(default=4, ge=1)
+    lost_after: Duration = 60
     output_chars: int = Field(default=16_000, ge=200, le=1_000_000)
     output_kept: int = Field(default=1_000_000, le=16_000_000)
     max_result_size: Size = 8 * 2**20

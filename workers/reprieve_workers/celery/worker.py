@@ -28,6 +28,9 @@ from reprieve_workers.runtime.runtime import Runtime
 T = TypeVar("T")
 log = logging.getLogger("reprieve.worker")
 
+# Someone at a terminal wants the worker gone, and will not wait an hour for a dev server.
+_DRAIN_AT_CTRL_C = 5
+
 
 class Worker:
     def __init__(
@@ -106,16 +109,19 @@ class Worker:
 
     def _on_signal(self, number: int, _frame: object) -> None:
         # The handler may have interrupted Celery anywhere, so the work is done on the runtime's loop.
-        self._loop.call_soon_threadsafe(self._begin_drain, number == signal.SIGQUIT)
+        self._loop.call_soon_threadsafe(self._begin_drain, number)
 
-    def _begin_drain(self, at_once: bool) -> None:
-        self._runtime.leave_within(0 if at_once or self._draining else self._settings.drain)
+    def _begin_drain(self, number: int) -> None:
+        seconds = self._settings.drain
+        if number == signal.SIGQUIT or self._draining:
+            seconds = 0
+        elif number == signal.SIGINT and "drain" not in self._settings.model_fields_set:
+            seconds = _DRAIN_AT_CTRL_C
+        self._runtime.leave_within(seconds)
         if not self._draining:
             self._draining = True
-            if not at_once:
-                log.info(
-                    "draining for up to %g s; signal again to end running calls now", self._settings.drain
-                )
+            if seconds:
+                log.info("draining for up to %g s; signal again to end running calls now", seconds)
             self._runtime.worker.tasks.launch(self._drain())
 
     async def _drain(self) -> None:

@@ -55,14 +55,15 @@ class Tree:
     def watch(self, deadline: float, on_busy: Callable[[], None]) -> None:
         """Have the tree killed at a monotonic deadline even if we freeze, and hear when it uses CPU."""
         self.deadline, self.on_busy = deadline, on_busy
-        if deadline - time.monotonic() < self._guardian.patience:
-            self._guardian.pulse(sample=False)
+        # The next pulse carries the deadline too, but we might freeze before it.
+        if deadline - time.monotonic() < self._guardian.frozen_limit:
+            self._guardian.send({"do": "watch", "id": self.id, "seconds": self.overdue_in()})
 
     def unwatch(self) -> None:
-        was_soon = self.deadline - time.monotonic() < self._guardian.patience
         self.deadline, self.on_busy = math.inf, None
-        if was_soon:
-            self._guardian.pulse(sample=False)
+
+    def overdue_in(self) -> float:
+        return self.deadline - time.monotonic() + _OVERDUE_AFTER
 
     def signal(self, number: int) -> None:
         """Signal the program alone."""
@@ -88,9 +89,10 @@ class Tree:
 
 class Guardian:
     def __init__(self) -> None:
-        self.patience = math.inf
+        self.frozen_limit = math.inf
         """How long this process may be frozen before its trees are killed."""
         self._trees: dict[int, Tree] = {}
+        self._at_death: dict[str, Any] | None = None
         self._ids = itertools.count(1)
         self._loop = asyncio.get_running_loop()
         self._start()
@@ -127,25 +129,22 @@ class Guardian:
         return tree
 
     def send(self, request: dict[str, Any], descriptors: Sequence[int] = ()) -> None:
-        body = json.dumps(request | {"patience": self.patience}).encode()
+        body = json.dumps(request | {"frozen_limit": self.frozen_limit}).encode()
         try:
             socket.send_fds(self._socket, [len(body).to_bytes(4)], descriptors)
             self._socket.sendall(body)
         except OSError:
             self._process.kill()  # The guardian is dead or stuck. When its socket closes, _replace runs.
 
-    def pulse(self, sample: bool) -> None:
-        now = time.monotonic()
-        watched = [
-            (tree.id, None if tree.deadline == math.inf else tree.deadline - now + _OVERDUE_AFTER)
-            for tree in self._trees.values()
-            if tree.on_busy
-        ]
-        self.send({"do": "pulse", "watched": watched, "sample": sample})
+    def run_at_our_death(self, argv: list[str], input: str) -> None:
+        """If we die without closing, the guardian starts this. Its input ends once our trees are gone."""
+        self._at_death = {"argv": argv, "env": dict(os.environ), "input": input}
+        self.send({"do": "at_death", "program": self._at_death})
 
     async def close(self) -> None:
         """Ends every tree that is left."""
         self._pulsing.cancel()
+        self.send({"do": "at_death", "program": None})
         self._loop.remove_reader(self._socket)
         self._socket.close()
         with suppress(subprocess.TimeoutExpired):
@@ -195,11 +194,13 @@ class Guardian:
                 tree.start_error = tree.start_error or OSError(None, cause)
             _end(tree)
         self._start()
+        self.send({"do": "at_death", "program": self._at_death})
 
     async def _keep_pulsing(self) -> None:
         while True:
             await asyncio.sleep(_PULSE_EVERY)
-            self.pulse(sample=True)
+            watched = [(tree.id, tree.overdue_in()) for tree in self._trees.values() if tree.on_busy]
+            self.send({"do": "pulse", "watched": watched})
 
     def _read_events(self) -> None:
         with suppress(BlockingIOError):

@@ -10,6 +10,7 @@ import os
 import select
 import signal
 import socket
+import subprocess
 import sys
 import time
 from contextlib import suppress
@@ -23,6 +24,7 @@ _KILL_AGAIN_AFTER = 0.05
 _LAST_GRACE = 1.0
 # Killing a git hook while it restores files would lose them, so even a hurried stop allows it this long.
 _HOOK_GRACE = 2.0
+_LONGEST_SLEEP = 1.0
 _BUSY_SHARE = 0.03
 _SAMPLING_SHARE = 0.015
 
@@ -58,6 +60,8 @@ class _Guardian:
         self._trees: dict[int, _Tree] = {}
         self._owner_alive = True
         self._frozen_at = math.inf
+        self._at_death: dict[str, Any] | None = None
+        self._death_notice: subprocess.Popen[bytes] | None = None
         self._sampled_at = self._sample_at = 0.0
         self._signals, self._signal_sink = socket.socketpair()
         self._signal_sink.setblocking(False)
@@ -68,7 +72,10 @@ class _Guardian:
             signal.signal(number, lambda *_: None)  # The guardian exits only after its owner.
         while self._owner_alive or self._trees:
             sources = [self._signals, self._requests] if self._owner_alive else [self._signals]
+            asleep_at = time.monotonic()
             ready = select.select(sources, [], [], self._time_to_next_duty())[0]
+            # If we were frozen too, the whole machine was, and that time is not held against the owner.
+            self._frozen_at += max(0, time.monotonic() - asleep_at - _LONGEST_SLEEP)
             if self._signals in ready:
                 self._signals.recv(4096)
                 self._reap()
@@ -80,7 +87,7 @@ class _Guardian:
         moments = (
             min(tree.overdue_at, 0 if tree.needs_term else tree.kill_at) for tree in self._trees.values()
         )
-        return min(max(min([self._frozen_at, *moments]) - time.monotonic(), 0.005), 60)
+        return min(max(min([self._frozen_at, *moments]) - time.monotonic(), 0.005), _LONGEST_SLEEP)
 
     def _read_requests(self) -> None:
         while select.select([self._requests], [], [], 0)[0]:
@@ -93,8 +100,9 @@ class _Guardian:
             except (OSError, ValueError):
                 self._owner_alive, self._frozen_at = False, math.inf
                 self._stop_all()
+                self._start_death_notice()
                 return
-            self._frozen_at = time.monotonic() + request["patience"]
+            self._frozen_at = time.monotonic() + request["frozen_limit"]
             self._carry_out(request, descriptors)
 
     def _carry_out(self, request: dict[str, Any], descriptors: list[int]) -> None:
@@ -104,12 +112,26 @@ class _Guardian:
             if tree := self._trees.get(request["id"]):
                 tree.program = request["program"]
                 tree.stop(request["grace"])
+        elif request["do"] == "watch":
+            if tree := self._trees.get(request["id"]):
+                tree.overdue_at = time.monotonic() + request["seconds"]
+        elif request["do"] == "at_death":
+            self._at_death = request["program"]
         else:
             watched = dict(request["watched"])
             for tree in self._trees.values():
-                tree.overdue_at = time.monotonic() + (watched.get(tree.id) or math.inf)
-            if request["sample"] and watched and time.monotonic() >= self._sample_at:
+                tree.overdue_at = time.monotonic() + watched.get(tree.id, math.inf)
+            if watched and time.monotonic() >= self._sample_at:
                 self._sample_cpu([self._trees[id] for id in watched if id in self._trees])
+
+    def _start_death_notice(self) -> None:
+        if program := self._at_death:
+            with suppress(OSError):
+                notice = subprocess.Popen(program["argv"], env=program["env"], stdin=subprocess.PIPE)
+                self._death_notice = notice
+                assert notice.stdin
+                notice.stdin.write(program["input"].encode())
+                notice.stdin.flush()
 
     def _spawn(self, request: dict[str, Any], descriptors: list[int]) -> None:
         try:
@@ -142,7 +164,7 @@ class _Guardian:
 
     def _kill_strays(self, keepers: list[int]) -> None:
         """Kill the processes that we adopted because their keeper was killed."""
-        killed: set[int] = set()
+        killed = {self._death_notice.pid} if self._death_notice else set()
         while True:
             below = descendants([os.getpid(), *keepers])
             strays = set(below[os.getpid()]).difference(

@@ -4,6 +4,7 @@ On Linux it adopts every orphan, so nothing escapes through `setsid` or a double
 """
 
 import ctypes
+import fcntl
 import os
 import resource
 import signal
@@ -13,7 +14,10 @@ import time
 from contextlib import suppress
 from typing import Any
 
-_PR_SET_CHILD_SUBREAPER = 36
+from reprieve_workers.processes.family import descendants, signal_all
+
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+_LIFELINE_FD = 98
 _SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGPIPE, signal.SIGXFSZ)
 _libc = ctypes.CDLL(None)
 
@@ -38,12 +42,14 @@ def keep(request: dict[str, Any], descriptors: list[int], events: int) -> None:
     for number in _SIGNALS:
         signal.signal(number, lambda *_: None)  # Unlike SIG_IGN, the program does not inherit a handler.
     adopt_orphans()
+    guardian = os.getppid()
     try:
         process = _start(request, descriptors)
     except Exception as error:
         report_failure(events, request["id"], error)
         return
     program = process.pid
+    _end_with(guardian)
     report(events, "started", request["id"], program, os.getpid())
     while (ended := os.wait())[0] != program:
         pass
@@ -55,6 +61,34 @@ def keep(request: dict[str, Any], descriptors: list[int], events: int) -> None:
             os.wait()
     while _has_family(program):
         time.sleep(0.1)
+
+
+def _end_with(guardian: int) -> None:
+    """If the guardian dies together with its owner, nobody else is left to end this tree."""
+
+    def end_tree(*_: object) -> None:
+        killed: set[int] = set()
+        while family := set(descendants([os.getpid()])[os.getpid()]) - killed:
+            signal_all(family, signal.SIGKILL)
+            killed |= family
+        os._exit(1)
+
+    if sys.platform == "linux":
+        signal.signal(signal.SIGUSR1, lambda *_: None if os.getppid() == guardian else end_tree())
+        _libc.prctl(_PR_SET_PDEATHSIG, signal.SIGUSR1, 0, 0, 0)
+        if os.getppid() != guardian:
+            end_tree()
+
+
+def _tie_to_us(lifeline: int, group: int) -> None:
+    """Have the kernel kill the program's group if we are killed too, as by `pkill -9 python`.
+
+    The program holds the read end of a pipe, and only we hold the write end, whose closing sends the signal.
+    """
+    if sys.platform == "linux":
+        fcntl.fcntl(lifeline, fcntl.F_SETOWN, -group)
+        fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
 
 
 def _has_family(program: int) -> bool:
@@ -73,7 +107,8 @@ def _start(request: dict[str, Any], descriptors: list[int]) -> subprocess.Popen[
     os.chdir(request["cwd"])
     if request["memory"]:
         resource.setrlimit(resource.RLIMIT_DATA, (request["memory"], request["memory"]))
-    given = dict(zip(request["targets"], descriptors, strict=True))
+    lifeline, _held_until_we_exit = os.pipe()
+    given = dict(zip(request["targets"], descriptors, strict=True)) | {_LIFELINE_FD: lifeline}
     extra = [os.dup2(descriptor, target) for target, descriptor in given.items() if target > 2]
     # Some builds of Python, such as conda-forge's, cannot start a session with os.posix_spawn.
     process = subprocess.Popen(
@@ -85,7 +120,9 @@ def _start(request: dict[str, Any], descriptors: list[int]) -> subprocess.Popen[
         pass_fds=extra,
         start_new_session=True,
     )
-    for descriptor in {*descriptors, *extra}:
+    with suppress(ProcessLookupError):
+        _tie_to_us(lifeline, process.pid)
+    for descriptor in {*given.values(), *extra}:
         os.close(descriptor)
     if request["expendable"]:
         # When memory runs out, the kernel should pick a tool rather than the worker.

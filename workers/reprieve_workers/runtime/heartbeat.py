@@ -38,6 +38,7 @@ class Heartbeat:
         self._record = WorkerRecord(
             name=self._worker.name,
             lease=self._worker.settings.lease,
+            lost_after=self._worker.settings.lost_after,
             rules=catalog.digest(),
             serves={category: catalog.digest(category) for category in self._categories},
         )

@@ -5,6 +5,7 @@ It has its own connections to Redis, so limits and leases hold while Celery is b
 
 import asyncio
 import math
+import sys
 import time
 from collections.abc import Callable, Collection
 from contextlib import suppress
@@ -21,8 +22,8 @@ from reprieve_workers.runtime.redis_checks import check_redis
 from reprieve_workers.runtime.supervisor import Supervisor, WorkerContext
 from reprieve_workers.runtime.toolbox import Toolbox
 
-# The sweep gives a worker up after this many leases, so by then its processes must be stopping.
-_FROZEN_LEASES = 1.5
+# However short `lost_after` is, the sweep waits this many leases before it gives a worker up.
+_FEWEST_LEASES = 1.5
 
 
 class Runtime:
@@ -50,7 +51,9 @@ class Runtime:
 
     async def start_beating(self, pool: Pool) -> None:
         # Set only now, because the imports of start-up can hold the loop for seconds.
-        self._guardian.patience = self._settings.lease * _FROZEN_LEASES
+        self._guardian.frozen_limit = max(self._settings.lost_after, self._settings.lease * _FEWEST_LEASES)
+        notice = [sys.executable, "-P", "-m", "reprieve_workers.runtime.death_notice", self.worker.name]
+        self._guardian.run_at_our_death(notice, self._settings.for_child().decode())
         await self._heartbeat.beat(pool)
         self.worker.tasks.launch(self._heartbeat.keep_beating(pool))
 
@@ -83,7 +86,7 @@ class Runtime:
         await self.worker.tasks.cancel()
         if self._heartbeat.last_at:
             with suppress(ReprieveError):
-                await self._ledger.trying_for(1).retire(self.worker.name)
+                await self._ledger.trying_for(1).retire(self.worker.name, "was shut down")
         executors = self.worker.toolbox.executors
         await asyncio.gather(*(executor.close() for executor in executors), return_exceptions=True)
         await self._guardian.close()

@@ -26,6 +26,7 @@ log = logging.getLogger("reprieve.worker")
 
 # The grace given when a caller or a landing is waiting for the stop.
 _HURRIED_GRACE = 0.2
+_STALL = 0.5
 _FLUSH_AFTER = 0.05
 _FLUSH_CHARS_PER_SECOND = 200_000
 _AS_INSTRUCTED = Result("cancelled")
@@ -182,7 +183,16 @@ class Supervisor:
             self._after(terms.soft_in, self._reach_soft_limit)
 
     def _after(self, seconds: float, action: Callable[[], None]) -> None:
-        self._timers.append(self._loop.call_later(seconds, action))
+        due = time.monotonic() + max(0, seconds)
+
+        def act_unless_stalled() -> None:
+            if time.monotonic() - due < _STALL:
+                action()
+            else:
+                # We were frozen, and have yet to hear that the call printed or ended meanwhile.
+                self._timers.append(self._loop.call_later(_STALL, action))
+
+        self._timers.append(self._loop.call_later(seconds, act_unless_stalled))
 
     def _hard_limit(self) -> Result:
         clock = self._terms.hard_clock

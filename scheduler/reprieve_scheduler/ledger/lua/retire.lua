@@ -1,3 +1,3 @@
--- Removes a worker that is leaving, and resolves any calls that it still holds.
--- @include endings
-retire_worker(input.worker, 'was shut down')
+-- Removes a worker that has left or died, and resolves any calls that it still holds.
+-- @include recovery
+retire_worker(input.worker, input.why)

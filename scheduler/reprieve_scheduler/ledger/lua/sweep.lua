@@ -3,30 +3,16 @@
 -- @include calls
 -- @include endings
 -- @include lanes
+-- @include recovery
 -- @include runs
 -- @include transitions
--- @include workers
-local BATCH, MISSING_FOR, CONFIRMED_FOR = 200, 2, 1.5
+local BATCH, MISSING_FOR = 200, 2
 -- Sweeps take turns, and one that may give no worker up must not use the turn of one that may.
 local latest = redis.call('GET', key.swept)
 if latest == 'steady' or (latest and not input.steady) then return end
 redis.call('SET', key.swept, input.steady and 'steady' or 'unsteady', 'PX', 250)
 
--- After an outage every lease has lapsed, so a lapse only marks the worker as suspected, and a heartbeat clears that.
--- A sweeper that was itself cut off just now gives no worker up. It restarts the suspicion, unless a steady sweeper
--- has just confirmed it: then Redis was reachable, and only this sweeper had trouble.
-for _, json in ipairs(redis.call('HVALS', key.workers)) do
-  local worker = decode(json)
-  if now > worker.lease_until then
-    if input.steady then worker.confirmed = now end
-    if not worker.suspected or now - (worker.confirmed or 0) > CONFIRMED_FOR then worker.suspected = now end
-    if input.steady and now - worker.suspected >= worker.lease / 2 then
-      retire_worker(worker.name, 'stopped answering')
-    else
-      save_worker(worker)
-    end
-  end
-end
+for _, json in ipairs(redis.call('HVALS', key.workers)) do check_lease(decode(json), input.steady) end
 
 for _, id in ipairs(redis.call('ZRANGEBYSCORE', key.due, '-inf', now, 'LIMIT', 0, BATCH)) do
   local call, run = load_call(id), load_run(run_of(id))
@@ -62,9 +48,11 @@ for _, id in ipairs(input.steady and redis.call('ZRANGEBYSCORE', key.runs, '-inf
   local run = load_run(id)
   if not run or run.closed then
     redis.call('ZREM', key.runs, id)
-  elseif now >= run.touched + run.rules.abandon_after then
+  elseif now >= run.touched + run.rules.abandon_after and redis.call('PUBSUB', 'NUMSUB', key.run_channel(id))[2] == 0 then
     close(run, 'abandoned')
   else
+    -- A client that listens to a run holds it, even if the clock has jumped since it last said so.
+    if now >= run.touched + run.rules.abandon_after then touch(run) end
     redis.call('ZADD', key.runs, run.touched + run.rules.abandon_after, id)
   end
 end

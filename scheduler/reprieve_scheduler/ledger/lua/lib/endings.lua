@@ -1,7 +1,6 @@
--- How steps, runs and workers end.
+-- How steps and runs end.
 -- @include calls
 -- @include journal
--- @include lanes
 -- @include runs
 -- @include transitions
 local function end_step(run)
@@ -64,24 +63,4 @@ local function state_is_gone(run, call)
   save_run(run)
   return {status = 'lost', error = 'worker ' .. holder .. ' has stopped, and the ' .. call.affinity ..
     ' state it held for this run is gone. This call did not start; the next one starts afresh'}
-end
-
-local function retire_worker(name, why)
-  redis.call('HDEL', key.workers, name)
-  for _, token in ipairs(redis.call('HKEYS', key.held(name))) do
-    local call, run = owned_call(token)
-    if call then
-      rescue(run, call, 'worker ' .. name .. ' ' .. why)
-      if call.affinity and call.status == 'lost' then state_is_gone(run, call) end
-    end
-  end
-  redis.call('DEL', key.held(name))
-  local queue = key.direct_queue(name)
-  for _, lane in ipairs({BACK, FRONT}) do
-    for _, id in ipairs(redis.call('ZRANGE', key.waiting(queue, lane), 0, -1)) do
-      local call, run = load_call(id), load_run(run_of(id))
-      if call and run then finish(run, call, state_is_gone(run, call)) end
-    end
-    redis.call('DEL', key.waiting(queue, lane), lane_list(queue, lane))
-  end
 end

@@ -134,10 +134,14 @@ local function reach_queue_limit(run, call)
   finish(run, call, ending)
 end
 
+local function can_retry(call)
+  return call.idempotent and not (call.retries or call.promoted_by or call.affinity or call.stop) and
+    now < (call.hard_at or math.huge)
+end
+
 -- The attempt is over without a result: try once more if that is safe, else say so.
 local function rescue(run, call, why, result)
-  local safe = call.idempotent and not call.retries and not call.promoted_by and not call.affinity
-  if call.stop or not safe or (call.hard_at and now >= call.hard_at) then
+  if not can_retry(call) then
     if call.affinity and run.pins[call.affinity] == call.worker then why = why .. '; the state it held for this run is gone' end
     return finish(run, call, call.stop or {status = 'lost', error = why}, nil, result)
   end

@@ -10,6 +10,7 @@ local function view(call, json, result)
   return '{"now":' .. now .. ',"call":' .. (json or encode(call)) .. ',"result":' .. result ..
     ',"shell_changes":' .. encode(shell_changes_of(call) or cjson.null) ..
     ',"quiet":' .. (quiet_for(call) or 'null') ..
+    (call.status == 'running' and is_unreachable(call.worker) and ',"unreachable":true' or '') ..
     ',"workers":' .. (call.status == 'queued' and workers_serving(call.category) or 'null') .. '}'
 end
 

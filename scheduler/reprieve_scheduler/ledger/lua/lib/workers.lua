@@ -11,6 +11,16 @@ local function workers_serving(category)
   return serving
 end
 
+-- Cached, since a listing asks for each of its calls.
+local unheard = {}
+local function is_unreachable(name)
+  if unheard[name] == nil then
+    local worker = load_worker(name)
+    unheard[name] = worker ~= nil and now > worker.lease_until + worker.lease / 2
+  end
+  return unheard[name]
+end
+
 -- Tells a call's worker to read its instructions. If it misses the notice, its heartbeat sees that the count rose.
 local function instruct_worker(call)
   redis.call('HINCRBY', key.held(call.worker), call.token, 1)
