@@ -6,6 +6,7 @@ import logging
 import time
 from functools import cache
 from importlib.resources import files
+from typing import Any
 
 import hiredis
 
@@ -52,13 +53,10 @@ def assemble(name: str) -> tuple[str, str]:
 
 async def run_script(link: Link, name: str, arguments: tuple[Argument, ...], seconds: float) -> bytes:
     """The script's answer, as JSON. While Redis is away, it is tried again for up to `seconds`."""
-    sha, source = assemble(name)
     give_up = time.monotonic() + seconds
     while True:
         try:
-            reply = await link.ask("EVALSHA", sha, 0, *arguments, seconds=give_up - time.monotonic())
-            if isinstance(reply, hiredis.ReplyError) and str(reply).startswith("NOSCRIPT"):
-                reply = await link.ask("EVAL", source, 0, *arguments, seconds=give_up - time.monotonic())
+            reply = await _evaluate(link, *assemble(name), arguments, give_up - time.monotonic())
             if isinstance(reply, hiredis.ReplyError):
                 raise _error(link, name, reply)
             break
@@ -70,6 +68,22 @@ async def run_script(link: Link, name: str, arguments: tuple[Argument, ...], sec
     for event in reply[1:]:
         event_log.info("%s", event.decode())
     return bytes(reply[0])
+
+
+async def _evaluate(
+    link: Link, sha: str, source: str, arguments: tuple[Argument, ...], seconds: float
+) -> Any:
+    while True:
+        reply = await link.ask("EVALSHA", sha, 0, *arguments, seconds=seconds)
+        if not (isinstance(reply, hiredis.ReplyError) and str(reply).startswith("NOSCRIPT")):
+            return reply
+        # One request sends the source. The others ask again, which puts them behind it.
+        if sha not in link.loading:
+            link.loading.add(sha)
+            try:
+                return await link.ask("EVAL", source, 0, *arguments, seconds=seconds)
+            finally:
+                link.loading.remove(sha)
 
 
 def _error(link: Link, name: str, reply: Exception) -> ReprieveError:

@@ -4,8 +4,6 @@ from collections.abc import Mapping
 from copy import copy
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
-import hiredis
-
 from reprieve_policies.limits.budget import Budget
 from reprieve_scheduler.encoding import parse, present, sparse, to_json
 from reprieve_scheduler.ids import new_id
@@ -62,10 +60,7 @@ class Ledger:
 
     async def command(self, *command: Argument) -> Any:
         """A plain read, for what is too long to do inside a script."""
-        reply = await self.link.ask(*command)
-        if isinstance(reply, hiredis.ReplyError):
-            raise self.link.rejection(reply)
-        return reply
+        return await self.link.require(*command)
 
     async def _run(self, script: str, answer: "TypeForm[T]", /, *payloads: Argument, **inputs: object) -> T:
         """The script reads `inputs` as `input`, and `make lint` checks that their names agree."""

@@ -1,177 +1,268 @@
-"""One Redis connection shared by any number of coroutines.
-
-Commands issued in the same turn of the event loop leave in one write. redis-py's asyncio client needs a
-connection per concurrent command and several times the CPU for each.
-"""
+"""The way to Redis's primary: it connects on demand, and leaves a server that is the primary no longer."""
 
 import asyncio
+import errno
 import math
 import ssl
 import time
-from collections import deque
-from collections.abc import Callable
-from typing import Any, cast
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
 
 import hiredis
 
-from reprieve_scheduler.errors import SettingsError, Unreachable
+from reprieve_scheduler.errors import ReprieveError, SettingsError, Unreachable
+from reprieve_scheduler.redis.wire import Argument, OnMessage, Wire
 from reprieve_scheduler.settings.address import Address
 
-Argument = str | bytes | int | float
-OnMessage = Callable[[bytes, bytes], None]
+__all__ = ["Argument", "Link"]
 
 _SLOW_REPLY = 1.5
 _SETTLING = 3.0
-
-
-def _time_out(reply: "asyncio.Future[Any]") -> None:
-    if not reply.done():
-        reply.set_exception(TimeoutError())
-
-
-class _Wire(asyncio.Protocol):
-    def __init__(self, on_message: OnMessage | None) -> None:
-        self._on_message = on_message
-        self._reader = hiredis.Reader()
-        self._outbox: list[bytes] = []
-        self._loop = asyncio.get_running_loop()
-        self.awaited: deque[tuple[asyncio.Future[Any], float]] = deque()
-        self.closed = self._loop.create_future()
-
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self.transport = cast(asyncio.Transport, transport)
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        self.closed.set_result(None)
-        for reply, _ in self.awaited:
-            if not reply.done():
-                reply.set_exception(exc or ConnectionError("the connection closed"))
-
-    def data_received(self, data: bytes) -> None:
-        self._reader.feed(data)
-        while (value := self._reader.gets()) is not False:
-            if self._on_message and isinstance(value, list) and value[0] == b"message":
-                self._on_message(value[1], value[2])
-            elif self.awaited and not (reply := self.awaited.popleft()[0]).done():
-                reply.set_result(value)
-
-    async def ask(self, command: tuple[Argument, ...], seconds: float) -> Any:
-        if self.transport.is_closing():
-            raise ConnectionError("the connection closed")
-        reply = self._loop.create_future()
-        self.awaited.append((reply, time.monotonic()))
-        if not self._outbox:
-            self._loop.call_soon(self._flush)
-        self._outbox.append(hiredis.pack_command(command))  # type: ignore[arg-type]
-        # Not asyncio.timeout: after a stall of our own loop, that would discard a reply that did arrive.
-        timer = self._loop.call_later(seconds, _time_out, reply)
-        try:
-            return await reply
-        finally:
-            timer.cancel()
-
-    def _flush(self) -> None:
-        if not self.transport.is_closing():
-            self.transport.write(b"".join(self._outbox))
-        self._outbox.clear()
+_CHECK_ROLE_EVERY = 1.0
+_ASK_SENTINEL_EVERY = 0.25
+_SENTINEL_TIMEOUT = 1.0
 
 
 class Link:
-    """Connects on demand. Raises Unreachable, and leaves retrying to its user."""
+    """Raises Unreachable, and leaves retrying to its user."""
+
+    _server = "Redis"
+    _login_settings = "the user and password in redis_url or redis_password"
 
     def __init__(
         self, locate: Callable[[], Address], timeout: float, on_message: OnMessage | None = None
     ) -> None:
-        self._locate = locate
-        self._timeout = timeout
-        self._on_message = on_message
-        self._wire: _Wire | None = None
-        self._connecting = asyncio.Lock()
+        self._locate, self._timeout, self._on_message = locate, timeout, on_message
+        self._wire: Wire | None = None
+        self._opening: asyncio.Task[Wire] | None = None
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self._sentinels: list[_Sentinel] = []
+        self._branches: list[Link] = []
         self._troubled_at = -math.inf
+        self._needs_primary = False
         self.address = Address()
         self.has_connected = False
+        self.loading: set[str] = set()
+        """The scripts whose source is on its way to Redis."""
 
     @property
     def steady(self) -> bool:
         """Whether Redis has answered promptly for a while."""
         return time.monotonic() - self._troubled_at > _SETTLING
 
+    def branch(self) -> "Link":
+        """Another connection to the same server, for what would hold this one up. It closes with this one."""
+        self._branches.append(_Branch(self, self._timeout))
+        return self._branches[-1]
+
     async def connect(self, seconds: float) -> "asyncio.Future[None]":
         """Returns a future that is done when this connection is lost."""
         return (await self._live_wire(seconds)).closed
 
-    async def ask(self, *command: Argument, seconds: float | None = None) -> Any:
-        """Redis's reply. An error reply is returned, as a hiredis.ReplyError."""
-        began, seconds = time.monotonic(), min(seconds or math.inf, self._timeout)
-        wire = await self._live_wire(seconds)
+    async def ask(self, *command: Argument, seconds: float = math.inf) -> Any:
+        """Redis's reply, unless it is silent for `seconds`. An error is returned, as a hiredis.ReplyError."""
+        began, wire = time.monotonic(), await self._live_wire(seconds)
         try:
-            return await wire.ask(command, seconds - (time.monotonic() - began))
+            reply = await wire.ask(command, seconds)
         except OSError as error:
-            if wire.awaited and time.monotonic() - wire.awaited[0][1] >= self._timeout * 0.99:
-                wire.transport.abort()
             raise self._unreachable(error) from None
         finally:
             if time.monotonic() - began > _SLOW_REPLY:
                 self._troubled_at = time.monotonic()
+        if isinstance(reply, hiredis.ReplyError) and "READONLY " in str(reply)[:300].partition("REPRIEVE")[0]:
+            wire.abort()
+            raise self._replica()
+        return reply
+
+    async def require(self, *command: Argument, seconds: float = math.inf) -> Any:
+        """As `ask`, but an error is raised."""
+        return self._accepted(await self.ask(*command, seconds=seconds))
 
     async def close(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        for link in (*self._branches, *self._sentinels):
+            await link.close()
         if self._wire:
-            self._wire.transport.abort()
+            self._wire.abort()
             await asyncio.shield(self._wire.closed)
-
-    async def _live_wire(self, seconds: float) -> _Wire:
-        if self._wire and not self._wire.transport.is_closing():
-            return self._wire
-        try:
-            async with asyncio.timeout(seconds), self._connecting:
-                if self._wire and self._wire.transport.is_closing():
-                    self._wire, self._troubled_at = None, time.monotonic()
-                self._wire = self._wire or await self._open()
-                self.has_connected = True
-                return self._wire
-        except OSError as error:
-            raise self._unreachable(error) from None
-
-    async def _open(self) -> _Wire:
-        self.address = address = self._locate()
-        loop, wire = asyncio.get_running_loop(), _Wire(self._on_message)
-        try:
-            context = address.ssl_context()
-        except OSError as error:
-            raise SettingsError(f"a TLS file named in redis_url cannot be loaded: {error.strerror}") from None
-        if address.path:
-            await loop.create_unix_connection(lambda: wire, address.path)
-        else:
-            await loop.create_connection(lambda: wire, address.host, address.port, ssl=context)
-        login = [("AUTH", *filter(None, [address.username]), address.password)] if address.password else []
-        try:
-            for command in [*login, ("SELECT", address.db) if address.db else ("PING",)]:
-                reply = await wire.ask(command, self._timeout)
-                if isinstance(reply, hiredis.ReplyError):
-                    raise self.rejection(reply)
-        except BaseException:
-            wire.transport.abort()
-            raise
-        return wire
 
     def rejection(self, reply: Exception) -> Unreachable:
         self._troubled_at = time.monotonic()
         code, text = str(reply).partition(" ")[0], str(reply).partition(" script:")[0].rstrip(".")
         if code in ("WRONGPASS", "NOAUTH") or "AUTH" in text:
-            problem = "refused the login: check the user and password in redis_url or redis_password"
-        elif code == "OOM" or "OOM command" in text:
+            problem = f"refused the login: check {self._login_settings}"
+        elif is_out_of_memory(reply):
             problem = "is out of memory: raise its maxmemory, or lower Reprieve's retention"
         else:
             problem = f"answered: {text}"
-        return Unreachable(f"Redis at {self.address} {problem}")
+        return Unreachable(f"{self._server} at {self.address} {problem}")
+
+    def _accepted(self, reply: Any) -> Any:
+        if isinstance(reply, hiredis.ReplyError):
+            raise self.rejection(reply)
+        return reply
+
+    def _start(self, work: Coroutine[Any, Any, Any]) -> "asyncio.Task[Any]":
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        task.add_done_callback(lambda _: task.cancelled() or task.exception())
+        return task
+
+    async def _live_wire(self, seconds: float) -> Wire:
+        if self._wire and self._wire.is_open:
+            return self._wire
+        # A task of its own, so that a caller who cannot wait long does not undo the progress made.
+        if not self._opening or self._opening.done():
+            self._opening = self._start(self._open())
+        opening = self._opening
+        await asyncio.wait([opening], timeout=min(seconds, self._timeout))
+        if not opening.done() or opening.cancelled():
+            raise self._unreachable(TimeoutError())
+        if isinstance(error := opening.exception(), ReprieveError):
+            raise type(error)(*error.args)  # A copy, since each caller marks it with its own call.
+        return opening.result()
+
+    async def _open(self) -> Wire:
+        if self._wire:
+            self._troubled_at = time.monotonic()
+        self.address = self._locate()
+        self.address = address = await self._find()
+        wire = Wire(self._timeout, self._on_message)
+        try:
+            await wire.open(address)
+            try:
+                if address.password:
+                    login = ("AUTH", *filter(None, [address.username]), address.password)
+                    self._accepted(await wire.ask(login, math.inf))
+                await self._settle_in(wire)
+            except BaseException:
+                wire.abort()
+                raise
+        except OSError as error:
+            raise self._unreachable(error) from None
+        self._wire, self.has_connected = wire, True
+        return wire
+
+    async def _find(self) -> Address:
+        address = self._locate()
+        if not address.sentinels:
+            return address
+        self._needs_primary = True
+        self._sentinels = self._sentinels or [
+            _Sentinel(each, min(self._timeout, _SENTINEL_TIMEOUT)) for each in address.sentinels
+        ]
+        problems = []
+        for sentinel in list(self._sentinels):
+            try:
+                host, port = await sentinel.primary(address.master)
+                return replace(address, host=host, port=port, sentinels=())
+            except Unreachable as error:
+                problems.append(str(error))
+                self._sentinels.sort(key=lambda each: each is sentinel)  # It is asked last next time.
+        raise Unreachable("; ".join(problems))
+
+    async def _settle_in(self, wire: Wire) -> None:
+        await self._check_role(wire)
+        self._accepted(
+            await wire.ask(("SELECT", self.address.db) if self.address.db else ("PING",), math.inf)
+        )
+        self._watch(wire)
+
+    async def _check_role(self, wire: Wire) -> None:
+        # HELLO needs no permission. A subscriber may send it only under the third protocol.
+        reply = await wire.ask(("HELLO", 3 if self._on_message else 2), math.inf)
+        if isinstance(reply, hiredis.ReplyError):
+            return  # Some proxies do not know it. READONLY still moves a writer on.
+        facts = reply if isinstance(reply, dict) else dict(zip(reply[::2], reply[1::2], strict=True))
+        if facts.get(b"mode") == b"cluster":
+            raise SettingsError(
+                f"Redis at {self.address} is in cluster mode, which Reprieve does not support: "
+                "use a single primary, with Sentinel for failover"
+            )
+        if facts.get(b"mode") == b"sentinel":
+            raise SettingsError(f"{self.address} is a Sentinel: write sentinel://{self.address}?master=NAME")
+        if facts.get(b"role") != b"replica":
+            self._needs_primary = True
+        elif self._needs_primary:  # One that was pointed at a replica from the start may read from it.
+            raise self._replica()
+
+    def _watch(self, wire: Wire) -> None:
+        """A reader or a subscriber is never told READONLY, and a deposed primary learns of it late."""
+
+        async def check_sentinels() -> None:
+            with suppress(Unreachable):  # The primary may be well, though no Sentinel answers.
+                if await self._find() != self.address:
+                    raise ConnectionError("Sentinel has named another primary")
+
+        async def repeat(check: Callable[[], Coroutine[Any, Any, None]], every: float) -> None:
+            try:
+                while not (await asyncio.wait([wire.closed], timeout=every))[0]:
+                    await check()
+            except (OSError, ReprieveError) as error:
+                wire.abort(error if isinstance(error, OSError) else None)
+
+        self._start(repeat(lambda: self._check_role(wire), _CHECK_ROLE_EVERY))
+        if self._sentinels:
+            self._start(repeat(check_sentinels, _ASK_SENTINEL_EVERY))
+
+    def _replica(self) -> Unreachable:
+        self._troubled_at = time.monotonic()
+        return Unreachable(
+            f"Redis at {self.address} is a read-only replica: wait for the failover, or correct redis_url"
+        )
 
     def _unreachable(self, error: OSError) -> Unreachable:
         self._troubled_at = time.monotonic()
+        server = f"{self._server} at {self.address}"
         if isinstance(error, ssl.SSLCertVerificationError):
             return Unreachable(
-                f"Redis at {self.address} has a certificate that is not trusted ({error.verify_message}): "
+                f"{server} has a certificate that is not trusted ({error.verify_message}): "
                 "name its authority with ?ssl_ca_certs=FILE in redis_url"
+            )
+        if error.errno in (errno.EMFILE, errno.ENFILE):
+            return Unreachable(
+                f"cannot connect to {server}, with too many files open here: raise `ulimit -n`"
             )
         cause = "no answer in time" if isinstance(error, TimeoutError) else error.strerror or str(error)
         cause = "connection refused" if isinstance(error, ConnectionRefusedError) else cause
-        return Unreachable(f"cannot reach Redis at {self.address} ({cause}): start it, or correct redis_url")
+        return Unreachable(f"cannot reach {server} ({cause}): start it, or correct redis_url")
+
+
+class _Branch(Link):
+    def __init__(self, trunk: Link, timeout: float) -> None:
+        super().__init__(lambda: trunk.address, timeout)
+        self._trunk = trunk
+        self.has_connected = True
+
+    async def _find(self) -> Address:
+        self._trunk_lost = await self._trunk.connect(self._timeout)
+        self._needs_primary = True
+        return self._trunk.address
+
+    def _watch(self, wire: Wire) -> None:
+        self._trunk_lost.add_done_callback(lambda _: wire.abort())
+
+
+class _Sentinel(Link):
+    _server = "Sentinel"
+    _login_settings = "redis_sentinel_password"
+
+    def __init__(self, address: Address, timeout: float) -> None:
+        super().__init__(lambda: address, timeout)
+
+    async def primary(self, name: str) -> tuple[str, int]:
+        if found := await self.require("SENTINEL", "GET-MASTER-ADDR-BY-NAME", name):
+            return found[0].decode(), int(found[1])
+        raise Unreachable(f"Sentinel at {self.address} has no master named {name!r}: correct redis_url")
+
+    async def _settle_in(self, wire: Wire) -> None:
+        pass
+
+
+def is_out_of_memory(reply: Exception) -> bool:
+    return str(reply).startswith("OOM") or "OOM command" in str(reply)

@@ -1,10 +1,9 @@
 """Wake-ups from the ledger over pub/sub. They only save time: listeners re-read after any gap."""
 
 import asyncio
+import math
 from collections.abc import Callable
 from contextlib import suppress
-
-import hiredis
 
 from reprieve_scheduler.errors import ReprieveError
 from reprieve_scheduler.redis.link import Link
@@ -12,7 +11,6 @@ from reprieve_scheduler.settings.model import Settings
 
 Listener = Callable[[bytes | None], None]
 
-_PING_EVERY = 2.0
 _RECONNECT_PAUSE = 0.1
 
 
@@ -25,11 +23,11 @@ class Notices:
         self._listeners: dict[bytes, Listener] = {}
         self._keeper: asyncio.Task[None] | None = None
 
-    async def listen(self, channel: str, listener: Listener, seconds: float | None = None) -> None:
+    async def listen(self, channel: str, listener: Listener, seconds: float = math.inf) -> None:
         self._listeners[channel.encode()] = listener
         self._keeper = self._keeper or asyncio.create_task(self._stay_subscribed())
         with suppress(ReprieveError):  # The keeper subscribes once Redis is back.
-            await self._subscribe(channel, seconds)
+            await self._link.require("SUBSCRIBE", channel, seconds=seconds)
 
     async def forget(self, channel: str) -> None:
         if self._listeners.pop(channel.encode(), None):
@@ -42,11 +40,6 @@ class Notices:
             await asyncio.wait([self._keeper])
         await self._link.close()
 
-    async def _subscribe(self, channel: str | bytes, seconds: float | None = None) -> None:
-        reply = await self._link.ask("SUBSCRIBE", channel, seconds=seconds)
-        if isinstance(reply, hiredis.ReplyError):
-            raise self._link.rejection(reply)
-
     def _deliver(self, channel: bytes, message: bytes) -> None:
         if listener := self._listeners.get(channel):
             listener(message)
@@ -55,9 +48,8 @@ class Notices:
         while True:
             with suppress(ReprieveError):
                 lost = await self._link.connect(self._timeout)
-                await asyncio.gather(*map(self._subscribe, self._listeners))
+                await asyncio.gather(*(self._link.require("SUBSCRIBE", each) for each in self._listeners))
                 for listener in list(self._listeners.values()):
                     listener(None)
-                while not (await asyncio.wait([lost], timeout=_PING_EVERY))[0]:
-                    await self._link.ask("PING")
+                await asyncio.wait([lost])
             await asyncio.sleep(_RECONNECT_PAUSE)

@@ -31,6 +31,8 @@ class Settings(BaseSettings, Rules):
 
     redis_url: SecretStr | None = None
     redis_password: SecretStr | None = None
+    redis_sentinel_password: SecretStr | None = None
+    redis_replicas: int = Field(default=0, ge=0)
     redis_timeout: Duration = 5
     tool_modules: tuple[str, ...] = ()
     workspace_roots: tuple[Path, ...] = (Path(),)
@@ -84,8 +86,11 @@ class Settings(BaseSettings, Rules):
     def address(self) -> Address:
         if not self.redis_url:
             return Address(path=find_socket())
-        password = self.redis_password.get_secret_value() if self.redis_password else None
-        return Address.parse(self.redis_url.get_secret_value(), password)
+        passwords = (self.redis_password, self.redis_sentinel_password)
+        return Address.parse(
+            self.redis_url.get_secret_value(),
+            *(each.get_secret_value() if each else None for each in passwords),
+        )
 
     def rules(self) -> Rules:
         return Rules.model_construct(**{name: getattr(self, name) for name in Rules.model_fields})

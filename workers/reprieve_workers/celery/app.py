@@ -8,6 +8,7 @@ from kombu import Exchange, Queue
 
 from reprieve_scheduler.ledger.keys import BACK_LANE, FRONT_LANE
 from reprieve_scheduler.settings.model import Settings
+from reprieve_workers.celery.transport import follow_primary
 
 TASK = "reprieve.call"
 
@@ -23,6 +24,7 @@ def make_app(settings: Settings, queues: Iterable[str]) -> Celery:
     app = Celery("reprieve", set_as_current=False, fixups=[])
     app.conf.update(
         settings.address().for_celery(),
+        broker_transport=follow_primary(settings),
         broker_transport_options={
             # The ledger finds lost messages, so kombu's two transactions a message would buy nothing.
             "ack_emulation": False,

@@ -14,18 +14,32 @@ from flower.urls import settings as tornado_settings
 from flower.views import BaseHandler
 from flower.views.broker import BrokerView
 
+from reprieve_scheduler.dispatch.catalog import read_catalog
+from reprieve_scheduler.dispatch.fleet import read_fleet
 from reprieve_scheduler.errors import SettingsError
 from reprieve_scheduler.ledger.keys import key
+from reprieve_scheduler.ledger.store import Ledger
 from reprieve_scheduler.settings.model import Settings
 from reprieve_workers.celery.app import make_app
 
 _FORGET_WORKERS_AFTER = 300
 
 
+class _Queues:
+    """Stands in for Flower's own reader of the broker, which cannot find a primary or see a pinned call."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings, self._ledger = settings, Ledger(settings)
+
+    async def queues(self, _names: object) -> list[dict[str, object]]:
+        """Every category, since one with no worker is the one most worth seeing."""
+        fleet = await read_fleet(self._ledger, await read_catalog(self._ledger, self._settings.rules()))
+        return [{"name": key("queue", each.name), "messages": each.depth} for each in fleet.categories]
+
+
 class _EveryQueue(BaseHandler):  # type: ignore[misc]
-    def get_active_queue_names(self) -> list[str]:
-        """Flower's own list leaves out a queue with no worker, which is the one most worth seeing."""
-        return [queue.name for queue in self.capp.conf.task_queues]
+    def get_broker(self) -> object:
+        return self.settings["queues"]
 
 
 class _BrokerPage(_EveryQueue, BrokerView):  # type: ignore[misc]
@@ -49,7 +63,7 @@ def run_flower(settings: Settings, on_ready: Callable[[], None]) -> None:
     flower = Flower(
         capp=make_app(settings, queues),
         options=options,
-        **tornado_settings | {"cookie_secret": secrets.token_hex()},
+        **tornado_settings | {"cookie_secret": secrets.token_hex(), "queues": _Queues(settings)},
     )
     flower.add_handlers(".*", [("/broker", _BrokerPage), ("/api/queues/length", _QueueLengths)])
     try:

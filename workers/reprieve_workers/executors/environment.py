@@ -24,7 +24,9 @@ def tool_environment(settings: Settings) -> dict[str, str]:
     flower, tokens = (
         each.get_secret_value() if each else "" for each in (settings.flower.password, settings.mcp_tokens)
     )
-    secrets = list(filter(None, [settings.address().password, flower, *tokens.replace(",", " ").split()]))
+    address = settings.address()
+    redis = [each.password for each in (address, *address.sentinels)]
+    secrets = list(filter(None, [*redis, flower, *tokens.replace(",", " ").split()]))
 
     def reveals(value: str) -> bool:
         return any(
