@@ -55,6 +55,45 @@ def test_jobs_and_flower_go_on_across_a_failover(watched, tmp_path, kill):
         assert_all_have_moved(watched.redis, run, watched.flower)
 
 
+def cut_off_the_replica(stack, link):
+    """The replica hears nothing more, and neither server knows it."""
+    [replica] = stack.replicas
+    replica.redis.replicaof("127.0.0.1", link.port)
+    until(lambda: replica.has_copied(stack.primary))
+    link.cut()
+
+
+def test_what_a_failover_loses_costs_no_result_and_starts_no_tool_twice(tmp_path):
+    with SentinelCluster(tmp_path, redis_replicas=1) as stack, Proxy(stack.port) as link:
+        [replica], worker, run = (
+            stack.replicas,
+            stack.worker("shell", "file"),
+            stack.client().start_run(tmp_path),
+        )
+        ending = run.call("shell", gated(before="touch began", after="echo done"), background=True)
+        until((tmp_path / "began").exists)
+        worker.send(signal.SIGSTOP)
+        job = sh(run, "echo x >>starts", background=True)
+        cut_off_the_replica(stack, link)
+        worker.send(signal.SIGCONT)
+
+        (tmp_path / "gate").touch()
+        assert run.wait(ending.id, 30).status == "succeeded"
+        waiting = until(lambda: ((now := run.get(job.id)).output or now.status == "succeeded") and now)
+        assert run.wait(run.call("read_file", {"path": "gate"}).id, 30).status == "succeeded"
+        assert run.cancel(running(run, sh(run, "touch never", background=True)).id).status == "cancelled"
+
+        stack.stop_redis()
+        replica.redis.replicaof("no", "one")
+        stack.watch(replica)
+        assert run.wait(ending.id, 30).output == "done\n"
+        assert "0 of the 1 replicas" in stack.command("status").stdout
+        stack.rejoin(stack.replicas[0])
+        assert run.wait(job.id, 30).output == ""
+        assert (tmp_path / "starts").read_text() == "x\n" and not (tmp_path / "never").exists()
+        assert "not started" in waiting.output
+
+
 def test_metrics_find_the_primary(watched):
     port = free_port()
     watched.service("metrics", "--port", port).until_logged("http://")

@@ -1,12 +1,16 @@
+import os
 import re
+import signal
 import subprocess
 from urllib.parse import quote
 
 import pytest
+from celery import Celery
 
 from reprieve import NotFound, SettingsError, Unreachable
+from reprieve.stack.programs import find_redis
 from reprieve_workers.runtime.redis_checks import require_recent
-from tests.support.cluster import ROOT, free_port
+from tests.support.cluster import ROOT, Service, free_port, until
 from tests.support.gates import sh
 
 AWKWARD = "p@ss/w:rd#?%20é"
@@ -61,7 +65,7 @@ def test_an_id_with_line_breaks_stays_text_in_an_error(shared):
     assert client.tools()
 
 
-def test_tls_is_verified_both_ways(cluster, tmp_path):
+def test_tls_is_verified_both_ways(cluster, tmp_path, request):
     cert, key, port = tmp_path / "cert.pem", tmp_path / "key.pem", free_port()
     subprocess.run(
         "openssl req -x509 -newkey rsa:2048 -nodes -days 2 -subj /CN=test "
@@ -73,11 +77,22 @@ def test_tls_is_verified_both_ways(cluster, tmp_path):
     stack = cluster(redis_options=["--tls-port", str(port), *files])
     base = f"rediss://:{stack.password}@127.0.0.1:{port}"
     options = f"?ssl_ca_certs={cert}&ssl_certfile={cert}&ssl_keyfile={key}"
-    stack.worker("shell", redis_url=base + options)
+    worker = stack.worker("shell", redis_url=base + options)
     promoted_and_delivered(stack.client(redis_url=base + options), tmp_path)
     for untrusted in (base, base.replace("127.0.0.1", "localhost") + options):
         with pytest.raises(Unreachable, match="not trusted"):
             stack.client(redis_url=untrusted).tools()
+
+    config, sentinel_port = tmp_path / "sentinel.conf", free_port()
+    config.write_text(f"sentinel monitor main 127.0.0.1 {port} 1\n")
+    secure = ["--port", "0", "--bind", "127.0.0.1", "--tls-port", str(sentinel_port), *files]
+    sentinel = Service([find_redis(), config, "--sentinel", *secure], tmp_path, os.environ)
+    request.addfinalizer(lambda: sentinel.stop(signal.SIGKILL))
+    sentinel.until_logged(r"\+monitor")
+    url = f"sentinels://:{stack.password}@127.0.0.1:{sentinel_port}{options}&master=main"
+    worker.stop()
+    stack.worker("shell", redis_url=url)
+    promoted_and_delivered(stack.client(redis_url=url), tmp_path)
 
 
 def test_a_worker_warns_of_a_redis_that_could_drop_data(cluster, shared):
@@ -85,3 +100,25 @@ def test_a_worker_warns_of_a_redis_that_could_drop_data(cluster, shared):
     log = careless.worker("shell").log
     assert "volatile-lru" in log and "appendonly off" in log
     assert "maxmemory-policy" not in shared.shared_worker.log
+
+
+def test_a_redis_in_cluster_mode_is_refused(cluster):
+    stack = cluster(redis_options=["--cluster-enabled", "yes"])
+    refused = stack.command("worker", redis_url=stack.url.removesuffix("0") + "1")
+    assert refused.returncode == 2 and "is in cluster mode" in refused.stderr
+
+
+def test_another_celery_application_is_noticed_and_cannot_stop_our_workers_by_accident(cluster, shared):
+    stack = cluster()
+    with Celery(broker=stack.url, set_as_current=False) as other:
+        other.send_task("theirs")
+        worker = stack.worker("shell")
+        assert "another Celery application" in worker.log
+        assert "another Celery application" not in shared.shared_worker.log
+        until(stack.redis.pubsub_numpat)
+        other.control.shutdown()
+        other.control.add_consumer("celery")
+        worker.until_logged("ignored Celery's add_consumer")
+        assert until(lambda: other.control.ping([worker.name])) and stack.redis.llen("celery") == 1
+        other.control.shutdown(destination=[worker.name])
+        assert worker.process.wait(30) == 0

@@ -113,17 +113,21 @@ def test_time_lost_in_submitting_counts_against_the_soft_limit(run, monkeypatch)
     assert run.call("shell", gated("never"), soft=1000).promoted_by == "soft"
 
 
-def test_a_full_redis_gives_an_error_and_keeps_what_it_has(stack, run, tmp_path):
-    job = running(run, run.call("shell", gated(after="touch ended"), background=True))
+def test_a_full_redis_refuses_new_work_and_lets_the_rest_be_read_and_cancelled(stack, run, tmp_path):
+    job = running(run, run.call("shell", gated(after="echo done"), background=True))
+    unwanted = running(run, sh(run, "while echo more; do sleep 0.05; done", background=True))
     stack.redis.config_set("maxmemory", 1)
     try:
-        (tmp_path / "gate").touch()
-        until((tmp_path / "ended").exists)
         with pytest.raises(Unreachable, match="out of memory"):
             sh(run, "touch ran", soft=1)
+        (tmp_path / "gate").touch()
+        assert [each.id for each in run.completions(timeout=30)] == [job.id]
+        assert run.wait(job.id, 30).output == "done\n"
+        assert run.cancel(unwanted.id).status == "cancelled"
+        status = stack.command("status").stdout
+        assert "Redis is out of memory" in status and f"{stack.only_worker.name} is ready" in status
     finally:
         stack.redis.config_set("maxmemory", 0)
-    assert run.wait(job.id, 30).status == "succeeded"
     assert not (tmp_path / "ran").exists()
 
 

@@ -106,3 +106,8 @@ def misbehave(how: str) -> object:
     elif how == "leak":
         return subprocess.Popen(["sleep", "600"], start_new_session=True).pid
     return object()
+
+
+@tool
+def letters(count: int) -> str:
+    return "x" * count

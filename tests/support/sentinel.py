@@ -83,6 +83,13 @@ class SentinelCluster(Cluster):
             self.rejoin(old)
         return old
 
+    def watch(self, node):
+        """Tell Sentinel of a primary that the test has promoted itself."""
+        self.sentinel.sentinel_remove(MASTER)
+        self.sentinel.sentinel_monitor(MASTER, "127.0.0.1", node.port, 1)
+        self.sentinel.sentinel_set(MASTER, "auth-pass", self.password)
+        self._point_at(node)
+
     def rejoin(self, node):
         node.start(self.primary)
         until(lambda: node.has_copied(self.primary))

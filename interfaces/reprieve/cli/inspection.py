@@ -21,6 +21,7 @@ from reprieve_scheduler.dispatch.connection import Connection
 from reprieve_scheduler.dispatch.fleet import Fleet, read_fleet
 from reprieve_scheduler.dispatch.latency import History
 from reprieve_scheduler.errors import NotFound, Unreachable, did_you_mean
+from reprieve_scheduler.redis.info import read_info, troubles
 
 app = typer.Typer()
 
@@ -137,7 +138,11 @@ def health(as_json: AsJson = False) -> None:
 
 
 async def _fleet(connection: Connection) -> Fleet:
-    return await read_fleet(connection.ledger, await connection.dispatcher.catalog(fresh=True))
+    fleet = await read_fleet(connection.ledger, await connection.dispatcher.catalog(fresh=True))
+    fleet.warnings.extend(
+        troubles(await read_info(connection.ledger.link), connection.settings.redis_replicas)
+    )
+    return fleet
 
 
 def _as_data(fleet: Fleet) -> dict[str, Any]:

@@ -40,6 +40,9 @@ TEMPLATES = {
     "latency": _OURS + "latency:%s",
     "latency_index": _OURS + "latency-index",
     "breaker": _OURS + "breaker:%s",
+    # Written only to learn how far the replicas have got. `nothing` is never written: see scripts.py.
+    "replicated": _OURS + "replicated",
+    "nothing": _OURS + "nothing",
     "once": _OURS + "once:%s",
     # Bounded streams behind the report, and the hash behind the metrics.
     "history": _OURS + "history",

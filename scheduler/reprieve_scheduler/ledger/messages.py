@@ -90,6 +90,7 @@ class Terms:
     run_in: float | None = None
     idle: float | None = None
     memory: int | None = None
+    idempotent: bool = False
     inputs: int = 0  # How many were sent while it was queued.
     shell: dict[str, str] = field(default_factory=dict)  # The run's shell state.
 

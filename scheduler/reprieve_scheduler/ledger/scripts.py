@@ -12,12 +12,14 @@ import hiredis
 
 from reprieve_scheduler.errors import NewerFormat, NotFound, ReprieveError, RunClosed, Unreachable, UsageError
 from reprieve_scheduler.ledger import keys
-from reprieve_scheduler.redis.link import Argument, Link
+from reprieve_scheduler.redis.link import Argument, Link, is_out_of_memory
 
 event_log = logging.getLogger("reprieve.events")
 
 _INCLUDE = "-- @include "
 _RETRY_PAUSE = 0.1
+_NEW_WORK = ("start_run", "submit", "send")
+_HEAVY_BYTES = 2 * 2**20
 _ERRORS = {
     "format": NewerFormat,
     "unknown_run": NotFound,
@@ -44,10 +46,13 @@ def _libraries(name: str) -> list[str]:
 
 
 @cache
-def assemble(name: str) -> tuple[str, str]:
+def assemble(name: str, when_full: bool = False) -> tuple[str, str]:
     """The script's SHA-1 and its source."""
     library = "".join(map(read_lua, ["lib/base", *_libraries(name)]))
     source = f"{keys.as_lua()}{library}local function main()\n{read_lua(name)}end\n{read_lua('lib/answer')}"
+    if when_full:
+        # A full Redis still allows a deletion, and never stops a script that has begun to write.
+        source = f"redis.call('DEL', '{keys.key('nothing')}')\n{source}"
     return hashlib.sha1(source.encode()).hexdigest(), source
 
 
@@ -57,6 +62,12 @@ async def run_script(link: Link, name: str, arguments: tuple[Argument, ...], sec
     while True:
         try:
             reply = await _evaluate(link, *assemble(name), arguments, give_up - time.monotonic())
+            if (
+                isinstance(reply, hiredis.ReplyError)
+                and is_out_of_memory(reply)
+                and _is_light(name, arguments)
+            ):
+                reply = await _evaluate(link, *assemble(name, when_full=True), arguments, seconds)
             if isinstance(reply, hiredis.ReplyError):
                 raise _error(link, name, reply)
             break
@@ -68,6 +79,15 @@ async def run_script(link: Link, name: str, arguments: tuple[Argument, ...], sec
     for event in reply[1:]:
         event_log.info("%s", event.decode())
     return bytes(reply[0])
+
+
+def size_of(arguments: tuple[Argument, ...]) -> int:
+    return sum(len(each) for each in arguments if isinstance(each, str | bytes))
+
+
+def _is_light(name: str, arguments: tuple[Argument, ...]) -> bool:
+    """Whether it may run on a full Redis. Work that was accepted can then be read, cancelled and ended."""
+    return name not in _NEW_WORK and size_of(arguments) < _HEAVY_BYTES
 
 
 async def _evaluate(
@@ -91,6 +111,6 @@ def _error(link: Link, name: str, reply: Exception) -> ReprieveError:
     if "REPRIEVE " in text:
         kind, _, message = text.partition("REPRIEVE ")[2].partition(" script:")[0].partition(" ")
         return _ERRORS[kind](message.rstrip())
-    if text.startswith(("ERR", "WRONGTYPE")) and "OOM" not in text:
+    if text.startswith(("ERR", "WRONGTYPE")) and not is_out_of_memory(reply):
         return ReprieveError(f"Redis at {link.address} could not run the {name} script: {text}")
     return link.rejection(reply)

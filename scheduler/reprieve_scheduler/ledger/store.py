@@ -1,12 +1,15 @@
 """The ledger: one method for each script in lua/, which says what it does."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from copy import copy
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
 from reprieve_policies.limits.budget import Budget
 from reprieve_scheduler.encoding import parse, present, sparse, to_json
+from reprieve_scheduler.errors import Unreachable
 from reprieve_scheduler.ids import new_id
+from reprieve_scheduler.ledger.keys import key
 from reprieve_scheduler.ledger.messages import (
     Beat,
     CallList,
@@ -24,6 +27,7 @@ from reprieve_scheduler.ledger.messages import (
     Submitted,
     Taken,
 )
+from reprieve_scheduler.ledger.recent import RecentWrites
 from reprieve_scheduler.ledger.records import (
     EnforcedRules,
     ExpiryRecord,
@@ -36,8 +40,9 @@ from reprieve_scheduler.ledger.records import (
     WaitRecord,
     WorkerRecord,
 )
-from reprieve_scheduler.ledger.scripts import run_script
+from reprieve_scheduler.ledger.scripts import run_script, size_of
 from reprieve_scheduler.redis.link import Argument, Link
+from reprieve_scheduler.redis.replicas import Replicas
 from reprieve_scheduler.settings.model import Settings
 
 if TYPE_CHECKING:
@@ -45,11 +50,17 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+_BULK_BYTES = 2**15
+
 
 class Ledger:
     def __init__(self, settings: Settings) -> None:
         self.link = Link(settings.address, settings.redis_timeout)
         self.timeout = settings.redis_timeout
+        # A worker's heartbeats must not wait behind a large result, large arguments or a WAIT.
+        self._bulk, self._claims = self.link.branch(), self.link.branch()
+        self.replicas = Replicas(self.link.branch(), settings.redis_replicas, key("replicated"))
+        self._reported = RecentWrites()
         self._db = settings.address().db if settings.redis_url else 0
 
     def trying_for(self, seconds: float) -> Self:
@@ -65,7 +76,9 @@ class Ledger:
     async def _run(self, script: str, answer: "TypeForm[T]", /, *payloads: Argument, **inputs: object) -> T:
         """The script reads `inputs` as `input`, and `make lint` checks that their names agree."""
         arguments = (to_json(present(db=self._db, **inputs)), *payloads)
-        return parse(answer, await run_script(self.link, script, arguments, self.timeout))
+        is_bulk = script in ("progress", "finish") and size_of(payloads) > _BULK_BYTES
+        link = self._bulk if is_bulk else self._claims if script == "claim" else self.link
+        return parse(answer, await run_script(link, script, arguments, self.timeout))
 
     # Runs
 
@@ -175,6 +188,17 @@ class Ledger:
     async def claim(self, id: str, token: str, worker: str, lease: float) -> Claim | None:
         return await self._run("claim", Claim | None, id=id, token=token, worker=worker, lease=lease)
 
+    async def is_replicated(self, token: str) -> bool:
+        """Whether the attempt still owns its call, and `redis_replicas` replicas know it."""
+        asker = self.trying_for(1)
+        asker.link = self.replicas.link
+        with suppress(Unreachable):
+            # Both answers must come over one connection, or they could be two different primaries'.
+            lost = await asker.link.connect(1)
+            if await asker.read_instructions(token, 0):
+                return await self.replicas.caught_up() >= self.replicas.wanted and not lost.done()
+        return False
+
     async def read_instructions(self, token: str, inputs_seen: int) -> Instructions | None:
         return await self._run("read_instructions", Instructions | None, token=token, inputs_seen=inputs_seen)
 
@@ -210,9 +234,17 @@ class Ledger:
         text: str = "",
         piece: Piece | None = None,
     ) -> None:
-        await self._run(
-            "finish", None, to_json(sparse(result)), text, token=token, report=report, piece=piece
-        )
+        stored = to_json(sparse(result))
+
+        async def write() -> None:
+            await self._run("finish", None, stored, text, token=token, report=report, piece=piece)
+
+        await write()
+        self._reported.keep(token, write, size_of((stored, text, *(report.shell or {}).values())))
+
+    async def finish_again(self, token: str, otherwise: Report) -> None:
+        """For an attempt whose report Redis took and then lost, as in a failover."""
+        await self._reported.repeat(token, lambda: self.finish(token, otherwise))
 
     # Workers
 

@@ -87,7 +87,7 @@ class Heartbeat:
                 worker.tasks.launch(supervisor.read_instructions())
         for token in beat.held.keys() - worker.supervisors.keys():
             lost = Report(status="lost", error=f"its result from worker {worker.name} did not stay in Redis")
-            worker.tasks.launch(worker.ledger.finish(token, lost))
+            worker.tasks.launch(worker.ledger.finish_again(token, otherwise=lost))
         for executor in executors:
             for run in set(executor.runs()).intersection(beat.ended_runs):
                 worker.tasks.launch(executor.end_run(run))

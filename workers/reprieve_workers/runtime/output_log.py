@@ -11,7 +11,7 @@ class OutputLog:
     def __init__(self, shown: int, kept: int, on_output: Callable[[], None]) -> None:
         self._shown, self._kept, self._on_output = shown, kept, on_output
         self._terminal = TerminalText()
-        self._head = self._tail = ""
+        self._head = self._tail = self._note = ""
         self._unsent: deque[str] = deque()
         self._unsent_chars = 0
         self.total = 0
@@ -32,6 +32,13 @@ class OutputLog:
     def write(self, text: str) -> None:
         self.feed(text.encode(errors="replace"))
 
+    def show_instead(self, note: str) -> bool:
+        """A note that stands for the output until it is withdrawn. Returns whether that is news."""
+        is_news, self._note = note != self._note, note
+        if is_news:
+            self._on_output()
+        return is_news
+
     def end(self) -> None:
         self._add(self._terminal.end())
 
@@ -44,6 +51,8 @@ class OutputLog:
         return text
 
     def snapshot(self) -> StoredResult:
+        if self._note:
+            return StoredResult(output=self._note, head=0)
         drawing, half = self._terminal.drawing, self._shown // 2
         total = self.total + len(drawing)
         if total <= self._shown:

@@ -1,12 +1,15 @@
-"""Refuses a Redis that is too old, and warns of one that could drop what it has accepted."""
+"""Refuses a Redis that is too old, and warns of one that is shared, or could drop what it has accepted."""
 
 import logging
-from contextlib import suppress
+import re
 
-from reprieve_scheduler.errors import SettingsError, Unreachable
+from reprieve_scheduler.errors import SettingsError
 from reprieve_scheduler.ledger.store import Ledger
+from reprieve_scheduler.redis.info import read_info, troubles
 
 log = logging.getLogger("reprieve.worker")
+
+_OUR_WORKER = re.compile(rb"-[0-9a-f]{6}@")
 
 
 def require_recent(version: str) -> None:
@@ -16,15 +19,27 @@ def require_recent(version: str) -> None:
 
 async def check_redis(ledger: Ledger) -> None:
     await ledger.read_catalog()  # Fails clearly if Redis is away, or holds a newer format.
-    with suppress(Unreachable):  # An ACL user may not be allowed INFO.
-        lines = (await ledger.command("INFO")).decode().splitlines()
-        info = dict(line.partition(":")[::2] for line in lines)
+    if info := await read_info(ledger.link):
         require_recent(info["redis_version"])
-        if info.get("maxmemory_policy", "noeviction") != "noeviction":
-            log.warning(
-                "Redis's maxmemory-policy is %s, so it may evict calls and results when full "
-                "(every key of ours has a TTL): set it to noeviction",
-                info["maxmemory_policy"],
-            )
-        if info.get("aof_enabled") == "0":
-            log.warning("Redis has appendonly off, so a restart loses recent calls and may run some twice")
+    for trouble in troubles(info, ledger.replicas.wanted):
+        log.warning("%s", trouble)
+    if info.get("maxmemory_policy", "noeviction") != "noeviction":
+        log.warning(
+            "Redis's maxmemory-policy is %s, so it may evict calls and results when full "
+            "(every key of ours has a TTL): set it to noeviction",
+            info["maxmemory_policy"],
+        )
+    if info.get("aof_enabled") == "0":
+        log.warning("Redis has appendonly off, so a restart loses recent calls and may run some twice")
+    if await _has_another_celery_app(ledger):
+        log.warning(
+            "another Celery application has used this Redis database, and each hears the other's "
+            "control commands and events: give Reprieve a database of its own in redis_url"
+        )
+
+
+async def _has_another_celery_app(ledger: Ledger) -> bool:
+    """kombu lists each worker's mailbox, and keeps a binding for Celery's default queue."""
+    mailboxes = await ledger.command("SMEMBERS", "_kombu.binding.celery.pidbox")
+    foreign = not all(map(_OUR_WORKER.search, mailboxes))
+    return foreign or bool(await ledger.command("EXISTS", "_kombu.binding.celery"))

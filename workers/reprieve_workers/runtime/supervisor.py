@@ -6,6 +6,7 @@ import math
 import time
 from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from reprieve_scheduler.ledger.store import Ledger
 from reprieve_scheduler.settings.model import Settings
 from reprieve_workers.runtime.execution import Execution, Result
 from reprieve_workers.runtime.output_log import OutputLog
+from reprieve_workers.runtime.replication import once_replicated
 from reprieve_workers.runtime.tasks import Tasks
 from reprieve_workers.runtime.toolbox import Toolbox
 from reprieve_workers.runtime.watcher import FIRST_LOOK_AFTER, Watch, Watcher
@@ -93,7 +95,10 @@ class Supervisor:
             self.claimed = True
             if claim.terms.inputs:
                 self._worker.tasks.launch(self.read_instructions())
-            await self._oversee(claim, self._worker.toolbox.execute)
+            execute: Callable[[Execution], Awaitable[Result]] = self._worker.toolbox.execute
+            if self._settings.redis_replicas and not claim.terms.idempotent:
+                execute = partial(once_replicated, self._worker.ledger, self.token, execute)
+            await self._oversee(claim, execute)
 
     def stop(self, outcome: Result, hurry: bool = False) -> None:
         """Only the first reason counts, and a call that has already ended keeps its own result."""
