@@ -33,7 +33,7 @@ async def _call(connection, run, dice):
     args = {name: text.format(dice.randrange(200)) for name, text in template.items()}
     call_id, seconds = ids.new_id(), round(usual * dice.lognormvariate(0, 0.8), 4)
     id, ledger = ids.id_of_call(run.id, call_id), connection.ledger
-    request = Request(run.id, "place", False, id, call_id, tool, args, CallOverrides(), False)
+    request = Request(run.id, run.workspace, "place", False, id, call_id, tool, args, CallOverrides(), False)
     if not isinstance(answer := await connection.dispatcher.submit(request), Queued):
         return
     await ledger.claim(id, f"{id}/1", "stand-in", 3600)

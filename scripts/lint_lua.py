@@ -25,6 +25,7 @@ HOLDS = {
     records.CallRecord: "call job twin other earlier next_call",
     records.RunRecord: "run parent root existing charged",
     records.WorkerRecord: "worker",
+    records.Standing: "standing",
     records.StepRecord: "step",
     records.RunRules: "rules",
     records.ExpiryRecord: "expiry",

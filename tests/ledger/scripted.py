@@ -62,6 +62,7 @@ class ScriptedLedger:
         self.redis = redis
         self.redis.flushall()
         self.now = int(time.time())
+        self.workers = {}
         self._ledger = _RepeatingLedger(self)
 
     def __getattr__(self, name):
@@ -80,15 +81,17 @@ class ScriptedLedger:
         usual = dict.fromkeys(("call_id", "fingerprint", "dependency"), id)
         usual |= {"tool": "t", "category": "c", "soft": 5, "reason": ""}
         call, options = NewCall(id=id, **usual | fields), {"background": background, "max_soft": max_soft}
+        version = self.redis.hget(key("catalog"), "version") or ""
         return _result(
-            self._ledger.submit(id.partition("-")[2], call, b"{}", rules=_RULES, catalog="", **options)
+            self._ledger.submit(id.partition("-")[2], call, b"{}", rules=_RULES, catalog=version, **options)
         )
 
     def claim(self, token, worker):
         return _result(self._ledger.claim(token.partition("/")[0], token, worker, LEASE))
 
     def beat(self, worker, lost_after=LOST_AFTER):
-        self.heartbeat(WorkerRecord(name=worker, lease=LEASE, lost_after=lost_after, serves={}), {}, [])
+        fields = {"serves": {}} | self.workers.get(worker, {})
+        self.heartbeat(WorkerRecord(name=worker, lease=LEASE, lost_after=lost_after, **fields), {}, [])
 
     def sweep(self, after, beating=(), steady=True):
         self.now += after

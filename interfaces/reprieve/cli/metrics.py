@@ -9,8 +9,8 @@ from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.registry import Collector
 
-from reprieve_scheduler.dispatch.catalog import read_catalog
 from reprieve_scheduler.dispatch.fleet import Fleet, read_fleet
+from reprieve_scheduler.dispatch.offers import read_catalog
 from reprieve_scheduler.errors import ReprieveError
 from reprieve_scheduler.ledger.keys import LATENCY_BUCKETS
 from reprieve_scheduler.ledger.store import Ledger

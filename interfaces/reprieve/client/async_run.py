@@ -119,6 +119,7 @@ class AsyncRun:
                 raise UsageError(f"call_id must be text of 1 to {_LONGEST_CALL_ID} characters")
             request = Request(
                 run=self.id,
+                workspace=self.workspace,
                 place=self._record.place,
                 pinned=self._record.pin,
                 id=ids.id_of_call(self.id, call_id),

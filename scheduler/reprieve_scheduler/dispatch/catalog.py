@@ -1,18 +1,19 @@
-"""The rules and tools that workers publish, and the dispatcher reads."""
+"""A set of rules and tools: one worker's, or all workers' together."""
 
 import hashlib
-import secrets
-from collections.abc import Collection, Iterable
+import json
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 from pydantic import TypeAdapter
 
 from reprieve_policies.limits.rules import Policy, Rules, ToolRule
+from reprieve_scheduler.dispatch.arguments import ArgumentChecker, BadArguments
 from reprieve_scheduler.dispatch.toolspec import ToolInfo, ToolSpec
 from reprieve_scheduler.errors import did_you_mean
 from reprieve_scheduler.ledger.records import EnforcedRules
-from reprieve_scheduler.ledger.store import Ledger
 
 _SPECS = TypeAdapter(list[ToolSpec])
 
@@ -23,6 +24,8 @@ class Catalog:
     tools: dict[str, ToolSpec]
     version: str = ""  # Empty until a worker has published.
     _rules_by_tool: dict[str, ToolRule] = field(default_factory=dict)
+    _checkers: dict[str, ArgumentChecker] = field(default_factory=dict)
+    _schemas: dict[str, str] = field(default_factory=dict)
 
     def rule_for(self, tool: str) -> ToolRule:
         if tool not in self.tools:
@@ -40,6 +43,25 @@ class Catalog:
         if not spec:
             return f"there is no tool {tool!r}{did_you_mean(tool, self.tools, 0.4)}"
         return spec.unavailable and f"{tool} is unavailable: {spec.unavailable}"
+
+    def objection(self, tool: str, args: dict[str, Any]) -> str | None:
+        """Why the tool cannot be called with these arguments."""
+        if problem := self.why_not(tool):
+            return problem
+        if tool not in self._checkers:
+            self._checkers[tool] = ArgumentChecker(self.tools[tool])
+        try:
+            self._checkers[tool].check(args)
+        except BadArguments as error:
+            return str(error)
+        return None
+
+    def schema_of(self, tool: str) -> str:
+        """A digest of the tool's parameters."""
+        if tool not in self._schemas:
+            text = json.dumps(self.tools[tool].parameters, sort_keys=True)
+            self._schemas[tool] = hashlib.sha256(text.encode()).hexdigest()[:8]
+        return self._schemas[tool]
 
     def category_of(self, tool: str) -> str:
         return self.rule_for(tool).category or "default"
@@ -83,23 +105,13 @@ class Catalog:
         names = sorted(name for name in self.tools if self.category_of(name) == category)
         return _SPECS.dump_json([self.tools[name] for name in names], exclude_defaults=True).decode()
 
-    async def publish(self, ledger: Ledger, served: Collection[str]) -> None:
-        def listing(categories: Iterable[str]) -> dict[str, str]:
-            return {category: self._tools_of(category) for category in categories}
-
-        await ledger.publish_catalog(
-            rules=self.rules.published(),
-            served=listing(served),
-            others=listing(set(self.rules.categories) - set(served)),
-            version=secrets.token_hex(4),
-        )
+    def stored(self) -> dict[str, str]:
+        tools = {f"tools:{category}": self._tools_of(category) for category in self.rules.categories}
+        return {"rules": self.rules.published(), **tools}
 
 
-async def read_catalog(ledger: Ledger, fallback: Rules) -> Catalog:
-    stored = await ledger.read_catalog()
-    if not stored:
-        return Catalog(fallback, {})
-    catalog = Catalog(Rules.from_published(stored["rules"]), {}, stored["version"])
+def catalog_from(stored: Mapping[str, str]) -> Catalog:
+    catalog = Catalog(Rules.from_published(stored["rules"]), {})
     for category in catalog.rules.categories:
         for spec in _SPECS.validate_json(stored.get(f"tools:{category}", "[]")):
             # A tool that has moved may linger in its old category's list.

@@ -9,9 +9,9 @@ from reprieve_policies.limits.latency_keys import latency_key
 from reprieve_policies.limits.plan import plan_limits
 from reprieve_policies.limits.rules import CallOverrides, Rules
 from reprieve_scheduler import ids
-from reprieve_scheduler.dispatch.arguments import ArgumentChecker, BadArguments, encode_arguments
-from reprieve_scheduler.dispatch.catalog import Catalog, read_catalog
+from reprieve_scheduler.dispatch.arguments import BadArguments, encode_arguments
 from reprieve_scheduler.dispatch.latency import LatencyStore, Learned
+from reprieve_scheduler.dispatch.offers import MergedCatalog, Placement, read_catalog
 from reprieve_scheduler.dispatch.toolspec import ToolSpec
 from reprieve_scheduler.ledger.messages import Queued
 from reprieve_scheduler.ledger.records import NewCall, View
@@ -27,6 +27,7 @@ _PAST_SOFT = 0.5
 @dataclass(frozen=True, slots=True)
 class Request:
     run: str
+    workspace: str
     place: str
     pinned: bool
     id: str
@@ -43,11 +44,10 @@ class Dispatcher:
     def __init__(self, ledger: Ledger, own_rules: Rules) -> None:
         self._ledger = ledger
         self._own_rules = own_rules
-        self._catalog: Catalog | None = None
-        self._checkers: dict[str, ArgumentChecker] = {}
+        self._catalog: MergedCatalog | None = None
         self.latency = LatencyStore()
 
-    async def catalog(self, *, fresh: bool = False) -> Catalog:
+    async def catalog(self, *, fresh: bool = False) -> MergedCatalog:
         return await self._read_catalog(self._ledger) if fresh or not self._catalog else self._catalog
 
     async def submit(self, request: Request) -> View | Queued:
@@ -60,24 +60,25 @@ class Dispatcher:
             catalog = await self._read_catalog(ledger)
         return answer
 
-    async def _read_catalog(self, ledger: Ledger) -> Catalog:
+    async def _read_catalog(self, ledger: Ledger) -> MergedCatalog:
         latest = await read_catalog(ledger, self._own_rules)
         if not self._catalog or latest.version != self._catalog.version:
-            self._catalog, self._checkers = latest, {}
+            self._catalog = latest
         return self._catalog
 
-    async def _submit(self, ledger: Ledger, request: Request, catalog: Catalog) -> View | Queued | None:
+    async def _submit(self, ledger: Ledger, request: Request, catalog: MergedCatalog) -> View | Queued | None:
         tool, rules, given = request.tool[:_LONGEST_NAME], catalog.rules, request.overrides
         spec, rule = catalog.tools.get(tool) or ToolSpec(name=tool), catalog.rule_for(tool)
         encoded, args, refusal = b"{}", {}, None
+        placement = Placement(catalog.category_of(tool))
         try:
             encoded = encode_arguments(request.args, rules)
             args = json.loads(encoded)
-            self._check(catalog, spec, args)
+            placement = catalog.place(tool, args, request.workspace)
         except BadArguments as error:
             refusal = str(error)
 
-        category, policy, key = catalog.category_of(tool), catalog.policy_for(tool), ""
+        category, policy, key = placement.category, catalog.policy_for(tool), ""
         if spec.key_argument:
             key = latency_key(spec.key_kind, args.get(spec.key_argument, ""), compound=policy == "activity")
         learned = (
@@ -104,6 +105,8 @@ class Dispatcher:
             fingerprint=ids.fingerprint(tool, encoded),
             dependency=_dependency(spec, key),
             affinity=spec.affinity or ("shell" if request.pinned and tool == "shell" else None),
+            schema=placement.schema,
+            unfit=placement.unfit,
             interactive=(tool == "shell" and True in (args.get("interactive"), args.get("tty"))) or None,
             idempotent=rule.idempotent or None,
             memory=rule.memory,
@@ -131,15 +134,6 @@ class Dispatcher:
             max_soft=given.max_soft,
             background=request.background,
         )
-
-    def _check(self, catalog: Catalog, spec: ToolSpec, args: dict[str, Any]) -> None:
-        if not catalog.version:
-            return  # No worker has said what exists. The one that takes the call will check it.
-        if problem := catalog.why_not(spec.name):
-            raise BadArguments(problem)
-        if spec.name not in self._checkers:
-            self._checkers[spec.name] = ArgumentChecker(spec)
-        self._checkers[spec.name].check(args)
 
 
 def _dependency(spec: ToolSpec, key: str) -> str:

@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from reprieve_scheduler.dispatch.catalog import Catalog
+from reprieve_scheduler.dispatch.offers import MergedCatalog
 from reprieve_scheduler.ledger.messages import FleetState
 from reprieve_scheduler.ledger.records import WorkerRecord
 from reprieve_scheduler.ledger.store import Ledger
@@ -46,7 +46,7 @@ class Fleet:
     """Running totals, by (what, category, label)."""
 
 
-async def read_fleet(ledger: Ledger, catalog: Catalog) -> Fleet:
+async def read_fleet(ledger: Ledger, catalog: MergedCatalog) -> Fleet:
     stored = await ledger.read_fleet(list(catalog.rules.categories))
     records = sorted((record for record in stored.workers if record.serves), key=lambda record: record.name)
     workers = [_worker(record, stored.now) for record in records]
@@ -80,15 +80,19 @@ def _category(
     return CategoryStatus(name, len(ready), slots, busy, jobs, queue.depth, wait, advice)
 
 
-def _disagreements(live: list[WorkerRecord], catalog: Catalog) -> list[str]:
-    fix = "restart them with the same settings and code"
+def _disagreements(live: list[WorkerRecord], catalog: MergedCatalog) -> list[str]:
+    staying = [record for record in live if not record.draining]
+    in_force = (catalog.offers[0].catalog if catalog.offers else catalog).digest()
     warnings = []
-    if others := [record.name for record in live if record.rules != catalog.digest()]:
-        warnings.append(f"{', '.join(others)} disagree with the categories and limits in force: {fix}")
-    versions = Counter(
-        category for category, _ in {pair for record in live for pair in record.serves.items()}
-    )
+    if others := [record.name for record in staying if record.rules != in_force]:
+        warnings.append(
+            f"{', '.join(others)} disagree with the categories and limits in force: "
+            "restart them with the same settings and code"
+        )
+    versions = Counter(category for category, _ in {pair for each in staying for pair in each.serves.items()})
     warnings += [
-        f"the {name} workers disagree about their tools: {fix}" for name, n in versions.items() if n > 1
+        f"the {name} workers disagree about their tools, so some calls can go to only some of them"
+        for name, n in versions.items()
+        if n > 1
     ]
     return warnings

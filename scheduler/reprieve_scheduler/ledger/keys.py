@@ -6,7 +6,8 @@ _OURS = f"reprieve:v{FORMAT}:"
 TEMPLATES = {
     # The newest format in use on this Redis, outside the versioned prefix so that any release finds it.
     "format": "reprieve:format",
-    # Hash: the rules and each category's tools, as workers published them.
+    # Hash: workers' offers, their `lineup`, and both merged into `rules` and `tools:CATEGORY`. Each change
+    # makes a new `version`. `own_version` is the last not from the first release; `merged`, the last merged.
     "catalog": _OURS + "catalog",
     # Sorted set of open runs, by when the sweep should next look at each.
     "runs": _OURS + "runs",
@@ -30,9 +31,13 @@ TEMPLATES = {
     # Celery's queues. The rest of this group indexes them.
     "queue": "reprieve.%s",
     "direct_queue": "reprieve.worker.%s",
+    "parked_queue": "reprieve.awaiting.worker",
     "queues": _OURS + "queues",
     "waiting": _OURS + "waiting:%s:%s",
     "due": _OURS + "due",
+    # Sorted set of a category's calls that wait outside its queue, and the set of categories that have any.
+    "aside": _OURS + "aside:%s",
+    "aside_categories": _OURS + "aside-categories",
     # Hash of worker records, and for each worker a hash of attempt token to its count of instructions.
     "workers": _OURS + "workers",
     "held": _OURS + "held:%s",
@@ -65,6 +70,8 @@ FIELDS = {
     "front": "front:%s",
     "env": "env",
     "landing": "landing",
+    # In the catalog.
+    "offer": "offer:%s",
 }
 
 # kombu serves a queue's priority lists in this order, and Flower adds them up.

@@ -78,6 +78,7 @@ class Terms:
     """How a worker is to run a call. Fields that end in `_in` are seconds from now."""
 
     tool: str
+    schema: str | None = None
     workspace: str
     promoted_by: PromotedBy | None = None
     soft: float = 0
@@ -152,7 +153,8 @@ class Report:
 class Beat:
     held: dict[str, int]  # For each token that the worker holds, the count of its instructions.
     ended_runs: LuaList[str]
-    has_catalog: bool
+    has_catalog: bool  # It holds this worker's offer.
+    catalog_is_merged: bool
 
 
 @dataclass(kw_only=True)

@@ -85,6 +85,10 @@ class NewCall:
     label: str | None = None  # The start of its arguments.
     dependency: str | None = None  # The name of its breaker.
     affinity: str | None = None  # Names state that one worker holds for the run, which the call must go to.
+    schema: str | None = (
+        None  # Until it ends: a digest of the parameters that its arguments were found to fit.
+    )
+    unfit: dict[str, bool] | None = None  # Until it ends: the offers whose workers cannot run it.
     interactive: bool | None = None  # It can be sent input.
     idempotent: bool | None = None  # It may be retried once if its worker is lost.
     memory: int | None = None  # Bytes that each of its processes may use.
@@ -116,6 +120,7 @@ class CallRecord(NewCall):
     soft_clock: Literal["step_deadline", "run_wall_clock"] | None = None  # The clock that cut `soft` short.
     start_by: float | None = None  # The moment at which it has queued too long.
     queue: str  # The Celery queue of its category, or of the worker that holds its state.
+    diverted: bool | None = None  # Until it ends: `queue` was chosen to avoid workers that cannot run it.
     lane: int | None = None  # While queued: the priority list that holds its message.
     stamp: str | None = None  # While queued: the moment at which that message was pushed.
     missing: float | None = None  # While queued: the moment at which the sweep first found that message gone.
@@ -123,6 +128,7 @@ class CallRecord(NewCall):
     started: float | None = None
     worker: str | None = None
     token: str | None = None  # While running: names the one attempt that may report on it.
+    set_pin: bool | None = None  # Until it ends: its claim pinned the run to its worker.
     retries: int | None = None  # 1 once it has been retried.
     hard_at: float | None = None  # The moment of its hard limit, set by its first attempt.
     chars: int | None = None  # How many characters of output have been streamed.
@@ -165,7 +171,7 @@ class View:
     shell_changes: ShellChanges | None = None  # The record's, or what acknowledging the call now would do.
     quiet: float | None  # While running: seconds since its last output or CPU use.
     unreachable: bool | None = None  # While running: its worker has been silent for one and a half leases.
-    workers: int | None  # While queued: how many workers serve its category.
+    workers: int | None  # While queued: how many workers could take it.
 
 
 @dataclass(kw_only=True)
@@ -265,6 +271,7 @@ class WorkerRecord:
     lease_until: float = 0  # Set by the ledger.
     lost_after: float | None = None  # Seconds of silence after which its calls are lost.
     rules: str = ""  # A digest of its rules.
+    offer: str | None = None  # The id of its offer.
     slots: int = 0
     busy: dict[str, int] = field(default_factory=dict)  # Slots held, by category.
     jobs: dict[str, int] = field(default_factory=dict)  # Jobs running, by category.
@@ -272,3 +279,14 @@ class WorkerRecord:
     suspected: float | None = None  # The moment from which the sweep counts its silence.
     worked_around: bool | None = None  # In this silence, its calls that can be retried have been.
     confirmed: float | None = None  # The moment at which a steady sweeper last saw its lease lapsed.
+
+
+@dataclass(kw_only=True)
+class Standing:
+    """An offer's place in the catalog."""
+
+    id: str  # A digest of the offer and its categories.
+    categories: list[str]  # Those for which it stands.
+    published: float
+    ready: bool  # It has a worker that is not draining.
+    left: float | None = None  # The moment since which it has had no worker.

@@ -199,6 +199,9 @@ class Ledger:
                 return await self.replicas.caught_up() >= self.replicas.wanted and not lost.done()
         return False
 
+    async def decline(self, token: str, why: str, unfit: list[str]) -> None:
+        await self._run("decline", None, token=token, why=why, unfit=unfit)
+
     async def read_instructions(self, token: str, inputs_seen: int) -> Instructions | None:
         return await self._run("read_instructions", Instructions | None, token=token, inputs_seen=inputs_seen)
 
@@ -263,11 +266,11 @@ class Ledger:
 
     # What limits are planned from
 
-    async def publish_catalog(
-        self, version: str, rules: str, served: dict[str, str], others: dict[str, str]
-    ) -> None:
-        """`served` and `others` hold each category's tools as JSON."""
-        await self._run("publish_catalog", None, version=version, rules=rules, served=served, others=others)
+    async def publish_offer(self, worker: str, id: str, categories: list[str], offer: bytes) -> None:
+        await self._run("publish_offer", None, offer, worker=worker, id=id, categories=categories)
+
+    async def publish_catalog(self, fields: dict[str, str], merged_from: str) -> None:
+        await self._run("publish_catalog", None, fields=fields, merged_from=merged_from, version=new_id())
 
     async def read_catalog(self) -> dict[str, str]:
         return await self._run("read_catalog", dict[str, str])

@@ -14,8 +14,8 @@ from flower.urls import settings as tornado_settings
 from flower.views import BaseHandler
 from flower.views.broker import BrokerView
 
-from reprieve_scheduler.dispatch.catalog import read_catalog
 from reprieve_scheduler.dispatch.fleet import read_fleet
+from reprieve_scheduler.dispatch.offers import read_catalog
 from reprieve_scheduler.errors import SettingsError
 from reprieve_scheduler.ledger.keys import key
 from reprieve_scheduler.ledger.store import Ledger

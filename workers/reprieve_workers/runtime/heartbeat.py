@@ -7,6 +7,7 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import Protocol
 
+from reprieve_scheduler.dispatch.offers import publish_merged
 from reprieve_scheduler.errors import ReprieveError
 from reprieve_scheduler.ledger.messages import Report
 from reprieve_scheduler.ledger.records import WorkerRecord
@@ -33,12 +34,13 @@ class Heartbeat:
 
     async def publish_tools(self) -> None:
         catalog = self._worker.toolbox.catalog
-        await catalog.publish(self._ledger, self._categories)
+        offer = await self._worker.toolbox.publish(self._ledger, self._worker.name, self._categories)
         self._published = catalog
         self._record = WorkerRecord(
             name=self._worker.name,
             lease=self._worker.settings.lease,
             lost_after=self._worker.settings.lost_after,
+            offer=offer,
             rules=catalog.digest(),
             serves={category: catalog.digest(category) for category in self._categories},
         )
@@ -93,3 +95,5 @@ class Heartbeat:
                 worker.tasks.launch(executor.end_run(run))
         if not beat.has_catalog or self._published is not worker.toolbox.catalog:
             await self.publish_tools()
+        if not beat.catalog_is_merged:
+            await publish_merged(self._ledger, worker.toolbox.catalog.rules)

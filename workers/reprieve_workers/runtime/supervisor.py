@@ -92,6 +92,9 @@ class Supervisor:
         if claim := await self._worker.ledger.claim(
             self.id, self.token, self._worker.name, self._settings.lease
         ):
+            if objection := self._worker.toolbox.objection(claim):
+                await self._worker.toolbox.decline(self._worker.ledger, self.token, claim, objection)
+                return
             self.claimed = True
             if claim.terms.inputs:
                 self._worker.tasks.launch(self.read_instructions())

@@ -1,14 +1,18 @@
 """A worker's tools, and which executor runs each."""
 
 import asyncio
+import os
 from collections.abc import Collection
 from functools import partial
 from pathlib import Path
 from typing import Literal
 
 from reprieve_scheduler.dispatch.catalog import Catalog
+from reprieve_scheduler.dispatch.offers import publish_offer, read_catalog
 from reprieve_scheduler.dispatch.toolspec import ToolSpec
 from reprieve_scheduler.errors import SettingsError
+from reprieve_scheduler.ledger.messages import Claim
+from reprieve_scheduler.ledger.store import Ledger
 from reprieve_scheduler.settings.model import Settings
 from reprieve_workers.runtime.execution import Execution, Executor, Result
 from reprieve_workers.tools.context import DependencyError, Refusal, ToolError
@@ -46,22 +50,39 @@ class Toolbox:
         self._by_tool = {spec.name: each for spec, each in offers}
         self.catalog = Catalog(self.catalog.rules, {spec.name: spec for spec, _ in offers})
 
+    async def publish(self, ledger: Ledger, worker: str, categories: Collection[str]) -> str:
+        self._offer = await publish_offer(ledger, worker, self.catalog, categories, self._roots)
+        return self._offer
+
+    def objection(self, claim: Claim) -> str | None:
+        """Why this worker cannot run a call that another might."""
+        terms, catalog = claim.terms, self.catalog
+        if problem := catalog.why_not(terms.tool):
+            return problem
+        if terms.schema != catalog.schema_of(terms.tool) and (
+            problem := catalog.objection(terms.tool, claim.args)
+        ):
+            return problem
+        # Links are followed once, so that the tool gets the folder that was checked.
+        terms.workspace = os.path.realpath(terms.workspace)
+        if any(map(Path(terms.workspace).is_relative_to, self._roots)):
+            return None
+        return (
+            f"the workspace {terms.workspace} is outside the worker's workspace_roots "
+            f"({', '.join(map(str, self._roots))}): use a folder inside, or add it to them"
+        )
+
+    async def decline(self, ledger: Ledger, token: str, claim: Claim, why: str) -> None:
+        everyones = await read_catalog(ledger, self.catalog.rules)
+        unfit = everyones.unfit_for(claim.terms.tool, claim.args, os.path.realpath(claim.terms.workspace))
+        await ledger.decline(token, why, [self._offer, *unfit])
+
     async def execute(self, execution: Execution) -> Result:
-        if problem := self.catalog.why_not(execution.tool):
-            return Result("refused", error=problem)
-        execution.workspace = execution.workspace.resolve()
-        if problem := self._unfit(execution.workspace):
+        if not execution.workspace.is_dir():
+            problem = "is not a folder on the worker: pass the path that workers see"
             return Result("refused", error=f"the workspace {execution.workspace} {problem}")
         try:
             return await self._by_tool[execution.tool].execute(execution)
         except ToolError as error:
             status: Literal["refused", "failed"] = "refused" if isinstance(error, Refusal) else "failed"
             return Result(status, error=str(error), transport=isinstance(error, DependencyError))
-
-    def _unfit(self, workspace: Path) -> str | None:
-        if not any(workspace.is_relative_to(root) for root in self._roots):
-            roots = ", ".join(map(str, self._roots))
-            return (
-                f"is outside the worker's workspace_roots ({roots}): use a folder inside, or add it to them"
-            )
-        return None if workspace.is_dir() else "is not a folder on the worker: pass the path that workers see"

@@ -27,14 +27,14 @@ if call.token ~= input.token then
   local holder = call.affinity and run.pins[call.affinity]
   if holder and holder ~= input.worker then
     -- Another worker took this run's state while the call waited.
-    call.queue = key.direct_queue(holder)
+    call.queue, call.diverted = key.direct_queue(holder), nil
     enqueue(run, call)
     save_call(call)
     if not load_worker(holder) then finish(run, call, state_is_gone(run, call)) end
     return
   end
   if call.affinity and not holder then
-    run.pins[call.affinity] = input.worker
+    run.pins[call.affinity], call.set_pin = input.worker, true
     save_run(run)
   end
 
@@ -53,7 +53,7 @@ end
 local stored = redis.call('HMGET', key.store(run.id), field.args(call.id), field.env)
 local by_run = run.deadline and call.hard_at >= run.deadline - 0.001
 return '{"args":' .. stored[1] .. ',"env":' .. stored[2] .. ',"terms":' .. encode({
-  tool = call.tool, workspace = run.workspace, promoted_by = call.promoted_by,
+  tool = call.tool, schema = call.schema, workspace = run.workspace, promoted_by = call.promoted_by,
   soft = call.soft, soft_in = call.soft_at - now, hard_in = call.hard_at and call.hard_at - now,
   hard_clock = by_run and 'run_wall_clock' or 'tool:' .. call.tool, run_in = run.deadline and run.deadline - now,
   killing_clock = killing_clock(call), inputs = call.inputs, idle = call.idle, memory = call.memory,

@@ -1,10 +1,13 @@
 -- Renews a worker's lease, which covers all its calls.
 -- @include calls
+-- @include offers
 -- @include runs
 -- @include workers
 local worker = input.worker
+local before = load_worker(worker.name) or {}
 worker.lease_until = now + worker.lease
 save_worker(worker)
+if before.offer ~= worker.offer or before.draining ~= worker.draining then review_offers() end
 redis.call('EXPIRE', key.format, SHARED_LIFETIME)
 
 for id, quiet in pairs(input.activity) do
@@ -18,7 +21,10 @@ for _, id in ipairs(input.runs) do
   local run = load_run(id)
   if not run or run.closed or run.landed or (run.deadline and now >= run.deadline) then ended[#ended + 1] = id end
 end
+redis.call('EXPIRE', key.catalog, SHARED_LIFETIME)
+local versions = redis.call('HMGET', key.catalog, 'version', 'merged')
 return encode({
   held = read_hash(key.held(worker.name)), ended_runs = ended,
-  has_catalog = redis.call('EXPIRE', key.catalog, SHARED_LIFETIME) == 1,
+  has_catalog = redis.call('HEXISTS', key.catalog, field.offer(offer_of(worker))) == 1,
+  catalog_is_merged = versions[1] == versions[2],
 })

@@ -1,5 +1,4 @@
--- A worker replaces the tools of the categories it serves. It fills in the others only while they are empty.
-redis.call('SET', key.format, FORMAT, 'EX', SHARED_LIFETIME)
-for category, tools in pairs(input.served) do redis.call('HSET', key.catalog, 'tools:' .. category, tools) end
-for category, tools in pairs(input.others) do redis.call('HSETNX', key.catalog, 'tools:' .. category, tools) end
-write_shared('HSET', key.catalog, 'rules', input.rules, 'version', input.version)
+-- Stores the offers merged into one catalog, for clients of the first release, unless they have changed meanwhile.
+if redis.call('HGET', key.catalog, 'version') ~= input.merged_from then return end
+for name, value in pairs(input.fields) do redis.call('HSET', key.catalog, name, value) end
+write_shared('HSET', key.catalog, 'version', input.version, 'own_version', input.version, 'merged', input.version)

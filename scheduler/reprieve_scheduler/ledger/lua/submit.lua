@@ -7,6 +7,7 @@
 -- @include journal
 -- @include lanes
 -- @include limits
+-- @include routing
 -- @include runs
 -- @include transitions
 -- @include views
@@ -30,7 +31,7 @@ end
 local have, step, rules = remaining(run), run.step, run.rules
 local holder = call.affinity and run.pins[call.affinity]
 call.step = step and step.index
-call.queue = holder and key.direct_queue(holder) or key.queue(call.category)
+if holder then call.queue = key.direct_queue(holder) else set_queue(call, diversion(call)) end
 
 local function refusal()
   local function refused(clock_name, why) return {status = 'refused', clock = clock_name, error = why} end
@@ -53,7 +54,7 @@ local function refusal()
   if redis.call('SCARD', key.unfinished(run.id)) >= rules.max_jobs then
     return refused(nil, 'the run already has ' .. rules.max_jobs .. ' unfinished calls (max_jobs): wait for some, or cancel them')
   end
-  if depth(call.queue) >= rules.max_queue_depth then
+  if category_depth(call.category) >= rules.max_queue_depth then
     return refused(nil, 'the ' .. call.category .. ' queue already holds ' .. rules.max_queue_depth ..
       ' calls (max_queue_depth): try later, or add workers')
   end

@@ -3,7 +3,9 @@
 -- @include calls
 -- @include endings
 -- @include lanes
+-- @include offers
 -- @include recovery
+-- @include routing
 -- @include runs
 -- @include transitions
 local BATCH, MISSING_FOR = 200, 2
@@ -42,6 +44,9 @@ for _, queue in ipairs(redis.call('SMEMBERS', key.queues)) do
   end
   if depth(queue) == 0 then redis.call('SREM', key.queues, queue) end
 end
+
+review_offers()
+reconsider_diversions()
 
 -- Clients could not touch their runs during an outage, so only a steady sweeper closes abandoned ones.
 for _, id in ipairs(input.steady and redis.call('ZRANGEBYSCORE', key.runs, '-inf', now, 'LIMIT', 0, BATCH) or {}) do

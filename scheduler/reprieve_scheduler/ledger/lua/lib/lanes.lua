@@ -3,11 +3,15 @@
 -- So runs take turns, a lone run fills every slot from the back, and the lists' lengths are the true depth.
 -- @include calls
 -- @include celery
+-- @include effort
 local function lane_list(queue, lane) return lane == FRONT and queue or queue .. '\6\22' .. lane end
 
 local function depth(queue)
   return redis.call('ZCARD', key.waiting(queue, FRONT)) + redis.call('ZCARD', key.waiting(queue, BACK))
 end
+
+-- Calls that are pinned or diverted wait outside their category's queue, and count towards its depth.
+local function category_depth(category) return depth(key.queue(category)) + redis.call('ZCARD', key.aside(category)) end
 
 -- Lanes are first in, first out: a message stamped before this is no longer in the list.
 local function oldest_stamp(queue, lane)
@@ -24,6 +28,8 @@ local function push(call, lane)
 end
 
 local function take_message_back(call)
+  -- Redis searches the list from its oldest end.
+  exert((redis.call('ZRANK', key.waiting(call.queue, call.lane), call.id) or 0) / 20)
   return tonumber(call.stamp) >= oldest_stamp(call.queue, call.lane) and
     redis.call('LREM', lane_list(call.queue, call.lane), -1, task_message(call)) == 1
 end
@@ -49,6 +55,10 @@ local function enqueue(run, call)
     write(run, 'ZADD', key.backlog(run.id, call.queue), call.order, call.id)
     write(run, 'SADD', key.owned(run.id), key.backlog(run.id, call.queue))
   end
+  if call.queue ~= key.queue(call.category) then
+    write_shared('ZADD', key.aside(call.category), call.submitted, call.id)
+    write_shared('SADD', key.aside_categories, call.category)
+  end
   schedule_look(call)
 end
 
@@ -56,6 +66,7 @@ local function dequeue(run, call)
   local store, front, backlog = key.store(run.id), field.front(call.queue), key.backlog(run.id, call.queue)
   redis.call('ZREM', key.waiting(call.queue, call.lane), call.id)
   redis.call('ZREM', key.due, call.id)
+  if call.queue ~= key.queue(call.category) then redis.call('ZREM', key.aside(call.category), call.id) end
   call.stamp, call.lane, call.missing = nil, nil, nil
   if redis.call('HGET', store, front) ~= call.id then
     redis.call('ZREM', backlog, call.id)

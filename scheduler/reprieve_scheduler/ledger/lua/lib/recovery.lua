@@ -9,7 +9,7 @@
 local CONFIRMED_FOR = 1.5
 
 local function retire_worker(name, why)
-  redis.call('HDEL', key.workers, name)
+  forget_worker(name)
   for _, token in ipairs(redis.call('HKEYS', key.held(name))) do
     local call, run = owned_call(token)
     if call then
@@ -22,7 +22,8 @@ local function retire_worker(name, why)
   for _, lane in ipairs({BACK, FRONT}) do
     for _, id in ipairs(redis.call('ZRANGE', key.waiting(queue, lane), 0, -1)) do
       local call, run = load_call(id), load_run(run_of(id))
-      if call and run then finish(run, call, state_is_gone(run, call)) end
+      -- The sweep finds a diverted call another worker.
+      if call and run and not call.diverted then finish(run, call, state_is_gone(run, call)) end
     end
     redis.call('DEL', key.waiting(queue, lane), lane_list(queue, lane))
   end

@@ -7,6 +7,7 @@
 -- @include lanes
 -- @include learning
 -- @include limits
+-- @include routing
 -- @include runs
 -- @include views
 -- @include workers
@@ -80,6 +81,7 @@ local function finish(run, call, ending, report, result)
   local accepted = call.status ~= nil
   call.status, call.error, call.expiry, call.hang = ending.status, ending.error, ending.expiry, ending.hang or nil
   call.finished, call.exit_code, call.stop, call.token, call.waiting = now, report.exit_code, nil, nil, nil
+  call.schema, call.unfit, call.diverted, call.set_pin = nil, nil, nil, nil
   call.ran = report.ran or (call.started and now - call.started)
 
   local store = key.store(run.id)
@@ -113,9 +115,14 @@ local function stop(run, call, ending, force)
 end
 
 local function never_started(call)
-  local cause = workers_serving(call.category) == 0 and 'no worker serves the ' .. call.category ..
-    ' category (start one with `reprieve worker --category ' .. call.category .. '`)' or
-    'every ' .. call.category .. ' worker was busy'
+  local takers, others = takers_of(call)
+  local cause = 'no worker serves the ' .. call.category ..
+    ' category (start one with `reprieve worker --category ' .. call.category .. '`)'
+  if #takers > 0 then
+    cause = 'every ' .. call.category .. (others and ' worker that can take it was busy' or ' worker was busy')
+  elseif others then
+    cause = 'no ready ' .. call.category .. ' worker has ' .. call.tool .. ' with these parameters and accepts this workspace'
+  end
   return {status = 'timed_out', clock = 'queue:' .. call.category, error = 'never started: ' .. cause}
 end
 

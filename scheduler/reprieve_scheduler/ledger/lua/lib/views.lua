@@ -1,5 +1,6 @@
 -- A call as clients read it, and the notice that tells them of a change.
 -- @include calls
+-- @include routing
 -- @include shell
 -- @include workers
 local LARGEST_NOTICE = 65536
@@ -11,7 +12,7 @@ local function view(call, json, result)
     ',"shell_changes":' .. encode(shell_changes_of(call) or cjson.null) ..
     ',"quiet":' .. (quiet_for(call) or 'null') ..
     (call.status == 'running' and is_unreachable(call.worker) and ',"unreachable":true' or '') ..
-    ',"workers":' .. (call.status == 'queued' and workers_serving(call.category) or 'null') .. '}'
+    ',"workers":' .. (call.status == 'queued' and #takers_of(call) or 'null') .. '}'
 end
 
 local function views(ids)

@@ -1,14 +1,24 @@
 -- Loading and saving workers, and telling one about its call.
 local function load_worker(name) return parse(redis.call('HGET', key.workers, name)) end
-local function save_worker(worker) write_shared('HSET', key.workers, worker.name, encode(worker)) end
 
-local function workers_serving(category)
-  local serving = 0
-  for _, json in ipairs(redis.call('HVALS', key.workers)) do
-    local worker = decode(json)
-    if worker.serves[category] and worker.lease_until > now and not worker.draining then serving = serving + 1 end
+-- Cached, since a listing asks for each of its calls.
+local fleet
+local function all_workers()
+  if not fleet then
+    fleet = redis.call('HVALS', key.workers)
+    for i, json in ipairs(fleet) do fleet[i] = decode(json) end
   end
-  return serving
+  return fleet
+end
+
+local function save_worker(worker)
+  fleet = nil
+  write_shared('HSET', key.workers, worker.name, encode(worker))
+end
+
+local function forget_worker(name)
+  fleet = nil
+  redis.call('HDEL', key.workers, name)
 end
 
 -- Cached, since a listing asks for each of its calls.

@@ -1,0 +1,179 @@
+"""What each worker offers, and all the offers together, as a dispatcher sees them."""
+
+import hashlib
+import json
+import os
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import PurePath
+from typing import Any
+
+from reprieve_policies.limits.rules import Rules, ToolRule
+from reprieve_scheduler.dispatch.arguments import BadArguments
+from reprieve_scheduler.dispatch.catalog import Catalog, catalog_from
+from reprieve_scheduler.dispatch.toolspec import ToolInfo, ToolSpec
+from reprieve_scheduler.encoding import parse, to_json
+from reprieve_scheduler.ledger.keys import FIELDS
+from reprieve_scheduler.ledger.records import Standing
+from reprieve_scheduler.ledger.store import Ledger
+
+
+@dataclass(frozen=True, eq=False)
+class Offer:
+    """Workers that are alike make the same one."""
+
+    id: str
+    catalog: Catalog
+    categories: Collection[str]
+    roots: tuple[str, ...]
+    ready: bool
+
+    def serves(self, tool: str) -> bool:
+        return tool in self.catalog.tools and self.catalog.category_of(tool) in self.categories
+
+    def accepts(self, workspace: str) -> bool:
+        return any(PurePath(workspace).is_relative_to(root) for root in self.roots)
+
+
+@dataclass(frozen=True, slots=True)
+class Placement:
+    category: str
+    schema: str | None = None
+    unfit: dict[str, bool] | None = None
+
+
+@dataclass
+class MergedCatalog(Catalog):
+    offers: list[Offer] = field(default_factory=list)
+    """The best first: those with a ready worker, and then the newest."""
+    leaving: set[str] = field(default_factory=set)
+    """Tools that only draining or departed workers have. A call waits in case one comes back."""
+    _sources: dict[str, list[Offer]] = field(default_factory=dict)
+
+    def listing(self) -> list[ToolInfo]:
+        return [tool for tool in super().listing() if tool.name not in self.leaving]
+
+    def place(self, tool: str, args: dict[str, Any], workspace: str) -> Placement:
+        """Raises BadArguments if no worker can take the call, whatever its workspace."""
+        category = self.category_of(tool)
+        if not self.version:
+            return Placement(
+                category
+            )  # No worker has said what exists. The one that takes the call checks it.
+        takers = self._takers(tool, args)
+        if not takers:
+            if problem := self.objection(tool, args):
+                raise BadArguments(problem)
+            return Placement(category, self.schema_of(tool))
+        if len({offer.roots for offer in takers}) > 1:
+            # Only a worker knows where a link leads for it. So if none seems to accept, any may try.
+            views = {workspace, os.path.realpath(workspace)}
+            takers = [offer for offer in takers if any(map(offer.accepts, views))] or takers
+        category = _category_among(takers, tool, category)
+        unfit = {
+            offer.id: True for offer in self.offers if category in offer.categories and offer not in takers
+        }
+        return Placement(category, takers[0].catalog.schema_of(tool), unfit or None)
+
+    def unfit_for(self, tool: str, args: dict[str, Any], workspace: str) -> list[str]:
+        """For a worker, which has followed the links in `workspace`."""
+        return [
+            offer.id
+            for offer in self.offers
+            if not offer.accepts(workspace) or offer.catalog.objection(tool, args)
+        ]
+
+    def _takers(self, tool: str, args: dict[str, Any]) -> list[Offer]:
+        if tool not in self.tools:
+            return []
+        if tool not in self._sources:
+            category = self.category_of(tool)
+            self._sources[tool] = [
+                offer
+                for offer in self.offers
+                if not offer.catalog.why_not(tool) and (offer.serves(tool) or category in offer.categories)
+            ]
+        objections: dict[str, str | None] = {}
+        for offer in self._sources[tool]:
+            if (schema := offer.catalog.schema_of(tool)) not in objections:
+                objections[schema] = offer.catalog.objection(tool, args)
+        takers = [offer for offer in self._sources[tool] if not objections[offer.catalog.schema_of(tool)]]
+        if objections and not takers:
+            raise BadArguments(next(iter(objections.values())))
+        return takers
+
+
+def _category_among(offers: Sequence[Offer], tool: str, ruled: str) -> str:
+    """The one in the rules in force, unless the best workers with the tool all listen elsewhere."""
+    best = offers[0]
+    if any(ruled in offer.categories for offer in offers if offer.ready == best.ready):
+        return ruled
+    own = best.catalog.category_of(tool)
+    return own if own in best.categories else ruled
+
+
+def _merge(offers: list[Offer], version: str) -> MergedCatalog:
+    ruling = offers[0].catalog.rules
+    categories, tool_rules = dict(ruling.categories), dict(ruling.tools)
+    sources: dict[str, list[Offer]] = {}
+    for offer in offers:
+        for category in offer.categories:
+            if category in offer.catalog.rules.categories:
+                categories.setdefault(category, offer.catalog.rules.categories[category])
+        for name in filter(offer.serves, offer.catalog.tools):
+            sources.setdefault(name, []).append(offer)
+
+    # A category that no worker has served yet has the tools that the others know of, and their calls wait.
+    served = {category for offer in offers for category in offer.categories}
+    attended = {category for offer in offers if offer.ready for category in offer.categories}
+    tools: dict[str, ToolSpec] = {
+        name: spec
+        for offer in reversed(offers)
+        for name, spec in offer.catalog.tools.items()
+        if ruling.rule_for(name, spec.rule).category not in served
+    }
+    leaving, widened = set(), ruling.model_copy(update={"categories": categories})
+    for name, having in sources.items():
+        having.sort(key=lambda offer: (not offer.ready, bool(offer.catalog.tools[name].unavailable)))
+        tools[name] = having[0].catalog.tools[name]
+        ruled = widened.rule_for(name, tools[name].rule).category
+        category = _category_among(having, name, ruled or "default")
+        if category != ruled:
+            tool_rules[name] = tool_rules.get(name, ToolRule()).model_copy(update={"category": category})
+        if not having[0].ready and (category in attended or (attended and category not in ruling.categories)):
+            leaving.add(name)
+    rules = widened.model_copy(update={"tools": tool_rules})
+    return MergedCatalog(rules, tools, version, offers=offers, leaving=leaving)
+
+
+def _offer_from(standing: Standing, fields: Mapping[str, str]) -> Offer:
+    roots = tuple(json.loads(fields.get("roots", '["/"]')))  # The first release does not say.
+    return Offer(standing.id, catalog_from(fields), standing.categories, roots, standing.ready)
+
+
+async def read_catalog(ledger: Ledger, fallback: Rules) -> MergedCatalog:
+    stored = await ledger.read_catalog()
+    if not stored:
+        return MergedCatalog(fallback, {})
+    if "lineup" not in stored:
+        only = catalog_from(stored)
+        return MergedCatalog(only.rules, only.tools, stored["version"])
+    lineup = parse(list[Standing], stored["lineup"].encode())
+    offers = [_offer_from(each, json.loads(stored[FIELDS["offer"] % each.id])) for each in lineup]
+    return _merge(offers, stored["version"])
+
+
+async def publish_offer(
+    ledger: Ledger, worker: str, catalog: Catalog, categories: Collection[str], roots: Sequence[PurePath]
+) -> str:
+    """Returns the offer's id."""
+    offer = to_json(catalog.stored() | {"roots": json.dumps(sorted(map(str, roots)))})
+    id = hashlib.sha256(offer + to_json(sorted(categories))).hexdigest()[:12]
+    await ledger.publish_offer(worker, id, sorted(categories), offer)
+    return id
+
+
+async def publish_merged(ledger: Ledger, fallback: Rules) -> None:
+    """Clients of the first release read one catalog for all workers."""
+    merged = await read_catalog(ledger, fallback)
+    await ledger.publish_catalog(merged.stored(), merged.version)
