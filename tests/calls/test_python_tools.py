@@ -2,7 +2,7 @@ import pytest
 
 from reprieve import tool
 from tests.support.cluster import alive, until
-from tests.support.gates import printed
+from tests.support.gates import pids_in, printed, running
 
 
 def test_arguments_and_results_are_typed(run):
@@ -101,3 +101,39 @@ def test_a_tool_is_still_a_function():
 
 def len_of(text: str) -> int:
     return len(text)
+
+
+# A runner cannot finish starting until the test lets it.
+SLOW_IMPORT = """
+import os, time
+from tests.support.sample_tools import add, until_file
+open("runners", "a").write(f"{os.getpid()}\\n")
+while not os.path.exists("all-may-start"):
+    try:
+        os.rmdir("one-may-start")
+        break
+    except FileNotFoundError:
+        time.sleep(0.02)
+"""
+
+
+def test_runs_take_turns_for_runners_and_idle_runners_go(cluster):
+    stack = cluster(tool_modules=["slow_import"])
+    (stack.folder / "slow_import.py").write_text(SLOW_IMPORT)
+    (stack.folder / "one-may-start").mkdir()
+    stack.worker(slots=2)
+    client = stack.client()
+    flooder, other = client.start_run(stack.folder), client.start_run(stack.folder)
+    flood = [
+        running(flooder, flooder.call("until_file", {"path": "gate"}, background=True)) for _ in range(4)
+    ]
+    late = running(other, other.call("add", {"a": 1}, background=True))
+    (stack.folder / "one-may-start").mkdir()
+    assert other.wait(late.id, 15).value == 2
+
+    (stack.folder / "all-may-start").touch()
+    for job in flood:
+        printed(flooder, job, "waiting")
+    (stack.folder / "gate").touch()
+    assert {flooder.wait(job.id, 30).status for job in flood} == {"succeeded"}
+    until(lambda: sum(map(alive, pids_in(stack.folder / "runners", 4))) == 2)

@@ -6,9 +6,8 @@ import os
 import socket
 import sys
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +24,9 @@ from reprieve_workers.runtime.execution import Execution, Executor, Result
 log = logging.getLogger("reprieve.worker")
 
 _IMPORT_PATIENCE = 120
-_SPARE_FOR = 60
+# Seconds for which an idle runner stays, and one beyond the worker's slots, which only a burst of jobs needs.
+_SPARE_FOR, _SURPLUS_FOR = 60, 2
+_ALWAYS_KEPT = 2
 _STARTING_AT_ONCE = os.cpu_count() or 1
 
 
@@ -76,7 +77,9 @@ class RunnerPool(Executor):
         self._guardian, self._environment, self._settings = guardian, environment, settings
         self._folder = Path.cwd()
         self._idle: deque[_Runner] = deque()
-        self._waiting: deque[asyncio.Future[_Runner]] = deque()
+        self._waiting: list[tuple[str, asyncio.Future[_Runner]]] = []
+        self._held: Counter[str] = Counter()
+        self._trimming: asyncio.TimerHandle | None = None
         self._starting: set[asyncio.Task[None]] = set()
 
     async def start(self, serves: Callable[[ToolSpec], bool]) -> list[ToolSpec]:
@@ -95,7 +98,7 @@ class RunnerPool(Executor):
             self._idle.pop().retire(self._settings.grace)
 
     async def execute(self, execution: Execution) -> Result:
-        runner = await self._acquire()
+        runner = await self._acquire(execution.run)
         execution.began = time.monotonic()
         execution.occupy(runner.tree)
         runner.pipe.sink = execution.output.feed
@@ -119,6 +122,7 @@ class RunnerPool(Executor):
             runner.pipe.sink = None
             runner.tree.unwatch()
             runner.calls += 1
+            self._release(execution.run)
             if reply is None or reply.pop("spent") or runner.calls >= self._settings.runners.max_calls:
                 runner.retire(execution.grace)
                 self._grow()
@@ -130,34 +134,53 @@ class RunnerPool(Executor):
             else Result("failed", error=f"the tool's process {runner.tree.describe_end()}")
         )
 
-    async def _acquire(self) -> _Runner:
-        while self._idle:
-            runner = self._idle.pop()  # The one used last, so that the rest can go.
-            if runner.alive:
-                self._grow()
-                return runner
-            runner.retire(0)
+    async def _acquire(self, run: str) -> _Runner:
         turn: asyncio.Future[_Runner] = asyncio.get_running_loop().create_future()
-        self._waiting.append(turn)
+        self._waiting.append((run, turn))
+        self._hand_out()
         self._grow()
         try:
             return await turn
         except asyncio.CancelledError:
-            if turn.cancelled():
-                with suppress(ValueError):
-                    self._waiting.remove(turn)
-            elif not turn.exception():
+            if not turn.cancelled() and not turn.exception():
+                self._release(run)
                 self._offer(turn.result())
             raise
 
+    def _release(self, run: str) -> None:
+        self._held[run] -= 1
+        if not self._held[run]:
+            del self._held[run]
+
     def _offer(self, runner: _Runner) -> None:
-        while self._waiting:
-            if not (turn := self._waiting.popleft()).done():
-                turn.set_result(runner)
-                return
         runner.idle_since = time.monotonic()
         self._idle.append(runner)
-        while len(self._idle) > 2 and runner.idle_since - self._idle[0].idle_since > _SPARE_FOR:
+        self._hand_out()
+        if not self._trimming:
+            self._trim()
+
+    def _hand_out(self) -> None:
+        """The run that holds the fewest runners goes first. One that holds many leaves the last to others."""
+        self._waiting = [(run, turn) for run, turn in self._waiting if not turn.done()]
+        while self._idle and self._waiting:
+            run, turn = min(self._waiting, key=lambda waiter: self._held[waiter[0]])
+            if len(self._idle) == 1 and self._held[run] >= self._settings.slots:
+                return
+            runner = self._idle.pop()  # The one used last, so that the rest can go.
+            if runner.alive:
+                self._waiting.remove((run, turn))
+                self._held[run] += 1
+                turn.set_result(runner)
+            else:
+                runner.retire(0)
+
+    def _trim(self) -> None:
+        self._trimming = None
+        while len(self._idle) > _ALWAYS_KEPT:
+            kept_for = _SURPLUS_FOR if len(self._idle) > self._settings.slots else _SPARE_FOR
+            if time.monotonic() - self._idle[0].idle_since < kept_for:
+                self._trimming = asyncio.get_running_loop().call_later(_SURPLUS_FOR, self._trim)
+                return
             self._idle.popleft().retire(self._settings.grace)
 
     def _grow(self) -> None:
@@ -171,8 +194,9 @@ class RunnerPool(Executor):
             self._offer((await self._launch(describe=False))[0])
         except (SettingsError, OSError) as error:
             log.error("%s", error)
-            while self._waiting:
-                if not (turn := self._waiting.popleft()).done():
+            waiting, self._waiting = self._waiting, []
+            for _, turn in waiting:
+                if not turn.done():
                     turn.set_exception(error)
         finally:
             self._starting.discard(asyncio.current_task())
