@@ -35,7 +35,7 @@ programs:
 	@scripts/install-programs redis ripgrep
 
 test-programs:
-	@scripts/install-programs redis sentinel promtool ripgrep luacheck chromium node compose playwright-mcp
+	@scripts/install-programs redis sentinel ripgrep luacheck chromium node compose playwright-mcp promtool
 
 # The pip that comes with Python 3.11 cannot resolve the development dependencies.
 $(BIN)/python:

@@ -24,7 +24,7 @@ x-worker: &worker
     - ./deploy/settings:/etc/reprieve:ro
     - workspace:/workspace
   # Longer than drain, grace and redis_timeout together.
-  stop_grace_period: 45s
+  stop_grace_period: 3660s
   healthcheck:
     test: [CMD, reprieve, health]
     interval: 30s

@@ -1,9 +1,12 @@
 groups:
   - name: reprieve
     rules:
-      # For workers of 8 slots, kept three quarters full.
+      # A worker's share is 6 of its 8 slots, or 32 jobs. It has places for more, but jobs need CPU and memory.
       - record: reprieve:workers_wanted
-        expr: clamp_min(ceil(avg_over_time((reprieve_slots_busy + reprieve_queue_depth)[2m:]) / 6), 1)
+        expr: >
+          clamp_min(ceil(
+            avg_over_time(((reprieve_slots_busy + reprieve_queue_depth) / 6 + reprieve_jobs / 32)[2m:])
+          ), 1)
       - alert: ReprieveCategoryHasNoWorker
         expr: reprieve_workers == 0 and reprieve_queue_depth > 0
         for: 1m

@@ -1,4 +1,5 @@
 import asyncio
+import subprocess
 import time
 from collections import Counter
 
@@ -7,7 +8,7 @@ import pytest
 from reprieve import Unreachable
 from reprieve_scheduler.ledger.store import Ledger
 from reprieve_scheduler.settings.model import Settings
-from tests.support.cluster import Cluster, until
+from tests.support.cluster import REPRIEVE, Cluster, until
 from tests.support.gates import running, sh
 from tests.support.proxy import Proxy
 
@@ -65,3 +66,10 @@ async def test_a_stall_of_our_own_is_not_blamed_on_redis_but_silence_is(stack):
         with pytest.raises(Unreachable, match="no answer in time"):
             await ledger.command("PING")
         await ledger.link.close()
+
+
+@pytest.mark.parametrize("command", ["worker", "up"])
+def test_a_low_limit_on_open_files_is_named(stack, command):
+    limited = ["bash", "-c", 'ulimit -n 64; exec "$@"', "bash", *REPRIEVE, command]
+    done = subprocess.run(limited, env=stack.environment(), capture_output=True, text=True, timeout=60)
+    assert done.returncode == 2 and "open files is 64" in done.stderr

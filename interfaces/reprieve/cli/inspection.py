@@ -22,6 +22,8 @@ from reprieve_scheduler.dispatch.fleet import Fleet, read_fleet
 from reprieve_scheduler.dispatch.latency import History
 from reprieve_scheduler.errors import NotFound, Unreachable, did_you_mean
 from reprieve_scheduler.redis.info import read_info, troubles
+from reprieve_scheduler.settings.model import Settings
+from reprieve_scheduler.settings.signs_of_life import workers_alive_here
 
 app = typer.Typer()
 
@@ -129,10 +131,13 @@ def status(
 
 @app.command()
 def health(as_json: AsJson = False) -> None:
-    """Exit 0 if a worker on this host is answering, else 1. For a container's health check."""
+    """Exit 0 if a worker on this host is alive, even with Redis away, else 1. For a container's probe."""
     here = f"@{socket.gethostname()}"
-    workers = with_connection(_fleet).workers
-    live = [each.name for each in workers if each.name.endswith(here) and each.state != "unresponsive"]
+    live = workers_alive_here(Settings()) or [
+        each.name
+        for each in with_connection(_fleet).workers
+        if each.name.endswith(here) and each.state in ("ready", "draining")
+    ]
     print_json({"workers": live}) if as_json else print("\n".join(live) or "No worker on this host answers.")
     raise typer.Exit(Exit.SUCCEEDED if live else Exit.OTHER_FINAL)
 

@@ -3,13 +3,11 @@
 import asyncio
 import gc
 import logging
-import resource
 import secrets
 import signal
 import socket
 import threading
 from collections.abc import Callable, Coroutine, Sequence
-from contextlib import suppress
 from typing import Any, TypeVar
 
 import uvloop
@@ -56,7 +54,6 @@ class Worker:
 
     def run(self) -> int:
         """Blocks until the worker has drained. Returns its exit code."""
-        _allow_many_files()
         threading.Thread(target=self._loop.run_forever, name="runtime", daemon=True).start()
         self._runtime = runtime = self._wait_for(self._make_runtime())
         try:
@@ -141,15 +138,6 @@ class Worker:
         await self._runtime.drain()
         state.should_stop = 0
         self._celery.pool.on_celery_thread(state.maybe_shutdown)
-
-
-def _allow_many_files() -> None:
-    """Each job holds a few descriptors, and the usual soft limit is 256 or 1,024."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with suppress(ValueError, OSError):
-        resource.setrlimit(
-            resource.RLIMIT_NOFILE, (max(soft, 10_240 if hard < 0 else min(hard, 65_536)), hard)
-        )
 
 
 def run_worker(

@@ -21,6 +21,7 @@ import psutil
 
 from reprieve_workers.processes.family import descendants, signal_all
 from reprieve_workers.processes.inspector import name_of_descriptor
+from reprieve_workers.processes.open_files import allow_many_files
 
 log = logging.getLogger("reprieve.worker")
 
@@ -89,6 +90,7 @@ class Tree:
 
 class Guardian:
     def __init__(self) -> None:
+        allow_many_files()
         self.frozen_limit = math.inf
         """How long this process may be frozen before its trees are killed."""
         self._trees: dict[int, Tree] = {}

@@ -15,6 +15,7 @@ from reprieve_scheduler.ledger.keys import key
 from reprieve_scheduler.ledger.store import Ledger
 from reprieve_scheduler.redis.notices import Notices
 from reprieve_scheduler.settings.model import Settings
+from reprieve_scheduler.settings.signs_of_life import show_life
 from reprieve_workers.processes.guardian import Guardian
 from reprieve_workers.runtime.execution import Executor, Result
 from reprieve_workers.runtime.heartbeat import Heartbeat, Pool
@@ -56,6 +57,7 @@ class Runtime:
         self._guardian.run_at_our_death(notice, self._settings.for_child().decode())
         await self._heartbeat.beat(pool)
         self.worker.tasks.launch(self._heartbeat.keep_beating(pool))
+        self.worker.tasks.launch(show_life(self._settings, self.worker.name))
 
     def take(self, id: str, on_background: Callable[[], None], on_done: Callable[[], None]) -> None:
         if self._leaving:

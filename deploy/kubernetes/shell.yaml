@@ -1,0 +1,83 @@
+# The workers of one category. It needs the image, the secret, the volume claim, KEDA and Prometheus:
+# see docs/deployment.md.
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: reprieve-shell
+spec:
+  # There is no `replicas`, since the scaler sets it.
+  selector:
+    matchLabels: &labels
+      app.kubernetes.io/name: reprieve
+      app.kubernetes.io/component: shell
+  strategy:
+    rollingUpdate:
+      maxUnavailable: 0
+      maxSurge: 100%
+  template:
+    metadata:
+      labels: *labels
+    spec:
+      # Longer than drain, grace and redis_timeout together.
+      terminationGracePeriodSeconds: 3660
+      # Commands run with the worker's rights.
+      automountServiceAccountToken: false
+      # A service called `reprieve` would otherwise add REPRIEVE_* variables, which are read as settings.
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 1000
+        fsGroup: 1000
+        fsGroupChangePolicy: OnRootMismatch
+      containers:
+        - name: worker
+          image: reprieve:0.1.0
+          command: [reprieve, worker, --category, shell]
+          env:
+            - name: REPRIEVE_WORKSPACE_ROOTS
+              value: '["/workspace"]'
+          envFrom:
+            - secretRef:
+                name: reprieve-redis
+          resources:
+            requests: {cpu: "1", memory: 1Gi}
+          securityContext:
+            allowPrivilegeEscalation: false
+          volumeMounts:
+            - {name: workspace, mountPath: /workspace}
+          # A pod is not ready until this passes, so a rollout waits for the new worker.
+          startupProbe:
+            exec: &health
+              command: [reprieve, health]
+            periodSeconds: 5
+            timeoutSeconds: 20
+            failureThreshold: 36
+          # A restart ends every job, so it comes well after lost_after. An outage of Redis does not fail it.
+          livenessProbe:
+            exec: *health
+            periodSeconds: 30
+            timeoutSeconds: 20
+            failureThreshold: 4
+      volumes:
+        - name: workspace
+          persistentVolumeClaim:
+            claimName: reprieve-workspace
+---
+apiVersion: keda.sh/v1alpha1
+kind: ScaledObject
+metadata:
+  name: reprieve-shell
+spec:
+  scaleTargetRef:
+    name: reprieve-shell
+  minReplicaCount: 1
+  maxReplicaCount: 20
+  triggers:
+    - type: prometheus
+      metricType: AverageValue
+      metadata:
+        serverAddress: http://prometheus:9090
+        query: max(reprieve:workers_wanted{category="shell"})
+        threshold: "1"
+        # While Redis is away there is no figure, which must not be read as zero.
+        ignoreNullValues: "false"
