@@ -9,7 +9,7 @@ from pathlib import Path
 
 from chaos.checker import violations
 from chaos.figures import figures
-from chaos.scenario import Scenario
+from chaos.scenario import Scenario, full
 from chaos.timing import TIMED_CHECKS
 from chaos.trial import run_trial
 
@@ -34,6 +34,8 @@ def _holds(scenario):
 
 
 parser = argparse.ArgumentParser(prog="python -m chaos", description=__doc__)
-parser.add_argument("seeds", metavar="SEED", type=int, nargs="*", default=[1, 2, 3, 4, 5])
-verdicts = [_holds(Scenario(seed)) for seed in parser.parse_args().seeds]
+parser.add_argument("seeds", metavar="SEED", type=int, nargs="*", default=[1, 2])
+parser.add_argument("--calls", type=int, default=Scenario.calls, help="for each seed")
+arguments = parser.parse_args()
+verdicts = [_holds(full(seed, arguments.calls)) for seed in arguments.seeds]
 sys.exit(0 if all(verdicts) else 1)

@@ -1,6 +1,8 @@
 """Holds a trial's evidence against the promises. Each check yields what breaks its promise."""
 
 from collections import defaultdict
+from itertools import pairwise
+from math import inf
 
 from chaos.workload import call_of
 
@@ -33,7 +35,7 @@ def _last_calls_of_deserters(evidence):
 
 def _final_deliveries(evidence):
     deliveries = defaultdict(list)
-    for entry in evidence.events("answer", "completion"):
+    for entry in evidence.events("answer", "completion", "landed"):
         if entry["done"]:
             deliveries[entry["id"]].append(entry)
     return deliveries
@@ -57,6 +59,7 @@ def outcomes_that_owners_could_not_get(evidence):
     interrupted = set(_last_calls_of_deserters(evidence))
     for id, record in evidence.calls.items():
         waits_for_owner = id in evidence.uncollected or record["call_id"] in interrupted
+        waits_for_owner |= "landed" in evidence.runs[record["run"]]
         if id not in delivered and not (record["run"] in deserted and waits_for_owner):
             yield id
 
@@ -64,7 +67,7 @@ def outcomes_that_owners_could_not_get(evidence):
 def outcomes_that_took_two_routes(evidence):
     """A completion may repeat until it is acknowledged, but never follows that, or an inline result."""
     taken = set()
-    for entry in evidence.events("answer", "completion", "acked"):
+    for entry in evidence.events("answer", "completion", "landed", "acked"):
         if entry["event"] == "completion":
             if entry["id"] in taken or not entry["promoted"]:
                 yield entry["id"]
@@ -98,6 +101,53 @@ def tools_started_too_often(evidence):
             yield f"{name} ({call.kind}) started {starts} times"
 
 
+def _workers_gone_by(evidence):
+    """The moment from which each worker's calls may be lost. No other fault is a cause."""
+    drained = {
+        entry["worker"]: entry["at"] + evidence.scenario.drain for entry in evidence.events("worker_drained")
+    }
+    return drained | {entry["worker"]: entry["at"] for entry in evidence.events("worker_killed")}
+
+
+def healthy_jobs_lost_without_cause(evidence):
+    """Calls count too. One that was cancelled while its worker was silent was not wanted any more."""
+    gone_by, planned = (
+        _workers_gone_by(evidence),
+        {record["id"]: call for record, call in planned_calls(evidence)},
+    )
+    for id, record in evidence.calls.items():
+        if record["status"] == "lost" and "started" in record:
+            run_ended = evidence.runs[record["run"]].get("closed", inf) <= record["finished"]
+            cancelled = run_ended or (id in planned and "cancelled" in planned[id].ends)
+            if record["finished"] < gone_by.get(record["worker"], inf) and not cancelled:
+                yield f"{id}: {record['error']}"
+
+
+def pinned_runs_that_strayed(evidence):
+    """A pinned run's commands change worker only after that worker was killed or told to leave."""
+    leaving = {entry["worker"]: entry["at"] for entry in evidence.events("worker_killed", "worker_drained")}
+    commands = [each for each in evidence.calls.values() if each["tool"] == "shell" and "started" in each]
+    for before, after in pairwise(sorted(commands, key=lambda each: (each["run"], each["started"]))):
+        moved = before["run"] == after["run"] and before["worker"] != after["worker"]
+        if (
+            moved
+            and evidence.runs[after["run"]]["pin"]
+            and after["started"] < leaving.get(before["worker"], inf)
+        ):
+            yield f"{after['id']} left {before['worker']} for {after['worker']}"
+
+
+def budgets_overspent(evidence):
+    for id, run in evidence.runs.items():
+        budget = run["budget"]
+        if run["steps"] > budget.get("steps", inf) or run["tokens"] > budget.get("tokens", inf):
+            yield f"{id} took {run['steps']} steps and {run['tokens']} tokens of {budget}"
+    for record, _ in planned_calls(evidence):
+        run = evidence.runs[record["run"]]
+        if record.get("started", 0) > run["started"] + run["budget"].get("wall", inf):
+            yield f"{record['id']} started after its run's wall clock"
+
+
 def runs_left_open(evidence):
     return [id for id, run in evidence.runs.items() if "closed" not in run]
 
@@ -126,6 +176,9 @@ _CHECKS = (
     outcomes_that_changed,
     outcomes_that_the_disk_contradicts,
     tools_started_too_often,
+    healthy_jobs_lost_without_cause,
+    pinned_runs_that_strayed,
+    budgets_overspent,
     runs_left_open,
     leftover_processes,
     keys_without_a_ttl,

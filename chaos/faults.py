@@ -6,6 +6,7 @@ import time
 from collections import defaultdict
 from contextlib import contextmanager, suppress
 
+import psutil
 import redis
 
 _QUEUES = ["reprieve.shell", "reprieve.default"]
@@ -17,14 +18,27 @@ class Faults:
         self._stage, self._cluster, self._note = stage, stage.cluster, stage.journal.note
         self._turns = defaultdict(threading.Lock)
 
-    def kill_worker(self, dice):
+    def kill_worker(self, dice, with_guardian=False):
         with self._some_worker(dice) as (place, worker):
-            self._note("worker_killed", worker=worker.name)
+            self._note("worker_killed", worker=worker.name, with_guardian=with_guardian)
+            if with_guardian:
+                worker.send(signal.SIGSTOP)
+                psutil.Process(worker.pid).children()[0].kill()
             worker.stop(signal.SIGKILL)
             with self._turns["redis"]:
                 tokens = self._cluster.redis.hkeys(f"reprieve:v1:held:{worker.name}")
             self._note("orphans", worker=worker.name, ids=[token.partition("/")[0] for token in tokens])
             self._stage.start_worker(place)
+
+    def lose_host(self, dice):
+        self.kill_worker(dice, with_guardian=True)
+
+    def partition_worker(self, _dice, seconds):
+        with self._turns[0]:
+            self._note("worker_partitioned", worker=self._stage.workers[0].name)
+            self._stage.far_link.cut()
+            time.sleep(seconds)
+            self._stage.far_link.heal()
 
     def freeze_worker(self, dice, seconds):
         with self._some_worker(dice) as (_, worker):
@@ -34,12 +48,19 @@ class Faults:
             worker.send(signal.SIGCONT)
             self._note("worker_thawed", worker=worker.name, seconds=seconds)
 
-    def drain_worker(self, dice):
-        with self._some_worker(dice) as (place, worker):
-            self._note("worker_drained", worker=worker.name)
-            worker.send(signal.SIGTERM)
-            self._stage.start_worker(place)
-            worker.process.wait(60)
+    def deploy(self, _dice):
+        """Replaces every worker, each after its successor is up."""
+        self._stage.version += 1
+        leaving = []
+        for place in range(self._stage.scenario.workers):
+            with self._turns[place]:
+                leaving.append(old := self._stage.workers[place])
+                self._stage.start_worker(place)
+                self._note("worker_drained", worker=old.name)
+                old.send(signal.SIGTERM)
+        for old in leaving:
+            old.process.wait(self._stage.scenario.drain + 60)
+        self._note("deployed")
 
     def kill_agents(self, dice):
         """One of the process's agents never comes back to its run."""
@@ -75,6 +96,12 @@ class Faults:
             self._cluster.start_redis()
             self._note("redis_back")
 
+    def fail_over(self, _dice):
+        with self._turns["redis"]:
+            self._note("redis_failed_over")
+            self._cluster.fail_over()
+            self._note("redis_back")
+
     def freeze_redis(self, _dice, seconds):
         with self._turns["redis"]:
             self._note("redis_frozen")
@@ -92,11 +119,11 @@ class Faults:
         taken = []
         for queue, message in self._intercept(count):
             taken.append((queue, message))
-            with suppress(redis.ConnectionError):
+            with suppress(redis.RedisError):
                 self._cluster.redis.rpush(queue, message, message)
                 self._note("message_repeated")
         time.sleep(0.5)
-        with suppress(redis.ConnectionError):
+        with suppress(redis.RedisError):
             for queue, message in taken:
                 self._cluster.redis.lpush(queue, message)
 
@@ -108,7 +135,7 @@ class Faults:
                 if taken := self._cluster.redis.brpop(_QUEUES, 0.5):
                     count -= 1
                     yield taken
-            except redis.ConnectionError:
+            except redis.RedisError:
                 time.sleep(0.1)
 
     @contextmanager

@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from chaos.checker import healthy_jobs_lost_without_cause
 from chaos.timing import overstays, rescues, waits_past_soft
 
 
@@ -10,18 +11,22 @@ def _listed(counts):
 
 
 def _seconds(values):
-    return ", ".join(f"{value:.1f} s" for value in sorted(values)) or "none"
+    return ", ".join(f"{value:.1f} s" for value in sorted(values))
 
 
 def figures(evidence):
     seen, calls = Counter(entry["event"] for entry in evidence.journal), evidence.calls.values()
+    runs = evidence.runs.values()
     timed, stays = list(rescues(evidence)), list(overstays(evidence))
     longest_stay = {what: max(seconds for each, seconds, _ in stays if each == what) for what, _, _ in stays}
     return {
         "workers": f"{seen['worker_killed']} killed, {seen['worker_frozen']} frozen, "
-        f"{seen['worker_drained']} drained",
-        "Redis": f"{seen['redis_killed']} restarts, {seen['redis_frozen']} frozen, "
-        f"{seen['connections_cut']} cuts of connections",
+        f"{seen['worker_partitioned']} partitioned, "
+        f"{seen['worker_drained']} drained in {seen['deployed']} deploys",
+        "Redis": f"{seen['redis_killed']} restarts, {seen['redis_failed_over']} failovers, "
+        f"{seen['redis_frozen']} frozen, {seen['connections_cut']} cuts of connections",
+        "runs": f"{len(runs):,}: {sum(run['pin'] for run in runs)} pinned, "
+        f"{seen['out_of_budget']} out of budget",
         "messages": f"{seen['message_dropped']} dropped, {seen['message_repeated']} repeated",
         "agents": f"{seen['agents_killed']} processes killed, {seen['attached']} runs resumed, "
         f"{sum(run.get('closed_why') == 'abandoned' for run in evidence.runs.values())} abandoned",
@@ -29,8 +34,8 @@ def figures(evidence):
         "jobs": f"{sum('promoted_by' in call for call in calls):,}: {seen['completion']:,} completions read, "
         f"{len(evidence.uncollected)} left in abandoned runs",
         "starts on disk": f"{evidence.starts.total():,}; {sum('retries' in call for call in calls)} retries",
-        "rescues": _seconds(whole for whole, calm in timed if whole == calm),
-        "  across Redis trouble": _seconds(whole for whole, calm in timed if whole != calm),
+        "lost without cause": len(list(healthy_jobs_lost_without_cause(evidence))),
+        **{f"resolved, {how}": _seconds(s for each, s, _ in timed if each == how) for how, _, _ in timed},
         "longest past soft limit": f"{max(waits_past_soft(evidence), default=0):.2f} s, "
         f"counting {seen['unreachable']} attempts that raised Unreachable",
         "longest a process outlived": ", ".join(f"its {what} {s:.1f} s" for what, s in longest_stay.items()),

@@ -18,7 +18,7 @@ def working_in(folder):
     """Everything that a trial starts, however indirectly, has the trial's own folder as its directory."""
     return [
         process
-        for process in psutil.process_iter(["cwd"])
+        for process in psutil.process_iter(["cwd", "name"])
         if process.info["cwd"] and Path(process.info["cwd"]) == folder and _lives(process)
     ]
 

@@ -1,32 +1,43 @@
 """The size of a trial, and the faults that its seed deals."""
 
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 # Each is the name of a method of Faults, and its arguments.
 _ONE_OF_EACH = (
     ("kill_worker",),
     ("freeze_worker", 2),
-    ("drain_worker",),
+    ("partition_worker", 2),
+    ("deploy",),
     ("kill_agents",),
     ("drop_messages", 10),
     ("repeat_messages", 30),
     ("cut_connections",),
     ("restart_redis", 0.3),
 )
-_SLOW = (("freeze_worker", 9), ("restart_redis", 5), ("freeze_redis", 2.3))
-_REDIS_FAULTS = ("cut_connections", "restart_redis", "freeze_redis")
+_SLOW = (
+    ("freeze_worker", 12),
+    ("partition_worker", 12),
+    ("restart_redis", 5),
+    ("freeze_redis", 2.3),
+    ("lose_host",),
+)
+_REDIS_FAULTS = ("cut_connections", "restart_redis", "freeze_redis", "fail_over")
 
 
 @dataclass(frozen=True)
 class Scenario:
     seed: int
-    calls: int = 10_000
+    calls: int = 50_000
     agents: int = 50
     agent_processes: int = 5
     workers: int = 3
-    faults: tuple = _ONE_OF_EACH * 2 + _SLOW + (("kill_worker",), ("kill_agents",), ("kill_worker",))
+    faults: tuple = _ONE_OF_EACH * 3 + _SLOW * 2
+    sentinel: bool = False
     abandon_after: float = 12
+    lease: float = 4
+    lost_after: float = 30
+    drain: float = 15
     patience: float = 60
     """How long things get to settle after the last call is made."""
 
@@ -45,6 +56,15 @@ class Scenario:
         return sorted(planned)
 
 
+def full(seed, calls):
+    """An even seed runs behind Sentinel. Its workers find the primary themselves, so none is cut off."""
+    scenario = Scenario(seed, calls)
+    if seed % 2:
+        return scenario
+    faults = [("fail_over",) if fault[0] == "restart_redis" else fault for fault in scenario.faults]
+    return replace(scenario, sentinel=True, faults=tuple(f for f in faults if f[0] != "partition_worker"))
+
+
 def short(seed, **changes):
-    sizes = {"calls": 400, "agents": 10, "agent_processes": 2, "workers": 2, "abandon_after": 6}
+    sizes = {"calls": 400, "agents": 10, "agent_processes": 2, "workers": 2, "abandon_after": 6, "drain": 3}
     return Scenario(seed, **sizes | {"faults": _ONE_OF_EACH} | changes)

@@ -6,6 +6,8 @@ from contextlib import ExitStack, closing
 
 from chaos.journal import Journal
 from tests.support.cluster import Cluster, Service
+from tests.support.proxy import Proxy
+from tests.support.sentinel import SentinelCluster
 
 _UNREACHABLE = 3
 
@@ -15,23 +17,28 @@ class Stage(ExitStack):
         super().__init__()
         self.scenario, self.folder, self._env = scenario, folder, env
         self.workers, self.agent_processes = {}, {}
+        self.version = 0
+        self.far_link = None
+        """The way to Redis of the worker in place 0."""
         self.every_worker, self.every_agent_process = [], []
 
     def start(self):
         self.journal = self.enter_context(closing(Journal(self.folder)))
         for name in ("effects", "pids"):
             (self.folder / name).touch()
-        self.cluster = self.enter_context(
-            Cluster(
-                self.folder,
-                redis_options=["--appendfsync", "always"],
-                tool_modules=["chaos.tools"],
-                abandon_after=self.scenario.abandon_after,
-                drain=3,
-                # The hung calls would open it, and refused calls prove little.
-                breaker={"failures": 10**6},
-            )
-        )
+        scenario = self.scenario
+        settings = {
+            name: getattr(scenario, name) for name in ("abandon_after", "lease", "lost_after", "drain")
+        }
+        # The hung calls would open the breaker, and refused calls prove little.
+        settings |= {"tool_modules": ["chaos.tools"], "breaker": {"failures": 10**6}}
+        if scenario.sentinel:
+            cluster = SentinelCluster(self.folder, down_after=4, redis_replicas=1, **settings)
+            self.cluster = self.enter_context(cluster)
+        else:
+            cluster = Cluster(self.folder, redis_options=["--appendfsync", "always"], **settings)
+            self.cluster = self.enter_context(cluster)
+            self.far_link = self.enter_context(Proxy(cluster.port))
         for place in range(self.scenario.workers):
             self.start_worker(place)
         for place in range(self.scenario.agent_processes):
@@ -39,9 +46,12 @@ class Stage(ExitStack):
 
     def start_worker(self, place):
         """Tries again, as a service manager would, if the worker exits because Redis is away."""
+        env, url = self._env | {"CHAOS_VERSION": str(self.version)}, self.cluster.url
+        if place == 0 and self.far_link:
+            url = url.replace(f":{self.cluster.port}/", f":{self.far_link.port}/")
         while True:
             try:
-                self.workers[place] = self.cluster.worker("shell", "default", env=self._env)
+                self.workers[place] = self.cluster.worker("shell", "default", env=env, redis_url=url)
                 break
             except AssertionError as error:
                 if not str(error).startswith(f"it exited with {_UNREACHABLE}:"):

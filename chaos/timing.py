@@ -4,22 +4,30 @@ import math
 
 from chaos.checker import planned_calls
 
-_RESCUE_WITHIN = 10
-_LEASE = 4
+_DEATH_KNOWN_WITHIN = 3
 _MOST_PAST_SOFT = 2
-# A frozen worker's guardian steps in 1 s after a hard limit, or 6 s into the freeze, and gives 1 s of grace.
-_MOST_OVERSTAY = {"hard limit": 3, "worker": 2, "run": 8}
+# A frozen worker's guardian steps in 1 s after a hard limit, and gives 1 s of grace.
+# A worker hears that a run has closed only after a silence, and those last up to 12 s.
+_MOST_OVERSTAY = {"hard limit": 3, "worker": 2, "run": 15}
+_BUDGET_CLOCKS = ("run_", "step_", "insufficient_budget")
 
 
 def rescues(evidence):
-    """Seconds until a killed worker's last call ended: from the kill, and from Redis's last trouble."""
-    killed_at = {entry["worker"]: entry["at"] for entry in evidence.events("worker_killed")}
+    """(how the death became known, seconds until the worker's last call ended, the most that is allowed)."""
+    kills = {entry["worker"]: entry for entry in evidence.events("worker_killed")}
     troubles = [entry["at"] for entry in evidence.events("connections_cut", "redis_back")]
+    by_silence = evidence.scenario.lost_after + evidence.scenario.lease
     for entry in evidence.events("orphans"):
         if entry["ids"]:
-            killed = killed_at[entry["worker"]]
+            kill = kills[entry["worker"]]
             resolved = max(evidence.calls[id].get("finished", math.inf) for id in entry["ids"])
-            yield resolved - killed, resolved - max([killed, *(at for at in troubles if at < resolved)])
+            # After trouble with Redis, silence is counted afresh.
+            if delay := max([0, *(at - kill["at"] for at in troubles if at < resolved)]):
+                yield "across Redis trouble", resolved - kill["at"], delay + by_silence
+            elif kill["with_guardian"]:
+                yield "host lost", resolved - kill["at"], by_silence
+            else:
+                yield "worker killed", resolved - kill["at"], _DEATH_KNOWN_WITHIN
 
 
 def waits_past_soft(evidence):
@@ -42,7 +50,7 @@ def overstays(evidence):
 
 
 def slow_rescues(evidence):
-    return [f"{seconds:.1f} s" for _, seconds in rescues(evidence) if seconds > _RESCUE_WITHIN]
+    return [f"{how}: {seconds:.1f} s" for how, seconds, most in rescues(evidence) if seconds > most]
 
 
 def callers_held_past_their_soft_limit(evidence):
@@ -63,15 +71,16 @@ def runs_closed_under_their_agents(evidence):
 
 
 def endings_that_no_fault_explains(evidence):
-    """Trouble with Redis explains none, and a drain only the loss of a job."""
-    gone = {entry["worker"] for entry in evidence.events("worker_killed")}
-    gone |= {entry["worker"] for entry in evidence.events("worker_thawed") if entry["seconds"] > _LEASE}
-    drained = {entry["worker"] for entry in evidence.events("worker_drained")}
+    """Calls that started and were lost have a check of their own."""
     for record, call in planned_calls(evidence):
-        worker, closed = record.get("worker"), evidence.runs[record["run"]].get("closed", math.inf)
+        run = evidence.runs[record["run"]]
+        by_budget = record.get("expiry", {}).get("clock", "").startswith(_BUDGET_CLOCKS)
         explained = {
-            "lost": worker in gone or (worker in drained and "promoted_by" in record),
-            "cancelled": record.get("finished", 0) >= closed,
+            "lost": "started" in record or run["pin"],
+            "cancelled": record.get("finished", 0)
+            >= min(run.get("closed", math.inf), run.get("landed", math.inf)),
+            "timed_out": by_budget,
+            "refused": by_budget,
         }
         if record["status"] not in call.ends and not explained.get(record["status"]):
             yield f"{record['id']} ({call.kind}) is {record['status']}: {record.get('error')}"

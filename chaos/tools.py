@@ -33,3 +33,8 @@ def mark_idempotent(name: str, seconds: float) -> None:
 def hang(name: str, seconds: float) -> None:
     _append("pids", f"{name} {os.getpid()}")
     _leave_marks(name, seconds)
+
+
+# Each deploy adds a tool, so that old and new workers differ.
+for version in range(int(os.environ.get("CHAOS_VERSION", "0"))):
+    tool(name=f"added_{version}")(lambda: None)

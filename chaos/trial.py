@@ -89,4 +89,6 @@ def _stop_everything_but_redis(stage):
 
 
 def _strays(stage):
-    return [each for each in working_in(stage.folder) if each.pid != stage.cluster.server.pid]
+    return [
+        each for each in working_in(stage.folder) if not each.info["name"].startswith(("redis-", "valkey-"))
+    ]

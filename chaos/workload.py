@@ -3,6 +3,8 @@
 import random
 from dataclasses import dataclass
 
+from reprieve import Budget
+
 _SHARES = {
     "quick": 47,
     "idempotent": 20,
@@ -37,6 +39,12 @@ class Call:
     """The statuses that it may end with, if nothing happens to its worker or its run."""
     pause: float
     """How long its agent thinks first."""
+
+
+def run_options(agent):
+    """A fifth of the agents pin their runs, and a fifth have one of three budgets that run out many times."""
+    budgets = [Budget(wall=8, step=1.5), Budget(steps=25, step=1.5), Budget(tokens=3000)]
+    return [{"pin": True}, {"budget": budgets[agent % 3]}, {}, {}, {}][agent % 5]
 
 
 def call_of(seed, agent, index):

@@ -24,7 +24,15 @@ def evidence(tmp_path_factory):
 def test_the_promises_hold_through_one_fault_of_each_kind(evidence):
     assert violations(evidence) == {}, figures(evidence)
     assert {"succeeded", "failed", "timed_out", "cancelled"} <= {c["status"] for c in evidence.calls.values()}
-    for fault in ("worker_killed", "worker_frozen", "worker_drained", "redis_killed", "agents_killed"):
+    for fault in (
+        "worker_killed",
+        "worker_frozen",
+        "worker_partitioned",
+        "deployed",
+        "redis_killed",
+        "out_of_budget",
+        "agents_killed",
+    ):
         assert evidence.events(fault)
 
 
@@ -47,6 +55,13 @@ def test_the_checker_fails_without_the_sweep(tmp_path):
     assert {"calls_without_exactly_one_ending", "runs_left_open", "leftover_queue_and_lease_keys"} <= set(
         found
     )
+
+
+def test_the_checker_fails_if_a_partition_loses_healthy_jobs(tmp_path):
+    scenario = short(1, calls=200, workers=1, lease=1, faults=(("partition_worker", 4),))
+    impatient = {"math.max(worker.lost_after or 0, 1.5 * worker.lease)": "1.5 * worker.lease"}
+    found = violations(trial_with_patched_script(scenario, tmp_path, "lib/recovery", impatient))
+    assert "healthy_jobs_lost_without_cause" in found
 
 
 def first(evidence, event):
@@ -78,9 +93,11 @@ FORGERIES = {
     "processes_that_overstayed": lambda e: {
         "last_seen": {name: at + 1000 for name, at in e.last_seen.items()}
     },
-    "endings_that_no_fault_explains": lambda e: with_record(
-        e, quick_success(e), status="lost", worker="well"
-    ),
+    "endings_that_no_fault_explains": lambda e: with_record(e, quick_success(e), status="failed"),
+    "budgets_overspent": lambda e: {"runs": {id: run | {"steps": 10**6} for id, run in e.runs.items()}},
+    "pinned_runs_that_strayed": lambda e: {
+        "calls": {id: call | {"worker": id} for id, call in e.calls.items()}
+    },
 }
 
 
