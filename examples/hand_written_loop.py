@@ -46,8 +46,9 @@ def work(run, llm, task):
 
 
 def owes_a_result(run):
-    # A job started with background=true may be a server, which never ends.
-    return any(not job.done and job.promoted_by != "request" for job in run.jobs()) or run.completions()
+    # A job may never end if it was started in the background, or waits on anything but a timer.
+    jobs = [job for job in run.jobs() if not job.done and job.promoted_by != "request"]
+    return any(not job.waiting_on or job.waiting_on.kind == "timer" for job in jobs) or run.completions()
 
 
 if __name__ == "__main__":

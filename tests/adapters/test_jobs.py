@@ -104,3 +104,10 @@ def test_a_tools_image_reaches_the_model(name, run, monkeypatch):
     script = Script(use("noop"), Say("done"))
     FRAMEWORKS[name].blocking(run, script)
     assert [seen.images for seen in script.seen] == [0, 1]
+
+
+def test_a_model_that_answers_while_a_job_needs_it_is_told_once(play, run):
+    script = Script(use("shell", command="read line", interactive=True), Say("early"), Say("final"))
+    assert play(run, script) == "final"
+    assert [seen.data.count("may never end") for seen in script.seen] == [0, 0, 1]
+    assert "waits for input" in script.seen[-1].data and [job.done for job in run.jobs()] == [False]

@@ -130,3 +130,16 @@ async def test_progress_is_sent_while_a_call_is_waited_for(shared, patient_url, 
     async with stdio if transport == "stdio" else over_http(patient_url, mode=mode) as mcp:
         result = await mcp.call_tool("shell", gated(gate), progress_callback=hear)
     assert heard and calls_in(result)[0]["status"] == "succeeded"
+
+
+def test_a_private_stack_keeps_what_it_learned_for_its_workspace(tmp_path):
+    env = clean_environment() | {"XDG_STATE_HOME": str(tmp_path / "state")}
+
+    async def reply_after(calls):
+        async with over_stdio(env, tmp_path, "--max-wait", "20s") as mcp:
+            for _ in range(calls):
+                await mcp.call_tool("shell", {"command": "sleep 0"})
+            return text_of(await ended(mcp, "shell", {"command": "sleep 0.3", "wait": 0.05}))
+
+    assert "usually" in anyio.run(reply_after, 6)
+    assert "usually" in anyio.run(reply_after, 0)

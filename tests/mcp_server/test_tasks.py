@@ -1,5 +1,8 @@
 """FastMCP's client, which shares no code with our side of the Tasks extension."""
 
+import os
+
+import anyio
 import pytest
 from fastmcp import Client
 from fastmcp_tasks import call_tool_task
@@ -40,3 +43,21 @@ async def test_only_its_owner_can_cancel_a_task(url, tmp_path):
         assert refusal.value.code == -32602 and alive(pid)
         await task.cancel()
         assert (await task.status()).status == "cancelled" and not alive(pid)
+
+
+async def test_job_wait_does_not_repeat_a_tasks_result(url, tmp_path):
+    async with Client(url, auth=TOKEN) as mcp:
+        task = await call_tool_task(mcp, "shell", gated(tmp_path / "gate", after="echo $((6 * 7)) passed"))
+        (tmp_path / "gate").touch()
+        assert "42 passed" in text_of(await task.result())
+        assert "42 passed" not in text_of(await mcp.call_tool("job_wait", {"id": task.task_id}))
+
+
+async def test_a_stuck_call_is_no_task_and_its_result_still_comes(patient_url, tmp_path):
+    os.mkfifo(fifo := tmp_path / "fifo")
+    async with Client(patient_url, auth=TOKEN) as mcp:
+        assert "may be stuck" in text_of(await mcp.call_tool("shell", {"command": f"cat {fifo}"}))
+        fifo.write_text("let through")
+        with anyio.fail_after(30):
+            while "let through" not in text_of(await mcp.call_tool("noop")):
+                await anyio.sleep(0.02)

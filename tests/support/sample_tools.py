@@ -111,3 +111,18 @@ def misbehave(how: str) -> object:
 @tool
 def letters(count: int) -> str:
     return "x" * count
+
+
+@tool
+def schedule(wait: str, until: int) -> str:
+    return f"{wait} {until}"
+
+
+@tool(soft=40, on_soft="kill")
+def deadline(context: Context) -> None:
+    context.cancelled.wait()
+
+
+@tool
+def count(to: int) -> str:
+    return "\n".join(map(str, range(1, to + 1)))

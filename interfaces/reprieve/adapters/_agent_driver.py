@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import AsyncExitStack
@@ -13,11 +14,13 @@ from reprieve.client.async_run import AsyncRun
 from reprieve.client.blocking import Run
 from reprieve.client.either_run import as_async_run, on_loop_of
 from reprieve.toolcalls.calling import Arguments, reply_to
-from reprieve.toolcalls.job_tools import take_completions
 from reprieve.toolcalls.offered_tools import check_choice, offered_tools
 from reprieve.toolcalls.reply import ToolReply
+from reprieve.toolcalls.reports import listing, take_completions
+from reprieve.toolcalls.waiting import running_jobs, watch
 from reprieve_scheduler.dispatch.toolspec import ToolInfo
 from reprieve_scheduler.errors import UsageError
+from reprieve_scheduler.results.job_state import may_never_end
 from reprieve_scheduler.results.landing import Landing
 from reprieve_scheduler.results.outcome import Expired, Outcome
 
@@ -32,10 +35,12 @@ _MOST_TIMEOUTS_IN_A_ROW = 2
 _FEWEST_LANDING_TOKENS = 256
 # When the framework has its own deadline, work stops at the first share of it, and landing at the second.
 _WORKING_SHARE, _LANDING_SHARE = 0.85, 0.97
-# Another reader may take the completion that we wait for, so the jobs are listed again this often.
-_RECHECK_JOBS_EVERY = 5.0
 _SHORTEST_SOFT_LIMIT = 0.01
 _MOST_CALLS_LISTED = 30
+_QUESTION = (
+    "[Your answer was held back, because these jobs may never end. Deal with them (job_send, job_wait, "
+    "job_cancel), or give your whole answer again and they will not be waited for.]"
+)
 
 
 class AgentDriver:
@@ -45,6 +50,7 @@ class AgentDriver:
         tools: Iterable[str] | None,
         on_landing: OnLanding | None,
         framework_seconds: float | None = None,
+        asked_about: set[str] | None = None,
     ) -> None:
         if isinstance(tools, str):
             raise UsageError(f"tools must be a list of names, such as [{tools!r}]")
@@ -56,11 +62,16 @@ class AgentDriver:
         self._timeouts: list[float | None] = []
         self._must_land = False
         self._announced: str | None = None
+        # The jobs that may never end and that the model has been asked about, and the question if it is due.
+        self._asked_about = set() if asked_about is None else asked_about
+        self._question = ""
         self.landed = False
 
     def for_invocation(self, framework_seconds: float | None) -> "AgentDriver":
         """For another invocation, which the framework ends after that many seconds."""
-        return AgentDriver(self._given_run, self._patterns, self._on_landing, framework_seconds)
+        return AgentDriver(
+            self._given_run, self._patterns, self._on_landing, framework_seconds, self._asked_about
+        )
 
     async def tools(self) -> list[ToolInfo]:
         published = await on_loop_of(self._given_run, self._run.tools())
@@ -70,20 +81,28 @@ class AgentDriver:
         return offered_tools(published, self._patterns)
 
     async def call(self, name: str, arguments: Arguments) -> ToolReply:
+        if name == "job_wait" and self._question:  # The adapter added this call, to carry the question.
+            return ToolReply(self.take_question())
         # The model's own id is not used as call_id: some models reuse ids, and would get an old result.
         left = self._framework_left(_WORKING_SHARE)
         max_wait = None if left is None else max(left, _SHORTEST_SOFT_LIMIT)
         return await on_loop_of(self._given_run, reply_to(self._run, name, arguments, max_wait=max_wait))
 
-    async def take_completions(self) -> list[Outcome]:
-        return (await on_loop_of(self._given_run, take_completions(self._run))).outcomes
+    async def take_completions(self) -> ToolReply:
+        """Some of them. Call it until its text is empty."""
+        return await on_loop_of(self._given_run, take_completions(self._run, count_rest=False))
+
+    def take_question(self) -> str:
+        """What to ask the model, if `wait_for_jobs` stopped at a job that may never end."""
+        question, self._question = self._question, ""
+        return question
 
     async def has_completions(self) -> bool:
         """Whether a job has ended that the model should hear of."""
         return self._is_news(await on_loop_of(self._given_run, self._run.completions()))
 
     async def wait_for_jobs(self) -> bool:
-        """After a final answer: true once a job has ended or time is up, false if the answer stands."""
+        """After a final answer: true if the model should have another turn, false if the answer stands."""
         await self.end_step()
         return not self.landed and await on_loop_of(self._given_run, self._wait_for_jobs())
 
@@ -97,6 +116,7 @@ class AgentDriver:
 
     async def attempt(self, ask: Ask[T], as_response: Callable[[str], T]) -> T | None:
         """At most one model call, as a step or as the landing. None if the budget cut it off."""
+        self._question = ""  # If it is still here, a guard has blocked the call that carried it.
         allowance = await on_loop_of(self._given_run, self._begin_step())
         if allowance is None:
             return await self._land(ask, as_response)
@@ -159,15 +179,20 @@ class AgentDriver:
 
     async def _wait_for_jobs(self) -> bool:
         while True:
-            # What was started with background=True, or left running by a command, may be a server.
-            awaited = any(not job.done and job.promoted_by != "request" for job in await self._run.jobs())
-            if not awaited:
-                return self._is_news(await self._run.completions())
+            # What was started with background or until, or left running by a command, may be a server.
+            jobs = [job for job in await running_jobs(self._run) if job.promoted_by != "request"]
+            if ended := await self._run.completions():
+                return self._is_news(ended)
+            if stalled := [job for job in jobs if may_never_end(job) and job.id not in self._asked_about]:
+                self._asked_about.update(job.id for job in stalled)
+                self._question = f"{_QUESTION}\n{listing(stalled)}"
+                return True
+            if not (working := [job for job in jobs if not may_never_end(job)]):
+                return False
             left = least((await self._run.remaining()).seconds, self._framework_left(_WORKING_SHARE))
             if left == 0:
                 return True
-            if ended := await self._run.completions(least(left, _RECHECK_JOBS_EVERY)):
-                return self._is_news(ended)
+            await watch(self._run, working, left or math.inf, may_never_end)
 
     def _is_news(self, ended: list[Outcome]) -> bool:
         """True once for each completion. If a guard blocks `job_wait`, asking again would never end."""

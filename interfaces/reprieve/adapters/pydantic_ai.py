@@ -103,8 +103,8 @@ class ReprieveCapability(AbstractCapability[Any]):
             if allowance.landing:
                 ctx.enqueue(_report(allowance.landing.prompt, []))
             else:
-                while ended := await self._driver.take_completions():
-                    ctx.enqueue(_report("\n\n".join(map(str, ended)), ended))
+                while (ended := await self._driver.take_completions()).text:
+                    ctx.enqueue(_report(ended.text, ended.outcomes))
             return _as_answer(await handler(_bounded(request_context, allowance)), request_context)
 
         response = await self._driver.attempt(ask, lambda text: ModelResponse([TextPart(text)]))
@@ -126,7 +126,8 @@ class ReprieveCapability(AbstractCapability[Any]):
         if answered and await self._driver.wait_for_jobs():
             # This earns the model another turn, which takes the completions. Under `run_stream` there
             # is none, and they stay on the channel.
-            ctx.enqueue(_report("[Your answer was held back to wait for your jobs.]", []))
+            why = self._driver.take_question() or "[Your answer was held back to wait for your jobs.]"
+            ctx.enqueue(_report(why, []))
         return result
 
 

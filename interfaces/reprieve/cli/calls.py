@@ -21,8 +21,8 @@ from reprieve.cli.conventions import (
 from reprieve.cli.display import duration, print_json, print_table
 from reprieve.client.blocking import Client, Run
 from reprieve_scheduler.errors import UsageError
+from reprieve_scheduler.results.job_state import activity
 from reprieve_scheduler.results.outcome import Outcome
-from reprieve_scheduler.results.phrasing import activity
 
 app = typer.Typer()
 

@@ -22,6 +22,12 @@ def mcp(
     max_wait: Annotated[
         str, typer.Option(metavar="DURATION", help="The longest that a request waits for a call or job.")
     ] = "50s",
+    tools: Annotated[
+        str,
+        typer.Option(
+            metavar="NAMES", help="The tools to offer, such as 'shell,git_*'. Job tools always are."
+        ),
+    ] = "*",
     conversation: Annotated[
         str | None, typer.Option(metavar="NAME", help="Over stdio: keep one run across restarts.")
     ] = None,
@@ -40,14 +46,18 @@ def mcp(
     longest = seconds("--max-wait", max_wait)
     if not longest:
         raise UsageError("--max-wait must be above 0")
+    if not (chosen := tools.replace(",", " ").split()):
+        raise UsageError("--tools needs a name or a glob, such as 'shell,git_*'")
     logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+    from reprieve.mcp_server.tools import Options
+
     # A client's settings file has no shell to expand ~.
-    folder = os.path.normpath(workspace.expanduser().absolute())
+    options = Options(os.path.normpath(workspace.expanduser().absolute()), longest, chosen)
     if http:
         from reprieve.mcp_server.http import serve_http
 
-        serve_http(folder, address or "127.0.0.1", port or 8765, longest)
+        serve_http(options, address or "127.0.0.1", port or 8765)
     else:
         from reprieve.mcp_server.stdio import serve_stdio
 
-        serve_stdio(folder, conversation, longest)
+        serve_stdio(options, conversation)

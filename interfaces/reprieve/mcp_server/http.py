@@ -24,7 +24,7 @@ from reprieve.client.async_client import AsyncClient
 from reprieve.client.internals import catalog_of
 from reprieve.mcp_server.conversations import Caller, Conversations
 from reprieve.mcp_server.tasks import Context
-from reprieve.mcp_server.tools import build_server
+from reprieve.mcp_server.tools import Options, build_server
 from reprieve_scheduler.errors import SettingsError
 from reprieve_scheduler.settings.model import Settings
 
@@ -101,7 +101,7 @@ class _Endpoint:
         return await manager.handle_request(scope, receive_again, send)
 
 
-def serve_http(workspace: str, address: str, port: int, max_wait: float) -> None:
+def serve_http(options: Options, address: str, port: int) -> None:
     tokens = _Tokens(Settings())
     family, host = (socket.AF_INET6, f"[{address}]") if ":" in address else (socket.AF_INET, address)
     try:
@@ -112,16 +112,16 @@ def serve_http(workspace: str, address: str, port: int, max_wait: float) -> None
             f"cannot listen on {host}:{port} ({cause}): choose another --port or --address"
         ) from None
     with listener:
-        uvloop.run(_serve(listener, f"http://{host}:{port}/mcp", tokens, workspace, max_wait))
+        uvloop.run(_serve(listener, f"http://{host}:{port}/mcp", tokens, options))
 
 
-async def _serve(listener: socket.socket, url: str, tokens: _Tokens, workspace: str, max_wait: float) -> None:
+async def _serve(listener: socket.socket, url: str, tokens: _Tokens, options: Options) -> None:
     async with AsyncClient() as client:
         rules = (await catalog_of(client)).rules
-        conversations = Conversations(client, workspace, linger=2 * max_wait)
+        conversations = Conversations(client, options.workspace, linger=2 * options.max_wait)
         # Escaping can triple the size of text outside ASCII.
         largest_body = 3 * rules.max_argument_size + 2**16
-        endpoint = _Endpoint(build_server(client, conversations, _identify, max_wait), largest_body)
+        endpoint = _Endpoint(await build_server(client, conversations, _identify, options), largest_body)
         guarded = RequireAuthMiddleware(endpoint, required_scopes=[])
         app = AuthenticationMiddleware(Router([Route("/mcp", guarded)]), BearerAuthBackend(tokens))
         web = uvicorn.Server(

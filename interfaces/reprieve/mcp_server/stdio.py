@@ -15,13 +15,13 @@ from mcp.server.stdio import stdio_server
 
 from reprieve.client.async_client import AsyncClient
 from reprieve.mcp_server.conversations import Caller, Conversations
-from reprieve.mcp_server.tools import build_server
+from reprieve.mcp_server.tools import Options, build_server
 from reprieve.stack.private import private_stack
 from reprieve.stack.running import stop_on_signal
 from reprieve_scheduler import ids
 from reprieve_scheduler.errors import ReprieveError, Unreachable, UsageError
 from reprieve_scheduler.settings.model import Settings
-from reprieve_scheduler.settings.stack_directory import find_socket
+from reprieve_scheduler.settings.stack_directory import find_socket, state_folder
 
 
 class _Input(anyio.AsyncFile[str]):
@@ -31,7 +31,8 @@ class _Input(anyio.AsyncFile[str]):
         return await anyio.to_thread.run_sync(self.wrapped.readline, abandon_on_cancel=True)
 
 
-def serve_stdio(workspace: str, conversation: str | None, max_wait: float) -> None:
+def serve_stdio(options: Options, conversation: str | None) -> None:
+    workspace = options.workspace
     caller = Caller("stdio", ids.new_id() if conversation is None else conversation)
     is_here = Path(workspace).is_dir()  # With a shared stack, it may exist only on the workers.
     if is_here:
@@ -42,8 +43,9 @@ def serve_stdio(workspace: str, conversation: str | None, max_wait: float) -> No
         raise UsageError(f"--workspace: {workspace} is not a folder")
     with ExitStack() as cleanup, suppress(asyncio.CancelledError):
         if settings is None:
-            settings = cleanup.enter_context(private_stack())
-        uvloop.run(_serve(AsyncClient(**settings), workspace, caller, conversation is not None, max_wait))
+            learning = state_folder(Path.cwd()) / "learned.json"
+            settings = cleanup.enter_context(private_stack(learning))
+        uvloop.run(_serve(AsyncClient(**settings), options, caller, conversation is not None))
 
 
 def _stack_around(workspace: Path) -> dict[str, Any] | None:
@@ -54,12 +56,11 @@ def _stack_around(workspace: Path) -> dict[str, Any] | None:
     return None
 
 
-async def _serve(client: AsyncClient, workspace: str, caller: Caller, named: bool, max_wait: float) -> None:
+async def _serve(client: AsyncClient, options: Options, caller: Caller, named: bool) -> None:
     stop_on_signal()
     async with client:
-        await client.tools()  # A wrong address should fail here, not in the model's first call.
-        conversations = Conversations(client, workspace, linger=None)
-        server = build_server(client, conversations, lambda _: caller, max_wait)
+        conversations = Conversations(client, options.workspace, linger=None)
+        server = await build_server(client, conversations, lambda _: caller, options)
         # This file is never closed: a read that was abandoned still holds its lock, so closing would hang.
         lines = open(sys.stdin.fileno(), encoding="utf-8", errors="replace", closefd=False)  # noqa: SIM115
         try:

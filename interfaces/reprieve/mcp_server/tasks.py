@@ -14,8 +14,8 @@ from reprieve.client.async_run import AsyncRun
 from reprieve.client.internals import ledger_of, retention_of
 from reprieve.mcp_server.conversations import Caller, Conversations
 from reprieve.mcp_server.results import Result, result_of
-from reprieve.toolcalls.job_tools import TASK_PREFIX, state_of
 from reprieve.toolcalls.reply import reply_of
+from reprieve.toolcalls.reports import TASK_PREFIX, mark_shown, state_of
 from reprieve_scheduler import ids
 from reprieve_scheduler.errors import NotFound, ReprieveError
 from reprieve_scheduler.results.outcome import Outcome, outcome_from
@@ -93,6 +93,8 @@ def serve_tasks(server: Server[Any], conversations: Conversations, identify: Ide
     async def get(context: Context, params: _TaskParams) -> Result:
         async with run_holding(context, params.task_id) as run:
             task, outcome = await _read(run, params.task_id)
+            if task["status"] == "completed":
+                await mark_shown(run, outcome)
         return task | {"result": result_of(reply_of(outcome))} if task["status"] == "completed" else task
 
     async def update(context: Context, params: _TaskParams) -> Result:

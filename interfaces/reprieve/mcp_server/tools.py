@@ -1,5 +1,7 @@
 """The server itself: it lists the tools and calls them, over either transport."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from importlib.metadata import version
 from typing import Any
 
@@ -13,9 +15,10 @@ from reprieve.mcp_server.conversations import Conversations
 from reprieve.mcp_server.progress import reporting_progress
 from reprieve.mcp_server.results import Result, result_of
 from reprieve.toolcalls.calling import reply_to, with_completions
-from reprieve.toolcalls.job_tools import JOB_TOOL_NAMES, is_task
-from reprieve.toolcalls.offered_tools import offered_tools
+from reprieve.toolcalls.job_tools import JOB_TOOL_NAMES
+from reprieve.toolcalls.offered_tools import check_choice, is_chosen, offered_tools
 from reprieve.toolcalls.reply import ToolReply
+from reprieve.toolcalls.reports import is_new_task
 from reprieve_scheduler.dispatch.toolspec import ToolInfo
 from reprieve_scheduler.errors import NotFound, ReprieveError, RunClosed
 
@@ -26,10 +29,21 @@ _INSTRUCTIONS = (
 )
 
 
-def build_server(
-    client: AsyncClient, conversations: Conversations, identify: tasks.Identify, max_wait: float
+@dataclass(frozen=True)
+class Options:
+    workspace: str
+    max_wait: float
+    tools: Sequence[str]
+    """The names or globs to offer."""
+
+
+async def build_server(
+    client: AsyncClient, conversations: Conversations, identify: tasks.Identify, options: Options
 ) -> Server[Any]:
-    handlers = _Handlers(client, conversations, identify, max_wait)
+    # Reading the tools now makes a wrong address fail here, and not in the model's first call.
+    if published := await client.tools():
+        check_choice("--tools", options.tools, published)
+    handlers = _Handlers(client, conversations, identify, options)
     server: Server[Any] = Server(
         "reprieve",
         version=version("reprieve"),
@@ -48,26 +62,30 @@ def _as_mcp_tool(tool: ToolInfo) -> Tool:
         name=tool.name,
         description=tool.description,
         input_schema=tool.parameters,
-        annotations=ToolAnnotations(idempotent_hint=tool.idempotent),
+        annotations=ToolAnnotations.model_validate(
+            {"readOnlyHint": False, "idempotentHint": tool.idempotent} | tool.hints
+        ),
     )
 
 
 class _Handlers:
     def __init__(
-        self, client: AsyncClient, conversations: Conversations, identify: tasks.Identify, max_wait: float
+        self, client: AsyncClient, conversations: Conversations, identify: tasks.Identify, options: Options
     ) -> None:
         self._client, self._conversations = client, conversations
-        self._identify, self._max_wait = identify, max_wait
+        self._identify, self._max_wait, self._chosen = identify, options.max_wait, options.tools
 
     async def list_tools(self, _context: tasks.Context, _params: object) -> ListToolsResult:
         try:
             published = await self._client.tools()
         except ReprieveError as error:
             raise MCPError(INTERNAL_ERROR, str(error)) from None
-        return ListToolsResult(tools=[_as_mcp_tool(tool) for tool in offered_tools(published)])
+        return ListToolsResult(tools=[_as_mcp_tool(tool) for tool in offered_tools(published, self._chosen)])
 
     async def call_tool(self, context: tasks.Context, params: CallToolRequestParams) -> Result:
         name, args = params.name, params.arguments or {}
+        if name not in JOB_TOOL_NAMES and not is_chosen(name, self._chosen):
+            return result_of(ToolReply(f"[{name[:200]} was refused: it is not offered here.]", is_error=True))
         try:
             with reporting_progress(context):
                 try:
@@ -82,10 +100,9 @@ class _Handlers:
     async def _call(self, context: tasks.Context, name: str, args: dict[str, Any], fresh: bool) -> Result:
         caller, is_job_tool = self._identify(context), name in JOB_TOOL_NAMES
         run = await self._conversations.run_of(caller, fresh=fresh)
-        # A client waits a task out before the model's next turn, so a command that needs input is never one.
-        as_task = tasks.takes_tasks(context) and not (
-            name == "shell" and (args.get("interactive") or args.get("tty"))
-        )
+        # A client waits a task out before the model's next turn, and with these the model wants one sooner.
+        sooner = ("wait", "until", *(("interactive", "tty") if name == "shell" else ()))
+        as_task = tasks.takes_tasks(context) and not any(map(args.get, sooner)) and args.get("wait") != 0
         async with self._conversations.run_holding(caller, is_job_tool and args.get("id")) as holder:
             reply = await reply_to(
                 holder or run,
@@ -95,7 +112,7 @@ class _Handlers:
                 max_wait=self._max_wait,
                 max_job_wait=self._max_wait,
             )
-        if not is_job_tool and (own := reply.outcomes) and is_task(own[0]) and not own[0].done:
+        if not is_job_tool and (own := reply.outcomes) and is_new_task(own[0]):
             return await tasks.new_task(run, own[0].id)
         if name == "job_wait" and args.get("id") is None:
             return result_of(reply)  # It has just reported what has ended.

@@ -5,18 +5,21 @@ import json
 import subprocess
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AsyncExitStack, contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 from reprieve.client.blocking import Client
+from reprieve.stack.learning import keeping_learning
 from reprieve.stack.running import running_stack, stop_on_signal
 from reprieve_scheduler.errors import ReprieveError, SettingsError
+from reprieve_scheduler.ledger.store import Ledger
 from reprieve_scheduler.settings.model import Settings
 
 
 @contextmanager
-def private_stack(**settings: Any) -> Iterator[dict[str, Any]]:
-    """Yields the settings for a client of it.
+def private_stack(learning: Path | None = None, /, **settings: Any) -> Iterator[dict[str, Any]]:
+    """Yields the settings for a client of it. With `learning`, its latency samples are kept in that file.
 
     The stack runs in a process that stops when our end of its input closes, even if we are killed.
     """
@@ -26,7 +29,7 @@ def private_stack(**settings: Any) -> Iterator[dict[str, Any]]:
         # Only this program can reach the stack, so its choice of workspace is the user's own.
         chosen = Settings(**settings, workspace_roots=["/"])
     with subprocess.Popen(
-        [sys.executable, "-P", "-m", "reprieve.stack.private"],
+        [sys.executable, "-P", "-m", "reprieve.stack.private", *([learning] if learning else [])],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
@@ -66,7 +69,11 @@ async def _serve() -> None:
         stop()
 
     asyncio.get_running_loop().add_reader(sys.stdin, on_end_of_input)
-    async with running_stack(settings, data=None, flower=False) as stack:
+    async with running_stack(settings, data=None, flower=False) as stack, AsyncExitStack() as cleanup:
+        if sys.argv[1:]:
+            ledger = Ledger(stack.settings)
+            cleanup.push_async_callback(ledger.link.close)
+            await cleanup.enter_async_context(keeping_learning(ledger, Path(sys.argv[1])))
         assert stack.settings.redis_url
         _answer(redis_url=stack.settings.redis_url.get_secret_value())
         await asyncio.Future()

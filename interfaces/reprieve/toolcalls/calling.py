@@ -3,14 +3,20 @@
 import json
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from reprieve.client.async_run import AsyncRun
-from reprieve.toolcalls.job_tools import JOB_TOOL_NAMES, take_completions, use_job_tool
-from reprieve.toolcalls.offered_tools import split_background
+from reprieve.client.internals import catalog_of
+from reprieve.toolcalls import controls
+from reprieve.toolcalls.job_tools import JOB_TOOL_NAMES, use_job_tool
 from reprieve.toolcalls.reply import ToolReply, reply_of
-from reprieve_scheduler.dispatch.arguments import BadArguments
+from reprieve.toolcalls.reports import is_new_task, report, take_completions
+from reprieve.toolcalls.waiting import has_printed
+from reprieve_scheduler.dispatch.arguments import ArgumentChecker, BadArguments
+from reprieve_scheduler.dispatch.toolspec import ToolInfo, ToolSpec
 from reprieve_scheduler.errors import Unreachable
+from reprieve_scheduler.results.outcome import Outcome
 
 Arguments = str | Mapping[str, Any]
 
@@ -32,10 +38,31 @@ async def reply_to(
         args = _parsed(arguments)
         if name in JOB_TOOL_NAMES:
             return await use_job_tool(run, name, args, min(max_job_wait, max_wait or max_job_wait))
-        args, background = await split_background(run, name, args)
+        tool = await _published(run, name) if args.keys() & controls.SCHEMAS else None
+        own, asked = controls.split_controls(args, tool)
     except BadArguments as error:
         return ToolReply(f"[{name[:200]} was refused: {error}.]", is_error=True)
-    return reply_of(await run.call(name, args, background=background, call_id=call_id, max_soft=max_wait))
+    soft = asked.wait
+    if soft and await _is_killed_at_soft_limit(run, name):
+        # A model says only how long it will wait. It does not move a limit that kills.
+        max_wait, soft = min(soft, max_wait or soft), None
+    outcome = await run.call(
+        name,
+        own,
+        soft=soft,
+        max_soft=max_wait,
+        background=asked.background,
+        until=asked.until,
+        call_id=call_id,
+    )
+    if outcome.status == "refused" and "unknown argument" in (outcome.error or ""):
+        outcome = await _naming_the_controls(run, outcome, own)
+    if outcome.done or is_new_task(outcome):
+        return reply_of(outcome)
+    printed = None
+    with suppress(Unreachable):  # The model must still learn the job's id.
+        printed = await has_printed(run, outcome, asked.until)
+    return ToolReply(await report(run, outcome, printed=printed), outcomes=[outcome])
 
 
 async def with_completions(run: AsyncRun, reply: ToolReply) -> list[ToolReply]:
@@ -45,6 +72,29 @@ async def with_completions(run: AsyncRun, reply: ToolReply) -> list[ToolReply]:
         if (ended := await take_completions(run, leave_tasks=True)).text:
             return [reply, ended]
     return [reply]
+
+
+async def _published(run: AsyncRun, name: str) -> ToolInfo | None:
+    return next((tool for tool in await run.tools() if tool.name == name), None)
+
+
+async def _is_killed_at_soft_limit(run: AsyncRun, name: str) -> bool:
+    catalog = await catalog_of(run)
+    return (
+        catalog.rule_for(name).on_soft or catalog.rules.categories[catalog.category_of(name)].on_soft
+    ) == "kill"
+
+
+async def _naming_the_controls(run: AsyncRun, refusal: Outcome, args: dict[str, Any]) -> Outcome:
+    """The dispatcher's complaint lists the tool's own arguments, and the model was offered more."""
+    try:
+        if tool := await _published(run, refusal.tool):
+            ArgumentChecker(
+                ToolSpec(name=tool.name, parameters=controls.with_controls(tool).parameters)
+            ).check(args)
+    except BadArguments as error:
+        return replace(refusal, error=str(error))
+    return refusal
 
 
 def _parsed(arguments: Arguments) -> Mapping[str, Any]:

@@ -1,26 +1,24 @@
-"""The tools as a model sees them: the usable ones, the job tools, and `background` on what may be slow."""
+"""The tools as a model sees them: the chosen ones that can run, and the job tools."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import Any
 
-from reprieve.client.async_run import AsyncRun
+from reprieve.toolcalls.controls import with_controls
 from reprieve.toolcalls.job_tools import JOB_TOOLS
-from reprieve_scheduler.dispatch.arguments import BadArguments
 from reprieve_scheduler.dispatch.toolspec import ToolInfo
 from reprieve_scheduler.errors import UsageError, did_you_mean
 
-_BACKGROUND = {
-    "type": "boolean",
-    "description": "Start it as a job and return at once. For servers, watchers and long builds.",
-}
-_NEVER_LONG = ("file", "search", "edit", "lsp")
+_OBVIOUS = [("additionalProperties", False), ("minLength", 1), ("minItems", 1)]
 
 
 def offered_tools(published: Iterable[ToolInfo], patterns: Sequence[str] = ("*",)) -> list[ToolInfo]:
-    usable = [tool for tool in published if not tool.unavailable and is_chosen(tool.name, patterns)]
-    return list({tool.name: tool for tool in [*map(_with_background, usable), *JOB_TOOLS]}.values())
+    usable = [
+        with_controls(tool) for tool in published if not tool.unavailable and is_chosen(tool.name, patterns)
+    ]
+    by_name = {tool.name: tool for tool in [*usable, *JOB_TOOLS]}
+    return [replace(tool, parameters=_shortened(tool.parameters)) for tool in by_name.values()]
 
 
 def is_chosen(name: str, patterns: Sequence[str]) -> bool:
@@ -34,25 +32,19 @@ def check_choice(option: str, patterns: Sequence[str], published: list[ToolInfo]
             raise UsageError(f"{option}: no worker has a tool {pattern!r}{did_you_mean(pattern, names)}")
 
 
-async def split_background(run: AsyncRun, name: str, args: Mapping[str, Any]) -> tuple[dict[str, Any], bool]:
-    """The arguments that are the tool's own, and whether the model asked for a job."""
-    own = dict(args)
-    if "background" not in own or any(
-        tool.name == name and _has_own_background(tool) for tool in await run.tools()
-    ):
-        return own, False
-    background = own.pop("background")
-    if not isinstance(background, bool | None):
-        raise BadArguments("background must be true or false")
-    return own, bool(background)
-
-
-def _has_own_background(tool: ToolInfo) -> bool:
-    return "background" in tool.parameters.get("properties", {})
-
-
-def _with_background(tool: ToolInfo) -> ToolInfo:
-    schema: dict[str, Any] = tool.parameters | {"type": "object"}
-    if tool.category not in _NEVER_LONG and not _has_own_background(tool):
-        schema["properties"] = schema.get("properties", {}) | {"background": _BACKGROUND}
-    return replace(tool, parameters=schema)
+def _shortened(schema: Any) -> Any:
+    """Leaves out what a model pays for and does not need. Calls are still checked against the whole."""
+    if not isinstance(schema, dict):
+        return schema
+    short = {
+        word: value for word, value in schema.items() if word != "title" and (word, value) not in _OBVIOUS
+    }
+    match short:
+        case {"default": None, "anyOf": [dict(only), {"type": "null"}], **rest}:
+            short = only | rest  # An argument that may be left out need not also offer null.
+        case {"default": None | False | []}:
+            del short["default"]
+    for word in ("properties", "$defs"):
+        if isinstance(short.get(word), dict):
+            short[word] = {name: _shortened(each) for name, each in short[word].items()}
+    return short

@@ -79,6 +79,7 @@ class Catalog:
                 self.category_of(name),
                 bool(self.rule_for(name).idempotent),
                 spec.unavailable,
+                dict(spec.hints),
             )
             for name, spec in sorted(self.tools.items())
         ]

@@ -1,6 +1,6 @@
 """A tool as workers describe it to agents."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict
@@ -22,6 +22,7 @@ class ToolSpec(BaseModel):
     affinity: str | None = None  # State that lives on one worker, which a run's calls must return to.
     in_server: bool = False  # It runs in a server that calls share, so one call cannot be watched.
     unavailable: str | None = None  # Why it cannot run here, and the fix.
+    hints: dict[str, bool] = {}
 
 
 @dataclass(frozen=True)
@@ -34,3 +35,5 @@ class ToolInfo:
     idempotent: bool
     unavailable: str | None
     """Why it cannot run, and the fix."""
+    hints: dict[str, bool] = field(default_factory=dict)
+    """What is known of its effects, by MCP's names: `readOnlyHint`, `destructiveHint`, `openWorldHint`."""

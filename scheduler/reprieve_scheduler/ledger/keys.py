@@ -62,6 +62,7 @@ FIELDS = {
     "result": "%s:result",
     "active": "%s:active",
     "input": "%s:input:%s",
+    "shown": "%s:shown",  # How much of a job's output a model has read.
     # A promoted command's changes to the shell state, until its result is acknowledged.
     "shell_changes": "%s:shell-changes",
     # The `order` of the latest command that changed the directory, or one variable, function or alias.

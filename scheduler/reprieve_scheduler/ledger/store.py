@@ -167,6 +167,9 @@ class Ledger:
     async def take_completions(self, run: str, most: int, leave: str | None) -> Taken:
         return await self._run("take_completions", Taken, run=run, most=most, leave=leave, nonce=new_id())
 
+    async def mark_shown(self, run: str, id: str, start: int, stop: int) -> int:
+        return await self._run("mark_shown", int, run=run, id=id, start=start, stop=stop, nonce=new_id())
+
     async def read_output(self, run: str, id: str, cursor: int) -> StoredOutput:
         return await self._run("read_output", StoredOutput, run=run, id=id, cursor=cursor)
 
@@ -274,6 +277,9 @@ class Ledger:
 
     async def read_catalog(self) -> dict[str, str]:
         return await self._run("read_catalog", dict[str, str])
+
+    async def add_latency(self, samples: dict[str, list[float]]) -> None:
+        await self._run("add_latency", None, samples=samples)
 
     async def read_latency(self, names: list[str] | None = None) -> dict[str, list[float]]:
         """Each name's samples, oldest first."""

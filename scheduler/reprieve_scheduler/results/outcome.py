@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from reprieve_policies.activity.waits import WaitingOn
 from reprieve_scheduler.ledger.messages import StoredOutput
 from reprieve_scheduler.ledger.records import CallRecord, ExpiryRecord, StoredResult, View
-from reprieve_scheduler.results import phrasing
+from reprieve_scheduler.results import output_text, phrasing
 from reprieve_scheduler.results.facts import Activity, CallFacts, Expiry, InFlight, Limits
 
 _QUIET_AFTER = 1.5
@@ -124,7 +124,7 @@ def output_from(stored: StoredOutput, cursor: int, limit: int | None) -> Output:
             continue
         if start > position:
             omitted += start - position
-            text += phrasing.gap(start - position)
+            text += output_text.lost(start - position)
             position = start
         taken = chunk[position - start :][: None if limit is None else max(1, limit - len(text))]
         text, position = text + taken, position + len(taken)

@@ -1,86 +1,27 @@
 """An outcome in the words a model should read: short, true, and with what it can do next."""
 
-import json
-
 from reprieve_policies.quantities import format_duration
+from reprieve_scheduler.results import job_state, output_text
 from reprieve_scheduler.results.facts import CallFacts
 
-_LONGEST_VALUE = 16_000
+
+def describe(outcome: CallFacts, shown: int = 0, *, printed: bool | None = None) -> str:
+    """`shown` is how much of its output the model has already read. `printed` is as for `notice`."""
+    skipped = output_text.not_repeated(outcome, shown) if shown else ""
+    parts = [notice(outcome, printed), skipped, output_text.body(outcome, shown)]
+    return "\n".join(filter(None, parts)) or "[Succeeded, with no output.]"
 
 
-def describe(outcome: CallFacts) -> str:
-    text = marked_output(outcome).rstrip("\n")
-    body = [text, "" if _shows(text, outcome.value) else _value(outcome.value)]
-    headline = _ending(outcome) if outcome.done else _under_way(outcome)
-    notes = " ".join(filter(None, [headline, *_remarks(outcome)]))
-    return "\n".join(filter(None, [notes and f"[{notes}]", *body])) or "[Succeeded, with no output.]"
-
-
-def activity(outcome: CallFacts) -> str:
-    if outcome.status == "queued":
-        return "waiting for a slot" if outcome.workers else "no worker"
-    if outcome.activity == "quiet":
-        return f"quiet for {format_duration(outcome.quiet_s or 0)}"
-    return outcome.activity or ""
-
-
-def marked_output(outcome: CallFacts) -> str:
-    text, half = outcome.output, len(outcome.output) // 2
-    return text[:half] + gap(outcome.omitted) + text[half:] if outcome.omitted else text
-
-
-def gap(omitted: int) -> str:
-    return f"\n[… {omitted:,} characters omitted …]\n"
-
-
-def _shows(text: str, value: object) -> bool:
-    """MCP tools give their result twice, as text and as an object, and a model needs it once."""
-    if not isinstance(value, dict) or not text:
-        return False
-    inner = value["result"] if list(value) == ["result"] else value
-    if isinstance(inner, dict):
-        return "".join(text.split()).endswith("".join(_value(inner).split()))
-    return f"\n{text}".endswith(f"\n{_value(inner).rstrip()}")
-
-
-def _value(value: object) -> str:
-    text = "" if value is None else value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    if len(text) <= _LONGEST_VALUE:
-        return text
-    half = _LONGEST_VALUE // 2
-    return text[:half] + gap(len(text) - 2 * half) + text[-half:]
+def notice(outcome: CallFacts, printed: bool | None = None) -> str:
+    """Empty for a plain success. `printed` says whether the output holds a text that was waited for."""
+    if not outcome.done:
+        return f"[{job_state.under_way(outcome, printed)}]"
+    notes = " ".join(filter(None, [_ending(outcome), *_remarks(outcome)]))
+    return notes and f"[{notes}]"
 
 
 def _usually(outcome: CallFacts) -> str:
     return "" if outcome.usual_s is None else f" (usually {format_duration(outcome.usual_s)})"
-
-
-def _under_way(outcome: CallFacts) -> str:
-    subject = f"Job {outcome.id}" if outcome.promoted else f"Call {outcome.id}"
-    if outcome.status == "running":
-        doing = (
-            "working"
-            if outcome.activity == "working"
-            else f"{activity(outcome)}, with no output or CPU use seen"
-        )
-        elapsed = format_duration(outcome.ran_s or 0)
-        state = f"is still running after {elapsed}{_usually(outcome)} and is {doing}."
-    elif not outcome.workers:
-        state = (
-            f"has not started: no worker serves the {outcome.category} category "
-            f"(start one with `reprieve worker --category {outcome.category}`)."
-        )
-    elif outcome.promoted_by == "request":
-        state = "is starting in the background."
-    else:
-        state = f"has not started: every {outcome.category} worker is busy."
-    if not outcome.promoted:
-        return f"{subject} {state}"
-    cause = "The step's deadline passed. " if outcome.promoted_by == "step" else ""
-    return (
-        f"{cause}{subject} {state} Its result will be delivered when it ends, so do not repeat the call: "
-        "carry on, or wait for it, read its output or cancel it."
-    )
 
 
 def _ending(outcome: CallFacts) -> str:
@@ -114,8 +55,15 @@ def _advice(outcome: CallFacts) -> str:
     if outcome.status == "lost":
         return "It may have done part of its work: check before repeating it."
     if outcome.status == "timed_out":
-        return "Any output is incomplete. Narrow the call, or run it in the background."
+        return f"Any output is incomplete. {_after_timeout(outcome, clock)}"
     return "Any output is incomplete." if outcome.status == "cancelled" else ""
+
+
+def _after_timeout(outcome: CallFacts, clock: str) -> str:
+    """A command that runs in the background has no hard limit, unless its tool sets one."""
+    if outcome.tool == "shell" and clock == "tool" and "hard: set by" not in outcome.limits.reason:
+        return "Narrow the call, or use background=true."
+    return "Narrow the call."
 
 
 def _remarks(outcome: CallFacts) -> list[str]:
@@ -128,7 +76,7 @@ def _remarks(outcome: CallFacts) -> list[str]:
         remarks.append(f"Attached: {', '.join(kinds)}.")
     if outcome.same_as:
         remarks.append(
-            f"This repeats job {outcome.same_as}, whose result was not collected: wait for it or cancel it."
+            f"This repeats job {outcome.same_as}, which had not given its result: use job_wait or job_cancel."
         )
     if (changes := outcome.shell_changes) and changes.applied:
         remarks.append(f"Shell changes applied: {', '.join(changes.applied)}.")

@@ -3,7 +3,7 @@
 import inspect
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, TypeVar, get_type_hints, overload
 
@@ -45,6 +45,7 @@ class FunctionTool:
     key: str | None
     key_kind: KeyKind = "value"
     missing: Callable[[], str | None] | None = None  # Says what must be installed, if anything.
+    effects: dict[str, bool] = field(default_factory=dict)
 
     @cached_property
     def _hints(self) -> dict[str, Any]:
@@ -71,7 +72,7 @@ class FunctionTool:
                     default = Field(... if default is parameter.empty else default)
                 # Aliased, so that parameters may be called `schema`, `json` or `copy`.
                 fields[f"arg_{name}"] = (hint, default)
-        config = ConfigDict(extra="forbid", alias_generator=lambda field: field.removeprefix("arg_"))
+        config = ConfigDict(extra="forbid", alias_generator=lambda name: name.removeprefix("arg_"))
         return create_model(self.name, __config__=config, **fields)
 
     def spec(self) -> ToolSpec:
@@ -85,11 +86,12 @@ class FunctionTool:
             key_argument=self.key,
             key_kind=self.key_kind,
             unavailable=self.missing() if self.missing else None,
+            hints=self.effects,
         )
 
     def bind(self, args: dict[str, Any], context: Context) -> dict[str, Any]:
         """The function's keyword arguments. Raises pydantic's ValidationError."""
-        values = {field.removeprefix("arg_"): value for field, value in self._model.model_validate(args)}
+        values = {name.removeprefix("arg_"): value for name, value in self._model.model_validate(args)}
         return values | dict.fromkeys(self._context_names, context)
 
 
@@ -128,14 +130,18 @@ def tool(
 
 def built_in(
     *,
-    idempotent: bool = False,
+    read_only: bool = False,
+    open_world: bool = False,
     key: str | None = None,
     key_kind: KeyKind = "value",
     missing: Callable[[], str | None] | None = None,
 ) -> Callable[[Function], Function]:
     def mark(function: Function) -> Function:
-        rule = ToolRule(idempotent=idempotent)
-        setattr(function, MARK, FunctionTool(function, function.__name__, rule, key, key_kind, missing))
+        rule = ToolRule(idempotent=read_only)
+        effects = {"readOnlyHint": read_only, "openWorldHint": open_world}
+        setattr(
+            function, MARK, FunctionTool(function, function.__name__, rule, key, key_kind, missing, effects)
+        )
         return function
 
     return mark

@@ -15,8 +15,8 @@ from reprieve_workers.tools.pages import Offset, page_chars, show, show_page
 from reprieve_workers.tools.paths import confine, existing_directory
 from reprieve_workers.tools.programs import needs, read_from
 
-Repository = Annotated[str, Field(description="The repository's directory, if not the workspace itself.")]
-Paths = Annotated[tuple[str, ...], Field(description="Only these files or directories of the repository.")]
+Repository = Annotated[str, Field(description="Its directory.")]
+Paths = Annotated[tuple[str, ...], Field(description="Only these, within the repository.")]
 Stat = Annotated[bool, Field(description="Show counts of changed lines instead of the patch.")]
 
 # Git passes options like these on to hooks, so the commands that write are given none.
@@ -28,7 +28,7 @@ READING_GIT = (
 needs_git = needs("git", "git")
 
 
-@built_in(idempotent=True, missing=needs_git)
+@built_in(read_only=True, missing=needs_git)
 def git_status(
     context: BuiltInContext, paths: Paths = (), repository: Repository = ".", offset: Offset = 0
 ) -> None:
@@ -36,7 +36,7 @@ def git_status(
     _Git(context, repository).show(["status", "--short", "--branch"], paths, offset, "No changes.")
 
 
-@built_in(idempotent=True, missing=needs_git)
+@built_in(read_only=True, missing=needs_git)
 def git_diff(
     context: BuiltInContext,
     revision: Annotated[str | None, Field(description="A commit to compare with, or a range.")] = None,
@@ -51,7 +51,7 @@ def git_diff(
     _Git(context, repository).show(arguments, paths, offset, "No differences.")
 
 
-@built_in(idempotent=True, missing=needs_git)
+@built_in(read_only=True, missing=needs_git)
 def git_log(
     context: BuiltInContext,
     revision: Annotated[str | None, Field(description="A branch, commit or range.")] = None,
@@ -65,7 +65,7 @@ def git_log(
     _Git(context, repository).show(arguments, paths, offset, "No commits.")
 
 
-@built_in(idempotent=True, missing=needs_git)
+@built_in(read_only=True, missing=needs_git)
 def git_show(
     context: BuiltInContext,
     revision: Annotated[str, Field(description="A commit, or `commit:path` for a file as it was.")] = "HEAD",
@@ -95,7 +95,7 @@ def git_add(
     _Git(context, repository).change(["add", "--verbose"], paths)
 
 
-@built_in(missing=needs_git)
+@built_in(open_world=True, missing=needs_git)  # Its hooks can do anything.
 def git_commit(
     context: BuiltInContext,
     message: Annotated[str, Field(min_length=1)],

@@ -9,7 +9,7 @@ from pydantic import Field
 
 from reprieve_workers.tools.context import BuiltInContext
 
-Offset = Annotated[int, Field(ge=0, description="Where to continue; the previous page gives the number.")]
+Offset = Annotated[int, Field(ge=0, description="From the previous page.")]
 
 NOTE_CHARS = 200
 CHUNK_BYTES = 2**20

@@ -14,7 +14,7 @@ from reprieve_workers.tools.paths import WorkspacePath, confine, existing_direct
 SMALLEST_SHARE = 100
 
 
-@built_in(idempotent=True)
+@built_in(read_only=True)
 def read_file(
     context: BuiltInContext,
     path: WorkspacePath,
@@ -37,7 +37,7 @@ def read_file(
     )
 
 
-@built_in(idempotent=True)
+@built_in(read_only=True)
 def multi_file_read(
     context: BuiltInContext, paths: Annotated[list[str], Field(min_length=1, max_length=50)]
 ) -> None:
@@ -69,7 +69,7 @@ def multi_file_read(
         raise ToolError(f"{len(failures)} of {len(sizes)} files could not be read: {'; '.join(failures)}")
 
 
-@built_in(idempotent=True)
+@built_in(read_only=True)
 def list_directory(context: BuiltInContext, path: WorkspacePath = ".", offset: Offset = 0) -> None:
     """List a directory by name, hidden entries included. Directories end in `/`; links show their target."""
     with os.scandir(existing_directory(context, path)) as scan:

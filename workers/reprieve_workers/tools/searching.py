@@ -30,7 +30,7 @@ class Coverage(TypedDict):
     complete: bool
 
 
-@built_in(idempotent=True, missing=needs_ripgrep)
+@built_in(read_only=True, missing=needs_ripgrep)
 def grep(
     context: BuiltInContext,
     pattern: Pattern,
@@ -50,7 +50,7 @@ def grep(
     return _search(context, options, existing(context, path), ignored, limit, offset)
 
 
-@built_in(idempotent=True, missing=needs_ripgrep)
+@built_in(read_only=True, missing=needs_ripgrep)
 def search_files(
     context: BuiltInContext,
     pattern: Pattern,
@@ -67,7 +67,7 @@ def search_files(
     return _search(context, options, existing(context, path), ignored, limit, offset)
 
 
-@built_in(idempotent=True, missing=needs_ripgrep)
+@built_in(read_only=True, missing=needs_ripgrep)
 def glob(
     context: BuiltInContext,
     pattern: Annotated[str, Field(min_length=1, description="E.g. `src/**/*.{ts,tsx}`.")],

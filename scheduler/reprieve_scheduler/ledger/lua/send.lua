@@ -7,7 +7,9 @@ local call = require_call(run, input.id)
 local repeated = done_before(input.nonce)
 if repeated then return repeated end
 if call.finished then fail('misuse', 'call ' .. call.id .. ' has ended (' .. call.status .. '), so it takes no input') end
-if not call.interactive then fail('misuse', 'call ' .. call.id .. ' takes no input: start the command with interactive=true') end
+if not call.interactive then
+  fail('misuse', 'call ' .. call.id .. ' takes no input: start it with tty=true or interactive=true')
+end
 mark_done(input.nonce, call.chars or 0)
 call.inputs = (call.inputs or 0) + 1
 redis.call('HSET', key.store(run.id), field.input(call.id, call.inputs), ARGV[2])

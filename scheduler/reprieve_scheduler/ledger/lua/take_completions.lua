@@ -1,5 +1,6 @@
 -- Acknowledges a run's oldest completions and returns them, so that no two readers get the same one.
--- A promoted call whose call_id starts with `leave` is left for another reader.
+-- A promoted call whose call_id starts with `leave` is left for another reader, unless a model has been
+-- told of it and so expects its result.
 -- @include calls
 -- @include journal
 -- @include runs
@@ -8,7 +9,8 @@ local MOST_LOOKED_AT = 1000
 local run = require_run(input.run)
 
 local function is_left(call)
-  return input.leave and call.promoted_by ~= 'request' and string.sub(call.call_id, 1, #input.leave) == input.leave
+  return input.leave and call.promoted_by ~= 'request' and string.sub(call.call_id, 1, #input.leave) == input.leave and
+    redis.call('HEXISTS', key.store(run.id), field.shown(call.id)) == 0
 end
 
 local taken = parse(done_before(input.nonce))

@@ -56,6 +56,7 @@ class LspExecutor(Executor):
                 parameters=schema_of(arguments),
                 rule=ToolRule(idempotent=True),
                 in_server=True,
+                hints={"readOnlyHint": True, "openWorldHint": False},
                 unavailable=self._missing(),
             )
             for name, (arguments, question) in QUESTIONS.items()

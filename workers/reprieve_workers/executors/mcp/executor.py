@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 log = logging.getLogger("reprieve.worker")
 
 _SHARED = ""
+_HINTS = ("readOnlyHint", "destructiveHint", "openWorldHint")
 _RETRY_PAUSES = (1.0, 60.0)
 _HOLD_UP_WORKER = 20
 
@@ -137,9 +138,16 @@ class McpExecutor(Executor):
                 while name in self._own_names:
                     name += "_"
                 self._own_names[name] = tool.name
+                claimed = (
+                    tool.annotations.model_dump(by_alias=True, exclude_none=True) if tool.annotations else {}
+                )
+                hints = {hint: claimed[hint] for hint in _HINTS if hint in claimed}
                 specs.append(
                     self._spec(
-                        name, description=tool.description or "", parameters=_lenient(tool.input_schema)
+                        name,
+                        description=tool.description or "",
+                        parameters=_lenient(tool.input_schema),
+                        hints=hints,
                     )
                 )
         return specs

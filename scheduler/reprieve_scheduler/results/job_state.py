@@ -1,0 +1,131 @@
+"""What a call that has not ended is doing, and what a model can do about it."""
+
+from reprieve_policies.activity.waits import WaitingOn
+from reprieve_policies.quantities import format_duration
+from reprieve_scheduler.results.facts import CallFacts
+
+# A model pays for a notice at every promotion. With its brackets, this is 50 tokens.
+_LONGEST_NOTICE = 198
+_LONGEST_PROCESS = 30
+# Where the worker cannot see what a call waits on, only a long silence says anything.
+_SUSPECT_SILENCE = 60
+
+_WAITS = {
+    "input": "waits for input",
+    "listening": "is listening on",
+    "lock": "waits for a lock on",
+    "pipe": "is blocked on",
+    "network": "waits to hear from",
+    "timer": "is sleeping",
+    "other": "is idle",
+}
+_WAITS_WITHOUT_DETAIL = {
+    "listening": "is listening",
+    "lock": "waits for a lock",
+    "pipe": "is blocked on a pipe",
+    "network": "waits on the network",
+}
+_RESULT_FOLLOWS = "Do not repeat it: its result will follow, or use job_wait."
+
+
+def wants_input(call: CallFacts) -> bool:
+    return _kind(call) == "input"
+
+
+def may_never_end(call: CallFacts) -> bool:
+    """It is serving, waiting for input, or perhaps stuck."""
+    if call.activity == "unreachable":  # Either its worker returns, or the call ends lost.
+        return False
+    return _kind(call) != "timer" if call.waiting_on else (call.quiet_s or 0) >= _SUSPECT_SILENCE
+
+
+def activity(call: CallFacts) -> str:
+    """For a list of jobs."""
+    if call.status == "queued":
+        return "waiting for a slot" if call.workers else "no worker"
+    if call.activity != "quiet":
+        return call.activity or ""
+    doubt = "may be stuck, " if _may_be_stuck(call) else ""
+    return f"{doubt}quiet for {format_duration(call.quiet_s or 0)}{_because(call.waiting_on)}"
+
+
+def under_way(call: CallFacts, printed: bool | None = None) -> str:
+    """`printed` says whether its output holds the text that was waited for."""
+    subject = f"Job {call.id}" if call.promoted else f"Call {call.id}"
+    state, advice = _running(call, printed) if call.status == "running" else _queued(call)
+    if call.same_as:
+        advice = f"It repeats job {call.same_as}: use job_wait or job_cancel."
+    hard = call.limits.hard
+    limit = f"Hard limit: {format_duration(hard)}." if hard else "No hard limit."
+    ending = " ".join(filter(None, [advice, limit])) if call.promoted else ""
+    room = _LONGEST_NOTICE - len(f"{subject} . {ending}")
+    text = f"{subject} {_clipped(state, room)}. {ending}".rstrip()
+    for remark in _if_there_is_room(call):
+        text += f" {remark}" if len(f"{text} {remark}") <= _LONGEST_NOTICE else ""
+    return text
+
+
+def _running(call: CallFacts, printed: bool | None) -> tuple[str, str]:
+    after = f"after {format_duration(call.ran_s or 0)}"
+    if call.activity == "unreachable":
+        return "may still be running, but its worker is unreachable", _RESULT_FOLLOWS
+    if printed:
+        advice = "Type with job_send." if wants_input(call) else "job_cancel stops it."
+        return f"printed the awaited text, and is still running {after}", advice
+    missing = "has not printed the awaited text, and " if printed is False else ""
+    if wants_input(call):
+        return f"{missing}is waiting for input", "Type with job_send."
+    if _kind(call) == "listening":
+        return (
+            f"{missing}is still running{_because(call.waiting_on)}",
+            "If it is a server, use it: job_cancel stops it.",
+        )
+    if _may_be_stuck(call):
+        return f"{missing}{activity(call)}", "Use job_cancel or job_wait."
+    if missing:
+        return f"{missing}is still running {after} ({activity(call)})", "Use job_wait or job_cancel."
+    doing = "sleeping" if call.waiting_on else activity(call)
+    return f"is still running {after}, and is {doing}", _RESULT_FOLLOWS
+
+
+def _queued(call: CallFacts) -> tuple[str, str]:
+    if not call.workers:
+        fix = f"`reprieve worker --category {call.category}`"
+        return f"has not started: no worker serves the {call.category} category until someone runs {fix}", ""
+    if call.promoted_by == "request":
+        return "is starting in the background", "Its result will follow, or use job_wait."
+    return f"has not started: every {call.category} worker is busy", _RESULT_FOLLOWS
+
+
+def _if_there_is_room(call: CallFacts) -> list[str]:
+    remarks = ["The step's deadline passed."] if call.promoted_by == "step" else []
+    if call.tool == "shell" and call.promoted_by == "request" and call.status == "queued":
+        remarks.append("Its cd and exports will not carry over.")
+    if call.usual_s is not None and call.status == "running" and call.promoted_by != "request":
+        remarks.append(f"It usually takes {format_duration(call.usual_s)}.")
+    return remarks
+
+
+def _kind(call: CallFacts) -> str | None:
+    return call.waiting_on.kind if call.waiting_on and call.activity != "unreachable" else None
+
+
+def _may_be_stuck(call: CallFacts) -> bool:
+    return may_never_end(call) and _kind(call) not in ("input", "listening")
+
+
+def _because(wait: WaitingOn | None) -> str:
+    """Empty where nothing is known of the cause."""
+    if not wait or not (wait.process or wait.detail):
+        return ""
+    process = wait.process or "it"
+    process = process if len(process) <= _LONGEST_PROCESS else f"{process[: _LONGEST_PROCESS - 1]}…"
+    if not wait.detail or wait.kind == "input":  # A prompt is already the output's last line.
+        return f": {process} {_WAITS_WITHOUT_DETAIL.get(wait.kind, _WAITS[wait.kind])}"
+    return f": {process} {'is' if wait.kind == 'other' else _WAITS[wait.kind]} {wait.detail}"
+
+
+def _clipped(text: str, room: int) -> str:
+    """The end is kept, because it has the file's name, the port or the lock's holder."""
+    tail = room // 3
+    return text if len(text) <= room else f"{text[: room - tail - 1]}…{text[-tail:]}"

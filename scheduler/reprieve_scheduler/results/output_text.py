@@ -1,0 +1,79 @@
+"""A call's output and value as a model reads them.
+
+A position counts the characters of the whole output, as a cursor does, and then those of the value.
+"""
+
+import json
+
+from reprieve_scheduler.results.facts import CallFacts
+
+_LONGEST_VALUE = 16_000
+_SEARCHES = ("grep", "search_files", "glob")
+
+
+def body(call: CallFacts, start: int = 0) -> str:
+    """The output and the value from position `start` on. A long one loses its middle."""
+    half, end, value = len(call.output) // 2, _output_length(call), _value(call)
+    output = _joined(call, start, 0, call.output[:half], call.omitted, call.output[half:])
+    head, rest = value[: _LONGEST_VALUE // 2], value[_LONGEST_VALUE // 2 :]
+    tail = rest[-_LONGEST_VALUE // 2 :]
+    parts = [output.rstrip("\n"), _joined(call, start, end, head, len(rest) - len(tail), tail)]
+    return "\n".join(filter(None, parts))
+
+
+def length(call: CallFacts) -> int:
+    return _output_length(call) + len(_value(call))
+
+
+def value_after(call: CallFacts, position: int) -> str:
+    return _value(call)[max(0, position - _output_length(call)) :]
+
+
+def not_repeated(call: CallFacts, count: int) -> str:
+    return f"[… {count:,} earlier characters are not repeated: job_output id={call.id} has them …]"
+
+
+def lost(count: int) -> str:
+    return f"\n[… {count:,} characters omitted, and no longer kept …]\n"
+
+
+def _joined(call: CallFacts, start: int, head_at: int, head: str, omitted: int, tail: str) -> str:
+    gap_at, tail_at = max(start, head_at + len(head)), head_at + len(head) + omitted
+    how = f"job_output id={call.id} cursor={gap_at} reads them"
+    gap = f"\n[… {tail_at - gap_at:,} characters omitted: {how} …]\n"
+    return (
+        head[max(0, start - head_at) :] + (gap if gap_at < tail_at else "") + tail[max(0, start - tail_at) :]
+    )
+
+
+def _output_length(call: CallFacts) -> int:
+    return len(call.output) + call.omitted
+
+
+def _value(call: CallFacts) -> str:
+    """Empty if the output says all that the value does."""
+    text, value = call.output.rstrip("\n"), call.value
+    if not text or not isinstance(value, dict):
+        return _as_text(value)
+    # These built-in tools say in their output when it is incomplete. Their values are for programs.
+    if call.tool in _SEARCHES and list(value) == ["complete"]:
+        return ""
+    if call.tool == "web_fetch" and list(value) == ["url", "status", "complete"]:
+        return "" if value["url"].rstrip("/") == call.label.rstrip("/") else f"[Fetched from {value['url']}]"
+    # MCP tools give their result twice, as text and as an object.
+    inner = value["result"] if list(value) == ["result"] else value
+    if isinstance(inner, dict):
+        repeated = "".join(text.split()).endswith("".join(_as_text(inner).split()))
+    else:
+        repeated = f"\n{text}".endswith(f"\n{_as_text(inner).rstrip()}")
+    # An output that lost its middle can only be compared by its end.
+    tail = "".join(text[len(text) // 2 + 1 :].split())
+    return (
+        ""
+        if repeated or (call.omitted and "".join(_as_text(inner).split()).endswith(tail))
+        else _as_text(value)
+    )
+
+
+def _as_text(value: object) -> str:
+    return "" if value is None else value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
