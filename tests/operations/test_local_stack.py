@@ -99,7 +99,7 @@ def test_a_private_stack_ends_with_a_program_that_is_killed(tmp_path):
 def test_the_demo_goes_as_told(tmp_path):
     done = command("demo", cwd=tmp_path)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert "by the clock tool:shell" in done.stdout
+    assert "by the clock tool:shell" in done.stdout and "is blocked on" in done.stdout
 
 
 def start_locally(tmp_path, sabotage):

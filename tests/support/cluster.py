@@ -50,7 +50,9 @@ def alive(pid):
 
 
 def clean_environment():
-    kept = {name: value for name, value in os.environ.items() if not name.startswith("REPRIEVE_")}
+    kept = {
+        name: value for name, value in os.environ.items() if not name.startswith(("REPRIEVE_", "VIRTUAL_ENV"))
+    }
     return kept | {"PYTHONPATH": str(ROOT)}
 
 

@@ -17,6 +17,8 @@ from reprieve_scheduler.results.outcome import Outcome
 
 Say = Callable[[str], None]
 
+_PYTHON = shlex.quote(sys.executable)
+
 
 def _brief(outcome: Outcome) -> str:
     lines = len(outcome.output.splitlines())
@@ -44,49 +46,64 @@ def _learn(client: Client, say: Say) -> bool:
 
 def _test(client: Client, say: Say) -> bool:
     with client.start_run(agent="tester") as run:
-        command = f"{shlex.quote(sys.executable)} -P -m unittest -v {suite.__name__}"
-        say("runs a test suite, under the soft limit just learned")
-        job = run.call("shell", {"command": command})
-        say(f"is back after {format_duration(job.queued_s + (job.ran_s or 0))}, and its model reads:\n{job}")
-        say(f"carries on: {_brief(run.call('list_directory', {'path': '.'}))}")
-        completions = run.completions(timeout=45)
-        for done in completions:
-            run.ack(done.id)
-            ending = done.output.strip().splitlines()[-3:]
-            say("\n".join(["gets the completion:", str(done).splitlines()[0], *filter(None, ending)]))
-        return job.promoted and [done.status for done in completions] == ["succeeded"]
+        say("runs a test suite that Reprieve has never seen")
+        done = run.call("shell", {"command": f"{_PYTHON} -P -m unittest {suite.__name__}"})
+        say(f"was left to wait, because it kept working, and reads:\n{done}")
+        return done.status == "succeeded" and not done.promoted
 
 
 def _hang(client: Client, say: Say) -> bool:
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        client.start_run(folder, agent="searcher", budget=Budget(wall=60)) as run,
-    ):
-        say("greps a pipe that nobody writes to, with a hard limit of 4 s")
-        job = run.call("shell", {"command": "mkfifo app.log; grep ERROR app.log"}, hard=4)
-        say(f"is back, and is told: {job.status}, {job.activity} for {format_duration(job.quiet_s or 0)}")
-        done = run.wait(job.id, timeout=30)
-        say(f"gets the completion:\n{done}")
-        return done.expiry is not None and done.expiry.clock == "tool:shell"
+    with tempfile.TemporaryDirectory() as folder, client.start_run(folder, agent="searcher") as run:
+        say("greps a pipe that nobody writes to")
+        job = run.call("shell", {"command": "mkfifo app.log; grep ERROR app.log"})
+        say(f"is back, and reads:\n{job}")
+        return job.promoted and run.cancel(job.id).status == "cancelled"
+
+
+def _talk(client: Client, say: Say) -> bool:
+    with tempfile.TemporaryDirectory() as folder, client.start_run(folder, agent="talker") as run:
+        say("starts a server, and waits only until it is ready")
+        server = run.call("shell", {"command": f"{_PYTHON} -m http.server 0 -b 127.0.0.1"}, until="serving")
+        say(f"reads:\n{server.output}")
+        prompt = run.call("shell", {"command": f"{_PYTHON} -q", "tty": True})
+        answer = run.send(prompt.id, "6 * 7", wait=30)
+        text = answer.text if answer else ""
+        say(f"opens Python on a terminal, types a line, and reads:\n{text}")
+        return server.status == "running" and "42" in text
+
+
+def _carry_on(client: Client, say: Say) -> bool:
+    with client.start_run(agent="hurried", budget=Budget(wall=120)) as run:
+        say("will wait only 1 s for each of two commands, and gives the second a hard limit of 3 s")
+        jobs = [
+            run.call("shell", {"command": "sleep 3; echo deployed"}, soft=1),
+            run.call("shell", {"command": "while :; do sleep 0.2; done"}, soft=1, hard=3),
+        ]
+        say(f"carries on: {_brief(run.call('list_directory', {'path': '.'}))}")
+        endings = [run.wait(job.id, timeout=60) for job in jobs]
+        say("\n".join(["gets the completions:", *map(str, endings)]))
+        return [done.status for done in endings] == ["succeeded", "timed_out"]
 
 
 def run_demo() -> bool:
     """Whether every part went as told."""
     print(f"Starting a private Redis and workers, for agents working in {Path.cwd()}", flush=True)
-    with local(policy="quantile", workspace_roots=["/"]) as client, ThreadPoolExecutor() as agents:
+    with local(policy="activity", workspace_roots=["/"]) as client, ThreadPoolExecutor() as agents:
         began = time.monotonic()
 
         def play(name: str, part: Callable[[Client, Say], bool]) -> bool:
             def say(text: str) -> None:
-                indented = text.replace("\n", "\n" + " " * 19 + "│ ")
+                indented = text.rstrip().replace("\n", "\n" + " " * 19 + "│ ")
                 print(f"{time.monotonic() - began:5.1f} s  {name:9} {indented}\n", end="", flush=True)
 
             return part(client, say)
 
         print("\nQuick calls come back inline, and their limits are learned.")
         went_well = [play("learner", _learn), play("explorer", _explore)]
-        print("\nA slow call is promoted and goes on. A hung one is stopped, and its clock is named.")
+        print("\nA call that works is waited for. One that hangs is back in seconds, with the cause.")
         went_well += agents.map(play, ["tester", "searcher"], [_test, _hang])
+        print("\nJobs go on in the background. They can be talked to, and every expiry names its clock.")
+        went_well += agents.map(play, ["talker", "hurried"], [_talk, _carry_on])
     print(
         "\nDone. Next: `reprieve up`, then `reprieve call`."
         if all(went_well)
