@@ -13,6 +13,7 @@ NAMES = (
     "many_runs",
     "tool_costs",
     "soak",
+    "outages",
     "hangs",
     "agents",
     "mcp_overhead",
