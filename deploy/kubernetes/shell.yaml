@@ -31,7 +31,7 @@ spec:
         fsGroupChangePolicy: OnRootMismatch
       containers:
         - name: worker
-          image: reprieve:0.1.0
+          image: reprieve:0.2.0
           command: [reprieve, worker, --category, shell]
           env:
             - name: REPRIEVE_WORKSPACE_ROOTS

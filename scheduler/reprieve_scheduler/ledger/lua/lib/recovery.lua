@@ -52,7 +52,7 @@ end
 -- unless a steady sweeper has just confirmed it: then Redis was reachable, and only this sweeper had trouble.
 local function check_lease(worker, steady)
   if now <= worker.lease_until then return end
-  -- A worker of the first release ends its processes after one and a half leases, and has no `lost_after`.
+  -- A worker of release 0.1 ends its processes after one and a half leases, and has no `lost_after`.
   local lost_after = math.max(worker.lost_after or 0, 1.5 * worker.lease)
   local unobserved = now - (worker.confirmed or 0)
   if not worker.suspected or (not steady and unobserved > CONFIRMED_FOR) then
