@@ -40,8 +40,12 @@ def _quantile_soft(trial, trials):
     key = latency_key("command", trial.case.command)
     own = [each.ended for each in done if latency_key("command", each.case.command) == key]
     baseline = choose_baseline("quantile", own, own, [each.ended for each in done])
+    return _quantile_plan(baseline, key).soft
+
+
+def _quantile_plan(baseline, key):
     shell, none = Rules().categories["shell"], Overrides()
-    return plan_limits("quantile", shell, baseline, tool=none, call=none, key=key).soft
+    return plan_limits("quantile", shell, baseline, tool=none, call=none, key=key)
 
 
 def _silent_at(trial):
@@ -99,6 +103,11 @@ def _show_healthy(trials, rounds):
         show(
             f"of those under {SHORT} s, promoted the {when} time", figure, target, ours <= share * len(short)
         )
+    # Above, the first calls began before any had ended. An agent usually starts with a few quick commands.
+    soft = _quantile_plan(choose_baseline("quantile", [], [], [0.01] * 3), "new").soft
+    short = [first for first, _ in pairs if first.ended < SHORT]
+    figure = f"{sum(trial.ended > soft for trial in short)} of {len(short)}"
+    show("by quantile, the first time after three quick commands", figure)
 
 
 def _show_hangs(trials, rounds):

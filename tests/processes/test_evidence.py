@@ -54,6 +54,7 @@ def seen(tree, kind, input=None):
         ("sleep 600 | cat", "timer", "sleep", None),
         (python("time.sleep(600)"), "timer", "python", None),
         ("mkfifo queue; cat queue", "pipe", "cat", "{}/queue"),
+        ("mkfifo queue; tar cf queue /dev/null", "pipe", "tar", "{}/queue"),
         ("mkfifo queue; cat <>queue", "pipe", "cat", "{}/queue"),
         (python('subprocess.Popen("yes", stdout=subprocess.PIPE).wait()'), "pipe", "yes", "a full pipe"),
         ("exec 8>held; flock 8; flock held true", "lock", "flock", "{}/held"),

@@ -39,7 +39,9 @@ _NUMBERS: dict[str, tuple[int, int | None]] = {
     "flock": (73, 32),
     "fcntl": (72, 25),
     "open": (2, None),
+    "creat": (85, None),
     "openat": (257, 56),
+    "openat2": (437, 437),
 }
 _COLUMN = {"x86_64": 0, "aarch64": 1}.get(platform.machine())
 _NAMES = {} if _COLUMN is None else {numbers[_COLUMN]: name for name, numbers in _NUMBERS.items()}
@@ -100,9 +102,9 @@ def blocked_in(pid: int, thread: int) -> Blocked:
             return Blocked("lock", (args[0],))
         case "fcntl" if args[1] in _WAITING_LOCK_COMMANDS:
             return Blocked("lock", (args[0],))
-        case "open":
+        case "open" | "creat":
             return Blocked("read", path=_path(pid, _AT_FDCWD, args[0]))
-        case "openat":
+        case "openat" | "openat2":
             return Blocked("read", path=_path(pid, _signed(args[0]), args[1]))
     return Blocked("unknown")
 
