@@ -95,6 +95,11 @@ def test_ticks_a_progress_meter_and_one_collection_are_not_work():
     assert follow(lambda now: RUNNING if now % 1 == 0.5 else BLOCKED)[0] == 5
 
 
+def test_a_server_that_scans_for_changes_is_idle_but_one_that_compiles_is_not():
+    assert follow(SERVE, lambda now: Signs(cpu=int(now) / 10))[0] == 2
+    assert follow(SERVE, lambda now: Signs(cpu=now / 2))[0] is None
+
+
 def test_a_starved_process_and_a_trickle_of_data_are_work():
     assert follow(lambda now: RUNNING if now <= 20 else BLOCKED)[0] == 25
     assert follow(lambda now: Thread("read", (Channel("connection", idle=max(0, now - 20)),)))[0] == 28

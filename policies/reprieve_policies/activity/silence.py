@@ -29,6 +29,8 @@ _IDLE_CPU, _CPU_BURST = 0.03, 0.04
 _IDLE_IO, _IO_BURST = 4096, 2048
 # Node does a full collection once it has been idle for a few seconds, so the burst grows with the silence.
 _CPU_BURST_GROWTH, _LARGEST_CPU_BURST = 0.02, 0.2
+# A dev server that has nothing to do may still scan its source files for changes, several times a second.
+_IDLE_SERVER_CPU = 0.2
 
 _SHORTEST_LEARNED = 1.0
 # A server that is stopped cleanly would otherwise teach its whole life as a silence to sit through.
@@ -72,7 +74,7 @@ class Silence:
         self._signs = Signs()
         self._looked_at = self._worked_at = self._slept_at = now
         self._cpu = self._io = 0.0
-        self._answered = False
+        self._answered = self._listens = False
         self._last_seen: Cause | Literal["running"] | None = None
         self.verdict = Verdict()
         self.longest = 0.0
@@ -86,11 +88,13 @@ class Silence:
         """Whether they show work since the last look."""
         before, elapsed = self._signs, now - self._looked_at
         self._signs, self._looked_at = signs, now
-        self._cpu = max(0, self._cpu + signs.cpu - before.cpu - _IDLE_CPU * elapsed)
+        idle_cpu = _IDLE_SERVER_CPU if self._listens else _IDLE_CPU
+        self._cpu = max(0, self._cpu + signs.cpu - before.cpu - idle_cpu * elapsed)
         self._io = max(0, self._io + signs.io - before.io - _IDLE_IO * elapsed)
         printed, was_sent_input = signs.output != before.output, signs.inputs != before.inputs
         self._answered = signs.inputs > 0 and (printed or (self._answered and not was_sent_input))
-        burst = min(_CPU_BURST + _CPU_BURST_GROWTH * (now - self._worked_at), _LARGEST_CPU_BURST)
+        grown = _CPU_BURST + _CPU_BURST_GROWTH * (now - self._worked_at)
+        burst = _LARGEST_CPU_BURST if self._listens else min(grown, _LARGEST_CPU_BURST)
         busy = self._cpu > burst or self._io > _IO_BURST
         if worked := busy or printed or was_sent_input or signs.pids != before.pids:
             self.note_work(now)
@@ -98,6 +102,8 @@ class Silence:
 
     def note_wait(self, now: float, wait: Wait | None) -> None:
         """`wait` is what its threads are blocked on, or None if one is ready to run."""
+        if wait:
+            self._listens = wait.cause == Cause.LISTENER
         # One look may catch a passing moment, such as an idle program's tick, so it takes two in a row.
         seen_before, self._last_seen = self._last_seen, wait.cause if wait else "running"
         if self._last_seen != seen_before:
