@@ -54,9 +54,15 @@ def test_a_loop_of_links_does_not_hide_the_way_out(run, tmp_path):
     assert outcome.output == ""
 
 
-def test_searches_do_not_follow_links_out(output):
+def test_searches_do_not_follow_links_out(tmp_path, output):
+    (tmp_path / "work/peek").symlink_to("../work-other/secret")
+    assert "were not followed: peek, door" in output("grep", pattern="kept")
+    (tmp_path / "work/peek").unlink()
     assert output("grep", pattern="kept").startswith("[No matches")
-    assert output("glob", pattern="**") == "own\n"
+    assert (
+        output("glob", pattern="**")
+        == "own\n[Links that lead out of the workspace were not followed: door.]\n"
+    )
 
 
 def test_any_spelling_of_a_path_inside_works(tmp_path, output):

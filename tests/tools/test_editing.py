@@ -167,3 +167,43 @@ def test_edits_from_two_workers_at_once_all_land(cluster, tmp_path, files, tree)
     assert {outcome.status for outcome in outcomes} == {"succeeded"}
     assert len({outcome.worker for outcome in outcomes}) == 2
     assert tree() == {"f": ("".join(f"[{number}]" for number in range(20)) + padding).encode()}
+
+
+@pytest.mark.parametrize(
+    ("content", "old", "new", "cause"),
+    [
+        ("Größe\nfoot".encode("cp1252"), "foot", "Fuß", "not UTF-8 (byte 0xF6 on line 1)"),
+        ("Größe".encode("cp1252"), "Gr\ufffd\ufffde", "size", "not UTF-8"),
+        ("a".encode("utf-16"), "a", "bc", "is UTF-16"),
+    ],
+)
+def test_an_edit_never_mixes_encodings(files, error, tree, content, old, new, cause):
+    files({"f": content})
+    assert cause in error("edit_file", path="f", old=old, new=new)
+    assert tree() == {"f": content}
+
+
+@pytest.mark.parametrize(
+    ("old", "excerpt", "difference"),
+    [
+        (
+            "def f():\n    total = 1",
+            "2\tdef f():\n3\t\ttotal = 1 \n",
+            r"3 differs only in whitespace: it is '\t",
+        ),
+        (
+            "total = 1\n\treturn",
+            "3\t\ttotal = 1 \n4\t\treturn “total”\n",
+            "Line 3 differs only in whitespace",
+        ),
+        ("total  = 1", "3\t\ttotal = 1 \n", "Line 3 differs only in whitespace"),
+        ('\treturn "total"', "4\t\treturn “total”\n", "Line 4 differs: "),
+        ("2\tdef f():", "2\tdef f():\n", "Line 2 differs: "),
+    ],
+)
+def test_a_near_miss_is_shown_and_not_applied(run, files, tree, old, excerpt, difference):
+    content = "import os\r\ndef f():\r\n\ttotal = 1 \r\n\treturn “total”\r\n".encode()
+    files({"f": content})
+    outcome = run.call("edit_file", {"path": "f", "old": old, "new": "x"})
+    assert outcome.output == f"The nearest text in f:\n{excerpt}" and difference in outcome.error
+    assert tree() == {"f": content}

@@ -1,10 +1,15 @@
+import base64
+import io
 import os
+import random
 import sys
 import tracemalloc
 
 import pytest
+from PIL import Image
 
 from reprieve_workers.tools.reading import read_file
+from tests.support.pictures import picture
 
 
 def test_a_short_file_is_shown_as_it_is(files, output):
@@ -37,7 +42,13 @@ def test_a_range_of_numbered_lines(files, output):
 
 def test_control_characters_and_bad_bytes_hide_nothing(files, output):
     files({"odd": b"a\r\nb\rc\x1b[31m caf\xe9\n"})
-    assert output("read_file", path="odd") == "a\nb␍c␛[31m caf\ufffd\n"
+    assert (
+        output("read_file", path="odd")
+        == "a\nb␍c␛[31m caf\ufffd\n[Bytes that are not UTF-8 are shown as \ufffd.]\n"
+    )
+    assert "not UTF-8" in output("multi_file_read", paths=["odd"])
+    files({"sound": "\ufffd"})
+    assert output("read_file", path="sound") == "\ufffd"
 
 
 @pytest.mark.parametrize(
@@ -106,3 +117,48 @@ def test_a_long_listing_is_paged(files, pages):
     names = [f"{number:0100}" for number in range(400)]
     files(dict.fromkeys(names, ""))
     assert "".join(pages("list_directory")).split() == names
+
+
+@pytest.mark.parametrize("encoding", ["UTF-16", "UTF-32"])
+def test_a_byte_order_mark_names_the_encoding(files, error, encoding):
+    files({"f": "日本".encode(encoding)})
+    assert f"f is {encoding}" in error("read_file", path="f")
+
+
+@pytest.mark.parametrize(
+    ("path", "advice"),
+    [
+        ("shots/9.41 AM.txt", "mean shots/9.41\u202fAM.txt (it has U+202F NARROW NO-BREAK SPACE)?"),
+        ("Shot/readme.md", "mean shots/README.md?"),
+        ("README.md", "looked for WORKSPACE/README.md. Paths start from the workspace"),
+        ("link", "is a link to WORKSPACE/gone, which does not exist"),
+    ],
+)
+def test_a_missing_path_says_where_it_looked_and_what_is_near(tmp_path, files, error, path, advice):
+    files({"shots/9.41\u202fAM.txt": "", "shots/9.42 AM.txt": "", "shots/README.md": ""})
+    (tmp_path / "link").symlink_to("gone")
+    assert advice.replace("WORKSPACE", str(tmp_path)) in error("read_file", path=path)
+
+
+@pytest.mark.parametrize("kind", ["png", "jpeg", "webp"])
+def test_an_image_is_attached_as_what_it_is_whatever_its_name(run, files, kind):
+    files({"shot.png": picture(kind)})
+    (block,) = run.call("read_file", {"path": "shot.png"}).attachments
+    assert (block["mimeType"], base64.b64decode(block["data"])) == (f"image/{kind}", picture(kind))
+
+
+def test_an_image_that_a_provider_would_reject_is_converted_or_refused(run, files, error):
+    files({"tall": picture(size=(90, 9000)), "gif": picture("gif"), "cut": picture(size=(900, 900))[:300]})
+    tall = run.call("read_file", {"path": "tall"})
+    assert tall.output == "[tall is a PNG image of 90×9000, shown at 20×2000.]\n"
+    assert Image.open(io.BytesIO(base64.b64decode(tall.attachments[0]["data"]))).size == (20, 2000)
+    assert run.call("read_file", {"path": "gif"}).attachments[0]["mimeType"] == "image/png"
+    assert "cannot be read as an image" in error("read_file", path="cut")
+    assert "use read_file" in error("multi_file_read", paths=["tall"])
+
+
+def test_a_heavy_image_is_shrunk(context, monkeypatch):
+    monkeypatch.setattr("reprieve_workers.tools.images.MAX_BYTES", 5000)
+    Image.frombytes("L", (200, 200), random.Random(1).randbytes(40_000)).save(context.workspace / "noise.png")
+    read_file(context, "noise.png")
+    assert len(base64.b64decode(context.attachments[0]["data"])) <= 5000

@@ -1,10 +1,13 @@
 import os
+import subprocess
 
 import pytest
 
 from reprieve_workers.tools.function_tool import MARK
 from reprieve_workers.tools.searching import grep
 from tests.support.cluster import until
+
+HIT = r"""case "$*" in *--files*) exit;; esac; printf './f\000%s\n' 1:1:hit; """
 
 
 @pytest.fixture
@@ -47,7 +50,10 @@ def run_with_ripgrep(client, tmp_path, files):
             {"pattern": "^needle$", "ignored": True},
             ["a.py:2:needle", "b.gen.py:1:needle", "vendor/e.py:1:needle"],
         ),
-        ({"pattern": "absent"}, ["[No matches outside ignored files.]"]),
+        (
+            {"pattern": "absent"},
+            ["[No matches outside ignored files. Pass ignored=true to include b.gen.py, vendor/.]"],
+        ),
     ],
 )
 def test_grep(project, run, args, hits):
@@ -88,7 +94,7 @@ def test_dashes_and_shell_syntax_are_text(files, output):
         ({"pattern": "("}, "unclosed group"),
         ({"pattern": "a\0"}, "NUL character"),
         ({"pattern": "a", "path": "absent"}, "does not exist"),
-        ({"pattern": "a", "include": "src/*.py"}, "file names only"),
+        ({"pattern": "a", "include": "{a,b}" * 20}, "cannot be used as a pattern"),
     ],
 )
 def test_a_bad_search_is_an_error(error, args, cause):
@@ -110,7 +116,7 @@ def test_pages_of_long_hits_miss_none(files, pages):
 
 
 def test_a_search_stopped_by_its_hard_limit_is_not_empty_handed(run_with_ripgrep):
-    with run_with_ripgrep("echo ./f:1:hit; exec sleep 60") as run:
+    with run_with_ripgrep(HIT + "exec sleep 60") as run:
         outcome = run.wait(run.call("grep", {"pattern": "hit"}, hard=1).id, 30)
     assert outcome.status == "timed_out"
     assert outcome.output.startswith("f:1:hit\n[Search incomplete")
@@ -127,7 +133,7 @@ def test_a_cancelled_search_never_says_no_matches(run_with_ripgrep, tmp_path):
 
 
 def test_unreadable_files_make_a_search_incomplete(run_with_ripgrep):
-    with run_with_ripgrep("echo ./f:1:hit; echo './g: Permission denied' >&2; exit 2") as run:
+    with run_with_ripgrep(HIT + "echo './g: Permission denied' >&2; exit 2") as run:
         outcome = run.call("grep", {"pattern": "hit"})
     assert outcome.value == {"complete": False}
     assert "g: Permission denied" in outcome.output
@@ -145,3 +151,85 @@ def test_without_ripgrep_the_fix_is_given(monkeypatch):
 def test_a_bad_pattern_gets_advice_that_the_tool_can_follow(run, pattern, advice):
     error = run.call("grep", {"pattern": pattern}).error
     assert advice in error and "--" not in error
+
+
+@pytest.mark.parametrize(
+    ("content", "pattern", "shown"),
+    [
+        (b"a\r\nb;\r\n", "b;$", "f:2:b;\n"),
+        (b"a\r\n\r\n", "^$", "f:2:\n"),
+        (b"a\r\n", r"\s$", "[No matches.]\n"),
+        (b"a\nb\r\n", r"\r$", "f:2:b\n"),
+        ("\ufeffFuß\r\n".encode("utf-16-le"), "^Fuß$", "f:1:Fuß\n"),
+        (b"\0\nneedle\n", "needle", "f: matches, but is not shown: the file has NUL bytes\n"),
+        ("Fuß".encode("cp1252"), "Fuß", "legacy encoding"),
+        (b"a\n", r"a\|b", "write `a|b`"),
+        (
+            "é" * 1199 + "needle" + "y" * 900,
+            "needle",
+            f"f:1:{'é' * 200}needle{'y' * 294} [characters 1,000 to",
+        ),
+    ],
+    ids=range(9),
+)
+def test_a_hit_is_shown_or_its_absence_explained(files, output, content, pattern, shown):
+    files({"f": content})
+    assert shown in output("grep", pattern=pattern)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "names"),
+    [
+        ("*.md,*.txt", "a.md b.txt"),
+        ("*.md, *.{txt,rst}", "a.md b.txt"),
+        ("*.md *.txt", "a.md b.txt"),
+        ("app/s/*,lib/*", "app/s/page.tsx lib/x:y,z"),
+        ("x:y,z", "lib/x:y,z"),
+        ("app/[sku]/*.tsx", "app/[sku]/[item-id].tsx app/s/page.tsx"),
+        ("**/[item-id].{ts,tsx}", "app/[sku]/[item-id].tsx"),
+        ("café*", "cafe\u0301.c"),
+    ],
+)
+def test_glob_and_include_read_a_pattern_as_it_was_meant(files, output, pattern, names):
+    every = ["a.md", "b.txt", "app/[sku]/[item-id].tsx", "app/s/page.tsx", "lib/x:y,z", "cafe\u0301.c"]
+    files(dict.fromkeys(every, "hit"))
+    assert output("glob", pattern=pattern).split() == names.split()
+    assert output("search_files", pattern="hit", include=pattern).split() == [f"{n}:1" for n in names.split()]
+
+
+def test_an_empty_answer_says_what_came_close(files, output):
+    files({"tests/A.JPG": "hit"})
+    assert "none fits `include`" in output("grep", pattern="hit", include="py")
+    assert "directories match: tests" in output("glob", pattern="**/tests")
+    assert "differ in case: tests/A.JPG" in output("glob", pattern="*.jpg")
+
+
+def test_links_are_searched_or_named(tmp_path, files, output):
+    files({"real/a.md": "hit"})
+    (tmp_path / "links").mkdir()
+    (tmp_path / "links/b.md").symlink_to("../real/a.md")
+    (tmp_path / "links/folder").symlink_to("../real")
+    assert output("glob", pattern="*.md") == "links/b.md\nreal/a.md\n"
+    assert output("grep", pattern="hit", path="links") == (
+        "links/b.md:1:hit\n[Links to directories are searched only when given as `path`: links/folder.]\n"
+    )
+
+
+def test_ignore_files_count_without_a_repository_but_not_from_above_the_workspace(client, tmp_path, files):
+    files({"work/.gitignore": "/src/out\n", "work/src/out": "", "work/src/in": ""})
+    with client.start_run(tmp_path / "work") as run:
+        assert run.call("glob", {"pattern": "src/*"}).output == "src/in\n"
+        files({".gitignore": "*\n"})
+        assert run.call("glob", {"pattern": "*"}).output == ".gitignore\nsrc/in\n"
+
+
+def test_a_committed_file_is_not_ignored(tmp_path, files, output):
+    files({".gitignore": "dist/\n", "dist/kept": "hit", "dist/built": "hit"})
+    subprocess.run("git init -q && git add -f dist/kept", shell=True, cwd=tmp_path, check=True)
+    assert output("grep", pattern="hit") == "dist/kept:1:hit\n"
+
+
+def test_more_files_than_fit_one_command(files, output):
+    names = [f"{number:0200}" for number in range(400)]
+    files(dict.fromkeys(names, "hay") | dict.fromkeys(names[::100], "hit"))
+    assert output("search_files", pattern="hit").split() == [f"{name}:1" for name in names[::100]]

@@ -45,3 +45,4 @@ class BuiltInContext(Context):
         super().__init__(workspace, run_id, seconds)
         self.settings = settings
         self.exit_code: int | None = None
+        self.attachments: list[dict[str, str]] = []  # MCP content blocks.

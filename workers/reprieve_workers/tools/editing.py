@@ -8,7 +8,9 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from reprieve_workers.tools.atomic_writes import change_files, write_files
 from reprieve_workers.tools.context import BuiltInContext, ToolError
+from reprieve_workers.tools.encodings import first_bad_byte, other_encoding
 from reprieve_workers.tools.function_tool import built_in
+from reprieve_workers.tools.nearest_match import nearest_match
 from reprieve_workers.tools.pages import show
 from reprieve_workers.tools.paths import WorkspacePath, confine
 
@@ -98,9 +100,18 @@ class _Replacement:
         self.pattern = re.compile(LINE_END.join(map(re.escape, lines)))
 
     def apply(self, content: bytes) -> bytes:
+        if problem := other_encoding(self.path, content):
+            raise self._error(problem)
+        if not (self.edit.old + self.edit.new).isascii() and (bad := first_bad_byte(content)) is not None:
+            line = content.count(b"\n", 0, bad) + 1
+            raise self._error(
+                f"{self.path} is not UTF-8 (byte 0x{content[bad]:02X} on line {line}), so characters outside "
+                "ASCII cannot be matched or written in it. Keep `old` and `new` to ASCII, or first convert "
+                "the file with iconv"
+            )
         first = self.pattern.search(content)
         if not first:
-            raise self._error(f"`old` was not found in {self.path}: read the file and copy the text exactly")
+            raise self._not_found(content.decode(errors="replace"))
         line = _line_of(first)
         if not self.edit.replace_all and (second := self.pattern.search(content, first.start() + 1)):
             raise self._error(
@@ -117,6 +128,13 @@ class _Replacement:
         if self.literal or b"\n" not in new or not _uses_crlf(match.string, match.start()):
             return new
         return re.sub(BARE_LF, b"\r\n", new)
+
+    def _not_found(self, text: str) -> ToolError:
+        problem = f"`old` was not found in {self.path}"
+        if near := nearest_match(text, self.edit.old):
+            show(f"The nearest text in {self.path}:\n{near.excerpt}")
+            return self._error(f"{problem}. {near.difference}")
+        return self._error(f"{problem}: read the file and copy the text exactly")
 
     def _error(self, problem: str) -> ToolError:
         return ToolError(f"{self.label}{problem}; nothing was changed")

@@ -38,7 +38,7 @@ def notebook_edit(
 
     def change(content: bytes) -> bytes:
         nonlocal report
-        notebook = _parse(path, content)
+        notebook = parse_notebook(path, content)
         cells = notebook["cells"]
         position = _position(cells, cell, may_follow_last=action == "insert")
         if action == "insert":
@@ -49,16 +49,16 @@ def notebook_edit(
             del cells[position]
         else:
             _fill(cells[position], source or "", cell_type)
-        report = (
-            f"{action.capitalize().removesuffix('e')}ed cell {position} of {path}; it has {len(cells)}.\n"
-        )
+        done = f"{action.capitalize().removesuffix('e')}ed cell {position} of {path}; it has {len(cells)}."
+        new_id = cells[position].get("id") if action == "insert" else None
+        report = f'{done} The new cell has the id "{new_id}".\n' if new_id else f"{done}\n"
         return _serialise_like(content, notebook)
 
     change_file(context, path, change)
     show(report)
 
 
-def _parse(path: str, content: bytes) -> Json:
+def parse_notebook(path: str, content: bytes) -> Json:
     try:
         notebook: Json = json.loads(content)
     except ValueError as error:
@@ -72,12 +72,14 @@ def _parse(path: str, content: bytes) -> Json:
 def _position(cells: list[Json], cell: int | str | None, may_follow_last: bool) -> int:
     if cell is None:
         return len(cells)
-    if isinstance(cell, str):
-        ids = [each.get("id") for each in cells]
-        if cell in ids:
-            return ids.index(cell)
-        if not cell.isdecimal():
-            raise ToolError(f"no cell has the id {cell!r}")
+    ids = [each.get("id") for each in cells]
+    # An id of digits alone may well arrive as a number.
+    if (isinstance(cell, str) or cell > len(cells)) and str(cell) in ids:
+        if ids.count(str(cell)) > 1:
+            raise ToolError(f"several cells have the id {cell!r}: give the position of one")
+        return ids.index(str(cell))
+    if isinstance(cell, str) and not cell.isdecimal():
+        raise ToolError(f"no cell has the id {cell!r}: read_file shows each cell's position and id")
     if not 0 <= int(cell) < len(cells) + may_follow_last:
         raise ToolError(f"there is no cell {cell}: the notebook has {len(cells)}, counted from 0")
     return int(cell)

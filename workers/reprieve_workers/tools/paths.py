@@ -2,6 +2,10 @@
 
 import os
 import stat
+import unicodedata
+from contextlib import suppress
+from difflib import get_close_matches
+from itertools import islice
 from pathlib import Path
 from typing import Annotated
 
@@ -10,6 +14,7 @@ from pydantic import Field
 from reprieve_workers.tools.context import Context, Refusal, ToolError
 
 WorkspacePath = Annotated[str, Field(description="Relative to the workspace.")]
+_MOST_COMPARED = 5000
 
 
 def confine(context: Context, path: str | Path) -> Path:
@@ -31,7 +36,7 @@ def existing(context: Context, path: str) -> Path:
     try:
         mode = real.stat().st_mode
     except (FileNotFoundError, NotADirectoryError):
-        raise ToolError(f"{path} does not exist") from None
+        raise ToolError(_explain_missing(context, path, real)) from None
     if not (stat.S_ISREG(mode) or stat.S_ISDIR(mode)):
         raise ToolError(f"{path} is neither a regular file nor a directory")
     return real
@@ -49,3 +54,35 @@ def existing_directory(context: Context, path: str) -> Path:
     if not real.is_dir():
         raise ToolError(f"{path} is a file, not a directory")
     return real
+
+
+def _explain_missing(context: Context, path: str, real: Path) -> str:
+    if (context.workspace / path).is_symlink():
+        return f"{path} is a link to {real}, which does not exist"
+    text = f"{path} does not exist: looked for {real}"
+    if near := _near_match(context, real):
+        odd = {f"U+{ord(c):04X} {unicodedata.name(c, '')}".strip() for c in near if c not in path and c > "~"}
+        return f"{text}. Did you mean {near}" + (f" (it has {', '.join(sorted(odd))})?" if odd else "?")
+    if Path(path).is_absolute():
+        return text
+    return f"{text}. Paths start from the workspace, wherever the shell is"
+
+
+def _near_match(context: Context, real: Path) -> str | None:
+    """An existing path whose every part is the given one, or looks like it."""
+
+    def folded(name: str) -> str:
+        return unicodedata.normalize("NFKC", name).casefold().strip()
+
+    found = context.workspace
+    with suppress(OSError, ToolError):
+        for part in real.relative_to(context.workspace).parts:
+            if not (found / part).exists():
+                entries = islice(confine(context, found).iterdir(), _MOST_COMPARED)
+                names = {folded(entry.name): entry.name for entry in entries}
+                if not (close := get_close_matches(folded(part), names, n=1, cutoff=0.8)):
+                    return None
+                part = names[close[0]]
+            found /= part
+        return str(found.relative_to(context.workspace))
+    return None

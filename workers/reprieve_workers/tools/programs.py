@@ -31,7 +31,9 @@ class Reading:
 
 
 @contextmanager
-def read_from(command: Sequence[str], directory: Path) -> Iterator[Reading]:
+def read_from(
+    command: Sequence[str], directory: Path, complaint_bytes: int = COMPLAINT_BYTES
+) -> Iterator[Reading]:
     """Run a program that changes nothing, and wait for it on leaving."""
     if any("\0" in argument for argument in command):
         raise ToolError(f"{command[0]} cannot be given text that contains a NUL character")
@@ -49,4 +51,4 @@ def read_from(command: Sequence[str], directory: Path) -> Iterator[Reading]:
                 raise
         reading.exit_code = process.returncode
         stderr.seek(0)
-        reading.complaint = stderr.read(COMPLAINT_BYTES).decode(errors="replace").strip()
+        reading.complaint = stderr.read(complaint_bytes).decode(errors="replace").strip()

@@ -1,17 +1,26 @@
 """Tools that read files and directories."""
 
+import base64
+import io
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, Annotated
 
 from pydantic import Field
 
+from reprieve_workers.tools.atomic_writes import MAX_EDITED_BYTES
 from reprieve_workers.tools.context import BuiltInContext, ToolError
+from reprieve_workers.tools.encodings import first_bad_byte, other_encoding
 from reprieve_workers.tools.function_tool import built_in
-from reprieve_workers.tools.pages import CHUNK_BYTES, NOTE_CHARS, Offset, page_chars, read_page, show
+from reprieve_workers.tools.images import attach_image, is_image
+from reprieve_workers.tools.notebook_text import render_notebook
+from reprieve_workers.tools.notebooks import parse_notebook
+from reprieve_workers.tools.pages import CHUNK_BYTES, NOTE_CHARS, Offset, Page, page_chars, read_page, show
 from reprieve_workers.tools.paths import WorkspacePath, confine, existing_directory, existing_file
 
 SMALLEST_SHARE = 100
+IMAGES_A_PAGE = 4
 
 
 @built_in(read_only=True)
@@ -22,19 +31,33 @@ def read_file(
     limit: Annotated[int | None, Field(ge=1, description="The most lines to show.")] = None,
     skip_bytes: Annotated[int, Field(ge=0, description="For continuing inside a very long line.")] = 0,
     numbered: Annotated[bool, Field(description="Put its number and a tab before each line.")] = False,
+    raw: Annotated[bool, Field(description="Show a notebook's JSON instead of its cells.")] = False,
 ) -> None:
-    """Read a text file. A long one comes in pages, each ending with how to get the next."""
-    with _open_text(context, path) as file:
-        _seek_line(file, start_line)
-        size = os.fstat(file.fileno()).st_size
-        if (start_line > 1 or skip_bytes) and file.tell() + skip_bytes >= size:
+    """Read a text file, an image or a notebook. Long text comes in pages that say how to get the next."""
+    real = existing_file(context, path)
+    with real.open("rb") as file:
+        if is_image(file.peek()):
+            show("", f"{path} is {attach_image(context, file, path)}.")
+            return
+    file_or_cells, images = _open_text(context, path, raw)
+    images = {line: data for line, data in images.items() if line >= start_line}
+    if len(images) > IMAGES_A_PAGE:
+        before_next = list(images)[IMAGES_A_PAGE] - start_line
+        limit = min(limit or before_next, before_next)
+    with file_or_cells as text:
+        size = _size(text)
+        _seek_line(text, start_line)
+        if (start_line > 1 or skip_bytes) and text.tell() + skip_bytes >= size:
             raise ToolError(f"{path} ends before {_position(start_line, skip_bytes)}")
-        file.seek(skip_bytes, os.SEEK_CUR)
-        page = read_page(file, page_chars(context), limit, start_line if numbered else None)
-    following = _position(start_line + page.whole_lines, 0 if page.whole_lines else skip_bytes + page.size)
-    show(
-        page.text, f"More follows ({size:,} bytes in all). Continue with {following}." if page.more else None
-    )
+        text.seek(skip_bytes, os.SEEK_CUR)
+        page = _read_page(text, page_chars(context), limit, start_line if numbered else None)
+    show(page.text)
+    _attach_outputs(context, {line: images[line] for line in images if line < start_line + page.whole_lines})
+    if page.more:
+        position = _position(start_line + page.whole_lines, 0 if page.whole_lines else skip_bytes + page.size)
+        following = f"{position}, raw=true" if raw else position
+        show("\n" * (page.text[-1:] != "\n"))
+        show("", f"More follows ({size:,} bytes in all). Continue with {following}.")
 
 
 @built_in(read_only=True)
@@ -42,7 +65,7 @@ def multi_file_read(
     context: BuiltInContext, paths: Annotated[list[str], Field(min_length=1, max_length=50)]
 ) -> None:
     """Read several text files at once. They share one page; a file that is cut says how to get the rest."""
-    sizes = {path: _size(confine(context, path)) for path in paths}
+    sizes = {path: _text_size(context, path) for path in paths}
     headings = {path: f"==> {path} <==\n" for path in sizes}
     room = page_chars(context) - sum(len(heading) + NOTE_CHARS // 2 for heading in headings.values())
     if room < SMALLEST_SHARE * len(sizes):
@@ -57,8 +80,8 @@ def multi_file_read(
     failures = []
     for path, heading in headings.items():
         try:
-            with _open_text(context, path) as file:
-                page = read_page(file, shares[path])
+            with _open_text(context, path)[0] as file:
+                page = _read_page(file, shares[path])
         except (ToolError, OSError) as error:
             failures.append(str(error))
             continue
@@ -87,12 +110,43 @@ def list_directory(context: BuiltInContext, path: WorkspacePath = ".", offset: O
     show(text)
 
 
-def _open_text(context: BuiltInContext, path: str) -> IO[bytes]:
-    file = existing_file(context, path).open("rb")
-    if b"\0" in file.peek():
+def _open_text(context: BuiltInContext, path: str, raw: bool = False) -> tuple[IO[bytes], dict[int, str]]:
+    """The text to show, and a notebook's images by the line that stands for each."""
+    real = existing_file(context, path)
+    if real.suffix.lower() == ".ipynb" and not raw and real.stat().st_size <= MAX_EDITED_BYTES:
+        with suppress(ToolError):  # A broken notebook is shown as it is, so that it can be mended.
+            text, images = render_notebook(parse_notebook(path, real.read_bytes()))
+            return io.BytesIO(text.encode(errors="replace")), images
+    file = real.open("rb")
+    start = file.peek()
+    if is_image(start):
+        problem: str | None = f"{path} is an image: use read_file"
+    else:
+        problem = other_encoding(path, start)
+    if problem or b"\0" in start:
         file.close()
-        raise ToolError(f"{path} is not UTF-8 text: it contains NUL bytes")
-    return file
+        raise ToolError(problem or f"{path} is not UTF-8 text: it contains NUL bytes")
+    return file, {}
+
+
+def _read_page(file: IO[bytes], room: int, limit: int | None = None, number_from: int | None = None) -> Page:
+    start = file.tell()
+    page = read_page(file, room, limit, number_from)
+    if "\ufffd" in page.text:
+        file.seek(start)
+        if first_bad_byte(file.read(page.size)) is not None:
+            page.text = page.text.removesuffix("\n") + "\n[Bytes that are not UTF-8 are shown as \ufffd.]\n"
+    return page
+
+
+def _attach_outputs(context: BuiltInContext, images: dict[int, str]) -> None:
+    for line, data in images.items():
+        try:
+            attach_image(
+                context, io.BytesIO(base64.b64decode(data)), f"the image at line {line}", len(images)
+            )
+        except (ToolError, ValueError) as error:
+            show("", f"Not attached: {error}.")
 
 
 def _seek_line(file: IO[bytes], number: int) -> None:
@@ -110,11 +164,19 @@ def _position(line: int, skip_bytes: int) -> str:
     return f"start_line={line}, skip_bytes={skip_bytes}" if skip_bytes else f"start_line={line}"
 
 
-def _size(file: Path) -> int:
+def _size(file: IO[bytes]) -> int:
+    size = file.seek(0, os.SEEK_END)
+    file.seek(0)
+    return size
+
+
+def _text_size(context: BuiltInContext, path: str) -> int:
+    confine(context, path)  # One path that leads outside refuses the whole call.
     try:
-        return file.stat().st_size
-    except OSError:
-        return 0  # Reported when the file is opened.
+        with _open_text(context, path)[0] as file:
+            return _size(file)
+    except (ToolError, OSError):
+        return 0  # Reported when its turn comes.
 
 
 def _describe(entry: os.DirEntry[str]) -> str:

@@ -1,18 +1,22 @@
-"""Tools that search the workspace with ripgrep."""
+"""Tools that search the workspace, and say what they did not look at."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
 from itertools import islice
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 from typing import Annotated, TypedDict
 
 from pydantic import Field
 
+from reprieve_workers.tools import ripgrep
 from reprieve_workers.tools.context import BuiltInContext, ToolError
 from reprieve_workers.tools.function_tool import built_in
+from reprieve_workers.tools.name_patterns import matcher
 from reprieve_workers.tools.pages import Offset, page_chars, show
-from reprieve_workers.tools.paths import WorkspacePath, confine, existing, existing_directory
-from reprieve_workers.tools.programs import needs, read_from
+from reprieve_workers.tools.paths import WorkspacePath, existing, existing_directory
+from reprieve_workers.tools.programs import needs
+from reprieve_workers.tools.walk import Walk
 
 Pattern = Annotated[str, Field(min_length=1, description="A regular expression, in ripgrep's syntax.")]
 Include = Annotated[str | None, Field(description="Only files with such a name, e.g. `*.{ts,tsx}`.")]
@@ -20,9 +24,8 @@ Literally = Annotated[bool, Field(description="Take the pattern as plain text.")
 Ignored = Annotated[bool, Field(description="Also look at what .gitignore excludes.")]
 Limit = Annotated[int, Field(ge=1, description="The most lines to show.")]
 
-MAX_COLUMNS = 500
-# Sorting costs ripgrep its threads, but pages need a stable order, and hits are not held back per file.
-RIPGREP = ("rg", "--no-config", "--color=never", "--line-buffered", "--sort=path", "--hidden", "--glob=!.git")
+_NAMED = 5
+_NOTES_CHARS = 600
 needs_ripgrep = needs("rg", "ripgrep")
 
 
@@ -44,10 +47,9 @@ def grep(
     offset: Offset = 0,
 ) -> Coverage:
     """Find lines that match a pattern in a file or under a directory. Shows `path:line:text`."""
-    options = _match_options(pattern, include, literal, ignore_case)
-    options += ["--line-number", f"--max-columns={MAX_COLUMNS}", "--max-columns-preview"]
-    options += [f"--context={context_lines}"]
-    return _search(context, options, existing(context, path), ignored, limit, offset)
+    options = [*ripgrep.match_options(pattern, literal, ignore_case), "--line-number", "--column"]
+    options += [f"--context={context_lines}"] if context_lines else []
+    return _search(context, path, include, ignored, options, _doubts(pattern, literal), limit, offset)
 
 
 @built_in(read_only=True, missing=needs_ripgrep)
@@ -63,8 +65,8 @@ def search_files(
     offset: Offset = 0,
 ) -> Coverage:
     """Find the files whose content matches a pattern. Shows `path:number of matching lines`."""
-    options = [*_match_options(pattern, include, literal, ignore_case), "--count"]
-    return _search(context, options, existing(context, path), ignored, limit, offset)
+    options = [*ripgrep.match_options(pattern, literal, ignore_case), "--count"]
+    return _search(context, path, include, ignored, options, _doubts(pattern, literal), limit, offset)
 
 
 @built_in(read_only=True, missing=needs_ripgrep)
@@ -77,92 +79,154 @@ def glob(
     offset: Offset = 0,
 ) -> Coverage:
     """Find files by name. A pattern without `/` matches at any depth; `./*.py` only at the top."""
-    # ripgrep's own --glob would override .gitignore, and `**/*` would list all of node_modules.
-    from wcmatch import glob as globbing
-
     fixed, varying = _split_at_wildcard(pattern)
-    root = confine(context, existing_directory(context, path) / fixed)
+    existing_directory(context, path)
+    root = existing_directory(context, str(PurePosixPath(path, fixed)))
     if ".." in PurePosixPath(varying).parts:
         raise ToolError(f"`..` cannot follow a wildcard or end the pattern: {pattern}")
-    if not root.is_dir():
-        raise ToolError(f"{fixed} is not a directory in {path}")
-    flags = globbing.GLOBSTAR | globbing.BRACE | globbing.DOTGLOB | (0 if fixed else globbing.MATCHBASE)
-    matcher = globbing.compile(varying or "*", flags=flags)
-    prefix = "" if root == context.workspace else f"{root.relative_to(context.workspace)}/"
+    walk, wanted = Walk(context, root, ignored), matcher(varying or "*", any_depth=not fixed)
+    others: list[str] = []
 
-    def matches(line: str) -> bool:
-        return matcher.match(line.removeprefix(prefix).removesuffix("\n"))
+    def lines() -> Generator[str, None, None]:
+        for name in walk.files():
+            if wanted(name):
+                yield walk.label(name)
+            else:
+                others.append(name)
 
-    return _search(context, ["--files"], root, ignored, limit, offset, matches)
+    def why_none() -> Iterator[str]:
+        yield _no_matches(walk, wanted)
+        if folders := [name for name in walk.directories if wanted(f"{name}/")]:
+            yield f"Only files are listed, and these directories match: {_some(walk, folders)}."
+        if names := list(filter(matcher(varying or "*", not fixed, ignore_case=True), others)):
+            yield f"These differ in case: {_some(walk, names)}."
+
+    return _report(context, walk, lines(), why_none, [], limit, offset)
 
 
 def _split_at_wildcard(pattern: str) -> tuple[str, str]:
     """The leading directories that have no wildcard, and the rest."""
+    if re.search(r"[,|] ?[^/]*/", pattern) and not pattern.startswith(("/", ".")):
+        return "", pattern  # It may be a list, whose patterns share no directory.
     end = re.split(r"[*?[{\\]", pattern, maxsplit=1)[0].rfind("/") + 1
     return pattern[:end], pattern[end:]
 
 
-def _match_options(pattern: str, include: str | None, literal: bool, ignore_case: bool) -> list[str]:
-    options = ["--with-filename", "--no-heading", "--regexp", pattern]
-    if literal:
-        options.append("--fixed-strings")
-    if ignore_case:
-        options.append("--ignore-case")
-    if include:
-        name = include.removeprefix("**/")
-        if "/" in name:
-            raise ToolError(f"`include` matches file names only: put the directory of {include} in `path`")
-        # As a file type, because --glob would override .gitignore.
-        options += [f"--type-add=included:{name}", "--type=included"]
-    return options
+def _doubts(pattern: str, literal: bool) -> Iterator[str]:
+    """Why a pattern may miss text that its writer meant."""
+    if r"\|" in pattern and not literal:
+        yield r"`\|` is a plain bar here: write `a|b` for either."
+    if not pattern.isascii():
+        yield "Characters outside ASCII are not found in files of a legacy encoding, such as Windows-1252."
 
 
 def _search(
     context: BuiltInContext,
-    options: list[str],
-    root: Path,
+    path: str,
+    include: str | None,
     ignored: bool,
+    options: list[str],
+    doubts: Iterator[str],
     limit: int,
     offset: int,
-    wanted: Callable[[str], bool] | None = None,
 ) -> Coverage:
-    # The leading ./ keeps a file named `-` from meaning standard input.
-    target = "." if root == context.workspace else f"./{root.relative_to(context.workspace)}"
-    command = [*RIPGREP, *options, *(["--no-ignore"] if ignored else []), "--", target]
-    room, shown = page_chars(context), 0
-    with read_from(command, context.workspace) as ripgrep:
-        lines = (line.decode(errors="replace").removeprefix("./") for line in ripgrep.stdout)
-        for line in islice(filter(wanted, lines), offset, None):
-            room -= len(line)
+    target = existing(context, path)
+    walk = Walk(context, target if target.is_dir() else target.parent, ignored)
+    included = matcher(include.removeprefix("./")) if include else None
+    outside: list[str] = []
+    searched = 0
+
+    def wanted(name: str) -> bool:
+        # A pattern with directories in it may start from `path` or from the workspace.
+        return not included or included(name) or included(walk.label(name))
+
+    def names() -> Iterator[str]:
+        nonlocal searched
+        for name in filter(wanted, walk.files()) if target.is_dir() else [target.name]:
+            if name in walk.file_links:
+                if not walk.target(name).is_relative_to(context.workspace):
+                    outside.append(name)
+                    continue
+                if not walk.target(name).is_file():
+                    continue
+            searched += 1
+            yield name
+
+    def why_none() -> Iterator[str]:
+        yield _no_matches(walk, wanted)
+        if searched:
+            yield from doubts
+        else:
+            yield "No file was searched" + (
+                ": none fits `include`, a glob such as `*.py`." if include else "."
+            )
+
+    return _report(context, walk, ripgrep.search(walk, names(), options), why_none, outside, limit, offset)
+
+
+def _report(
+    context: BuiltInContext,
+    walk: Walk,
+    lines: Generator[str, None, None],
+    why_none: Callable[[], Iterator[str]],
+    outside: list[str],
+    limit: int,
+    offset: int,
+) -> Coverage:
+    """Show one page of `lines`. After the last, say what the search left out."""
+    room, shown = max(page_chars(context) - _NOTES_CHARS, page_chars(context) // 2), 0
+    with closing(lines):
+        for line in islice(lines, offset, None):
+            room -= len(line) + 1
             if shown == limit or (shown and room < 0):
-                ripgrep.abandon()
                 return _incomplete(
                     f"there is more. Narrow the search or continue with offset={offset + shown}"
                 )
-            show(line)
+            show(f"{line}\n")
             shown += 1
-
-    if ripgrep.exit_code < 0 or context.cancelled.is_set():
+    if walk.stopped or context.cancelled.is_set():
         return _incomplete("the search was stopped before it had looked everywhere")
-    if ripgrep.exit_code > 1:
-        if not shown:
-            raise ToolError(f"the search failed: {_in_our_terms(ripgrep.complaint)}")
-        first_complaint = ripgrep.complaint.partition("\n")[0]
-        return _incomplete(f"some files could not be searched ({first_complaint})")
-    if not shown:
-        scope = "" if ignored else " outside ignored files"
-        show("", f"Nothing at offset {offset}." if offset else f"No matches{scope}.")
+
+    notes: list[str] = []
+    if not shown and not walk.problems:
+        notes += [f"Nothing at offset {offset}."] if offset else why_none()
+    unfollowed = []
+    for link in walk.directory_links:
+        if not walk.target(link).is_relative_to(context.workspace):
+            outside.append(link)
+        elif not shown or not _covers(walk, link):
+            unfollowed.append(link)
+    if unfollowed:
+        notes.append(
+            f"Links to directories are searched only when given as `path`: {_some(walk, unfollowed)}."
+        )
+    if outside:
+        notes.append(f"Links that lead out of the workspace were not followed: {_some(walk, outside)}.")
+    if notes:
+        show("", " ".join(notes))
+    if walk.problems:
+        return _incomplete(f"some files could not be searched ({walk.problems[0]})")
     return {"complete": True}
 
 
-def _in_our_terms(complaint: str) -> str:
-    """ripgrep ends some complaints by advising one of its flags, which these tools do not take."""
-    cause, _, advice = complaint.partition("\n\nConsider enabling")
-    if "--multiline" in advice:
-        return f"{cause}. A pattern matches within one line: search for one, and read around the hit"
-    if advice:
-        return f"{cause}. Use a simpler pattern"
-    return f"{cause}. For plain text, pass literal=true" if "regex parse error" in cause else cause
+def _covers(walk: Walk, link: str) -> bool:
+    """Whether what the link leads to was searched under its own name."""
+    target = walk.target(link)
+    return target == walk.root or (
+        target.is_relative_to(walk.root) and str(target.relative_to(walk.root)) in walk.directories
+    )
+
+
+def _no_matches(walk: Walk, wanted: Callable[[str], bool]) -> str:
+    if skipped := [name for name in walk.ignored if name.endswith("/") or wanted(name)]:
+        skipped.sort(key=lambda name: name.count("/", 0, -1))
+        return f"No matches outside ignored files. Pass ignored=true to include {_some(walk, skipped)}."
+    return "No matches."
+
+
+def _some(walk: Walk, names: list[str]) -> str:
+    more = f" and {len(names) - _NAMED:,} more" if len(names) > _NAMED else ""
+    return ", ".join(map(walk.label, names[:_NAMED])) + more
 
 
 def _incomplete(reason: str) -> Coverage:

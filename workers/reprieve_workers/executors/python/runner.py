@@ -111,6 +111,9 @@ class _Runner:
         try:
             with _surroundings(request):
                 value = self._encode(self._call(request["tool"], request["args"], context))
+            if context.attachments:
+                self._encode(context.attachments)  # They count towards max_result_size too.
+                reply["attachments"] = context.attachments
             reply["status"] = "succeeded"
         except Refusal as error:
             reply |= {"status": "refused", "error": str(error)}
