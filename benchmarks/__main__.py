@@ -12,6 +12,7 @@ NAMES = (
     "scaling",
     "many_runs",
     "tool_costs",
+    "stalls",
     "soak",
     "outages",
     "hangs",

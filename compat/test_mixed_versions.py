@@ -41,3 +41,14 @@ def test_shell_state_passes_between_the_workers_of_both_versions(project):
     on_worker_of(TODAY, "cd /; export A=1; B=2 C=3; f() { echo $A $B $C; }; alias a=f; shopt -s nullglob")
     assert on_worker_of(RELEASE, "pwd; echo $A $B; export C=4") == "/\n1\n"
     assert on_worker_of(TODAY, "a") == "1 2 4\n"
+
+
+@pytest.mark.parametrize(
+    ("client", "other"),
+    [pytest.param(RELEASE, TODAY, id="the release's client"), pytest.param(TODAY, RELEASE, id="its worker")],
+)
+def test_a_tool_that_only_one_worker_has(project, client, other):
+    project.worker(TODAY)
+    project.env["REPRIEVE_TOOL_MODULES"] = "[]"
+    project.worker(other)
+    assert project.program(client, "measure_words", 20) == ["succeeded"] * 20

@@ -26,6 +26,8 @@ HOLDS = {
     records.RunRecord: "run parent root existing charged",
     records.WorkerRecord: "worker",
     records.Standing: "standing",
+    records.Walk: "walk",
+    records.Visit: "visit",
     records.StepRecord: "step",
     records.RunRules: "rules",
     records.ExpiryRecord: "expiry",

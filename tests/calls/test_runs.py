@@ -1,6 +1,6 @@
 import pytest
 
-from reprieve import Budget
+from reprieve import Budget, UsageError
 
 
 @pytest.mark.parametrize("argument", ["workspace", "agent", "env", "budget", "pin"])
@@ -22,3 +22,9 @@ def test_a_named_run_that_differs_from_the_request_is_returned_with_a_warning(
         assert not caplog.messages
         assert client.start_run(name=name, **asked | {argument: other[argument]}).id == run.id
     assert caplog.messages == [f"run {name!r} is already open as {run.id}, and keeps its own {argument}"]
+
+
+@pytest.mark.parametrize("given", [{"env": {"HUGE": "x" * 2**21}}, {"name": "x" * 5000}], ids=["env", "name"])
+def test_a_run_that_would_weigh_on_redis_is_refused(client, tmp_path, given):
+    with pytest.raises(UsageError, match=f"{next(iter(given))} is .*over"):
+        client.start_run(tmp_path, **given)

@@ -119,3 +119,9 @@ def test_state_is_bounded_and_what_is_left_out_is_named(run):
     sh(run, "big=old")
     assert "Not kept for the next command: big." in sh(run, "big=$(printf %1100000s x); small=1").output
     assert sh(run, "echo ${big-unset} $small").output == "unset 1\n"
+
+
+def test_only_so_many_names_are_kept(run):
+    outcome = sh(run, "export KEPT=1; for n in {1000..2499}; do declare v$n=1; done; unset n")
+    assert "Not kept for the next command: v1000," in outcome.output
+    assert sh(run, "echo $KEPT $v2499; compgen -v v | wc -l").output.split() == ["1", "1", "999"]

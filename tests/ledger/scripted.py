@@ -45,6 +45,12 @@ class _RepeatingLedger(Ledger):
         super().__init__(Settings(redis_url="redis://127.0.0.1"))
         self._owner = owner
 
+    async def command(self, *command):
+        return self._owner.redis.execute_command(*command, NEVER_DECODE=True)
+
+    async def _read_field(self, _link, run, field):
+        return await self.command("HGET", key("store", run), field) or b"null"
+
     async def _run(self, script, answer, /, *payloads, **inputs):
         """Runs every script twice, as happens when the first answer is lost."""
         given = to_json(present(db=0, test_time=self._owner.now, **inputs))
@@ -99,7 +105,8 @@ class ScriptedLedger:
             self.redis.delete(key("swept"))  # It expires by Redis's own clock.
         for worker in beating:
             self.beat(worker)
-        self._run("sweep", None, steady=steady)
+        while self._run("sweep", bool, steady=steady):
+            pass
 
     def record(self, id):
         return parse_exactly(CallRecord, self.redis.hget(key("store", id.partition("-")[2]), id))

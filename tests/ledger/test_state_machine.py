@@ -258,9 +258,9 @@ class Ledger(RuleBasedStateMachine):
             if self.call(0).token:
                 self.reach_a_hard_limit(0)
 
-    @rule(pick=picks, as_child=flags, pause=st.sampled_from([0, 2]), tokens=st.sampled_from([30, 100]))
+    @rule(pick=picks, as_child=flags, pause=st.sampled_from([0, 2, 9]), tokens=st.sampled_from([30, 100]))
     def use_up_a_budget(self, pick, as_child, pause, tokens):
-        self.start_run(pick, as_child, {"steps": 2, "tokens": 100, "step": 2, "calls_per_step": 1})
+        self.start_run(pick, as_child, {"wall": 9, "steps": 2, "tokens": 100, "step": 2, "calls_per_step": 1})
         self.begin_steps(0, 1)
         self.ledger.now += pause
         self.submit(0, [{"dependency": "b"}] * 2)

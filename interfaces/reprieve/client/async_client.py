@@ -53,10 +53,11 @@ class AsyncClient:
         If an open run already has this `name`, that one is returned as it is, with a logged warning
         if it differs from what was asked for.
         """
-        earlier = None
+        earlier = landing = None
         if resume:
-            earlier = await self._connection.ledger.read_run(ids.checked(resume), with_landing=True)
-            if not earlier.landing:
+            earlier = await self._connection.ledger.read_run(ids.checked(resume))
+            landing = await self._connection.ledger.read_landing(resume, with_results=True)
+            if not landing:
                 raise UsageError(f"run {resume} has nothing to resume from: call its land() first")
         folder = (
             earlier.run.workspace if earlier and not workspace else str(Path(workspace or ".").absolute())
@@ -85,7 +86,7 @@ class AsyncClient:
                     "run %r is already open as %s, and keeps its own %s", name, started.run.id, ignored
                 )
         run = await hold_run(self._connection, started.run, owner=True)
-        run.resumed = landing_from(earlier.landing) if earlier and earlier.landing else None
+        run.resumed = landing_from(landing) if landing else None
         return run
 
     async def attach(self, run_id: str) -> AsyncRun:

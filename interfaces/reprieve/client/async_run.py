@@ -47,6 +47,7 @@ _MOST_JOBS_LISTED = 2000
 _MOST_COMPLETIONS = 1000
 _MOST_LANDED = 200
 _LONGEST_CALL_ID = 256
+_LONGEST_SUMMARY = 2 * 2**20
 _STOP_WITHIN = 10.0
 _NO_OVERRIDES = CallOverrides()
 
@@ -169,14 +170,19 @@ class AsyncRun:
 
     async def jobs(self) -> list[Outcome]:
         """The run's jobs, finished ones too, oldest first."""
-        views = (await self._ledger.list_calls(self.id, "jobs", _MOST_JOBS_LISTED)).calls
+        return await self._jobs(brief=False)
+
+    async def _jobs(self, brief: bool) -> list[Outcome]:
+        views = (await self._ledger.list_calls(self.id, "jobs", _MOST_JOBS_LISTED, brief=brief)).calls
         return [outcome_from(view) for view in sorted(views, key=lambda view: view.call.order)]
 
     async def output(self, id: str, cursor: int = 0, *, limit: int | None = None) -> Output:
         """The call's output from `cursor` on, up to `limit` characters."""
         if cursor < 0 or (limit is not None and limit < 1):
             raise UsageError("cursor must be 0 or the cursor of an earlier read, and limit above 0")
-        return output_from(await self._ledger.read_output(self.id, ids.checked(id), cursor), cursor, limit)
+        return output_from(
+            await self._ledger.read_output(self.id, ids.checked(id), cursor, limit), cursor, limit
+        )
 
     async def wait(self, id: str, timeout: float | str | None = None, *, until: Until = None) -> Outcome:
         """The final outcome, which this acknowledges, or the call as it stands after `timeout` seconds.
@@ -226,7 +232,7 @@ class AsyncRun:
         return await self.output(id, cursor)
 
     async def completions(self, timeout: float | str | None = 0) -> list[Outcome]:
-        """Finished jobs that are not yet acknowledged, waiting up to `timeout` seconds for the first."""
+        """The oldest 1,000 finished jobs not yet acknowledged, waiting up to `timeout` seconds for one."""
         with self._watch.inbox(COMPLETIONS) as inbox:
             found = await wait_until(
                 inbox,
@@ -279,7 +285,7 @@ class AsyncRun:
         """Stop what is running and sum the run up, for one last model call without tools."""
         await self._stop_everything(self._ledger.land, WORKER_MARGIN)
         calls = (await self._ledger.list_calls(self.id, "recent", _MOST_LANDED)).calls
-        state = await self._ledger.read_run(self.id, with_landing=True)
+        state, earlier = await self._ledger.read_run(self.id), await self._ledger.read_landing(self.id)
         run = state.run
         record = LandingRecord(
             run=self.id,
@@ -287,14 +293,16 @@ class AsyncRun:
             seconds_left=None if run.wall_at is None else max(0, run.wall_at - state.now),
             tokens_left=None if run.token_cap is None else max(0, run.token_cap - run.tokens),
             calls=calls,
-            summary=state.landing.summary if state.landing else None,
+            summary=earlier.summary if earlier else None,
         )
         await self._ledger.store_landing(record, [view.call.id for view in calls if view.call.promoted_by])
         return landing_from(record)
 
     async def conclude(self, summary: str) -> None:
         """Keep the model's partial answer with the landing, for a run that resumes this one."""
-        landing = (await self._ledger.read_run(self.id, with_landing=True)).landing
+        if len(to_json(summary)) > _LONGEST_SUMMARY:
+            raise UsageError(f"the summary is over {_LONGEST_SUMMARY:,} bytes: put the details in a file")
+        landing = await self._ledger.read_landing(self.id)
         if not landing:
             raise UsageError("there is no landing to conclude: call land() first")
         await self._ledger.store_landing(replace(landing, summary=summary), [])

@@ -4,6 +4,7 @@ from reprieve.client.async_client import AsyncClient
 from reprieve.client.async_run import AsyncRun, AsyncStep
 from reprieve_scheduler.dispatch.catalog import Catalog
 from reprieve_scheduler.ledger.store import Ledger
+from reprieve_scheduler.results.outcome import Outcome
 
 
 def ledger_of(run: AsyncRun) -> Ledger:
@@ -13,6 +14,11 @@ def ledger_of(run: AsyncRun) -> Ledger:
 async def catalog_of(holder: AsyncClient | AsyncRun) -> Catalog:
     """As it was last read."""
     return await holder._connection.dispatcher.catalog()
+
+
+async def jobs_in_brief(run: AsyncRun) -> list[Outcome]:
+    """Without large results, for whoever only asks how the jobs stand."""
+    return await run._jobs(brief=True)
 
 
 def retention_of(run: AsyncRun) -> float:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from reprieve.client.async_run import AsyncRun
-from reprieve.client.internals import catalog_of, seconds_left
+from reprieve.client.internals import catalog_of, jobs_in_brief, seconds_left
 from reprieve.toolcalls.controls import UNTIL, checked_until
 from reprieve.toolcalls.reply import ToolReply
 from reprieve.toolcalls.reports import listing, read_page, report_answer
@@ -88,7 +88,7 @@ async def use_job_tool(run: AsyncRun, name: str, args: Mapping[str, Any], longes
 async def _use(run: AsyncRun, name: str, args: dict[str, Any], longest_wait: float) -> ToolReply:
     match name:
         case "job_list":
-            return ToolReply(listing(await run.jobs()))
+            return ToolReply(listing(await jobs_in_brief(run)))
         case "job_output":
             return await read_page(run, args["id"], min(int(args.get("cursor", 0)), _LAST_CURSOR))
         case "job_wait":

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 
 from reprieve.client.async_run import AsyncRun
-from reprieve.client.internals import ledger_of
+from reprieve.client.internals import jobs_in_brief, ledger_of
 from reprieve.toolcalls.reply import ToolReply
 from reprieve.toolcalls.reports import listing, report, take_completions
 from reprieve_policies.quantities import format_duration
@@ -45,7 +45,7 @@ async def wait_for_any(run: AsyncRun, seconds: float, exact: bool) -> ToolReply:
 
 
 async def running_jobs(run: AsyncRun) -> list[Outcome]:
-    return [job for job in await run.jobs() if not job.done]
+    return [job for job in await jobs_in_brief(run) if not job.done]
 
 
 async def watch(

@@ -5,9 +5,13 @@ from collections.abc import Mapping
 from reprieve_policies.limits.budget import Budget
 from reprieve_scheduler import ids
 from reprieve_scheduler.dispatch.connection import Connection
+from reprieve_scheduler.encoding import to_json
 from reprieve_scheduler.errors import UsageError
 from reprieve_scheduler.ledger.messages import StartedRun
 from reprieve_scheduler.ledger.records import NewRun, RunIdentity, RunRules
+
+_LARGEST_ENV = 2 * 2**20  # By default Linux starts no program with more.
+_LONGEST_NAME = 4096
 
 
 async def start_run(
@@ -28,6 +32,13 @@ async def start_run(
             or "\0" in name + value
         ):
             raise UsageError(f"env {name!r}: names and values must be text without NUL, and names without =")
+    if env and (size := len(to_json(dict(env)))) > _LARGEST_ENV:
+        raise UsageError(
+            f"env is {size:,} bytes, over the limit of {_LARGEST_ENV:,}: put large values in files"
+        )
+    for field in ("workspace", "agent", "name"):
+        if len(str(getattr(identity, field))) > _LONGEST_NAME:
+            raise UsageError(f"{field} is over {_LONGEST_NAME:,} characters: use a shorter one")
     catalog, settings = await connection.dispatcher.catalog(), connection.settings
     own = settings.model_fields_set  # A client's own lifetimes outrank those that workers publish.
     rules = RunRules(

@@ -11,6 +11,10 @@ TEMPLATES = {
     "catalog": _OURS + "catalog",
     # Sorted set of open runs, by when the sweep should next look at each.
     "runs": _OURS + "runs",
+    # Hashes of work that takes several scripts: each Walk; a run's cursor in `owned`; why a worker left.
+    "walks": _OURS + "walks",
+    "renewing": _OURS + "renewing",
+    "retiring": _OURS + "retiring",
     "run_named": _OURS + "run-named:%s",
     # A run's keys share one lifetime. `run` is its JSON record.
     "run": _OURS + "run:%s",

@@ -3,13 +3,12 @@
 from dataclasses import dataclass, field
 from typing import Annotated, Any
 
-from pydantic import Field, Json
+from pydantic import Field
 
 from reprieve_policies.limits.budget import Remaining
 from reprieve_policies.limits.plan import Early
 from reprieve_scheduler.ledger.records import (
     Ending,
-    LandingRecord,
     LuaList,
     PromotedBy,
     RunRecord,
@@ -32,7 +31,6 @@ class RunState:
     run: RunRecord
     remaining: Remaining
     unfinished: int
-    landing: Json[LandingRecord] | None = None
 
 
 @dataclass(kw_only=True)
@@ -55,14 +53,18 @@ Notice = Annotated[View | Changed, Field(union_mode="left_to_right")]
 
 
 @dataclass(kw_only=True)
-class CallList:
-    closed: bool
+class Page:
     calls: list[View]
+    rest: LuaList[str]  # The ids of calls that did not fit.
 
 
 @dataclass(kw_only=True)
-class Taken:
-    calls: list[View]
+class CallList(Page):
+    closed: bool
+
+
+@dataclass(kw_only=True)
+class Taken(Page):
     more: int  # How many completions are still waiting.
 
 
@@ -70,6 +72,8 @@ class Taken:
 class StoredOutput:
     done: bool
     result: StoredResult | None
+    result_apart: bool = False
+    chars: int  # The offset at which the output ends so far.
     chunks: LuaList[tuple[int, str]]  # Each text, after the offset at which it ends.
 
 
@@ -112,7 +116,8 @@ class Input:
 @dataclass(kw_only=True)
 class Instructions:
     count: int  # How many times the worker has been told to read them.
-    inputs: LuaList[Input]
+    inputs: list[Input]
+    more: bool  # There are further inputs.
     stop: Ending | None = None
     promote: bool = False
 

@@ -168,6 +168,7 @@ class View:
     now: float
     call: CallRecord
     result: StoredResult | None
+    result_apart: bool | None = None  # `result` was left out for its size, and is beside the call's record.
     shell_changes: ShellChanges | None = None  # The record's, or what acknowledging the call now would do.
     quiet: float | None  # While running: seconds since its last output or CPU use.
     unreachable: bool | None = None  # While running: its worker has been silent for one and a half leases.
@@ -250,6 +251,27 @@ class RunRecord(NewRun):
 
 
 @dataclass(kw_only=True)
+class Visit:
+    run: str
+    phase: Literal["jobs", "calls", "children"]
+    ids: LuaList[str]  # What is left of the current page.
+    cursor: str | None = None  # Where the next page starts, if there is one.
+
+
+@dataclass(kw_only=True)
+class Walk:
+    """How far the closing or landing of a run and its descendants has got."""
+
+    root: str
+    how: Literal["close", "land"]
+    why: str | None = None
+    force: bool
+    path: list[Visit]  # From the root to the run at hand.
+    stopping: int  # The calls so far that their workers are still stopping.
+    driven: float  # The moment at which its owner last took it on.
+
+
+@dataclass(kw_only=True)
 class LandingRecord:
     """`Landing` gives the fields' meanings."""
 
@@ -277,6 +299,7 @@ class WorkerRecord:
     jobs: dict[str, int] = field(default_factory=dict)  # Jobs running, by category.
     draining: bool = False
     suspected: float | None = None  # The moment from which the sweep counts its silence.
+    cursor: str | None = None  # In this silence, how far the sweep has looked through its calls.
     worked_around: bool | None = None  # In this silence, its calls that can be retried have been.
     confirmed: float | None = None  # The moment at which a steady sweeper last saw its lease lapsed.
 

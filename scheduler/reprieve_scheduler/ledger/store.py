@@ -1,6 +1,8 @@
 """The ledger: one method for each script in lua/, which says what it does."""
 
-from collections.abc import Mapping
+import asyncio
+import time
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from copy import copy
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
@@ -9,7 +11,8 @@ from reprieve_policies.limits.budget import Budget
 from reprieve_scheduler.encoding import parse, present, sparse, to_json
 from reprieve_scheduler.errors import Unreachable
 from reprieve_scheduler.ids import new_id
-from reprieve_scheduler.ledger.keys import key
+from reprieve_scheduler.ledger.keys import FIELDS, key
+from reprieve_scheduler.ledger.landings import encode_landing
 from reprieve_scheduler.ledger.messages import (
     Beat,
     CallList,
@@ -17,6 +20,7 @@ from reprieve_scheduler.ledger.messages import (
     FleetState,
     Input,
     Instructions,
+    Page,
     Piece,
     Promotion,
     Queued,
@@ -50,6 +54,10 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+# No script may hold Redis for long, so what can grow is sent and read in parts.
+_READS_AT_ONCE, _WRITES_AT_ONCE, _PIECE_CHARS = 300, 50, 2**17
+_SWEEPS_AT_ONCE = 10  # A worker's next heartbeat waits for them.
+
 _BULK_BYTES = 2**15
 
 
@@ -76,7 +84,7 @@ class Ledger:
     async def _run(self, script: str, answer: "TypeForm[T]", /, *payloads: Argument, **inputs: object) -> T:
         """The script reads `inputs` as `input`, and `make lint` checks that their names agree."""
         arguments = (to_json(present(db=self._db, **inputs)), *payloads)
-        is_bulk = script in ("progress", "finish") and size_of(payloads) > _BULK_BYTES
+        is_bulk = script in ("progress", "append_output", "finish") and size_of(payloads) > _BULK_BYTES
         link = self._bulk if is_bulk else self._claims if script == "claim" else self.link
         return parse(answer, await run_script(link, script, arguments, self.timeout))
 
@@ -95,11 +103,12 @@ class Ledger:
             inherit_shell=inherit_shell,
         )
 
-    async def read_run(self, run: str, *, with_landing: bool = False) -> RunState:
-        return await self._run("read_run", RunState, run=run, with_landing=with_landing)
+    async def read_run(self, run: str) -> RunState:
+        return await self._run("read_run", RunState, run=run)
 
     async def hold_runs(self, runs: list[str]) -> None:
-        await self._run("hold_runs", None, runs=runs)
+        for page in _pages(runs, _WRITES_AT_ONCE):
+            await self._run("hold_runs", None, runs=page)
 
     async def begin_step(self, run: str) -> int | ExpiryRecord:
         """The new step's index, or the clock that is out."""
@@ -116,17 +125,30 @@ class Ledger:
 
     async def land(self, run: str, force: bool) -> int:
         """How many calls are still stopping. `force` ends them without waiting for their workers."""
-        return await self._run("land", int, run=run, force=force)
-
-    async def store_landing(self, landing: LandingRecord, reported: list[str]) -> None:
-        # Readers of format 1 expect a landing's and a view's own fields even when they are null.
-        calls = [dict.fromkeys(vars(view)) | sparse(view) for view in landing.calls]
-        stored = to_json(dict.fromkeys(vars(landing)) | sparse(landing) | {"calls": calls})
-        await self._run("store_landing", None, stored, run=landing.run, reported=reported)
+        stopping = None
+        while stopping is None:
+            stopping = await self._run("land", int | None, run=run, force=force)
+        return stopping
 
     async def close_run(self, run: str, force: bool) -> int:
         """As for `land`."""
-        return await self._run("close_run", int, run=run, force=force)
+        stopping = None
+        while stopping is None:
+            stopping = await self._run("close_run", int | None, run=run, force=force)
+        return stopping
+
+    async def store_landing(self, landing: LandingRecord, reported: list[str]) -> None:
+        stored = encode_landing(landing)
+        while stored or reported:
+            done = await self._run("store_landing", int, stored, run=landing.run, reported=reported)
+            stored, reported = b"", reported[done:]
+
+    async def read_landing(self, run: str, *, with_results: bool = False) -> LandingRecord | None:
+        stored = await self._read_field(self.link, run, FIELDS["landing"])
+        landing = parse(LandingRecord | None, stored)
+        for view in landing.calls if landing and with_results else ():
+            await self._with_result(view)
+        return landing
 
     # Calls, for their owners
 
@@ -143,7 +165,7 @@ class Ledger:
         background: bool = False,
     ) -> View | Queued | None:
         """None if `catalog`, the version that the call was planned from, is no longer current."""
-        return await self._run(
+        answer = await self._run(
             "submit",
             Submitted,
             args,
@@ -155,26 +177,76 @@ class Ledger:
             max_soft=max_soft,
             background=background,
         )
+        return await self._with_result(answer) if isinstance(answer, View) else answer
 
     async def read_call(self, run: str, id: str, *, acknowledge: bool = False) -> View:
-        return await self._run("read_call", View, run=run, id=id, acknowledge=acknowledge)
+        return await self._with_result(
+            await self._run("read_call", View, run=run, id=id, acknowledge=acknowledge)
+        )
 
     async def list_calls(
-        self, run: str, which: Literal["jobs", "completions", "recent"], most: int
+        self, run: str, which: Literal["jobs", "completions", "recent"], most: int, *, brief: bool = False
     ) -> CallList:
-        return await self._run("list_calls", CallList, run=run, which=which, most=most)
+        """`brief` leaves large results out."""
+        found = await self._run("list_calls", CallList, run=run, which=which, most=most)
+        await self._read_rest(found, brief)
+        if which == "jobs":
+            found.calls = [view for view in found.calls if view.call.promoted_by]
+        return found
 
     async def take_completions(self, run: str, most: int, leave: str | None) -> Taken:
-        return await self._run("take_completions", Taken, run=run, most=most, leave=leave, nonce=new_id())
+        taken = await self._run("take_completions", Taken, run=run, most=most, leave=leave, nonce=new_id())
+        await self._read_rest(taken)
+        return taken
+
+    async def _read_rest(self, first: Page, brief: bool = False) -> None:
+        for ids in _pages(first.rest, _READS_AT_ONCE):
+            page = Page(calls=[], rest=ids)
+            while page.rest:
+                page = await self._run("read_calls", Page, ids=page.rest)
+                first.calls += page.calls
+        for view in () if brief else first.calls:
+            await self._with_result(view)
+
+    async def _with_result(self, view: View) -> View:
+        if view.result_apart:
+            view.result, view.result_apart = await self._read_result(view.call.run, view.call.id), None
+            if view.result and not view.call.finished:  # It may have ended since the view was made.
+                view.result.value = view.result.attachments = None
+        return view
+
+    async def _read_result(self, run: str, id: str) -> StoredResult | None:
+        return parse(StoredResult | None, await self._read_field(self._bulk, run, FIELDS["result"] % id))
+
+    async def _read_field(self, link: Link, run: str, field: str) -> bytes:
+        """Its JSON. A completion may already be acknowledged, so a short outage is waited out."""
+        give_up = time.monotonic() + self.timeout
+        while True:
+            try:
+                return await link.require("HGET", key("store", run), field) or b"null"
+            except Unreachable:
+                if time.monotonic() >= give_up:
+                    raise
+                await asyncio.sleep(0.1)
 
     async def mark_shown(self, run: str, id: str, start: int, stop: int) -> int:
         return await self._run("mark_shown", int, run=run, id=id, start=start, stop=stop, nonce=new_id())
 
-    async def read_output(self, run: str, id: str, cursor: int) -> StoredOutput:
-        return await self._run("read_output", StoredOutput, run=run, id=id, cursor=cursor)
+    async def read_output(self, run: str, id: str, cursor: int, enough: int | None = None) -> StoredOutput:
+        """All that is kept after `cursor`, or at least `enough` characters of it."""
+        stored = page = await self._run("read_output", StoredOutput, run=run, id=id, cursor=cursor)
+        while page.chunks and (end := page.chunks[-1][0]) < stored.chars:
+            if enough and end - max(cursor, stored.chunks[0][0] - len(stored.chunks[0][1])) >= enough:
+                stored.done = False
+                break
+            page = await self._run("read_output", StoredOutput, run=run, id=id, cursor=end)
+            stored.chunks += page.chunks
+        if stored.result_apart:
+            stored.result = await self._read_result(run, id)
+        return stored
 
     async def soft_limit(self, run: str, id: str, *, force: bool) -> View:
-        return await self._run("soft_limit", View, run=run, id=id, force=force)
+        return await self._with_result(await self._run("soft_limit", View, run=run, id=id, force=force))
 
     async def promote(self, run: str, id: str, *, force: bool) -> None:
         await self._run("promote", None, run=run, id=id, force=force)
@@ -219,7 +291,7 @@ class Ledger:
         waiting: WaitRecord | None = None,
         promotion: Promotion | None = None,
     ) -> None:
-        stored = to_json(sparse(result))
+        stored, text = to_json(sparse(result)), await self._send_ahead(token, text, piece)
         await self._run(
             "progress",
             None,
@@ -240,7 +312,7 @@ class Ledger:
         text: str = "",
         piece: Piece | None = None,
     ) -> None:
-        stored = to_json(sparse(result))
+        stored, text = to_json(sparse(result)), await self._send_ahead(token, text, piece)
 
         async def write() -> None:
             await self._run("finish", None, stored, text, token=token, report=report, piece=piece)
@@ -252,6 +324,17 @@ class Ledger:
         """For an attempt whose report Redis took and then lost, as in a failover."""
         await self._reported.repeat(token, lambda: self.finish(token, otherwise))
 
+    async def _send_ahead(self, token: str, text: str, piece: Piece | None) -> str:
+        """Appends all but the last piece of a long text, and returns that."""
+        if not piece:
+            return text
+        start, sent = piece.ends_at - len(text), 0
+        while len(text) - sent > _PIECE_CHARS:
+            sent += _PIECE_CHARS
+            ahead = Piece(ends_at=start + sent, kept=piece.kept)
+            await self._run("append_output", None, text[sent - _PIECE_CHARS : sent], token=token, piece=ahead)
+        return text[sent:]
+
     # Workers
 
     async def heartbeat(self, worker: WorkerRecord, activity: dict[str, float], runs: list[str]) -> Beat:
@@ -259,10 +342,13 @@ class Ledger:
         return await self._run("heartbeat", Beat, worker=worker, activity=activity, runs=runs)
 
     async def retire(self, worker: str, why: str) -> None:
-        await self._run("retire", None, worker=worker, why=why)
+        while not await self._run("retire", bool, worker=worker, why=why):
+            pass
 
     async def sweep(self) -> None:
-        await self.trying_for(1)._run("sweep", None, steady=self.link.steady)  # noqa: SLF001
+        for _ in range(_SWEEPS_AT_ONCE):
+            if not await self.trying_for(1)._run("sweep", bool, steady=self.link.steady):  # noqa: SLF001
+                return
 
     async def read_fleet(self, categories: list[str]) -> FleetState:
         return await self._run("read_fleet", FleetState, categories=categories)
@@ -279,8 +365,18 @@ class Ledger:
         return await self._run("read_catalog", dict[str, str])
 
     async def add_latency(self, samples: dict[str, list[float]]) -> None:
-        await self._run("add_latency", None, samples=samples)
+        for page in _pages(list(samples), _WRITES_AT_ONCE):
+            await self._run("add_latency", None, samples={name: samples[name] for name in page})
 
     async def read_latency(self, names: list[str] | None = None) -> dict[str, list[float]]:
         """Each name's samples, oldest first."""
-        return await self._run("read_latency", dict[str, LuaList[float]], names=names)
+        if names is None:
+            names = [name.decode() for name in await self.command("ZRANGE", key("latency_index"), 0, -1)]
+        samples: dict[str, list[float]] = {}
+        for page in _pages(names, _READS_AT_ONCE):
+            samples |= await self._run("read_latency", dict[str, LuaList[float]], names=page)
+        return samples
+
+
+def _pages(names: list[str], size: int) -> Iterator[list[str]]:
+    return (names[start : start + size] for start in range(0, len(names), size))

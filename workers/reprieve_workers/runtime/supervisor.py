@@ -132,7 +132,10 @@ class Supervisor:
                 if self._watch and self.working:
                     self._watch.note_talk(self._inputs_seen)
                     self._worker.watcher.look_soon(self._watch)
-            self.instructions_seen = told.count
+            if told.more:
+                self._worker.tasks.launch(self.read_instructions())
+            else:
+                self.instructions_seen = told.count
 
     async def _oversee(self, claim: Claim, execute: Callable[[Execution], Awaitable[Result]]) -> None:
         self._terms = terms = claim.terms

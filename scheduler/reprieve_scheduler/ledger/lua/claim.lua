@@ -12,6 +12,11 @@ if not call or not run then return end
 
 if call.token ~= input.token then
   if call.status ~= 'queued' then return end
+  if run.closed or run.landed then
+    -- The walk that ends the run's calls has not reached this one yet.
+    finish(run, call, ending_with_run(run, call, run.closed and 'close' or 'land'))
+    return
+  end
   if now >= call.start_by then
     reach_queue_limit(run, call)
     return

@@ -1,5 +1,6 @@
--- Closes a run and its children.
--- @include endings
+-- Closes a run and its children, or takes the next steps in that.
 -- @include runs
+-- @include walks
 local run = load_run(input.run)
-return run and close(run, 'by its owner', input.force) or 0
+if not run then return 0 end
+return end_family(run, 'close', 'by its owner', input.force)

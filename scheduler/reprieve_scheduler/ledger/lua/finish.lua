@@ -30,7 +30,9 @@ if report.leftover then
   task_described(job, 'received')
   task_event(job, 'started')
   -- The call was told to stop just as it ended, so what it left running must stop instead.
-  if call.stop then stop(run, job, {status = 'cancelled', error = call.stop.error}) end
+  if call.stop or run.closed then
+    stop(run, job, {status = 'cancelled', error = call.stop and call.stop.error or 'its run was closed'})
+  end
 end
 
 local ending = call.stop and (report.instructed or report.clock) and call.stop or

@@ -1,5 +1,5 @@
 -- Lists a run's jobs, its completions, or its latest calls together with its jobs.
--- @include calls
+-- @include effort
 -- @include runs
 -- @include views
 local run = require_run(input.run)
@@ -8,12 +8,17 @@ if input.which == 'completions' then
   ids = redis.call('ZRANGE', key.completions(run.id), 0, input.most - 1)
 else
   ids = redis.call('LRANGE', (input.which == 'jobs' and key.jobs or key.recent)(run.id), -input.most, -1)
-  local listed, more = {}, redis.call('SMEMBERS', key.unfinished(run.id))
+  local listed, more = {}, {}
   for _, id in ipairs(ids) do listed[id] = true end
-  if input.which == 'recent' then more = redis.call('LRANGE', key.jobs(run.id), -input.most, -1) end
-  -- A job that is still running is listed however old it is.
+  if input.which == 'recent' then
+    more = redis.call('LRANGE', key.jobs(run.id), -input.most, -1)
+  elseif #ids == input.most then
+    -- A job that is still running is listed however old it is. The client drops those that are not jobs.
+    more = redis.call('SMEMBERS', key.unfinished(run.id))
+  end
   for _, id in ipairs(more) do
-    if not listed[id] and load_call(id).promoted_by then ids[#ids + 1] = id end
+    if not listed[id] then ids[#ids + 1] = id end
   end
 end
-return '{"closed":' .. tostring(run.closed ~= nil) .. ',"calls":' .. views(ids) .. '}'
+exert(#ids)
+return '{"closed":' .. tostring(run.closed ~= nil) .. ',' .. page_of_views(ids) .. '}'

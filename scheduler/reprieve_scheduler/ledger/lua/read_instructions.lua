@@ -1,12 +1,15 @@
--- What a worker has been asked to do with a call, if the token still owns it.
+-- What a worker has been asked to do with a call, if the token still owns it, with a page of its inputs.
 -- @include calls
+-- @include effort
 local call = owned_call(input.token)
 if not call then return end
-local inputs = {}
-for n = input.inputs_seen + 1, call.inputs or 0 do
-  inputs[#inputs + 1] = decode(redis.call('HGET', key.store(call.run), field.input(call.id, n)))
+local inputs, unread = {}, (call.inputs or 0) - input.inputs_seen
+while #inputs < unread and not has_had_its_share() do
+  local json = redis.call('HGET', key.store(call.run), field.input(call.id, input.inputs_seen + #inputs + 1))
+  exert(5, #json)
+  inputs[#inputs + 1] = json
 end
-return encode({
-  count = tonumber(redis.call('HGET', key.held(call.worker), call.token)), inputs = inputs,
+return '{"inputs":[' .. table.concat(inputs, ',') .. '],' .. string.sub(encode({
+  count = tonumber(redis.call('HGET', key.held(call.worker), call.token)), more = #inputs < unread,
   stop = call.stop, promote = call.promotion_asked,
-})
+}), 2)

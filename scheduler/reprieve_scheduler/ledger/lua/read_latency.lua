@@ -1,6 +1,6 @@
--- Reads the samples of the given names, or of every name on record.
+-- Reads the samples of the given names.
 local samples = {}
-for _, name in ipairs(input.names or redis.call('ZRANGE', key.latency_index, 0, -1)) do
+for _, name in ipairs(input.names) do
   samples[name] = redis.call('LRANGE', key.latency(name), 0, -1)
 end
 return encode(samples)

@@ -1,10 +1,19 @@
--- Reads a call's output after a cursor.
+-- Reads a page of a call's output after a cursor.
 -- @include calls
 -- @include runs
+-- @include views
+local PAGE_CHARS, MOST_CHUNKS = 131072, 2000
 local call = require_call(require_run(input.run), input.id)
-local chunks = {}
-for _, entry in ipairs(redis.call('XRANGE', key.output(call.id), string.format('%d', input.cursor + 1), '+')) do
-  chunks[#chunks + 1] = {tonumber(string.match(entry[1], '%d+')), entry[2][2]}
+local function end_of(entry) return tonumber(string.match(entry[1], '%d+')) end
+
+local stream, chunks = key.output(call.id), {}
+local entries = redis.call('XRANGE', stream, string.format('%d', input.cursor + 1), '+', 'COUNT', 1)
+if entries[1] then
+  chunks[1] = {end_of(entries[1]), entries[1][2][2]}
+  local last = string.format('%d', chunks[1][1] + PAGE_CHARS)
+  for _, entry in ipairs(redis.call('XRANGE', stream, '(' .. entries[1][1], last, 'COUNT', MOST_CHUNKS)) do
+    chunks[#chunks + 1] = {end_of(entry), entry[2][2]}
+  end
 end
-local result = redis.call('HGET', key.store(call.run), field.result(call.id))
-return '{"done":' .. tostring(call.finished ~= nil) .. ',"chunks":' .. encode(chunks) .. ',"result":' .. (result or 'null') .. '}'
+return opening_with_result(call) .. ',"done":' .. tostring(call.finished ~= nil) ..
+  ',"chars":' .. string.format('%d', call.chars or 0) .. ',"chunks":' .. encode(chunks) .. '}'

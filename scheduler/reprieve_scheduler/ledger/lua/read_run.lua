@@ -3,5 +3,4 @@
 local run = require_run(input.run)
 return encode({
   now = now, run = run, remaining = remaining(run), unfinished = redis.call('SCARD', key.unfinished(run.id)),
-  landing = input.with_landing and redis.call('HGET', key.store(run.id), field.landing) or nil,
 })

@@ -1,5 +1,6 @@
--- Removes a worker that has left or died, and resolves any calls that it still holds.
+-- Removes a worker that has left or died, and resolves any calls that it still holds. Answers whether it got through them.
 -- @include offers
 -- @include recovery
-retire_worker(input.worker, input.why)
+local resolved = retire_worker(input.worker, input.why)
 review_offers()
+return tostring(resolved)

@@ -1,15 +1,22 @@
 -- Opens a run, or finds the open one of the same name. ARGV[2] is its environment.
 -- @include journal
 -- @include runs
+local MOST_ANCESTORS = 100
 local run, budget = input.run, input.budget
 local existing = load_run(run.name and redis.call('GET', key.run_named(run.name)) or run.id)
 if existing then
   touch(existing)
-  return encode({run = existing, env = decode(redis.call('HGET', key.store(existing.id), field.env))})
+  return '{"run":' .. encode(existing) .. ',"env":' .. redis.call('HGET', key.store(existing.id), field.env) .. '}'
 end
 
 local parent = run.parent and require_run(run.parent)
 if parent then require_open(parent) end
+-- Every request of a run reads its ancestors.
+local generations, ancestor = 0, parent
+while ancestor do generations, ancestor = generations + 1, ancestor.parent and load_run(ancestor.parent) end
+if generations > MOST_ANCESTORS then
+  fail('misuse', 'child runs may be nested ' .. MOST_ANCESTORS .. ' deep: start this one from a run nearer the top')
+end
 local above = parent and remaining(parent) or {}
 local env = input.inherit_env and redis.call('HGET', key.store(run.parent or run.resumes), field.env) or ARGV[2]
 if parent then

@@ -1,22 +1,33 @@
 -- Finds what nobody else will: dead workers, vanished messages, calls that waited too long, abandoned runs.
--- `steady` means that the sweeper has had Redis in reach for a while.
+-- `steady` means that the sweeper has had Redis in reach for a while. Answers whether it left work undone.
 -- @include calls
--- @include endings
+-- @include effort
 -- @include lanes
 -- @include offers
 -- @include recovery
 -- @include routing
 -- @include runs
 -- @include transitions
+-- @include walks
 local BATCH, MISSING_FOR = 200, 2
 -- Sweeps take turns, and one that may give no worker up must not use the turn of one that may.
 local latest = redis.call('GET', key.swept)
-if latest == 'steady' or (latest and not input.steady) then return end
+if latest == 'steady' or (latest and not input.steady) then return 'false' end
 redis.call('SET', key.swept, input.steady and 'steady' or 'unsteady', 'PX', 250)
 
+-- Each part has a share of its own, so that a backlog in one cannot starve the next.
+local undone = false
+local function end_part()
+  undone = undone or has_had_its_share()
+  begin_another_share()
+end
+
+finish_retirements()
 for _, json in ipairs(redis.call('HVALS', key.workers)) do check_lease(decode(json), input.steady) end
+end_part()
 
 for _, id in ipairs(redis.call('ZRANGEBYSCORE', key.due, '-inf', now, 'LIMIT', 0, BATCH)) do
+  if has_had_its_share() then break end
   local call, run = load_call(id), load_run(run_of(id))
   if not call or not run or call.status ~= 'queued' then
     redis.call('ZREM', key.due, id)
@@ -26,11 +37,13 @@ for _, id in ipairs(redis.call('ZRANGEBYSCORE', key.due, '-inf', now, 'LIMIT', 0
     reach_soft_limit(run, call)
   end
 end
+end_part()
 
 for _, queue in ipairs(redis.call('SMEMBERS', key.queues)) do
   for _, lane in ipairs({FRONT, BACK}) do
     local before = string.format('(%.4f', oldest_stamp(queue, lane))
     for _, id in ipairs(redis.call('ZRANGEBYSCORE', key.waiting(queue, lane), '-inf', before, 'LIMIT', 0, BATCH)) do
+      if has_had_its_share() then break end
       local call = load_call(id)
       if not call then
         redis.call('ZREM', key.waiting(queue, lane), id)
@@ -45,19 +58,32 @@ for _, queue in ipairs(redis.call('SMEMBERS', key.queues)) do
   if depth(queue) == 0 then redis.call('SREM', key.queues, queue) end
 end
 
+begin_another_share()
 review_offers()
 reconsider_diversions()
+begin_another_share()
+
+for _, id in ipairs(redis.call('HRANDFIELD', key.renewing, 4)) do
+  local run = load_run(id)
+  if run then renew_owned(run, redis.call('HGET', key.renewing, id)) else redis.call('HDEL', key.renewing, id) end
+  undone = true
+end
+finish_neglected_walks()
 
 -- Clients could not touch their runs during an outage, so only a steady sweeper closes abandoned ones.
 for _, id in ipairs(input.steady and redis.call('ZRANGEBYSCORE', key.runs, '-inf', now, 'LIMIT', 0, BATCH) or {}) do
+  if has_had_its_share() then break end
   local run = load_run(id)
   if not run or run.closed then
     redis.call('ZREM', key.runs, id)
   elseif now >= run.touched + run.rules.abandon_after and redis.call('PUBSUB', 'NUMSUB', key.run_channel(id))[2] == 0 then
-    close(run, 'abandoned')
+    end_family(run, 'close', 'abandoned', false)
   else
     -- A client that listens to a run holds it, even if the clock has jumped since it last said so.
     if now >= run.touched + run.rules.abandon_after then touch(run) end
     redis.call('ZADD', key.runs, run.touched + run.rules.abandon_after, id)
   end
 end
+end_part()
+if undone then redis.call('DEL', key.swept) end
+return tostring(undone)

@@ -57,7 +57,8 @@ def read_changes(
         after, aliases = next(records), next(records)
         functions = _functions(next(records), next(records))
     except StopIteration:
-        return changes, f"{lost} were not kept: they are too large, or there was no room to save them."
+        note = f"{lost} were not kept: they are too large, or there was no room to save them."
+        return changes, " ".join(filter(None, [note, _too_large(fields.trim(state, changes))]))
     changes |= _variable_changes(before, after, exported)
     changes |= _differences(
         ALIAS, named(state, ALIAS), {name: f"alias -- {name}{rest}" for name, rest in _ALIAS.findall(aliases)}
@@ -134,5 +135,6 @@ def _too_large(names: list[str]) -> str | None:
     more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
     return (
         f"Not kept for the next command: {', '.join(names[:_MOST_NAMED])}{more}. Functions, aliases and "
-        f"unexported variables may take {fields.LARGEST >> 20} MiB in all; keep large values in files."
+        f"unexported variables may take {fields.LARGEST >> 20} MiB in all, and exported ones "
+        f"{fields.LARGEST_EXPORTED >> 20} MiB, under {fields.MOST_NAMES:,} names; keep large values in files."
     )

@@ -11,6 +11,7 @@ Null is the same as absent for the last four, which the first release's workers 
 """
 
 import json
+from collections.abc import Callable
 from typing import Any
 
 State = dict[str, str]
@@ -19,6 +20,9 @@ CWD, EXPORTED, VARIABLE, FUNCTION, ALIAS, OPTION = "cwd", "env:", "var:", "fn:",
 NULL = "null"
 LARGEST = 2**20
 """The most characters of functions, aliases and unexported variables. Every command has to load them."""
+LARGEST_EXPORTED = 2 * 2**20
+MOST_NAMES = 1000
+"""Of all four kinds together. One script stores a command's changes, and Redis waits for it."""
 
 
 def cwd_of(state: State) -> str | None:
@@ -46,20 +50,35 @@ def environment_of(state: State, base: dict[str, str]) -> dict[str, str]:
 
 
 def trim(state: State, changes: State) -> list[str]:
-    """Takes the largest changes out until the new state fits, and returns their names.
+    """Takes the largest changes out until the new state fits, and returns their names."""
+    own = (VARIABLE, FUNCTION, ALIAS)
+    return [
+        *_take_out(state, changes, own, LARGEST, len),
+        *_take_out(state, changes, (EXPORTED,), LARGEST_EXPORTED, len),
+        *_take_out(state, changes, (*own, EXPORTED), MOST_NAMES, lambda _: 1),
+    ]
 
-    What is taken out becomes unset, because its earlier value would pass for the new one.
-    """
-    sizes = {
-        field: len(field) + len(value)
+
+def _take_out(
+    state: State, changes: State, kinds: tuple[str, ...], most: int, cost: Callable[[str], int]
+) -> list[str]:
+    texts = {
+        field: field + value
         for field, value in (state | changes).items()
-        if field.startswith((VARIABLE, FUNCTION, ALIAS)) and value != NULL
+        if field.startswith(kinds) and value != NULL
     }
-    excess, names = sum(sizes.values()) - LARGEST, []
-    for field in sorted(sizes.keys() & changes.keys(), key=lambda field: (-sizes[field], field)):
+    excess, names = sum(map(cost, texts.values())) - most, []
+    # Programs need what is exported, so that goes last.
+    for field in sorted(
+        texts.keys() & changes.keys(),
+        key=lambda field: (field.startswith(EXPORTED), -len(texts[field]), field),
+    ):
         if excess <= 0:
             break
-        excess -= sizes[field]
-        changes[field] = NULL
+        excess -= cost(texts[field])
+        if field in state:
+            changes[field] = NULL  # Its earlier value would pass for the new one.
+        else:
+            del changes[field]
         names.append(field.partition(":")[2])
     return names

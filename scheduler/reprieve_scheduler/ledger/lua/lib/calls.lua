@@ -1,9 +1,15 @@
 -- Loading and saving calls.
+-- @include effort
 -- @include runs
 
 -- A call's id ends with its run's.
 local function run_of(id) return string.match(id, '%-(%w+)$') or '' end
-local function load_call(id) return parse(redis.call('HGET', key.store(run_of(id)), id)) end
+
+local function load_call(id)
+  local json = redis.call('HGET', key.store(run_of(id)), id)
+  exert(25, json and #json)
+  return parse(json)
+end
 
 local function require_call(run, id)
   return run_of(id) == run.id and load_call(id) or fail('unknown_call', 'run ' .. run.id .. ' has no call ' .. id)
@@ -11,6 +17,7 @@ end
 
 local function save_call(call)
   local json = encode(call)
+  exert(25, #json)
   redis.call('HSET', key.store(call.run), call.id, json)
   return json
 end

@@ -1,5 +1,6 @@
 -- The bounded record behind the report, the metrics and the log.
 -- @include calls
+-- @include effort
 -- @include expiries
 -- @include runs
 -- @include shell
@@ -7,6 +8,7 @@
 local function count(name) write_shared('HINCRBY', key.counters, name, 1) end
 
 local function remember(run, kind, entry)
+  exert(30)
   write_shared('XADD', key.history, 'MAXLEN', '~', run.rules.history, '*', kind, encode(entry))
 end
 

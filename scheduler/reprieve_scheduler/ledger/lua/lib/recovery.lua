@@ -1,5 +1,6 @@
 -- What becomes of a worker's calls when it goes silent, and when it is gone.
 -- @include calls
+-- @include effort
 -- @include endings
 -- @include lanes
 -- @include limits
@@ -8,30 +9,56 @@
 -- @include workers
 local CONFIRMED_FOR = 1.5
 
-local function retire_worker(name, why)
-  forget_worker(name)
-  for _, token in ipairs(redis.call('HKEYS', key.held(name))) do
+-- Resolves a share of a retired worker's calls, and answers whether that was all. The sweep does the rest.
+local function resolve_calls_of(name, why)
+  local held, queue = key.held(name), key.direct_queue(name)
+  while not has_had_its_share() do
+    local token = redis.call('HRANDFIELD', held)
+    if not token then break end
     local call, run = owned_call(token)
     if call then
       rescue(run, call, 'worker ' .. name .. ' ' .. why)
-      if call.affinity and call.status == 'lost' then state_is_gone(run, call) end
+      if call.affinity and call.status == 'lost' then state_is_gone(run, call, name) end
     end
+    redis.call('HDEL', held, token)
   end
-  redis.call('DEL', key.held(name))
-  local queue = key.direct_queue(name)
   for _, lane in ipairs({BACK, FRONT}) do
-    for _, id in ipairs(redis.call('ZRANGE', key.waiting(queue, lane), 0, -1)) do
+    while not has_had_its_share() do
+      local id = redis.call('ZRANGE', key.waiting(queue, lane), 0, 0)[1]
+      if not id then break end
       local call, run = load_call(id), load_run(run_of(id))
       -- The sweep finds a diverted call another worker.
-      if call and run and not call.diverted then finish(run, call, state_is_gone(run, call)) end
+      if call and run and not call.diverted then finish(run, call, state_is_gone(run, call, name)) end
+      redis.call('ZREM', key.waiting(queue, lane), id)
     end
-    redis.call('DEL', key.waiting(queue, lane), lane_list(queue, lane))
+  end
+  if has_had_its_share() then
+    write_shared('HSET', key.retiring, name, why)
+    return false
+  end
+  redis.call('UNLINK', lane_list(queue, BACK), lane_list(queue, FRONT))
+  redis.call('HDEL', key.retiring, name)
+  return true
+end
+
+local function retire_worker(name, why)
+  forget_worker(name)
+  return resolve_calls_of(name, why)
+end
+
+local function finish_retirements()
+  for name, why in pairs(read_hash(key.retiring)) do
+    -- A worker that has come back keeps the calls that are left.
+    if load_worker(name) then redis.call('HDEL', key.retiring, name) else resolve_calls_of(name, why) end
   end
 end
 
 -- A silent worker may be cut off or stalled rather than dead, so its calls go on unless there is a better way.
 local function work_around(worker)
-  for token, instructions in pairs(read_hash(key.held(worker.name))) do
+  local page = redis.call('HSCAN', key.held(worker.name), worker.cursor or '0', 'COUNT', 50)
+  exert(#page[2])
+  for i = 1, #page[2], 2 do
+    local token, instructions = page[2][i], page[2][i + 1]
     -- After the first pass, only a call that has been sent an instruction can have changed.
     local call, run
     if not worker.worked_around or instructions ~= '0' then call, run = owned_call(token) end
@@ -44,7 +71,9 @@ local function work_around(worker)
       promote(run, call, true)
     end
   end
-  worker.worked_around = true
+  worker.cursor = page[1] ~= '0' and page[1] or nil
+  if not worker.cursor then worker.worked_around = true end
+  if worker.cursor and not has_had_its_share() then return work_around(worker) end
 end
 
 -- After an outage every lease has lapsed, so a lapse only marks the worker as suspected, and a heartbeat clears that.

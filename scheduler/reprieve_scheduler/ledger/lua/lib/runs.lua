@@ -1,22 +1,32 @@
 -- Loading and saving runs, the lifetime of their keys, and what their budgets have left.
+-- @include effort
 
 -- Cached, so that nested transitions change one table.
 local loaded_runs = {}
 local function load_run(id)
+  exert(loaded_runs[id] and 1 or 30)
   loaded_runs[id] = loaded_runs[id] or parse(redis.call('GET', key.run(id)))
   return loaded_runs[id]
 end
 
+-- A run owns a key for each call's output, without limit. The sweep renews those past the first page.
+local function renew_owned(run, cursor)
+  local page = redis.call('SSCAN', key.owned(run.id), cursor, 'COUNT', 500)
+  for _, name in ipairs(page[2]) do redis.call('EXPIREAT', name, run.expires) end
+  exert(50 + 4 * #page[2])
+  if page[1] == '0' then redis.call('HDEL', key.renewing, run.id) else write_shared('HSET', key.renewing, run.id, page[1]) end
+end
+
 local function keep_until(run, moment)
   run.expires = math.ceil(moment)
-  local names = redis.call('SMEMBERS', key.owned(run.id))
+  renew_owned(run, '0')
   local fixed = {key.store, key.unfinished, key.recent, key.jobs, key.completions, key.children, key.shell, key.owned}
-  for _, name_for in ipairs(fixed) do names[#names + 1] = name_for(run.id) end
-  names[#names + 1] = run.name and key.run_named(run.name)
-  for _, name in ipairs(names) do redis.call('EXPIREAT', name, run.expires) end
+  for _, name_for in ipairs(fixed) do redis.call('EXPIREAT', name_for(run.id), run.expires) end
+  if run.name then redis.call('EXPIREAT', key.run_named(run.name), run.expires) end
 end
 
 local function save_run(run)
+  exert(30)
   local needed = run.touched + run.rules.abandon_after + run.rules.retention
   -- Renewed with time to spare, so that it happens rarely.
   if not run.closed and run.expires < needed then keep_until(run, needed + run.rules.abandon_after) end

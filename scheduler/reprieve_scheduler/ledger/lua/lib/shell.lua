@@ -3,6 +3,7 @@
 -- model is told. Each thing remembers the `order` of the latest command that changed it, and an earlier command's
 -- change to it is dropped. So the order in which results are acknowledged makes no difference to the state.
 -- @include calls
+-- @include effort
 local MOST_NAMED = 8
 local THING_FORMS = {env = '$%s', var = '$%s', fn = 'function %s', alias = 'alias %s', shopt = 'option %s'}
 
@@ -18,6 +19,7 @@ end
 local function is_background(call) return call.promoted_by == 'request' and call.promoted_at == call.submitted end
 
 local function changed_later(call, thing)
+  exert(10)
   return (tonumber(redis.call('HGET', key.store(call.run), field.changed_by(thing))) or 0) > call.order
 end
 
@@ -68,7 +70,9 @@ local function name_changes(call, changes)
 end
 
 local function waiting_changes(call)
-  return parse(redis.call('HGET', key.store(call.run), field.shell_changes(call.id)))
+  local json = redis.call('HGET', key.store(call.run), field.shell_changes(call.id))
+  exert(2, json and 2 * #json)
+  return parse(json)
 end
 
 -- What a call's result says of the shell. For a completion, that is what acknowledging it now would do.

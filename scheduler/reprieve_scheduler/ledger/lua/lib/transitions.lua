@@ -2,6 +2,7 @@
 -- @include breaker
 -- @include calls
 -- @include celery
+-- @include effort
 -- @include expiries
 -- @include journal
 -- @include lanes
@@ -71,6 +72,7 @@ end
 -- `report` and `result` come from the worker, when it is the one that ends the call.
 local function finish(run, call, ending, report, result)
   report = report or {}
+  exert(120)
   attach_expiry(run, call, ending)
   if call.status == 'queued' then
     take_message_back(call)

@@ -1,29 +1,44 @@
 -- A call as clients read it, and the notice that tells them of a change.
 -- @include calls
+-- @include effort
 -- @include routing
 -- @include shell
 -- @include workers
-local LARGEST_NOTICE = 65536
+local LARGEST_NOTICE, APART = 65536, '{"result_apart":true,'
 
--- Joined as text, so that a large result is never parsed here.
+-- The start of a JSON object that holds a call's result. A script copies a value several times over, so a large
+-- result is left out, and the client reads it with a plain command. A small one is joined as text, never parsed.
+local function opening_with_result(call, result)
+  local store, name = key.store(call.run), field.result(call.id)
+  local size = result and #result or redis.call('HSTRLEN', store, name)
+  if size > LARGEST_NOTICE then return APART .. '"result":null' end
+  exert(25, 2 * size)
+  return '{"result":' .. (result or size > 0 and redis.call('HGET', store, name) or 'null')
+end
+
 local function view(call, json, result)
-  result = result or redis.call('HGET', key.store(call.run), field.result(call.id)) or 'null'
-  return '{"now":' .. now .. ',"call":' .. (json or encode(call)) .. ',"result":' .. result ..
+  return opening_with_result(call, result) .. ',"now":' .. now .. ',"call":' .. (json or encode(call)) ..
     ',"shell_changes":' .. encode(shell_changes_of(call) or cjson.null) ..
     ',"quiet":' .. (quiet_for(call) or 'null') ..
     (call.status == 'running' and is_unreachable(call.worker) and ',"unreachable":true' or '') ..
     ',"workers":' .. (call.status == 'queued' and #takers_of(call) or 'null') .. '}'
 end
 
-local function views(ids)
-  local found = {}
-  for _, id in ipairs(ids) do
-    local call = load_call(id)
-    found[#found + 1] = call and view(call)
+-- As many as fit in this script's share, as JSON, and the ids that are left.
+local function page_of_views(ids)
+  local found, rest = {}, {}
+  for i, id in ipairs(ids) do
+    if i > 1 and has_had_its_share() then
+      rest[#rest + 1] = id
+    else
+      local call = load_call(id)
+      found[#found + 1] = call and view(call)
+    end
   end
-  return '[' .. table.concat(found, ',') .. ']'
+  return '"calls":[' .. table.concat(found, ',') .. '],"rest":' .. encode(rest)
 end
 
 local function announce(call, seen)
-  redis.call('PUBLISH', key.run_channel(call.run), #seen <= LARGEST_NOTICE and seen or encode({id = call.id}))
+  local whole = #seen <= LARGEST_NOTICE and string.sub(seen, 1, #APART) ~= APART
+  redis.call('PUBLISH', key.run_channel(call.run), whole and seen or encode({id = call.id}))
 end

@@ -1,0 +1,21 @@
+"""A landing as it is stored."""
+
+from dataclasses import replace
+
+from reprieve_scheduler.encoding import sparse, to_json
+from reprieve_scheduler.ledger.records import LandingRecord
+
+_RESULT_BYTES = 2**20
+
+
+def encode_landing(landing: LandingRecord) -> bytes:
+    """It copies the latest results that fit. The others stay beside their calls, which last as long."""
+    room, stored = _RESULT_BYTES, []
+    for view in sorted(landing.calls, key=lambda view: -view.call.order):
+        size = len(to_json(sparse(view.result))) if view.result else 0
+        kept = view if size <= room else replace(view, result=None, result_apart=True)
+        room -= size if kept is view else 0
+        # Readers of format 1 expect a landing's and a view's own fields even when they are null.
+        stored.append(dict.fromkeys(vars(kept)) | sparse(kept))
+    own = sparse(replace(landing, calls=[]))
+    return to_json(dict.fromkeys(vars(landing)) | own | {"calls": stored[::-1]})
