@@ -62,6 +62,13 @@ def test_job_output_on_a_job_that_has_just_ended_is_its_result(run, tmp_path):
     assert numbers_in(text) == [7] and "exit code 3" in text and run.completions() == []
 
 
+def test_the_pages_of_an_ended_job_are_not_repeated_by_its_completion(run):
+    job = run.call("shell", {"command": "seq 1000001 1003000"}, background=True)
+    until(run.completions)
+    pages = [call_tool(run, "job_output", {"id": job.id, "cursor": at}).text for at in (0, 16_000)]
+    assert numbers_in(*pages) == list(range(1000001, 1003001))
+
+
 @pytest.mark.parametrize(("tool", "args"), [("shell", {"command": "seq 1 20000"}), ("count", {"to": 20000})])
 def test_a_gap_says_how_to_read_it(run, tool, args):
     gap = r"\n\[… [\d,]+ characters omitted: job_output id=(\S+) cursor=(\d+) reads them …\]\n"

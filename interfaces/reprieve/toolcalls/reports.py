@@ -77,13 +77,14 @@ async def take_completions(run: AsyncRun, *, leave_tasks: bool = False, count_re
 
 
 async def read_page(run: AsyncRun, id: str, cursor: int) -> ToolReply:
-    """The last page is also the call's result, so that no completion repeats it."""
+    """Once a call has ended, a page also gives its result, so that no completion repeats it."""
     job = await run.get(id)
     page = await run.output(id, cursor, limit=_PAGE_CHARS)
     notes, text, stop = [], page.text, page.cursor
-    if page.done:
+    if job.done or page.done:
         job = await run.wait(id, 0)
         notes.append(phrasing.notice(job) or f"[Call {id} succeeded.]")
+    if page.done:
         value = output_text.value_after(job, stop)[: max(0, _PAGE_CHARS - len(text))]
         text, stop = "\n".join(filter(None, [text.rstrip("\n"), value])), stop + len(value)
     await _mark(run, id, cursor, stop)
@@ -93,7 +94,7 @@ async def read_page(run: AsyncRun, id: str, cursor: int) -> ToolReply:
     elif not job.done:
         nothing = "" if text else ", and has printed nothing new"
         notes.append(f"[Job {id} has not ended ({state_of(job)}){nothing}. Read on with cursor={stop}.]")
-    ended = [job] if page.done and job.promoted else []
+    ended = [job] if job.done and job.promoted else []
     return ToolReply("\n".join(filter(None, [*notes, text])), outcomes=ended)
 
 
