@@ -30,8 +30,20 @@ _ERRORS = {
 }
 
 
+@cache
+def _sources() -> dict[str, str]:
+    """All are read at once. Later there may be no descriptor to spare, or a newer release in their place."""
+    folder = files("reprieve_scheduler.ledger") / "lua"
+    return {
+        prefix + file.name: file.read_text(encoding="utf-8")
+        for prefix, place in (("", folder), ("lib/", folder / "lib"))
+        for file in place.iterdir()
+        if file.name.endswith(".lua")
+    }
+
+
 def read_lua(name: str) -> str:
-    return (files("reprieve_scheduler.ledger") / "lua" / f"{name}.lua").read_text(encoding="utf-8")
+    return _sources()[f"{name}.lua"]
 
 
 def includes(name: str) -> list[str]:

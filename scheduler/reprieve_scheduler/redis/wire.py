@@ -25,6 +25,8 @@ OnMessage = Callable[[bytes, bytes], None]
 
 _TICK = 0.05
 _PIECE = 2**16
+# A Python that was built against old Linux headers lacks the name.
+_UNSENT_LIMIT = getattr(socket, "TCP_NOTSENT_LOWAT", 25)
 
 
 class Wire(asyncio.Protocol):
@@ -81,7 +83,7 @@ class Wire(asyncio.Protocol):
         # Otherwise the kernel takes megabytes at once, and a slow link looks silent while they leave.
         with suppress(OSError):
             transport.get_extra_info("socket").setsockopt(
-                socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, 2 * _PIECE
+                socket.IPPROTO_TCP, _UNSENT_LIMIT, 2 * _PIECE
             )
 
     def connection_lost(self, exc: Exception | None) -> None:
