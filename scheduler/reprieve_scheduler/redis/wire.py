@@ -82,9 +82,7 @@ class Wire(asyncio.Protocol):
         self._transport = cast(asyncio.Transport, transport)
         # Otherwise the kernel takes megabytes at once, and a slow link looks silent while they leave.
         with suppress(OSError):
-            transport.get_extra_info("socket").setsockopt(
-                socket.IPPROTO_TCP, _UNSENT_LIMIT, 2 * _PIECE
-            )
+            transport.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, _UNSENT_LIMIT, 2 * _PIECE)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.closed.set_result(None)
