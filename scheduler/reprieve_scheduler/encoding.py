@@ -13,6 +13,10 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+_PARSER_DEPTH = 200
+MAX_RESULT_DEPTH = 180  # The rest is for the records and messages that carry a result.
+TOO_DEEP = f"the tool ran, but its result is nested over {MAX_RESULT_DEPTH} deep: flatten it"
+
 _adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
@@ -41,3 +45,14 @@ def to_json(value: Any) -> bytes:
 def parse(kind: "TypeForm[T]", text: bytes) -> T:
     """Unknown fields are ignored: a later release may have added them."""
     return cast(T, _adapter(kind).validate_json(text))
+
+
+def why_unreadable(result: bytes) -> str | None:
+    """A result that `parse` cannot read back would break every listing of its run."""
+    around = _PARSER_DEPTH - MAX_RESULT_DEPTH
+    try:
+        pydantic_core.from_json(b"[" * around + result + b"]" * around)
+    except ValueError as error:
+        cause = str(error).partition(" at line")[0]
+        return TOO_DEEP if "recursion" in cause else f"the tool ran, but its result cannot be stored: {cause}"
+    return None

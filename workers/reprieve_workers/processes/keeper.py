@@ -27,6 +27,16 @@ def adopt_orphans() -> None:
         _libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
+def limit_memory(size: int | None, for_good: bool) -> tuple[int, int] | None:
+    """Returns the limits that it replaced, if any. macOS rejects this limit, so only Linux gets it."""
+    if not size or sys.platform != "linux":
+        return None
+    usual = resource.getrlimit(resource.RLIMIT_DATA)
+    size = size if usual[1] == resource.RLIM_INFINITY else min(size, usual[1])
+    resource.setrlimit(resource.RLIMIT_DATA, (size, size if for_good else usual[1]))
+    return usual
+
+
 def report(events: int, *words: object) -> None:
     """Send the owner one line. All keepers share the pipe, which never splits a write this short."""
     with suppress(BrokenPipeError):
@@ -105,8 +115,7 @@ def _has_family(program: int) -> bool:
 
 def _start(request: dict[str, Any], descriptors: list[int]) -> subprocess.Popen[bytes]:
     os.chdir(request["cwd"])
-    if request["memory"]:
-        resource.setrlimit(resource.RLIMIT_DATA, (request["memory"], request["memory"]))
+    limit_memory(request["memory"], for_good=True)
     lifeline, _held_until_we_exit = os.pipe()
     given = dict(zip(request["targets"], descriptors, strict=True)) | {_LIFELINE_FD: lifeline}
     extra = [os.dup2(descriptor, target) for target, descriptor in given.items() if target > 2]

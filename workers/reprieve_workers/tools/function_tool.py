@@ -2,22 +2,24 @@
 
 import inspect
 import re
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any, Literal, TypeVar, get_type_hints, overload
+from functools import cached_property, partial
+from typing import Any, Literal, TypeVar, cast, overload
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
-from pydantic.fields import FieldInfo
+from pydantic import BaseModel, ValidationError
 from pydantic.json_schema import GenerateJsonSchema
 
 from reprieve_policies.limits.latency_keys import KeyKind
 from reprieve_policies.limits.rules import ToolRule
 from reprieve_scheduler.dispatch.toolspec import ToolSpec
-from reprieve_workers.tools.context import Context
+from reprieve_workers.tools.parameters import Parameters, innermost
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 MARK = "__reprieve_tool__"
+DECLARED = "__reprieve_tools__"  # In a module: the tools that its top level made, assigned to a name or not.
+_UNMARKABLE: dict[int, tuple[object, "FunctionTool"]] = {}  # By id, which holding the object keeps valid.
 
 
 class _WithoutTitles(GenerateJsonSchema):
@@ -48,40 +50,20 @@ class FunctionTool:
     effects: dict[str, bool] = field(default_factory=dict)
 
     @cached_property
-    def _hints(self) -> dict[str, Any]:
-        return get_type_hints(self.function, include_extras=True)
-
-    @cached_property
-    def _parameters(self) -> dict[str, inspect.Parameter]:
-        return dict(inspect.signature(self.function).parameters)
-
-    @cached_property
-    def _context_names(self) -> list[str]:
-        hints = self._hints.items()
-        return [name for name, hint in hints if isinstance(hint, type) and issubclass(hint, Context)]
-
-    @cached_property
-    def _model(self) -> type[BaseModel]:
-        fields: dict[str, Any] = {}
-        for name, parameter in self._parameters.items():
-            if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
-                raise TypeError(f"tool {self.name}: {parameter} must be a plain named parameter")
-            if name not in self._context_names:
-                hint, default = self._hints.get(name, Any), parameter.default
-                if not isinstance(default, FieldInfo):
-                    default = Field(... if default is parameter.empty else default)
-                # Aliased, so that parameters may be called `schema`, `json` or `copy`.
-                fields[f"arg_{name}"] = (hint, default)
-        config = ConfigDict(extra="forbid", alias_generator=lambda name: name.removeprefix("arg_"))
-        return create_model(self.name, __config__=config, **fields)
+    def parameters(self) -> Parameters:
+        return Parameters(self.name, self.function)
 
     def spec(self) -> ToolSpec:
-        if self.key is not None and self.key not in self._parameters:
+        try:
+            schema = schema_of(self.parameters.model)
+        except Exception as error:
+            raise TypeError(f"tool {self.name}: {error}") from None
+        if self.key is not None and self.key not in self.parameters.names:
             raise TypeError(f"tool {self.name}: key={self.key!r} must name one of its parameters")
         return ToolSpec(
             name=self.name,
-            description=inspect.getdoc(self.function) or "",
-            parameters=schema_of(self._model),
+            description=_description(self.function),
+            parameters=schema,
             rule=self.rule,
             key_argument=self.key,
             key_kind=self.key_kind,
@@ -89,10 +71,23 @@ class FunctionTool:
             hints=self.effects,
         )
 
-    def bind(self, args: dict[str, Any], context: Context) -> dict[str, Any]:
-        """The function's keyword arguments. Raises pydantic's ValidationError."""
-        values = {name.removeprefix("arg_"): value for name, value in self._model.model_validate(args)}
-        return values | dict.fromkeys(self._context_names, context)
+
+def tool_of(member: object) -> FunctionTool | None:
+    """It runs none of the member's code: a module may hold lazy proxies."""
+    mark = (
+        _UNMARKABLE[id(member)][1]
+        if id(member) in _UNMARKABLE
+        else inspect.getattr_static(member, MARK, None)
+    )
+    return mark if isinstance(mark, FunctionTool) else None
+
+
+def _description(function: Callable[..., Any]) -> str:
+    if isinstance(function, partial) and "__doc__" not in vars(function):
+        function = function.func
+    if not function.__doc__ and inspect.isfunction(call := type(function).__call__):
+        return inspect.cleandoc(call.__doc__ or "")
+    return inspect.getdoc(function) or ""
 
 
 @overload
@@ -113,19 +108,39 @@ def tool(
 def tool(
     function: Function | None = None, /, *, name: str | None = None, key: str | None = None, **rule: Any
 ) -> Function | Callable[[Function], Function]:
-    """Make a typed sync or async function a tool. It stays an ordinary function.
+    """Make a typed function, another callable or a Celery task a tool. It stays what it was.
 
     `key` names the parameter whose value the tool's latency is learned per.
     """
 
-    def mark(function: Function) -> Function:
-        tool_name = name or function.__name__
-        if not re.fullmatch(r"[\w.-]{1,128}", tool_name, re.ASCII):
-            raise ValueError(f"{tool_name!r} cannot name a tool: use letters, digits, '_', '-' and '.'")
-        setattr(function, MARK, FunctionTool(function, tool_name, ToolRule(**rule), key))
-        return function
+    caller = sys._getframe(1)  # noqa: SLF001
+    declared = caller.f_globals.setdefault(DECLARED, {}) if caller.f_code.co_name == "<module>" else {}
 
-    return mark(function) if function else mark
+    def mark(given: Function) -> Function:
+        if not callable(given):
+            raise TypeError(f"@tool takes a function, not {given!r}: name a tool with @tool(name=...)")
+        is_task = hasattr(given, "apply_async") and hasattr(given, "run")
+        tool_name = name or getattr(given, "__name__", None) or _name_of(innermost(given))
+        if not re.fullmatch(r"[\w.-]{1,128}", tool_name, re.ASCII):
+            raise ValueError(
+                f"{tool_name!r} cannot name a tool: give it a name= of letters, digits, '_', '-' and '.'"
+            )
+        try:
+            made = FunctionTool(cast(Any, given).run if is_task else given, tool_name, ToolRule(**rule), key)
+        except ValidationError as error:
+            raise ValueError(explain_invalid(f"@tool on {tool_name}", error)) from None
+        declared[tool_name] = made
+        if is_task or not hasattr(given, "__dict__") or inspect.ismethod(given):
+            _UNMARKABLE[id(given)] = given, made
+        else:
+            setattr(given, MARK, made)
+        return given
+
+    return mark if function is None else mark(function)
+
+
+def _name_of(function: object) -> str:
+    return getattr(function, "__name__", type(function).__name__)
 
 
 def built_in(

@@ -5,7 +5,6 @@ It talks to its worker in lines of JSON. What it prints is the current call's ou
 
 import asyncio
 import gc
-import importlib
 import inspect
 import io
 import os
@@ -13,8 +12,9 @@ import resource
 import signal
 import socket
 import sys
+import threading
 import traceback
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -23,38 +23,15 @@ import psutil
 from pydantic import ValidationError
 from pydantic_core import PydanticSerializationError, from_json, to_json
 
+from reprieve_scheduler.encoding import TOO_DEEP, why_unreadable
 from reprieve_scheduler.settings.sections import ToolSettings
-from reprieve_workers.processes.keeper import adopt_orphans
-from reprieve_workers.tools import MODULES
+from reprieve_workers.executors.python.loading import load_tools
+from reprieve_workers.processes.keeper import adopt_orphans, limit_memory
 from reprieve_workers.tools.context import BuiltInContext, DependencyError, Refusal, ToolError
-from reprieve_workers.tools.function_tool import MARK, FunctionTool, explain_invalid
+from reprieve_workers.tools.function_tool import FunctionTool, explain_invalid
 
 _LONGEST_ERROR = 2000
 _RSS_UNIT = 1 if sys.platform == "darwin" else 1024
-
-
-def _load(modules: list[str]) -> dict[str, FunctionTool]:
-    """Users' tools replace built-in ones of the same name."""
-    tools: dict[str, FunctionTool] = {}
-    users: dict[str, FunctionTool] = {}
-    for name in MODULES:
-        tools |= {tool.name: tool for tool in _tools_in(name)}
-    sys.path.insert(0, str(Path.cwd()))
-    for name in modules:
-        if not (found := _tools_in(name)):
-            raise ImportError(f"{name} has no function marked with @tool")
-        for tool in found:
-            if users.setdefault(tool.name, tool) is not tool:
-                raise ImportError(f"two tools are named {tool.name}: rename one with @tool(name=...)")
-    return tools | users
-
-
-def _tools_in(module: str) -> list[FunctionTool]:
-    marks = (
-        inspect.getattr_static(member, MARK, None)
-        for member in vars(importlib.import_module(module)).values()
-    )
-    return [mark for mark in marks if isinstance(mark, FunctionTool)]
 
 
 @contextmanager
@@ -62,13 +39,11 @@ def _surroundings(request: dict[str, Any]) -> Iterator[None]:
     os.chdir(request["workspace"])
     shadowed = {name: os.environ.get(name) for name in request["env"]}
     os.environ.update(request["env"])
-    if request["memory"]:
-        usual = resource.getrlimit(resource.RLIMIT_DATA)
-        resource.setrlimit(resource.RLIMIT_DATA, (request["memory"], usual[1]))
+    usual = limit_memory(request["memory"], for_good=False)
     try:
         yield
     finally:
-        if request["memory"]:
+        if usual:
             resource.setrlimit(resource.RLIMIT_DATA, usual)
         for name, value in shadowed.items():
             os.environ.pop(name, None) if value is None else os.environ.update({name: value})
@@ -91,6 +66,7 @@ class _Runner:
         self._loop = asyncio.new_event_loop()
         self._listening: BuiltInContext | None = None
         self._task: asyncio.Future[Any] | None = None
+        self._pid = os.getpid()
         self.stopping = False
 
     def on_term(self, *_: object) -> None:
@@ -123,6 +99,8 @@ class _Runner:
             limit = f" (its limit is {request['memory'] / 2**20:g} MB)" if request["memory"] else ""
             reply["error"], spent = f"the tool ran out of memory{limit}", True
         except BaseException as error:
+            if isinstance(error, SystemExit) and os.getpid() != self._pid:
+                raise
             reply["error"] = f"{type(error).__name__}: {error}".removesuffix(": ")
             reply["transport"] = isinstance(error, ConnectionError | TimeoutError)
             if not self.stopping and not isinstance(error, OSError):
@@ -130,6 +108,8 @@ class _Runner:
         if "error" in reply:
             reply["error"] = reply["error"][:_LONGEST_ERROR].encode(errors="replace").decode()
         sys.stdout.flush()
+        if os.getpid() != self._pid:  # A child that the tool forked must not answer in our place.
+            os._exit(reply["status"] != "succeeded")
         memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * _RSS_UNIT
         # Retiring the runner is what ends any process that the tool left behind.
         reply["spent"] = spent or memory > self._max_memory or _has_children()
@@ -139,16 +119,18 @@ class _Runner:
     def _call(self, name: str, args: dict[str, Any], context: BuiltInContext) -> Any:
         tool = self._tools[name]
         try:
-            arguments = tool.bind(args, context)
+            positional, named = tool.parameters.bind(args, context)
         except ValidationError as error:
             raise Refusal(explain_invalid(name, error)) from None
         try:
-            self._listening = context if any(value is context for value in arguments.values()) else None
-            value = tool.function(**arguments)
+            self._listening = context if tool.parameters.takes_context else None
+            value = tool.function(*positional, **named)
+            if inspect.isasyncgen(value):
+                value = _collect(value)
             if inspect.isawaitable(value):
                 self._task = asyncio.ensure_future(value, loop=self._loop)
                 value = self._loop.run_until_complete(self._task)
-            return value
+            return list(value) if inspect.isgenerator(value) else value
         finally:
             self._listening = self._task = None
 
@@ -156,13 +138,41 @@ class _Runner:
         try:
             encoded = to_json(value, inf_nan_mode="strings")
         except PydanticSerializationError as error:
+            if "depth exceeded" in str(error):
+                raise ToolError(TOO_DEEP) from None
             raise ToolError(f"the tool ran, but its result is not JSON: {error}") from None
         if len(encoded) > self._max_result_size:
             raise ToolError(
                 f"the tool ran, but its result is {len(encoded):,} bytes, over the limit of "
                 f"{self._max_result_size:,} (max_result_size): have it write a file and return the path"
             )
+        if problem := why_unreadable(encoded):
+            raise ToolError(problem)
         return encoded
+
+
+async def _collect(values: AsyncIterator[Any]) -> list[Any]:
+    return [value async for value in values]
+
+
+def _handle_term(handler: Callable[..., None]) -> None:
+    """Forked children get the default back: multiprocessing ends its own with TERM, and waits for them."""
+    signal.signal(signal.SIGTERM, handler)
+    masks = threading.local()
+
+    def hold() -> None:
+        # Python forgets a signal that reaches a child while it is still being set up.
+        masks.usual = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+
+    def release() -> None:
+        signal.pthread_sigmask(signal.SIG_SETMASK, masks.usual)
+
+    def reset() -> None:
+        if signal.getsignal(signal.SIGTERM) is handler:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        release()
+
+    os.register_at_fork(before=hold, after_in_parent=release, after_in_child=reset)
 
 
 def _print_traceback(error: BaseException) -> None:
@@ -182,21 +192,23 @@ def main(descriptor: int) -> None:
             stream.reconfigure(encoding="utf-8", errors="replace")
     config = from_json(requests.readline())
     try:
-        tools = _load(config["modules"])
+        tools = load_tools(config["modules"])
         hello: dict[str, Any] = {
             "tools": [tool.spec() for tool in tools.values()] if config["describe"] else []
         }
     except Exception as error:
         place = traceback.extract_tb(error.__traceback__)[-1]
         where = (
-            "" if place.filename.startswith(("<", __file__)) else f" ({place.filename}, line {place.lineno})"
+            ""
+            if place.filename.startswith(("<", str(Path(__file__).parents[2])))
+            else f" ({place.filename}, line {place.lineno})"
         )
         channel.sendall(
             to_json({"error": f"{type(error).__name__}: {error}".splitlines()[0] + where}) + b"\n"
         )
         return
     runner = _Runner(tools, config)
-    signal.signal(signal.SIGTERM, runner.on_term)
+    _handle_term(runner.on_term)
     gc.freeze()  # What is loaded stays, so collections need not look at it.
     channel.sendall(to_json(hello) + b"\n")
     while not runner.stopping and (line := requests.readline()):
