@@ -1,6 +1,7 @@
 import os
 import re
 import signal
+import ssl
 import subprocess
 from urllib.parse import quote
 
@@ -122,3 +123,30 @@ def test_another_celery_application_is_noticed_and_cannot_stop_our_workers_by_ac
         assert until(lambda: other.control.ping([worker.name])) and stack.redis.llen("celery") == 1
         other.control.shutdown(destination=[worker.name])
         assert worker.process.wait(30) == 0
+
+
+def test_a_certificate_that_fails_is_given_its_real_cause(cluster, tmp_path, monkeypatch):
+    port = free_port()
+    for options in (
+        "-subj /CN=authority -out ca.pem -keyout ca.key",
+        "-subj /CN=other -out other.pem -keyout other.key",
+        "-subj /CN=redis -out redis.pem -keyout redis.key -CA ca.pem -CAkey ca.key "
+        "-addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE",
+    ):
+        command = f"openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes {options}"
+        subprocess.run(command.split(), cwd=tmp_path, check=True, capture_output=True)
+    files = ["--tls-cert-file", tmp_path / "redis.pem", "--tls-key-file", tmp_path / "redis.key"]
+    stack = cluster(redis_options=["--tls-port", str(port), "--tls-auth-clients", "no", *files])
+    usual = ssl.create_default_context
+
+    def as_in_python_3_13(**options):
+        context = usual(**options)
+        context.verify_flags |= ssl.VERIFY_X509_STRICT
+        return context
+
+    monkeypatch.setattr(ssl, "create_default_context", as_in_python_3_13)
+    for authority, advice in [("ca", "keyUsage=critical"), ("other", "other.pem holds the authority")]:
+        with pytest.raises(Unreachable, match=advice):
+            stack.client(
+                redis_url=f"rediss://127.0.0.1:{port}?ssl_ca_certs={tmp_path}/{authority}.pem"
+            ).tools()

@@ -55,7 +55,12 @@ def test_a_file_saved_on_windows_reads_the_same(folder, name, line):
         ("reprieve.toml", 'redis_url = "redis://:hunter2/x@host"', "percent-encoded"),
         (".env", "REPRIEVE_SLOT=1", "did you mean REPRIEVE_SLOTS"),
         (".env", "REPRIEVE_SLOTS 1", "line 1"),
-        (".env", "REPRIEVE_TOOL_MODULES=mine", "REPRIEVE_TOOL_MODULES in .env must be JSON"),
+        (".env", "A=1\n\n\nREPRIEVE_REDIS_PASSWORD='hunter2", "line 4"),
+        (".env", "set REPRIEVE_SLOTS=1", "line 1"),
+        (".env", "$env:REPRIEVE_SLOTS=1", "line 1"),
+        (".env", 'A="open\nREPRIEVE_SLOTS=1\nB="b"', "line 2"),
+        (".env", "REPRIEVE_WEB__ALLOW_HOSTS=['a']", "REPRIEVE_WEB__ALLOW_HOSTS in .env must be a list"),
+        (".env", "REPRIEVE_CATEGORIES__SHELL=5", "as REPRIEVE_CATEGORIES__SHELL__KEY"),
     ],
 )
 def test_a_bad_setting_gives_one_line_with_its_name(folder, name, text, named):
@@ -64,3 +69,20 @@ def test_a_bad_setting_gives_one_line_with_its_name(folder, name, text, named):
         Settings()
     message = str(raised.value)
     assert named in message and "\n" not in message and "hunter2" not in message
+
+
+def test_lists_and_commands_in_variables_need_no_json(folder, monkeypatch):
+    for name, value in {
+        "WEB__ALLOW_HOSTS": "127.0.0.1",
+        "TOOL_MODULES": "mine, ours",
+        "CATEGORIES__GPU__TOOLS": '["a,b"]',
+        "MCP__DOCS__COMMAND": "serve --only 'a, b'",
+        "MCP__DOCS__ENV__API_KEY": "123",
+    }.items():
+        monkeypatch.setenv(f"REPRIEVE_{name}", value)
+    settings = Settings()
+    assert (settings.web.allow_hosts, settings.tool_modules) == (("127.0.0.1",), ("mine", "ours"))
+    assert settings.categories["gpu"].tools == ("a,b",)
+    server = settings.mcp["docs"]
+    assert server.command == ("serve", "--only", "a, b")
+    assert {name: value.get_secret_value() for name, value in server.env.items()} == {"API_KEY": "123"}

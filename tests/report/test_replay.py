@@ -71,6 +71,10 @@ def test_the_quantile_policy_holds_on_other_shapes_of_trace(spread, drift, slow_
         TRACE.replace(",", ";"),
         TRACE.replace(",", "\t"),
         TRACE.replace(",", " , ") + ",,,\n\n",
+        "sep=;\n" + TRACE.replace(",", ";"),
+        '"Calls, by day",,,\n\n' + TRACE,
+        TRACE + ",Total,,29.58\n",
+        TRACE + "Total,,,29.6\n",
         'Duration_S,Key,Tool\n"2.95E+01","cargo test",shell\n.08,,read_file',
     ],
 )
@@ -83,7 +87,8 @@ def test_a_trace_as_spreadsheets_save_it(tmp_path, text):
     ("content", "message"),
     [
         (b"", "must name the columns"),
-        (b"My calls\ntool,duration_s\ngrep,1\n", "line 1: .* must name the columns"),
+        (b"My calls\ntool,seconds\ngrep,1\n", "line 2: found 'tool,seconds', .* must name the columns"),
+        (b"My calls\ntool,duration_s\ngrep,1\ngrep,3\nAverage,2\n", "line 5: 'Average' looks like a summary"),
         (b"tool,duration_s\n", "has no calls"),
         (b"tool,duration_s\ngrep,1\ngrep,1,5\n", "line 3: 3 values under 2 columns"),
         (b"tool;duration_s\ngrep;1,500\n", "line 2: duration_s is '1,500'"),
@@ -127,3 +132,8 @@ def test_a_stray_spelling_joins_the_usual_one(tmp_path):
     rows = "tool,key,duration_s\nShell,git\u00a0status.,1\n" + "shell,git status,1\n" * 2
     (tmp_path / "trace.csv").write_text(rows, encoding="utf-8")
     assert read_trace(tmp_path / "trace.csv") == [("shell", "git status", 1)] * 3
+
+
+def test_of_two_spellings_that_are_as_common_the_plain_one_stands(tmp_path):
+    (tmp_path / "t.csv").write_text("tool,duration_s\nSHELL,1\nshell,2\n")
+    assert [call.tool for call in read_trace(tmp_path / "t.csv")] == ["shell", "shell"]

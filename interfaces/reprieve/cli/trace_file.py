@@ -4,7 +4,7 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import chain
+from math import isclose
 from pathlib import Path
 from typing import TextIO
 from unicodedata import normalize
@@ -13,7 +13,10 @@ from reprieve_policies.analysis.replay import TracedCall
 from reprieve_scheduler.errors import UsageError
 
 _SECONDS = re.compile(r"(\d{1,9}(\.\d*)?|\.\d+)([eE][-+]?\d{1,2})?", re.ASCII)
+# A tool may well be called `sum` or `total`, so only a spreadsheet's capitals make these a summary.
+_SUMMARY = re.compile(r"(?=[A-Z])(?i:(grand |sub-?)?totals?|sum|average|mean):?")
 _LONGEST_HEADER = 10_000
+_MOST_TITLE_LINES = 20
 
 
 def read_trace(path: Path) -> list[TracedCall]:
@@ -34,33 +37,60 @@ def read_trace(path: Path) -> list[TracedCall]:
 
 def _usual_spellings(names: Iterable[str]) -> dict[str, str]:
     """A name that a spreadsheet capitalised or respaced in one row is still the same tool or key."""
+    counts = Counter(names)
+    plain = {name: " ".join(normalize("NFKC", name).casefold().split()).rstrip(".") for name in counts}
     usual: dict[str, str] = {}
-    return {
-        name: usual.setdefault(" ".join(normalize("NFKC", name).casefold().split()).rstrip("."), name)
-        for name, _ in Counter(names).most_common()
-    }
+    # In a tie the plain spelling wins, since `SHELL` would be in no tool's category.
+    ranked = sorted(counts, key=lambda name: (-counts[name], name != plain[name]))
+    return {name: usual.setdefault(plain[name], name) for name in ranked}
 
 
 def _calls(file: TextIO) -> Iterator[TracedCall]:
-    header = file.readline(_LONGEST_HEADER)
-    # Spreadsheets in many countries save "CSV" with semicolons.
-    delimiter = max(",;\t", key=header.count)
-    rows = csv.reader(chain([header], file), delimiter=delimiter, skipinitialspace=True, strict=True)
+    above, delimiter, names = _header(file)
+    rows = csv.reader(file, delimiter=delimiter, skipinitialspace=True, strict=True)
+    total = subtotal = 0.0
     try:
-        names = [name.strip().lower() for name in next(rows, [])]
-        if names.count("tool") != 1 or names.count("duration_s") != 1 or names.count("key") > 1:
-            raise ValueError(
-                "the first line must name the columns tool, duration_s and optionally key, once each"
-            )
         for row in rows:
-            if any(cells := [cell.strip() for cell in row]):
-                yield _call(names, cells)
+            if not any(cells := [cell.strip() for cell in row]):
+                continue
+            if len(cells) == len(names) and not cells[names.index("tool")] and _SUMMARY.fullmatch(cells[0]):
+                cells[names.index("tool")] = cells[0]  # The label of a total is often in the first column.
+            call = _call(names, cells)
+            if not _SUMMARY.fullmatch(call.tool):
+                total, subtotal = total + call.seconds, subtotal + call.seconds
+                yield call
+            elif any(isclose(call.seconds, each, rel_tol=0.01) for each in (total, subtotal)):
+                subtotal = 0
+            else:
+                raise ValueError(
+                    f"{call.tool!r} looks like a summary, but is not the sum of the rows above: "
+                    "remove the row, or if it is a call, write its tool in lower case"
+                )
     except UnicodeDecodeError:
         raise
     except csv.Error as error:
-        raise ValueError(f"line {rows.line_num}: {error}: check its quotes") from None
+        raise ValueError(f"line {above + rows.line_num}: {error}: check its quotes") from None
     except ValueError as error:
-        raise ValueError(f"line {rows.line_num}: {error}") from None
+        raise ValueError(f"line {above + rows.line_num}: {error}") from None
+
+
+def _header(file: TextIO) -> tuple[int, str, list[str]]:
+    """Its line number, separator and names. Spreadsheets may put a title or a `sep=` line above it."""
+    seen = []
+    for number in range(1, _MOST_TITLE_LINES + 2):
+        line = file.readline(_LONGEST_HEADER)
+        # Spreadsheets in many countries save "CSV" with semicolons.
+        delimiter = max(",;\t", key=line.count)
+        cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+        names = [name.strip().lower() for name in cells]
+        if names.count("tool") == names.count("duration_s") == 1 and names.count("key") <= 1:
+            return number, delimiter, names
+        seen.append((len({"tool", "duration_s", "key"} & set(names)), -number, line.strip()))
+    _, number, line = max(seen)
+    raise ValueError(
+        f"line {-number}: found {line[:80]!r}, but a header must name the columns tool, duration_s and "
+        "optionally key, once each, with commas, semicolons or tabs between"
+    )
 
 
 def _call(names: list[str], cells: list[str]) -> TracedCall:

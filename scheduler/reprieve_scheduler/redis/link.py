@@ -20,6 +20,8 @@ __all__ = ["Argument", "Link"]
 
 _SLOW_REPLY = 1.5
 _SETTLING = 3.0
+# OpenSSL's X509_V_ERR codes.
+_OUT_OF_DATE, _WRONG_NAME, _STRICT_CHECKS = (9, 10), (62, 64), range(78, 95)
 _CHECK_ROLE_EVERY = 1.0
 _ASK_SENTINEL_EVERY = 0.25
 _SENTINEL_TIMEOUT = 1.0
@@ -216,13 +218,27 @@ class Link:
             f"Redis at {self.address} is a read-only replica: wait for the failover, or correct redis_url"
         )
 
+    def _certificate_advice(self, code: int) -> str:
+        if code in _STRICT_CHECKS:
+            return (
+                "Python 3.13 and later check certificates strictly. Make it again with what it lacks; "
+                "for an authority, give openssl `-addext keyUsage=critical,keyCertSign`"
+            )
+        if code in _WRONG_NAME:
+            return "use a host name in redis_url that the certificate lists"
+        if code in _OUT_OF_DATE:
+            return "renew it, or correct this machine's clock"
+        if authority := (self.address.tls or {}).get("ssl_ca_certs"):
+            return f"check that {authority} holds the authority that signed it, and any intermediate ones"
+        return "name its authority with ?ssl_ca_certs=FILE in redis_url"
+
     def _unreachable(self, error: OSError) -> Unreachable:
         self._troubled_at = time.monotonic()
         server = f"{self._server} at {self.address}"
         if isinstance(error, ssl.SSLCertVerificationError):
             return Unreachable(
                 f"{server} has a certificate that is not trusted ({error.verify_message}): "
-                "name its authority with ?ssl_ca_certs=FILE in redis_url"
+                + self._certificate_advice(error.verify_code)
             )
         if error.errno in (errno.EMFILE, errno.ENFILE):
             return Unreachable(
