@@ -155,7 +155,9 @@ class ScriptedChatModel(GenericFakeChatModel):
         def text(kind):
             return "\n".join(each.text for each in messages if each.type == kind)
 
-        return Seen(settings.get("tools", {}), text("system"), text("human"), text("tool"), self.max_tokens)
+        seen = Seen(settings.get("tools", {}), text("system"), text("human"), text("tool"), self.max_tokens)
+        seen.images = sum(block["type"] == "image" for each in messages for block in each.content_blocks)
+        return seen
 
     def _generate(self, messages, stop=None, run_manager=None, **settings):
         if (say := self.script.next(self._seen(messages, settings))) is HANG:
@@ -178,6 +180,7 @@ class ScriptedChatModel(GenericFakeChatModel):
 class LangChain:
     @staticmethod
     def model(script, **settings):
+        settings.setdefault("profile", {"image_inputs": True, "image_tool_message": True})
         return ScriptedChatModel(messages=iter(()), script=script, disable_streaming=True, **settings)
 
     def agent(self, run, script, max_tokens=None, **options):

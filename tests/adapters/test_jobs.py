@@ -1,14 +1,16 @@
 """Tools and jobs, the same in every framework."""
 
 import re
-from dataclasses import replace
 
 import pytest
+from langchain.agents import create_agent
 
-from reprieve import AsyncRun, UsageError
-from tests.adapters.frameworks import FRAMEWORKS, PROMPT
+from reprieve import UsageError
+from reprieve.adapters.langchain import ReprieveMiddleware
+from tests.adapters.frameworks import PROMPT, LangChain
 from tests.adapters.scripts import RESULT, SLOW, Say, Script, use
 from tests.support.cluster import until
+from tests.support.pictures import write_screenshot_and_notebook
 
 
 def test_a_completion_arrives_once_as_data_while_the_agent_works(play_each_way, run, tmp_path):
@@ -93,17 +95,28 @@ def test_a_wrong_choice_of_tools_is_explained(play, run, tools, complaint):
         play(run, Script(Say("done")), tools=tools)
 
 
-@pytest.mark.parametrize("name", ["pydantic_ai", "openai_agents"])
-def test_a_tools_image_reaches_the_model(name, run, monkeypatch):
-    call, image = AsyncRun.call, {"type": "image", "mimeType": "image/png", "data": "aGk="}
+def test_a_model_reads_a_screenshot_and_a_notebook(play, run, tmp_path):
+    write_screenshot_and_notebook(tmp_path)
+    script = Script(use("read_file", path="shot.png"), use("read_file", path="plot.ipynb"), Say("done"))
+    play(run, script)
+    assert [seen.images for seen in script.seen] == [0, 1, 2]
+    assert '[cell 0, id "plot", code]' in script.seen[-1].data
 
-    async def with_image(*args, **options):
-        return replace(await call(*args, **options), attachments=[image])
 
-    monkeypatch.setattr(AsyncRun, "call", with_image)
-    script = Script(use("noop"), Say("done"))
-    FRAMEWORKS[name].blocking(run, script)
-    assert [seen.images for seen in script.seen] == [0, 1]
+@pytest.mark.parametrize(("profile", "images"), [({"image_inputs": True}, 2), ({}, 0)])
+def test_langchain_gives_a_model_images_only_as_its_profile_allows(run, tmp_path, profile, images):
+    write_screenshot_and_notebook(tmp_path)
+    script = Script(Say(calls=[("read_file", {"path": "shot.png"})] * 2), Say("done"))
+    agent = create_agent(LangChain.model(script, profile=profile), middleware=[ReprieveMiddleware(run)])
+    messages = agent.invoke({"messages": PROMPT})["messages"]
+    seen = script.seen[-1]
+    assert (seen.images, "cannot be shown" in seen.data, seen.user != PROMPT) == (
+        images,
+        not images,
+        bool(images),
+    )
+    assert [each.type for each in messages] == ["human", "ai", "tool", "tool", "ai"]
+    assert messages[2].artifact[0]["mimeType"] == "image/png"
 
 
 def test_a_model_that_answers_while_a_job_needs_it_is_told_once(play, run):

@@ -1,3 +1,4 @@
+import base64
 import json
 import signal
 import subprocess
@@ -12,6 +13,7 @@ from reprieve.mcp_server.results import result_of
 from tests.mcp_server.conftest import OTHER_TOKEN, calls_in, ended, over_http, over_stdio, serve, text_of
 from tests.support.cluster import REPRIEVE, alive, clean_environment, free_port, until
 from tests.support.gates import gated, pids_in
+from tests.support.pictures import picture, write_screenshot_and_notebook
 
 pytestmark = pytest.mark.anyio
 
@@ -143,3 +145,12 @@ def test_a_private_stack_keeps_what_it_learned_for_its_workspace(tmp_path):
 
     assert "usually" in anyio.run(reply_after, 6)
     assert "usually" in anyio.run(reply_after, 0)
+
+
+async def test_a_model_reads_a_screenshot_and_a_notebook(url, workspace):
+    write_screenshot_and_notebook(workspace)
+    async with over_http(url) as mcp:
+        for path, text in [("shot.png", "a PNG image"), ("plot.ipynb", '[cell 0, id "plot", code]')]:
+            result = await ended(mcp, "read_file", {"path": path})
+            images = [base64.b64decode(block.data) for block in result.content if block.type == "image"]
+            assert images == [picture()] and text in text_of(result)

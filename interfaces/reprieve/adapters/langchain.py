@@ -23,6 +23,8 @@ with needing_extra("langchain"):
     from langchain_core.tools import BaseTool, ToolException
     from langgraph.types import Command
 
+    from reprieve.adapters._langchain_images import with_images
+
 __all__ = ["ReprieveMiddleware"]
 
 _T = TypeVar("_T")
@@ -70,7 +72,9 @@ class ReprieveMiddleware(AgentMiddleware[Any, Any, Any]):
             return ModelResponse([AIMessage("", tool_calls=[_job_wait()])])
         own = {tool.name for tool in request.tools if isinstance(tool, BaseTool)}
         offered = [tool for tool in await self._tools() if tool.name not in own]
-        equipped = request.override(tools=[*request.tools, *offered])
+        equipped = request.override(
+            tools=[*request.tools, *offered], messages=with_images(request.messages, request.model)
+        )
 
         async def ask(allowance: Allowance) -> Answer[_Response]:
             return _as_answer(await handler(_bounded(equipped, allowance)))
@@ -133,7 +137,6 @@ class _WorkerTool(BaseTool):
 def _content_and_artifact(reply: ToolReply) -> tuple[str, Any]:
     if reply.is_error:
         raise ToolException(reply.text)
-    # Attachments go in the artifact, because many providers reject images in a tool's content.
     return reply.text, attachments_in(reply.outcomes) or None
 
 
