@@ -92,6 +92,8 @@ class RunnerPool(Executor):
         return specs
 
     async def close(self) -> None:
+        if self._trimming:
+            self._trimming.cancel()
         for task in self._starting:
             task.cancel()
         while self._idle:
