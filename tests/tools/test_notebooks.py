@@ -116,3 +116,8 @@ def test_the_ids_that_are_shown_can_be_edited(files, output, error):
     shown = output("read_file", path="n.ipynb")
     assert '"20481024", markdown]\n# New\n' in shown and f'[cell 3, id "{new_id}", code]\nb\n' in shown
     assert "several cells" in error("notebook_edit", path="n.ipynb", cell="sum", source="")
+
+
+def test_a_line_number_from_grep_is_not_mistaken_for_the_end(files, error):
+    files({"n.ipynb": notebook(CODE)})
+    assert "raw=true" in error("read_file", path="n.ipynb", start_line=20)

@@ -48,7 +48,8 @@ def read_file(
         size = _size(text)
         _seek_line(text, start_line)
         if (start_line > 1 or skip_bytes) and text.tell() + skip_bytes >= size:
-            raise ToolError(f"{path} ends before {_position(start_line, skip_bytes)}")
+            cells = ", as cells: grep's line numbers need raw=true" * isinstance(text, io.BytesIO)
+            raise ToolError(f"{path} ends before {_position(start_line, skip_bytes)}{cells}")
         text.seek(skip_bytes, os.SEEK_CUR)
         page = _read_page(text, page_chars(context), limit, start_line if numbered else None)
     show(page.text)

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from reprieve_scheduler.encoding import to_json
+from reprieve_scheduler.encoding import to_json, why_unreadable
 from reprieve_workers.runtime.execution import Execution, Result
 
 if TYPE_CHECKING:
@@ -28,5 +28,7 @@ def result_of(answer: "CallToolResult", execution: Execution, max_size: int) -> 
     if (size := len(to_json([answer.structured_content, attachments]))) > max_size:
         limit = f"over the limit of {max_size:,} (max_result_size)"
         return Result("failed", error=f"the tool ran, but its result is {size:,} bytes, {limit}")
+    if problem := why_unreadable(to_json(answer.structured_content)) or why_unreadable(to_json(attachments)):
+        return Result("failed", error=problem)
     result.value, result.attachments = answer.structured_content, attachments or None
     return result
