@@ -221,6 +221,12 @@ def test_ignore_files_count_without_a_repository_but_not_from_above_the_workspac
         assert run.call("glob", {"pattern": "src/*"}).output == "src/in\n"
         files({".gitignore": "*\n"})
         assert run.call("glob", {"pattern": "*"}).output == ".gitignore\nsrc/in\n"
+        assert run.call("glob", {"pattern": "src/*"}).output == "src/in\n"
+
+
+def test_an_ignored_folder_that_is_asked_for_keeps_its_own_rules(project, files, output):
+    files({"vendor/lib/.gitignore": "*.o\n", "vendor/lib/a.o": "", "vendor/lib/a.c": ""})
+    assert output("glob", pattern="a.*", path="vendor/lib") == "vendor/lib/a.c\n"
 
 
 def test_a_committed_file_is_not_ignored(tmp_path, files, output):

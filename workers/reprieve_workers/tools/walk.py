@@ -72,26 +72,45 @@ class Walk:
         ]
 
     def _read_ignore_rules(self) -> None:
-        """ripgrep applies the ignore files, and its debug log names each path that they exclude."""
-        in_repository = any(os.path.lexists(folder / ".git") for folder in (self.root, *self.root.parents))
-        command = [*RIPGREP, "--files", "--debug", "--hidden", "--glob=!.git"]
-        if not in_repository:
-            command.append("--no-require-git")
-            # No repository bounds the rules, and a stray ~/.gitignore of `*` would hide everything.
-            if any(os.path.lexists(folder / ".gitignore") for folder in self.context.workspace.parents):
-                command.append("--no-ignore-parent")
-        # From inside the root, because ripgrep 13 misapplies a parent's anchored rules to any other path.
-        with read_from([*command, "."], self.root, complaint_bytes=-1) as ripgrep:
-            while ripgrep.stdout.read(2**16):
-                pass
-        self.stopped = ripgrep.exit_code < 0
-        entries = map(_IGNORING.search, _LOG_ENTRY.split(ripgrep.complaint))
-        self._excluded = {found[1] for found in entries if found} - {".git"}
-        if in_repository and self._excluded and not self.stopped and shutil.which("git"):
+        folders = (self.root, *self.root.parents)
+        repository = next((folder for folder in folders if os.path.lexists(folder / ".git")), None)
+        # From the top, because ripgrep 13 and 14 misapply the anchored rules of folders above their start.
+        top = repository or self.context.workspace
+        excluded = self._excluded_below(top, in_repository=bool(repository))
+        way_down = self.root.relative_to(top)
+        if any(_readable(str(folder)) in excluded for folder in (way_down, *way_down.parents)):
+            # An ignored folder that was asked for by name is searched, under its own rules.
+            self._excluded = self._excluded_below(self.root, in_repository=False)
+        else:
+            prefix = _readable(f"{way_down}/") if way_down.parts else ""
+            self._excluded = {name.removeprefix(prefix) for name in excluded if name.startswith(prefix)}
+        if repository and self._excluded and not self.stopped and shutil.which("git"):
             # To git, a file that is committed is not ignored, whatever the rules say.
             with read_from(["git", "ls-files", "-ciz", "--exclude-standard"], self.root) as git:
                 names = map(PurePosixPath, os.fsdecode(git.stdout.read()).split("\0"))
             self._tracked = {str(path) for name in names for path in (name, *name.parents)}
+
+    def _excluded_below(self, top: Path, in_repository: bool) -> set[str]:
+        """ripgrep applies the ignore files, and its debug log names each path that they exclude."""
+        command = [*RIPGREP, "--files", "--debug", "--hidden", "--no-ignore-parent", "--glob=!.git"]
+        command += [] if in_repository else ["--no-require-git"]
+        command += _side_turnings(self.root.relative_to(top))
+        with read_from([*command, "."], top, complaint_bytes=-1) as ripgrep:
+            while ripgrep.stdout.read(2**16):
+                pass
+        self.stopped |= ripgrep.exit_code < 0
+        entries = map(_IGNORING.search, _LOG_ENTRY.split(ripgrep.complaint))
+        return {found[1] for found in entries if found} - {".git"}
+
+
+def _side_turnings(way_down: Path) -> Iterator[str]:
+    """Options that keep ripgrep out of other folders. A positive glob would override the ignore files."""
+    so_far = "/"
+    for character in f"{way_down}/" if way_down.parts else "":
+        if not re.fullmatch(r"[\w ./-]", character, re.ASCII):
+            return
+        yield f"--glob=!{so_far}{'?' if character == '/' else f'[!{character}]'}*"
+        so_far += character
 
 
 def _readable(name: str) -> str:
