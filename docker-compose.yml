@@ -91,13 +91,13 @@ services:
     volumes: ["./deploy/settings:/etc/reprieve:ro"]
     ports: ["127.0.0.1:5555:5555"]
     healthcheck:
-      test: [CMD, python, -c, "import httpx; httpx.get('http://127.0.0.1:5555/healthcheck').raise_for_status()"]
+      test: [CMD, python, -c, "import httpx2; httpx2.get('http://127.0.0.1:5555/healthcheck').raise_for_status()"]
 
   metrics:
     <<: *reprieve
     command: [reprieve, metrics, --address, 0.0.0.0, --port, "9464"]
     healthcheck:
-      test: [CMD, python, -c, "import httpx; httpx.get('http://127.0.0.1:9464/metrics').raise_for_status()"]
+      test: [CMD, python, -c, "import httpx2; httpx2.get('http://127.0.0.1:9464/metrics').raise_for_status()"]
 
   prometheus:
     image: prom/prometheus:v3.5.0

@@ -4,6 +4,7 @@ import socket
 import ssl
 import threading
 import tracemalloc
+import zlib
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import repeat
@@ -11,6 +12,7 @@ from itertools import repeat
 import pytest
 import trustme
 
+from reprieve_scheduler.settings.sections import ToolSettings, WebSettings
 from reprieve_workers.tools.addresses import check_addresses, is_public
 from reprieve_workers.tools.context import DependencyError, Refusal
 from reprieve_workers.tools.web import web_fetch
@@ -23,7 +25,8 @@ GZIP = {"Content-Encoding": "gzip"}
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.requests.append((self.headers["Host"], self.path))
-        status, headers, body = self.server.routes[self.path]
+        route = self.server.routes[self.path]
+        status, headers, body = route(self.headers) if callable(route) else route
         self.send_response(status)
         for header in headers.items():
             self.send_header(*header)
@@ -81,6 +84,87 @@ def lookups(monkeypatch):
     return names
 
 
+@pytest.fixture
+def fetch(site, context, lookups, capsys):
+    """Serves one answer, and gives what the tool shows of it."""
+
+    def fetch(body=b"", headers=HTML, status=200, **args):
+        asyncio.run(web_fetch(context, site.serve("/", body, headers, status, "http://site.test"), **args))
+        return capsys.readouterr().out.replace(f":{site.server_port}", "").strip()
+
+    return fetch
+
+
+@pytest.mark.parametrize(
+    ("content_type", "body", "text"),
+    [
+        ("text/html; charset=gb2312", "<p>朱镕基".encode("gbk"), "朱镕基"),
+        ("text/plain; charset=gb2312", "朱镕基".encode("gbk"), "朱镕基"),
+        ("text/html", "<meta charset=shift_jis>①髙".encode("cp932"), "①髙"),
+        ("text/plain; charset=iso-8859-1", b"\x93quoted\x94 \x80", "“quoted” €"),
+        ("text/plain; charset=iso-8859-1", "é".encode("utf-8-sig"), "é"),
+        ("text/plain", "é".encode("utf-16"), "é"),
+        ("text/plain; charset=base64", "é".encode(), "é"),
+        ("text/html; charset=utf-8", b"caf\xc3\xa9 \xff", "café \ufffd"),
+        ("text/html, text/html", b"<p>twice", "twice"),
+        ("application/json", '"<meta charset=gbk>é"'.encode(), '"<meta charset=gbk>é"'),
+        ("text/xml", b'<?xml version="1.0" encoding="koi8-r"?>\xc4\xc1', "да"),
+    ],
+)
+def test_text_is_decoded_as_a_browser_does(fetch, content_type, body, text):
+    assert fetch(body, {"Content-Type": content_type}).split("?>")[-1] == text
+
+
+@pytest.mark.parametrize(
+    ("html", "shown"),
+    [
+        ('<base href="/v2/"><a href="a">x</a>', "[x](http://site.test/v2/a)"),
+        ('<a href=" \\a\\b c\n">x</a>', "[x](http://site.test/a/b%20c)"),
+        ('<a href="http://[bad">x</a>', "[x](http://[bad)"),
+        ('<p hidden="until-found">folded</p><p hidden>no</p>', "folded"),
+        ("<html><body>one</body></html><p>two", "two"),
+        ('<iframe src="inner"></iframe>', "(http://site.test/inner)"),
+        ('<meta http-equiv="Refresh" content="0; url=new">', "sends a browser on to http://site.test/new"),
+        ("<script>render()</script>", "no text"),
+        ("", "empty"),
+    ],
+)
+def test_a_page_shows_what_a_browser_would_reach(fetch, html, shown):
+    assert shown in fetch(html.encode())
+
+
+@pytest.mark.parametrize(
+    ("encoding", "body"),
+    [
+        ("gzip", gzip.compress(b"one ", mtime=0) + gzip.compress(b"two", mtime=0)),
+        ("gzip", gzip.compress(b"one two", mtime=0) + bytes(8)),
+        ("x-gzip", gzip.compress(b"one two", mtime=0)),
+        ("deflate", zlib.compress(b"one two")),
+        ("deflate, gzip", gzip.compress(zlib.compress(b"one two"), mtime=0)),
+        ("utf-8", b"one two"),
+    ],
+    ids=range(6),
+)
+def test_compression_is_undone_as_a_browser_does(fetch, encoding, body):
+    assert fetch(body, {"Content-Encoding": encoding}) == "one two"
+
+
+def test_a_cookie_follows_redirects_on_its_own_host_and_for_one_fetch(site, context, fetch):
+    context.settings = ToolSettings(output_chars=999, web=WebSettings(allow_hosts=("site.test", "b.test")))
+    gate = {"Location": "/gate", "Set-Cookie": "seen=1"}
+    site.routes["/gate"] = lambda sent: (200, {}, b"in") if sent["Cookie"] == "seen=1" else (302, gate, b"")
+    site.routes["/echo"] = lambda sent: (200, {}, str(sent["Cookie"]).encode())
+    assert fetch(headers={"Location": "/gate"}, status=302) == "in"
+    assert fetch(headers={"Location": "/echo"}, status=302) == "None"
+    assert fetch(headers=gate | {"Location": f"//b.test:{site.server_port}/echo"}, status=302) == "None"
+
+
+@pytest.mark.parametrize(("location", "path"), [("\\a\\..\\b", "/b"), ("/caf\xe9", "/caf%E9")])
+def test_a_redirect_is_resolved_as_a_browser_does(site, fetch, location, path):
+    site.serve(path, b"here")
+    assert fetch(headers={"Location": location}, status=301) == "here"
+
+
 def test_html_becomes_markdown_with_links_that_work(site, run):
     html = (
         '<meta charset="latin-1"><title>Café</title><style>p{}</style><script>code()</script>'
@@ -112,7 +196,7 @@ def test_an_error_page_fails_and_is_shown(site, run):
     ("route", "cause"),
     [
         ({"headers": {"Content-Type": "image/png"}}, "image/png, not text"),
-        ({"headers": {"Location": "/"}, "status": 302}, "10 redirects"),
+        ({"headers": {"Location": "/"}, "status": 302}, "20 redirects"),
         ({"headers": GZIP, "body": b"plain"}, "damaged"),
         ({"headers": GZIP, "body": gzip.compress(b"text")[:-9]}, "damaged"),
         ({"headers": {"Content-Encoding": "br"}}, "compressed its answer with br"),
@@ -128,6 +212,11 @@ def test_an_endless_body_is_cut(site, run):
     outcome = run.call("web_fetch", {"url": site.serve("/", repeat(b"x" * 65536))})
     assert (outcome.status, outcome.value["complete"], outcome.omitted) == ("succeeded", False, 0)
     assert "cut at 5,242,880 bytes" in outcome.output
+
+
+def test_a_cut_inside_a_character_does_not_garble_the_page(context, fetch):
+    context.settings = ToolSettings(output_chars=999, web=WebSettings(allow_hosts=("site.test",), max_size=5))
+    assert fetch("ééé".encode()).startswith("éé")
 
 
 def test_compressed_data_is_never_inflated_past_the_limit(site, context, lookups):
@@ -166,9 +255,17 @@ def test_an_unreachable_server_counts_for_the_breaker(context, lookups):
         asyncio.run(web_fetch(context, f"http://site.test:{free_port()}/"))
 
 
-@pytest.mark.parametrize(
-    "origin", ["http://localhost", "http://2130706433", "ftp://127.0.0.1", "http://a:b@127.0.0.1"]
-)
+@pytest.mark.parametrize("host", ["2130706433", "0x7f.1", "%31%32%37.0.0.1", "127.0.0.1\\@site.test"])
+def test_no_spelling_of_a_private_address_gets_past_the_guard(site, fetch, host):
+    name, slash, rest = host.partition("\\")
+    refused = f"http://{name}:{site.server_port}{slash}{rest}/private"
+    for route in ({"Location": refused}, {"Location": refused.replace("http://", "\\\\")}):
+        with pytest.raises(Refusal, match="private address"):
+            fetch(headers=route, status=302)
+    assert {path for _, path in site.requests} == {"/"}
+
+
+@pytest.mark.parametrize("origin", ["http://localhost", "ftp://127.0.0.1", "http://a:b@127.0.0.1"])
 def test_a_refused_url_is_not_requested_directly_or_by_redirect(site, run, origin):
     refused = site.serve("/private", origin=origin)
     for url in (refused, site.serve("/", headers={"Location": refused}, status=307)):

@@ -3,7 +3,10 @@
 import asyncio
 import socket
 from collections.abc import Iterable
+from contextlib import suppress
 from ipaddress import IPv4Address, IPv6Address, IPv6Network, ip_address
+
+import ada_url
 
 from reprieve_workers.tools.context import DependencyError, Refusal
 
@@ -24,7 +27,7 @@ def is_public(text: str) -> bool:
 def check_addresses(host: str, addresses: Iterable[str], allow_hosts: Iterable[str]) -> None:
     """Refuse a host with any private address, unless it is listed.
 
-    Hosts are compared as written: listing an address does not admit every name that is pointed at it.
+    Hosts are compared by name: listing an address does not admit every name that is pointed at it.
     """
     if _plain(host) in map(_plain, allow_hosts):
         return
@@ -46,4 +49,8 @@ async def allowed_addresses(host: str, allow_hosts: Iterable[str]) -> list[str]:
 
 
 def _plain(host: str) -> str:
-    return host.lower().strip("[]").removesuffix(".")
+    """The host as a parsed URL spells it, so that a listed `bücher.test` or `127.1` matches."""
+    host = host.strip("[]")
+    with suppress(ValueError):
+        host = ada_url.URL(f"http://[{host}]" if ":" in host else f"http://{host}").hostname
+    return host.removesuffix(".")

@@ -54,11 +54,15 @@ def read_page(stream: IO[bytes], room: int, limit: int | None = None, number_fro
     return page
 
 
+def visible(text: str) -> str:
+    return text.replace("\r\n", "\n").translate(_SYMBOLS)
+
+
 def show(text: str, note: str | None = None) -> None:
     """Write `text` to the call's output, then a bracketed note on a line of its own."""
     if note:
         text += f"[{note}]\n" if text.endswith("\n") or not text else f"\n[{note}]\n"
-    sys.stdout.write(text.replace("\r\n", "\n").translate(_SYMBOLS))
+    sys.stdout.write(visible(text))
     sys.stdout.flush()
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import io
+import re
 from typing import TYPE_CHECKING, Annotated, TypedDict
 
 from pydantic import Field
@@ -10,7 +11,7 @@ from reprieve_workers.tools.context import BuiltInContext, DependencyError, Tool
 from reprieve_workers.tools.function_tool import built_in
 from reprieve_workers.tools.pages import Offset, page_chars, show, show_page
 
-# httpx and the HTML libraries are imported on first use, so that runners start quickly.
+# httpx2 and the HTML libraries are imported on first use, so that runners start quickly.
 if TYPE_CHECKING:
     from reprieve_workers.tools.download import Download
 
@@ -45,6 +46,8 @@ async def web_fetch(
     response, text = fetched.response, _as_text(fetched, raw)
     if text is not None:
         page = show_page(io.BytesIO(text.encode(errors="replace")), offset, page_chars(context))
+        if not fetched.body:
+            show("", "The answer is empty.")
         if fetched.cut:
             note = f"Incomplete: the download was cut at {settings.max_size:,} bytes (web.max_size)."
             show("" if page.more or page.text.endswith("\n") else "\n", note)
@@ -56,12 +59,18 @@ async def web_fetch(
 
 
 def _as_text(fetched: "Download", raw: bool) -> str | None:
-    response = fetched.response
-    media_type = response.headers.get("content-type", "text/plain").partition(";")[0].strip().lower()
-    if media_type in HTML_TYPES and not raw:
+    from w3lib.encoding import html_to_unicode, http_content_type_encoding
+
+    content_type = fetched.response.headers.get("content-type") or "text/plain"
+    media_type = re.split("[;,]", content_type)[0].strip().lower()
+    if not (media_type.startswith("text/") or media_type.endswith(TEXT_SUFFIXES)):
+        return None
+    # Only markup declares its own encoding. Other text may merely quote such a declaration.
+    if not (media_type.endswith(("html", "xml")) or http_content_type_encoding(content_type)):
+        content_type = "text/plain; charset=utf-8"
+    _, text = html_to_unicode(content_type, fetched.body, url=fetched.url)
+    if media_type in HTML_TYPES and text and not raw:
         from reprieve_workers.tools.html_text import to_markdown
 
-        return to_markdown(fetched.body, response.charset_encoding, fetched.url)
-    if media_type.startswith("text/") or media_type.endswith(TEXT_SUFFIXES):
-        return fetched.body.decode(response.encoding or "utf-8", errors="replace")
-    return None
+        return to_markdown(text, fetched.url)
+    return text
