@@ -36,6 +36,12 @@ def remember(note: str) -> str:
 
 
 @server.tool()
+async def grow(name: str, context: Context) -> None:
+    server.add_tool(search, name=name)
+    await context.notify_tools_changed()
+
+
+@server.tool()
 def picture(size: int = 4) -> Image:
     return Image(data=b"x" * size, format="png")
 

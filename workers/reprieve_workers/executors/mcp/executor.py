@@ -47,6 +47,7 @@ class McpExecutor(Executor):
         self._sessions: dict[str, Session] = {}
         self._own_names: dict[str, str] = {}
         self._specs: list[ToolSpec] = []
+        self._outdated = asyncio.Event()
         self._listing: asyncio.Task[None] | None = None
 
     async def start(self, serves: Callable[[ToolSpec], bool]) -> list[ToolSpec]:
@@ -57,7 +58,7 @@ class McpExecutor(Executor):
         self._specs = self._stand_ins(f"the MCP server {self._name} is still starting: try again shortly")
         self.offer(self._specs)
         tried = asyncio.Event()
-        self._listing = asyncio.create_task(self._list_when_up(tried))
+        self._listing = asyncio.create_task(self._keep_listing(tried))
         with suppress(TimeoutError):
             await asyncio.wait_for(tried.wait(), _HOLD_UP_WORKER)
         return self._specs
@@ -91,20 +92,25 @@ class McpExecutor(Executor):
 
     async def _call(self, execution: Execution) -> Result:
         owner = execution.run if self._server.stateful else _SHARED
-        session = self._sessions.get(owner)
-        if session and not await session.is_sound() and self._sessions.get(owner) is session:
-            del self._sessions[owner]
-            await (session.close() if owner else session.retire())
-            if owner and session.was_up:
-                raise Refusal(
-                    f"the MCP server {self._name} stopped answering, and the state it held for this run is "
-                    "gone. The next call starts afresh"
-                )
+        if await self._drop_if_unsound(owner) and owner:
+            raise Refusal(
+                f"the MCP server {self._name} stopped answering, and the state it held for this run is "
+                "gone. The next call starts afresh"
+            )
         session = self._session_of(owner, execution)
         await session.ready()
         execution.began = time.monotonic()
         answer = await session.call(self._own_names[execution.tool], execution)
         return result_of(answer, execution, self._settings.max_result_size)
+
+    async def _drop_if_unsound(self, owner: str) -> bool:
+        """Whether a session that had been up was dropped."""
+        session = self._sessions.get(owner)
+        if not session or await session.is_sound() or self._sessions.get(owner) is not session:
+            return False
+        del self._sessions[owner]
+        await (session.close() if owner else session.retire())
+        return session.was_up
 
     def _session_of(self, owner: str, execution: Execution | None = None) -> "Session":
         from reprieve_workers.executors.mcp.session import Session
@@ -119,15 +125,20 @@ class McpExecutor(Executor):
                         "(max_runs): try again when one has closed"
                     )
             self._sessions[owner] = Session(self._name, self._server, self._guardian, env, folder)
+            if not self._server.stateful:
+                self._sessions[owner].on_tools_changed = self._outdated.set
         return self._sessions[owner]
 
     async def _list(self) -> list[ToolSpec]:
-        tools = None
+        await self._drop_if_unsound(_SHARED)
+        session, tools = self._session_of(_SHARED), None
         try:
-            tools = await self._session_of(_SHARED).tools()
+            await session.ready()
+            self._outdated.clear()
+            tools = await session.tools()
         finally:
-            if tools is None or self._server.stateful:
-                await self.end_run(_SHARED)
+            if (tools is None or self._server.stateful) and self._sessions.get(_SHARED) is session:
+                await self._sessions.pop(_SHARED).retire()
         if missing := self._server.rename.keys() - {tool.name for tool in tools}:
             log.warning("the MCP server %s has no tool to rename called %s", self._name, ", ".join(missing))
         specs = []
@@ -135,9 +146,9 @@ class McpExecutor(Executor):
             if any(fnmatchcase(tool.name, pattern) for pattern in self._server.only):
                 plain = re.sub(r"[^\w-]", "_", tool.name, flags=re.ASCII)  # As model providers demand.
                 name = self._server.rename.get(tool.name, self._prefix + plain)
-                while name in self._own_names:
+                # A name is never given to another tool, even after its own has left the list.
+                while self._own_names.setdefault(name, tool.name) != tool.name:
                     name += "_"
-                self._own_names[name] = tool.name
                 claimed = (
                     tool.annotations.model_dump(by_alias=True, exclude_none=True) if tool.annotations else {}
                 )
@@ -152,23 +163,24 @@ class McpExecutor(Executor):
                 )
         return specs
 
-    async def _list_when_up(self, tried: asyncio.Event) -> None:
-        pause = _RETRY_PAUSES[0]
+    async def _keep_listing(self, tried: asyncio.Event) -> None:
+        pause, was_listed = _RETRY_PAUSES[0], False
         while True:
             try:
-                specs, pause = await self._list(), 0
+                specs, was_listed, pause = await self._list(), True, _RETRY_PAUSES[0]
             except DependencyError as error:
-                specs = self._stand_ins(str(error))
+                self._outdated.set()
+                # Once the tools are known they stay, and each call finds out whether the server is back.
+                specs = self._specs if was_listed else self._stand_ins(str(error))
                 if specs != self._specs:
                     log.warning("%s. Its tools are unavailable meanwhile", error)
             if specs != self._specs:
                 self._specs = specs
                 self.offer(specs)
             tried.set()
-            if not pause:
-                return
             await asyncio.sleep(pause)
             pause = min(2 * pause, _RETRY_PAUSES[1])
+            await self._outdated.wait()
 
     def _spec(self, name: str, **fields: Any) -> ToolSpec:
         dependency = f"mcp:{self._name}"

@@ -1,14 +1,22 @@
 """An MCP tool's result as a call's."""
 
+import re
 from typing import TYPE_CHECKING
 
 from reprieve_scheduler.encoding import to_json, why_unreadable
 from reprieve_workers.runtime.execution import Execution, Result
+from reprieve_workers.tools.pages import visible
 
 if TYPE_CHECKING:
     from mcp_types import CallToolResult
 
 _LONGEST_ERROR = 2000
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
+
+
+def as_output(text: str) -> str:
+    """A server's text is data. Read as a terminal's, what comes before a carriage return would be lost."""
+    return visible(_COLOUR.sub("", text))
 
 
 def result_of(answer: "CallToolResult", execution: Execution, max_size: int) -> Result:
@@ -19,7 +27,7 @@ def result_of(answer: "CallToolResult", execution: Execution, max_size: int) -> 
             texts.append(text)
         if block.type != "text":
             attachments.append(content)
-    text = "\n".join(texts)
+    text = as_output("\n".join(texts))
     if answer.is_error and 0 < len(text) <= _LONGEST_ERROR:
         result = Result("failed", error=text)
     else:

@@ -3,18 +3,22 @@
 import asyncio
 import logging
 import re
-from collections.abc import Mapping
-from contextlib import AsyncExitStack
+from collections.abc import Callable, Mapping
+from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 
+import httpx2
 from mcp import Client, MCPError
+from mcp.client.subscriptions import ListenNotSupportedError, SubscriptionLost
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
-from mcp_types import CallToolResult, Tool
+from mcp_types import CallToolResult, Tool, ToolListChangedNotification
 from pydantic import ValidationError
 
 from reprieve_policies.quantities import format_duration
 from reprieve_scheduler.settings.servers import McpServer
 from reprieve_workers.executors.mcp.definitions import INSIDE_WORKER, expand
+from reprieve_workers.executors.mcp.http_errors import MAYBE_FORGOTTEN, OUTAGE
+from reprieve_workers.executors.mcp.results import as_output
 from reprieve_workers.executors.mcp.transports import over_http, over_stdio
 from reprieve_workers.processes.guardian import Guardian
 from reprieve_workers.processes.server_process import ServerProcess
@@ -25,7 +29,9 @@ from reprieve_workers.tools.context import DependencyError, ToolError
 logging.getLogger("mcp").setLevel(logging.CRITICAL)
 
 _PROBE_SECONDS = 3
-_MOST_PAGES = 100
+_LISTEN_AGAIN_SECONDS = 5
+_MOST_PAGES = 1000
+_LONGEST_ERROR = 2000
 
 
 class Forgotten(DependencyError):
@@ -37,6 +43,7 @@ class Session:
         self, name: str, server: McpServer, guardian: Guardian, env: Mapping[str, str], folder: Path
     ) -> None:
         self._name, self._server = name, server
+        self.on_tools_changed: Callable[[], None] = lambda: None
         self._process: ServerProcess | None = None
         self._client: Client | None = None
         self._failure: str | None = None
@@ -59,7 +66,7 @@ class Session:
                 patience = self._server.startup if self._server.stateful else _PROBE_SECONDS
                 try:
                     await asyncio.wait_for(self._client.list_tools(), patience)
-                except (TimeoutError, MCPError):
+                except (TimeoutError, MCPError, ValidationError):
                     self._retired = True
                 self._maybe_stuck = False
         return not (self._retired or self._closing.is_set() or (self._process and not self._process.alive))
@@ -83,23 +90,18 @@ class Session:
         return self._client
 
     async def tools(self) -> list[Tool]:
-        client, tools, cursor = await self.ready(), [], None
+        client = await self.ready()
         try:
             async with asyncio.timeout(self._server.startup):
-                for _ in range(_MOST_PAGES):
-                    page = await client.list_tools(cursor=cursor)
-                    tools += page.tools
-                    if not (cursor := page.next_cursor):
-                        break
+                return await _all_pages(client)
         except Exception as error:
             cause = await self._explain(error)
             raise DependencyError(f"the MCP server {self._name} did not list its tools: {cause}") from None
-        return tools
 
     async def call(self, tool: str, execution: Execution) -> CallToolResult:
         async def on_progress(progress: float, total: float | None, message: str | None) -> None:
             count = f"{progress:g}/{total:g}" if total else f"{progress:g}"
-            execution.output.write(f"[{count}] {message or ''}".rstrip() + "\n")
+            execution.output.write(as_output(f"[{count}] {message or ''}".rstrip()) + "\n")
 
         client = await self.ready()
         self._calls += 1
@@ -108,9 +110,6 @@ class Session:
         except asyncio.CancelledError:
             self._maybe_stuck = True
             raise
-        except SessionNotFoundError:
-            self._closing.set()
-            raise Forgotten(f"the MCP server {self._name} has ended the session") from None
         except ConnectionClosedError as error:
             cause = await self._explain(error)
             # Each streamable HTTP request stands alone, and others may be under way.
@@ -118,10 +117,16 @@ class Session:
                 self._closing.set()
             raise DependencyError(f"the MCP server {self._name} went away: {cause}") from None
         except MCPError as error:
-            raise ToolError(f"the MCP server {self._name} answered: {error}") from None
+            answer = f"the MCP server {self._name} answered: {str(error)[:_LONGEST_ERROR]}"
+            if await _has_forgotten(client, error):
+                self._retired = True
+                raise Forgotten(answer) from None
+            raise (DependencyError if error.code == OUTAGE else ToolError)(answer) from None
         except ValidationError as error:
             where = ".".join(map(str, error.errors()[0]["loc"][:2]))
             raise ToolError(f"the tool ran, but its result is not valid MCP, at {where}") from None
+        except RuntimeError as error:
+            raise ToolError(f"the MCP server {self._name} gave no usable result: {error}") from None
         finally:
             self._calls -= 1
             if self._retired and not self._calls:
@@ -143,17 +148,37 @@ class Session:
                         transport = over_stdio(await cleanup.enter_async_context(self._process))
                     async with (
                         asyncio.timeout(server.startup) as patience,
-                        Client(transport, validate_tool_results=False, cache=None) as client,
+                        Client(
+                            transport, validate_tool_results=False, cache=None, message_handler=self._hear
+                        ) as client,
                     ):
                         patience.reschedule(None)
                         self._client = client
                         self._settled.set()
+                        self.on_tools_changed()  # A server that was restarted may have been upgraded.
+                        cleanup.callback(asyncio.create_task(self._listen(client)).cancel)
                         await self._closing.wait()
                 except Exception as error:
                     self._failure = await self._explain(error)
         finally:
             self._closing.set()
             self._settled.set()
+
+    async def _hear(self, message: object) -> None:
+        if isinstance(message, ToolListChangedNotification):
+            self.on_tools_changed()
+
+    async def _listen(self, client: Client) -> None:
+        """From revision 2026-07-28, a server announces changes only to a client that has subscribed."""
+        tools = client.server_capabilities.tools
+        with suppress(ListenNotSupportedError):
+            while tools and tools.list_changed and not self._server.stateful:
+                with suppress(MCPError, SubscriptionLost):
+                    async with client.listen(tools_list_changed=True) as changes:
+                        self.on_tools_changed()  # Changes made before now are not replayed.
+                        async for _ in changes:
+                            self.on_tools_changed()
+                await asyncio.sleep(_LISTEN_AGAIN_SECONDS)
 
     async def _explain(self, error: BaseException) -> str:
         if self._process and (death := await self._process.cause_of_death()):
@@ -162,4 +187,37 @@ class Session:
             error = error.exceptions[0]
         if isinstance(error, TimeoutError):
             return f"no answer in {format_duration(self._server.startup)} (its startup setting)"
-        return re.sub(r"https?://\S+", "its url", str(error)) or type(error).__name__
+        if isinstance(error, httpx2.HTTPStatusError):
+            return f"HTTP {error.response.status_code} {error.response.reason_phrase}"
+        return re.sub(r"https?://\S+", "its url", str(error))[:_LONGEST_ERROR] or type(error).__name__
+
+
+async def _all_pages(client: Client) -> list[Tool]:
+    """An empty cursor is a cursor, but some servers mean "no more" by it, and then repeat or refuse."""
+    tools: dict[str, Tool] = {}
+    cursor, seen = None, set[str | None]()
+    while cursor not in seen:
+        if len(seen) == _MOST_PAGES:
+            raise ValueError(f"its list goes on past {_MOST_PAGES} pages")
+        seen.add(cursor)
+        try:
+            page = await client.list_tools(cursor=cursor)
+        except MCPError as error:
+            if cursor != "" or error.code == OUTAGE or isinstance(error, ConnectionClosedError):
+                raise
+            break
+        tools |= {tool.name: tool for tool in page.tools}
+        cursor = page.next_cursor
+    return list(tools.values())
+
+
+async def _has_forgotten(client: Client, error: MCPError) -> bool:
+    """Many servers refuse an unknown session as they do a bad call, so a harmless request decides."""
+    if isinstance(error, SessionNotFoundError):
+        return True
+    if error.code == MAYBE_FORGOTTEN:
+        try:
+            await client.list_tools()
+        except MCPError as again:
+            return again.code == MAYBE_FORGOTTEN
+    return False
