@@ -1,37 +1,37 @@
 """The protocol with one language server: requests, and whether it is ready to be believed."""
 
 import asyncio
+import itertools
 import logging
-from collections.abc import Callable, Mapping
-from concurrent.futures import Future
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from cattrs import Converter
-from pygls.client import JsonRPCClient
-from pygls.exceptions import JsonRpcException
-from pygls.io_ import run_async
-from pygls.protocol import (
-    JsonRPCNotification,
-    JsonRPCRequestMessage,
-    JsonRPCResponseMessage,
-    default_converter,
-)
-
-from reprieve_scheduler import ids
 from reprieve_scheduler.settings.servers import LanguageServer
+from reprieve_workers.executors.lsp.framing import framed, read_message
 from reprieve_workers.processes.guardian import Guardian
 from reprieve_workers.processes.server_process import ServerProcess
 from reprieve_workers.tools.context import DependencyError, ToolError
 
-logging.getLogger("pygls").setLevel(logging.CRITICAL)  # It warns of every notification that we ignore.
+log = logging.getLogger("reprieve.worker")
 
+MALFORMED = (AttributeError, LookupError, TypeError, ValueError)
+"""What reading JSON of the wrong shape raises."""
+
+_NO_SUCH_METHOD, _INVALID_PARAMS = -32601, -32602
+_LONGEST_ERROR = 2000
 # Request cancelled, content modified, and server cancelled: each means "ask again".
 _ASK_AGAIN = (-32800, -32801, -32802)
 SETTLING = 0.25
 """How long a server gets to announce work that follows from what it was just told."""
 
+_ONLY_ACKNOWLEDGED = (
+    "window/workDoneProgress/create",
+    "window/showMessageRequest",
+    "client/unregisterCapability",
+    "workspace/diagnostic/refresh",
+)
 _CAPABILITIES = {
     "window": {"workDoneProgress": True},
     "workspace": {
@@ -40,21 +40,16 @@ _CAPABILITIES = {
         "didChangeWatchedFiles": {"dynamicRegistration": True},
     },
     "textDocument": {
+        "synchronization": {"didSave": True},
         "hover": {"contentFormat": ["markdown", "plaintext"]},
         "publishDiagnostics": {"versionSupport": True},
         "diagnostic": {"dynamicRegistration": True},
         "definition": {},
         "references": {},
     },
+    # rust-analyzer's own way to say that it is loading, or could not load the project.
+    "experimental": {"serverStatusNotification": True},
 }
-
-
-def _plain_json() -> Converter:
-    """pygls's typed messages would drop a whole answer over one field that a server gets wrong."""
-    converter: Converter = default_converter()  # type: ignore[no-untyped-call]
-    for kind in (JsonRPCRequestMessage, JsonRPCResponseMessage, JsonRPCNotification):
-        converter.register_structure_hook(kind, lambda fields, kind: kind(**fields))
-    return converter
 
 
 class Connection:
@@ -66,10 +61,16 @@ class Connection:
         self.on_diagnostics: Callable[[dict[str, Any]], None] = lambda _: None
         self.work: dict[object, str] = {"start": "starting"}
         """What the server has said it is busy with."""
+        self.works_begun = 0
+        self.trouble: str | None = None
+        """Why, in the server's own words, its answers may be incomplete."""
         self._news = asyncio.Event()
         self._failure: str | None = None
-        self._client = JsonRPCClient(converter_factory=_plain_json)
-        self._answer_server()
+        self._writer: asyncio.WriteTransport | None = None
+        self._ids = itertools.count(1)
+        self._replies: dict[str, dict[str, Any] | None] = {}
+        """None for a request that is still unanswered."""
+        self._handlers = self._make_handlers()
         self._holder = asyncio.create_task(self._hold(guardian, env))
 
     @property
@@ -82,7 +83,10 @@ class Connection:
         await asyncio.wait([self._holder])
 
     def notify(self, method: str, params: dict[str, Any]) -> None:
-        self._client.protocol.notify(method, params)
+        self._send(method=method, params=params)
+
+    def capability(self, *path: str) -> Any:
+        return _dig(self.capabilities, path)
 
     async def until(self, condition: Callable[[], object]) -> None:
         while self.alive and not condition():
@@ -92,26 +96,55 @@ class Connection:
 
     async def request(self, method: str, params: dict[str, Any]) -> Any:
         while True:
-            id = ids.new_id()
-            reply = self._client.protocol.send_request(method, params, msg_id=id)
-            reply.add_done_callback(lambda _: self._announce())
-            try:
-                await self.until(reply.done)
-                return reply.result()
-            except JsonRpcException as error:
-                if error.code not in _ASK_AGAIN:
-                    raise ToolError(f"the {self.name} language server answered: {error.message}") from None
-            finally:
-                if not reply.done() and self.alive:
-                    self.notify("$/cancelRequest", {"id": id})
-                    asyncio.get_running_loop().call_later(self._server.ready_within, self._stop_unless, reply)
+            reply = await self._exchange(next(self._ids), method, params)
+            if not (error := reply.get("error")):
+                return reply.get("result")
+            if _dig(error, ["code"]) not in _ASK_AGAIN:
+                words = str(_dig(error, ["message"]) or error)[:_LONGEST_ERROR]
+                raise ToolError(f"the {self.name} language server answered: {words}")
             await asyncio.sleep(SETTLING)
 
-    def _stop_unless(self, reply: "Future[Any]") -> None:
+    async def _exchange(self, id: int, method: str, params: dict[str, Any]) -> dict[str, Any]:
+        self._replies[str(id)] = None
+        self._send(id=id, method=method, params=params)
+        try:
+            await self.until(lambda: self._replies[str(id)])
+        except asyncio.CancelledError:
+            self.notify("$/cancelRequest", {"id": id})
+            asyncio.get_running_loop().call_later(self._server.ready_within, self._stop_unless_answered, id)
+            raise
+        return self._replies.pop(str(id)) or {}
+
+    def _stop_unless_answered(self, id: int) -> None:
         """Even a cancelled request must be answered, so a server that does not has hung."""
-        if self.alive and not reply.done():
+        if not self._replies.pop(str(id)) and self.alive:
             self._failure = "it had hung, and the next call starts another"
             self._holder.cancel()
+
+    def _send(self, **fields: Any) -> None:
+        if self._writer and not self._writer.is_closing():
+            self._writer.write(framed(**fields))
+
+    def _hear(self, message: dict[str, Any]) -> None:
+        if "method" in message and not message.keys() & {"result", "error"}:
+            answer = self._handle(str(message["method"]), message.get("params"))
+            if isinstance(message.get("id"), int | str):
+                self._send(id=message["id"], **answer)
+        elif message.get("id") is None and message.get("error"):
+            # It could be for any open request. They only read, so failing them all loses nothing.
+            self._replies = {id: reply or message for id, reply in self._replies.items()}
+        elif (id := str(message.get("id"))) in self._replies:
+            self._replies[id] = message
+        self._announce()
+
+    def _handle(self, method: str, params: Any) -> dict[str, Any]:
+        if method not in self._handlers:
+            return {"error": {"code": _NO_SUCH_METHOD, "message": "this client has no such method"}}
+        try:
+            return {"result": self._handlers[method](params)}
+        except MALFORMED:
+            log.warning("the %s language server sent a malformed %s", self.name, method)
+            return {"error": {"code": _INVALID_PARAMS, "message": "the params are malformed"}}
 
     def _announce(self) -> None:
         self._news.set()
@@ -119,68 +152,81 @@ class Connection:
 
     async def _hold(self, guardian: Guardian, env: Mapping[str, str]) -> None:
         async with ServerProcess(guardian, self._server.command, env, self._workspace) as process:
-            self._client.protocol.set_writer(process.writer)
+            self._writer = process.writer
             greeting = asyncio.create_task(self._initialize())
             try:
-                with suppress(OSError, EOFError, ValueError):
-                    await run_async(self._client._stop_event, process.reader, self._client.protocol)  # noqa: SLF001
+                with suppress(OSError, EOFError):
+                    while True:
+                        self._hear(await read_message(process.reader))
                 self._failure = await process.cause_of_death()
+            except ValueError as error:
+                self._failure = f"it sent {error}, and the next call starts another"
             finally:
                 greeting.cancel()
                 self._failure = self._failure or "its connection closed"
                 self._announce()
 
     async def _initialize(self) -> None:
-        root = self._workspace.as_uri()
         params = {
             "processId": None,
-            "rootUri": root,
-            "workspaceFolders": [{"uri": root, "name": self._workspace.name}],
+            "rootUri": self._workspace.as_uri(),
+            "workspaceFolders": self._folders(),
             "capabilities": _CAPABILITIES,
             "initializationOptions": self._server.options,
         }
         try:
-            self.capabilities |= (await self.request("initialize", params))["capabilities"]
+            capabilities = _dig(await self.request("initialize", params), ["capabilities"])
+            if not isinstance(capabilities, dict):
+                raise ToolError("its answer to initialize is not valid LSP")
         except ToolError as error:
             self._holder.cancel()
-            self._failure = str(error)
+            self._failure = self._failure or str(error)
             return
+        self.capabilities |= capabilities
         self.notify("initialized", {})
         self.notify("workspace/didChangeConfiguration", {"settings": self._server.settings})
         await asyncio.sleep(SETTLING)
         del self.work["start"]
         self._announce()
 
-    def _answer_server(self) -> None:
+    def _make_handlers(self) -> dict[str, Callable[[Any], Any]]:
         def progress(params: dict[str, Any]) -> None:
+            key = ("progress", params["token"])
             if params["value"].get("kind") == "begin":
-                self.work[params["token"]] = params["value"].get("title") or "working"
+                self.work[key] = str(params["value"].get("title") or "working")
+                self.works_begun += 1
             elif params["value"].get("kind") == "end":
-                self.work.pop(params["token"], None)
-                self._announce()
+                self.work.pop(key, None)
 
-        def diagnostics(params: dict[str, Any]) -> None:
-            self.on_diagnostics(params)
-            self._announce()
+        def status(params: dict[str, Any]) -> None:
+            self.trouble = None if params["health"] == "ok" else str(params.get("message"))[:_LONGEST_ERROR]
+            if params["quiescent"]:
+                self.work.pop("status", None)
+            else:
+                self.work["status"] = "loading the project"
 
         def register(params: dict[str, Any]) -> None:
             if any(each["method"] == "textDocument/diagnostic" for each in params["registrations"]):
                 self.capabilities["diagnosticProvider"] = True
 
-        handlers: dict[str, Callable[[Any], Any]] = {
+        return {
             "$/progress": progress,
-            "textDocument/publishDiagnostics": diagnostics,
+            "experimental/serverStatus": status,
+            "textDocument/publishDiagnostics": lambda params: self.on_diagnostics(params),
             "client/registerCapability": register,
             "workspace/configuration": lambda params: [self._setting(item) for item in params["items"]],
-            "window/workDoneProgress/create": lambda params: None,
-            "client/unregisterCapability": lambda params: None,
-            "workspace/diagnostic/refresh": lambda params: None,
-        }
-        for method, handler in handlers.items():
-            self._client.feature(method)(handler)
+            "workspace/workspaceFolders": lambda _: self._folders(),
+            "workspace/applyEdit": lambda _: {"applied": False},
+        } | dict.fromkeys(_ONLY_ACKNOWLEDGED, lambda _: None)
+
+    def _folders(self) -> list[dict[str, str]]:
+        return [{"uri": self._workspace.as_uri(), "name": self._workspace.name}]
 
     def _setting(self, item: dict[str, Any]) -> Any:
-        found: Any = self._server.settings
-        for part in filter(None, (item.get("section") or "").split(".")):
-            found = found.get(part) if isinstance(found, dict) else None
-        return found
+        return _dig(self._server.settings, filter(None, (item.get("section") or "").split(".")))
+
+
+def _dig(found: Any, path: Iterable[str]) -> Any:
+    for part in path:
+        found = found.get(part) if isinstance(found, dict) else None
+    return found

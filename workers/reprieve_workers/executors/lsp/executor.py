@@ -5,28 +5,24 @@ import inspect
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from importlib import import_module
-from importlib.util import find_spec
 from pathlib import Path
 from shutil import which
-from typing import TYPE_CHECKING
 
 from pydantic import ValidationError
 
 from reprieve_policies.limits.rules import ToolRule
 from reprieve_scheduler.dispatch.toolspec import ToolSpec
 from reprieve_scheduler.settings.servers import LanguageServer
+from reprieve_workers.executors.lsp.connection import MALFORMED, Connection
+from reprieve_workers.executors.lsp.project import Project
 from reprieve_workers.executors.lsp.questions import QUESTIONS, Subject
 from reprieve_workers.executors.lsp.sources import lines_of, packages_stamp, read_source
 from reprieve_workers.processes.guardian import Guardian
 from reprieve_workers.runtime.execution import Execution, Executor, Result
-from reprieve_workers.tools.context import Context, Refusal
+from reprieve_workers.tools.context import Context, Refusal, ToolError
 from reprieve_workers.tools.function_tool import explain_invalid, schema_of
+from reprieve_workers.tools.pages import visible
 from reprieve_workers.tools.paths import existing_file
-
-# pygls is an extra, so it is imported only by a worker that needs it.
-if TYPE_CHECKING:
-    from reprieve_workers.executors.lsp.project import Project
 
 _MOST_WARM = 8
 _LOOK_EVERY = 1
@@ -34,7 +30,7 @@ _LOOK_EVERY = 1
 
 @dataclass
 class _Warm:
-    project: "Project"
+    project: Project
     packages: list[int]
     calls: int = 0
     used_at: float = field(default_factory=time.monotonic)
@@ -49,7 +45,7 @@ class LspExecutor(Executor):
         self._cooling: asyncio.Task[None] | None = None
 
     async def start(self, serves: Callable[[ToolSpec], bool]) -> list[ToolSpec]:
-        specs = [
+        return [
             ToolSpec(
                 name=name,
                 description=inspect.getdoc(question) or "",
@@ -61,11 +57,6 @@ class LspExecutor(Executor):
             )
             for name, (arguments, question) in QUESTIONS.items()
         ]
-        if any(serves(spec) and not spec.unavailable for spec in specs):
-            import_module(
-                "reprieve_workers.executors.lsp.project"
-            )  # Later, it would hold up every call's timers.
-        return specs
 
     async def execute(self, execution: Execution) -> Result:
         arguments, question = QUESTIONS[execution.tool]
@@ -81,9 +72,14 @@ class LspExecutor(Executor):
             await warm.project.prepare(path, text)
             execution.began = time.monotonic()
             answer = await question(Subject(warm.project, execution.workspace, path, lines_of(text)), about)
+        except MALFORMED as error:
+            name = warm.project.connection.name
+            raise ToolError(f"the {name} language server's answer is not valid LSP: {error!r:.200}") from None
         finally:
             warm.calls, warm.used_at = warm.calls - 1, time.monotonic()
-        execution.output.write(f"{answer}\n")
+        if trouble := warm.project.connection.trouble:
+            answer += f"\n[This may be incomplete. The language server says: {' '.join(trouble.split())}]"
+        execution.output.write(visible(f"{answer}\n"))
         return Result()
 
     async def close(self) -> None:
@@ -96,8 +92,6 @@ class LspExecutor(Executor):
             return (
                 'no language server is set: add [lsp.python] with command = "ty server", extensions = ["py"]'
             )
-        if not find_spec("pygls"):
-            return "the worker needs the lsp extra: pip install 'reprieve[lsp]'"
         programs = [server.command[0] for server in self._servers.values()]
         # A path may be relative to each workspace.
         if not any("/" in program or which(program) for program in programs):
@@ -105,9 +99,6 @@ class LspExecutor(Executor):
         return None
 
     async def _server_for(self, path: Path, workspace: Path) -> _Warm:
-        from reprieve_workers.executors.lsp.connection import Connection
-        from reprieve_workers.executors.lsp.project import Project
-
         names = [name for name, each in self._servers.items() if path.name.lower().endswith(each.extensions)]
         if not names:
             known = ", ".join(ending for each in self._servers.values() for ending in each.extensions)

@@ -6,18 +6,17 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from reprieve_workers.executors.lsp.project import Project
 from reprieve_workers.executors.lsp.sources import from_utf16, lines_of, path_of, read_source, to_utf16
 from reprieve_workers.tools.context import ToolError
 from reprieve_workers.tools.paths import WorkspacePath
 
-if TYPE_CHECKING:
-    from reprieve_workers.executors.lsp.project import Project
-
 _MOST_LISTED = 200
+_MOST_NAMED = 5
 _LONGEST_LINE = 200
 _SEVERITIES = {1: "error", 2: "warning", 3: "note", 4: "hint"}
 
@@ -36,10 +35,13 @@ class AboutSymbol(AboutFile):
 
 @dataclass(frozen=True)
 class Subject:
-    project: "Project"
+    project: Project
     workspace: Path
     path: Path
     lines: list[str]
+
+    def name_of(self, path: Path) -> Path:
+        return path.relative_to(self.workspace) if path.is_relative_to(self.workspace) else path
 
     def position(self, about: AboutSymbol) -> dict[str, int]:
         if about.line > len(self.lines):
@@ -81,13 +83,22 @@ async def hover(subject: Subject, about: AboutSymbol) -> str:
 
 async def diagnostics(subject: Subject, about: AboutFile) -> str:
     """List a file's errors and warnings, through the language server."""
-    entries = []
+    entries = set()
     for each in await subject.project.diagnostics(subject.path):
         line, column, _ = _spot(subject.lines, each["range"])
         code = f" [{each['code']}]" if each.get("code") else ""
         severity = _SEVERITIES.get(each.get("severity", 1), "error")
-        entries.append((line, f"{about.path}:{line}:{column}: {severity}: {each['message']}{code}"))
-    return _listing([text for _, text in sorted(entries)], len(entries)) or "No problems."
+        message = each["message"]["value"] if isinstance(each["message"], dict) else each["message"]
+        entries.add((line, f"{about.path}:{line}:{column}: {severity}: {message}{code}"))
+    listing = _listing([text for _, text in sorted(entries)], len(entries))
+    if others := subject.project.others_with_errors(subject.path):
+        names = ", ".join(str(subject.name_of(path)) for path in others[:_MOST_NAMED])
+        more = f" and {len(others) - _MOST_NAMED} more" if len(others) > _MOST_NAMED else ""
+        note = f"[There are errors in {names}{more}, which may hide others in this file.]"
+        return f"{listing or 'Nothing was reported for this file.'}\n{note}"
+    if subject.project.connection.trouble:
+        return listing or "Nothing was reported for this file."
+    return listing or "No problems."
 
 
 Question = Callable[[Subject, Any], Awaitable[str]]
@@ -119,9 +130,9 @@ def _places(subject: Subject, answer: Any) -> str:
 
     places, entries = _as_list(answer), []
     for place in places[:_MOST_LISTED]:
-        path = path_of(place.get("uri") or place["targetUri"])
+        path = path_of(uri := place.get("uri") or place["targetUri"])
         line, column, text = _spot(source(path), place.get("range") or place["targetSelectionRange"])
-        name = path.relative_to(subject.workspace) if path.is_relative_to(subject.workspace) else path
+        name = subject.name_of(path) if uri.startswith("file:") else uri
         entries.append((str(name), line, f"{name}:{line}:{column}: {text}".rstrip(": ")))
     return _listing([text for *_, text in sorted(entries)], len(places))
 
