@@ -21,6 +21,7 @@ MALFORMED = (AttributeError, LookupError, TypeError, ValueError)
 
 _NO_SUCH_METHOD, _INVALID_PARAMS = -32601, -32602
 _LONGEST_ERROR = 2000
+_LONGEST_TROUBLE = 300  # It is repeated with every answer.
 # Request cancelled, content modified, and server cancelled: each means "ask again".
 _ASK_AGAIN = (-32800, -32801, -32802)
 SETTLING = 0.25
@@ -199,7 +200,7 @@ class Connection:
                 self.work.pop(key, None)
 
         def status(params: dict[str, Any]) -> None:
-            self.trouble = None if params["health"] == "ok" else str(params.get("message"))[:_LONGEST_ERROR]
+            self.trouble = None if params["health"] == "ok" else str(params.get("message"))[:_LONGEST_TROUBLE]
             if params["quiescent"]:
                 self.work.pop("status", None)
             else:
