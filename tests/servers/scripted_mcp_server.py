@@ -24,5 +24,6 @@ def answer(request):
 
 if __name__ == "__main__":
     for line in sys.stdin:
-        if "method" in (request := json.loads(line)):
+        request = json.loads(line)
+        if "method" in request and ("id" in request or "--silent-on-notifications" not in sys.argv):
             print(answer(request), flush=True)

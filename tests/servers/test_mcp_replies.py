@@ -91,11 +91,11 @@ def talk(tmp_path):
             driven.http = http
             await script(driven)
 
-    def talk(script, transport="stdio", command=(scripted_mcp_server.__file__,)):
+    def talk(script, transport="stdio", command=(scripted_mcp_server.__file__,), **settings):
         with http_server() as http:
             way = {"url": f"http://127.0.0.1:{http.server_port}/{transport}", "sse": transport == "sse"}
             way = {"command": [sys.executable, *command]} if transport == "stdio" else way
-            asyncio.run(drive(script, McpServer(**way), http))
+            asyncio.run(drive(script, McpServer(**way, **settings), http))
 
     return talk
 
@@ -144,6 +144,13 @@ def test_a_faulty_reply_ends_its_call(talk, transport):
             assert cause in (await server.call(SAY, raw=raw)).error
 
     talk(script, transport)
+
+
+def test_an_error_without_an_id_ends_the_first_call_of_a_session(talk):
+    async def script(server):
+        assert "too large" in (await server.call(SAY, raw=NO_ID)).error
+
+    talk(script, command=(scripted_mcp_server.__file__, "--silent-on-notifications"), stateful=True)
 
 
 def test_a_usable_reply_arrives_however_untidy(talk):

@@ -61,7 +61,7 @@ class Session:
     async def is_sound(self) -> bool:
         """A server that ignores cancellation may still be stuck in an earlier call, so it is asked."""
         async with self._probing:
-            if self._maybe_stuck and self._client and self._process:
+            if self._maybe_stuck and self._client and (self._process or self._server.sse):
                 # A run's state is worth a longer wait than a restart is.
                 patience = self._server.startup if self._server.stateful else _PROBE_SECONDS
                 try:
@@ -152,6 +152,10 @@ class Session:
                             transport, validate_tool_results=False, cache=None, message_handler=self._hear
                         ) as client,
                     ):
+                        if self._process or server.sse:
+                            # Until a request is answered, an error without an id is put down to the greeting.
+                            with suppress(MCPError, ValidationError):
+                                await client.list_tools()
                         patience.reschedule(None)
                         self._client = client
                         self._settled.set()
