@@ -22,6 +22,11 @@ def noop() -> None:
     """Do nothing."""
 
 
+@tool(name="billing.lookup")
+def lookup(span: tuple[int, int]) -> int:
+    return span[1] - span[0]
+
+
 @tool
 def add(a: int, b: int = 1) -> int:
     """Add two numbers."""

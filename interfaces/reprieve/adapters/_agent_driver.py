@@ -61,6 +61,7 @@ class AgentDriver:
         self._step = AsyncExitStack()
         self._timeouts: list[float | None] = []
         self._must_land = False
+        self._landing_tools: tuple[str, ...] = ()
         self._announced: str | None = None
         # The jobs that may never end and that the model has been asked about, and the question if it is due.
         self._asked_about = set() if asked_about is None else asked_about
@@ -115,7 +116,7 @@ class AgentDriver:
         return response
 
     async def attempt(self, ask: Ask[T], as_response: Callable[[str], T]) -> T | None:
-        """At most one model call, as a step or as the landing. None if the budget cut it off."""
+        """At most one model call, as a step or as the landing. None if another is needed."""
         self._question = ""  # If it is still here, a guard has blocked the call that carried it.
         allowance = await on_loop_of(self._given_run, self._begin_step())
         if allowance is None:
@@ -156,7 +157,7 @@ class AgentDriver:
         await on_loop_of(self._given_run, self._run.spend(answer.input_tokens + answer.output_tokens))
         return answer
 
-    async def _land(self, ask: Ask[T], as_response: Callable[[str], T]) -> T:
+    async def _land(self, ask: Ask[T], as_response: Callable[[str], T]) -> T | None:
         landing = await on_loop_of(self._given_run, self._run.land())
         self.landed = self._must_land = True
         if landing.summary is not None:  # The run landed earlier, and the model has given its answer.
@@ -168,9 +169,16 @@ class AgentDriver:
         tokens = None if landing.tokens_left is None else max(landing.tokens_left, _FEWEST_LANDING_TOKENS)
         answer = None
         try:
-            answer = await self._metered(ask, Allowance(seconds, tokens, landing))
+            answer = await self._metered(ask, Allowance(seconds, tokens, landing, self._landing_tools))
         except Exception as error:
             _log.warning("The last model call of run %s failed: %r", self._run.id, error)
+            if not self._landing_tools and not isinstance(error, TimeoutError):
+                # Bedrock rejects a history of tool calls unless some tool is offered, and a proxy may hide
+                # that it is Bedrock. So the call is tried once more, with a tool that does no work.
+                self._landing_tools = ("job_wait",)
+                return None
+        if answer and self._landing_tools and not answer.is_final:
+            answer = None
         summary = (answer and answer.text.strip()) or _bare_summary(landing)
         await on_loop_of(self._given_run, self._run.conclude(summary))
         if self._on_landing:

@@ -22,7 +22,8 @@ class Allowance:
     seconds: float | None
     tokens: int | None
     landing: Landing | None = None
-    """Set for the last call, which must offer no tools."""
+    """Set for the last call, which offers only `landing_tools`."""
+    landing_tools: tuple[str, ...] = ()
     imposed_cap: int | None = None
 
     def timeout(self, own: float | None) -> float | None:

@@ -124,7 +124,7 @@ def _bounded(request: Request, allowance: Allowance) -> Request:
         "system_instructions": f"{request['system_instructions'] or ''}\n\n{LANDING_INSTRUCTION}".lstrip(),
         "input": [*history, call.model_dump(exclude_unset=True), report],
         "model_settings": replace(settings, tool_choice=None, parallel_tool_calls=None),
-        "tools": [],
+        "tools": [tool for tool in request["tools"] if tool.name in allowance.landing_tools],
         "handoffs": [],
     }
 

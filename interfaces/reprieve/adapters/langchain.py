@@ -155,7 +155,7 @@ def _bounded(request: _Request, allowance: Allowance) -> _Request:
         f"{own}\n\n{LANDING_INSTRUCTION}".lstrip() if isinstance(own, str) else [*own, LANDING_INSTRUCTION]
     )
     return request.override(
-        tools=[],
+        tools=[tool for tool in request.tools if getattr(tool, "name", None) in allowance.landing_tools],
         tool_choice=None,
         messages=[*request.messages, *report],
         system_message=SystemMessage(system),

@@ -101,7 +101,8 @@ class ReprieveCapability(AbstractCapability[Any]):
     ) -> ModelResponse:
         async def ask(allowance: Allowance) -> Answer[ModelResponse]:
             if allowance.landing:
-                ctx.enqueue(_report(allowance.landing.prompt, []))
+                if not allowance.landing_tools:  # On a second try, the history already has it.
+                    ctx.enqueue(_report(allowance.landing.prompt, []))
             else:
                 while (ended := await self._driver.take_completions()).text:
                     ctx.enqueue(_report(ended.text, ended.outcomes))
@@ -151,7 +152,8 @@ def _bounded(request: ModelRequestContext, allowance: Allowance) -> ModelRequest
     if allowance.landing:
         settings.pop("tool_choice", None)
         instructions = [*(parameters.instruction_parts or []), InstructionPart(LANDING_INSTRUCTION)]
-        parameters = replace(parameters, function_tools=[], native_tools=[], instruction_parts=instructions)
+        kept = [tool for tool in parameters.function_tools if tool.name in allowance.landing_tools]
+        parameters = replace(parameters, function_tools=kept, native_tools=[], instruction_parts=instructions)
     return replace(request, model_settings=settings, model_request_parameters=parameters)
 
 

@@ -68,7 +68,7 @@ def _identify(context: Context) -> Caller:
 
 
 class _Endpoint:
-    """Answers in plain JSON, except to a request that asks for progress, which needs an event stream."""
+    """Answers in plain JSON, except to a request for progress or a subscription, which needs a stream."""
 
     def __init__(self, server: Server[Any], largest_body: int) -> None:
         self._largest_body = largest_body
@@ -97,7 +97,11 @@ class _Endpoint:
         async def receive_again() -> Message:
             return unread.pop() if unread else await receive()
 
-        manager = self.streaming if b'"progressToken"' in body else self.plain
+        manager = (
+            self.streaming
+            if b'"progressToken"' in body or headers.get("mcp-method") == "subscriptions/listen"
+            else self.plain
+        )
         return await manager.handle_request(scope, receive_again, send)
 
 

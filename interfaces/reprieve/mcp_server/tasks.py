@@ -12,6 +12,7 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from reprieve.client.async_run import AsyncRun
 from reprieve.client.internals import ledger_of, retention_of
+from reprieve.mcp_server.content import fitted
 from reprieve.mcp_server.conversations import Caller, Conversations
 from reprieve.mcp_server.results import Result, result_of
 from reprieve.toolcalls.reply import reply_of
@@ -74,7 +75,7 @@ def _status_message(outcome: Outcome) -> str:
     return f"{state}: {last_line}" if last_line else state
 
 
-def serve_tasks(server: Server[Any], conversations: Conversations, identify: Identify) -> None:
+def serve_tasks(server: Server[Any], conversations: Conversations, identify: Identify, room: int) -> None:
     @asynccontextmanager
     async def run_holding(context: Context, id: str) -> AsyncIterator[AsyncRun]:
         if not takes_tasks(context):
@@ -95,7 +96,8 @@ def serve_tasks(server: Server[Any], conversations: Conversations, identify: Ide
             task, outcome = await _read(run, params.task_id)
             if task["status"] == "completed":
                 await mark_shown(run, outcome)
-        return task | {"result": result_of(reply_of(outcome))} if task["status"] == "completed" else task
+                task["result"] = fitted(result_of(reply_of(outcome)), context.protocol_version, room)
+        return task
 
     async def update(context: Context, params: _TaskParams) -> Result:
         """Our tasks never ask for input, and the extension says to ignore input that was not asked for."""

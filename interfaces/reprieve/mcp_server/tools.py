@@ -6,21 +6,26 @@ from importlib.metadata import version
 from typing import Any
 
 from mcp import MCPError
-from mcp.server import Server
+from mcp.server import NotificationOptions, Server
+from mcp.server.models import InitializationOptions
 from mcp_types import INTERNAL_ERROR, CallToolRequestParams, ListToolsResult, Tool, ToolAnnotations
 
 from reprieve.client.async_client import AsyncClient
 from reprieve.mcp_server import tasks
+from reprieve.mcp_server.content import fitted
 from reprieve.mcp_server.conversations import Conversations
 from reprieve.mcp_server.progress import reporting_progress
 from reprieve.mcp_server.results import Result, result_of
+from reprieve.mcp_server.tool_changes import ToolChanges
 from reprieve.toolcalls.calling import reply_to, with_completions
 from reprieve.toolcalls.job_tools import JOB_TOOL_NAMES
 from reprieve.toolcalls.offered_tools import check_choice, is_chosen, offered_tools
+from reprieve.toolcalls.portable import own_name
 from reprieve.toolcalls.reply import ToolReply
 from reprieve.toolcalls.reports import is_new_task
 from reprieve_scheduler.dispatch.toolspec import ToolInfo
 from reprieve_scheduler.errors import NotFound, ReprieveError, RunClosed
+from reprieve_scheduler.settings.model import Settings
 
 _INSTRUCTIONS = (
     "A slow call is not killed: it goes on as a job, and you get the job's id and its output so far. "
@@ -37,23 +42,47 @@ class Options:
     """The names or globs to offer."""
 
 
+class _Server(Server[Any]):
+    def create_initialization_options(
+        self, notification_options: NotificationOptions | None = None, *args: Any, **kwargs: Any
+    ) -> InitializationOptions:
+        """The SDK's HTTP transport has no other way to declare that the tools may change."""
+        return super().create_initialization_options(NotificationOptions(tools_changed=True), *args, **kwargs)
+
+
 async def build_server(
     client: AsyncClient, conversations: Conversations, identify: tasks.Identify, options: Options
 ) -> Server[Any]:
     # Reading the tools now makes a wrong address fail here, and not in the model's first call.
     if published := await client.tools():
         check_choice("--tools", options.tools, published)
+
+    async def offered() -> list[ToolInfo]:
+        return offered_tools(await client.tools(), options.tools)
+
+    changes, room = ToolChanges(offered, offered_tools(published, options.tools)), Settings().output_chars
     handlers = _Handlers(client, conversations, identify, options)
-    server: Server[Any] = Server(
+
+    async def list_tools(context: tasks.Context, _params: object) -> ListToolsResult:
+        try:
+            return ListToolsResult(tools=[_as_mcp_tool(tool) for tool in await changes.tools_for(context)])
+        except ReprieveError as error:
+            raise MCPError(INTERNAL_ERROR, str(error)) from None
+
+    async def call_tool(context: tasks.Context, params: CallToolRequestParams) -> Result:
+        return fitted(await handlers.call_tool(context, params), context.protocol_version, room)
+
+    server = _Server(
         "reprieve",
         version=version("reprieve"),
         instructions=_INSTRUCTIONS,
-        on_list_tools=handlers.list_tools,
+        on_list_tools=list_tools,
+        on_subscriptions_listen=changes.listen,
         # Without this, the SDK lists the tools before every call, to check headers that we never read.
         get_tool_input_schema=lambda _name: None,
     )
-    server.add_request_handler("tools/call", CallToolRequestParams, handlers.call_tool)
-    tasks.serve_tasks(server, conversations, identify)
+    server.add_request_handler("tools/call", CallToolRequestParams, call_tool)
+    tasks.serve_tasks(server, conversations, identify, room)
     return server
 
 
@@ -75,18 +104,13 @@ class _Handlers:
         self._client, self._conversations = client, conversations
         self._identify, self._max_wait, self._chosen = identify, options.max_wait, options.tools
 
-    async def list_tools(self, _context: tasks.Context, _params: object) -> ListToolsResult:
-        try:
-            published = await self._client.tools()
-        except ReprieveError as error:
-            raise MCPError(INTERNAL_ERROR, str(error)) from None
-        return ListToolsResult(tools=[_as_mcp_tool(tool) for tool in offered_tools(published, self._chosen)])
-
     async def call_tool(self, context: tasks.Context, params: CallToolRequestParams) -> Result:
         name, args = params.name, params.arguments or {}
-        if name not in JOB_TOOL_NAMES and not is_chosen(name, self._chosen):
-            return result_of(ToolReply(f"[{name[:200]} was refused: it is not offered here.]", is_error=True))
         try:
+            name = await own_name(name, self._client.tools)
+            if name not in JOB_TOOL_NAMES and not is_chosen(name, self._chosen):
+                refusal = f"[{name[:200]} was refused: it is not offered here.]"
+                return result_of(ToolReply(refusal, is_error=True))
             with reporting_progress(context):
                 try:
                     # A job tool would not notice that its run was closed, so it always looks the run up.

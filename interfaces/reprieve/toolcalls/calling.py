@@ -10,6 +10,7 @@ from reprieve.client.async_run import AsyncRun
 from reprieve.client.internals import catalog_of
 from reprieve.toolcalls import controls
 from reprieve.toolcalls.job_tools import JOB_TOOL_NAMES, use_job_tool
+from reprieve.toolcalls.portable import own_name
 from reprieve.toolcalls.reply import ToolReply, reply_of
 from reprieve.toolcalls.reports import is_new_task, report, take_completions
 from reprieve.toolcalls.waiting import has_printed
@@ -34,6 +35,7 @@ async def reply_to(
     max_job_wait: float = _LONGEST_JOB_WAIT,
 ) -> ToolReply:
     """A model's mistake is a reply, so that the model can correct it."""
+    name = await own_name(name, run.tools)
     try:
         args = _parsed(arguments)
         if name in JOB_TOOL_NAMES:

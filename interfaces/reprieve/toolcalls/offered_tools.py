@@ -7,6 +7,7 @@ from typing import Any
 
 from reprieve.toolcalls.controls import with_controls
 from reprieve.toolcalls.job_tools import JOB_TOOLS
+from reprieve.toolcalls.portable import portable
 from reprieve_scheduler.dispatch.toolspec import ToolInfo
 from reprieve_scheduler.errors import UsageError, did_you_mean
 
@@ -15,7 +16,9 @@ _OBVIOUS = [("additionalProperties", False), ("minLength", 1), ("minItems", 1)]
 
 def offered_tools(published: Iterable[ToolInfo], patterns: Sequence[str] = ("*",)) -> list[ToolInfo]:
     usable = [
-        with_controls(tool) for tool in published if not tool.unavailable and is_chosen(tool.name, patterns)
+        portable(with_controls(tool))
+        for tool in published
+        if not tool.unavailable and is_chosen(tool.name, patterns)
     ]
     by_name = {tool.name: tool for tool in [*usable, *JOB_TOOLS]}
     return [replace(tool, parameters=_shortened(tool.parameters)) for tool in by_name.values()]
