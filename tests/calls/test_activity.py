@@ -45,7 +45,8 @@ def test_a_blocked_call_returns_early_unless_it_stated_its_limit_and_is_never_ki
         blocked, near_its_end, own_tool, stated, killing, sleeping = (call.result() for call in calls)
     for early in (blocked, near_its_end, own_tool):
         assert (early.status, early.promoted_by) == ("running", "soft") and early.ran_s < early.limits.soft
-    assert blocked.waiting_on == stated.waiting_on == WaitingOn("pipe", "cat", f"{tmp_path}/queue")
+    assert blocked.waiting_on == WaitingOn("pipe", "cat", f"{tmp_path}/queue")
+    assert waiting(run, stated, "pipe").waiting_on == blocked.waiting_on
     assert own_tool.to_dict()["waiting_on"] == {
         "kind": "pipe",
         "process": "whole_text",
