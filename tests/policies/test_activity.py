@@ -93,6 +93,7 @@ def test_work_is_waited_for(signs):
 def test_ticks_a_progress_meter_and_one_collection_are_not_work():
     assert follow(FETCH, lambda now: Signs(cpu=now / 100 + 0.1 * (now > 7), io=int(200 * now)))[0] == 8
     assert follow(lambda now: RUNNING if now % 1 == 0.5 else BLOCKED)[0] == 5
+    assert follow(lambda now: RUNNING if 6 < now < 7 else FETCH)[0] == 8
 
 
 def test_a_server_that_scans_for_changes_is_idle_but_one_that_compiles_is_not():

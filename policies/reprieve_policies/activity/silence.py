@@ -31,6 +31,8 @@ _IDLE_IO, _IO_BURST = 4096, 2048
 _CPU_BURST_GROWTH, _LARGEST_CPU_BURST = 0.02, 0.2
 # A dev server that has nothing to do may still scan its source files for changes, several times a second.
 _IDLE_SERVER_CPU = 0.2
+# On a busy machine, one tick of a program that has long been idle can last this many seconds.
+_LONGEST_SLOW_TICK = 1.5
 
 _SHORTEST_LEARNED = 1.0
 # A server that is stopped cleanly would otherwise teach its whole life as a silence to sit through.
@@ -72,7 +74,7 @@ class Silence:
     def __init__(self, now: float, early: Early | None, usual: float = 0) -> None:
         self._early, self._usual = early, usual
         self._signs = Signs()
-        self._looked_at = self._worked_at = self._slept_at = now
+        self._looked_at = self._worked_at = self._slept_at = self._seen_since = now
         self._cpu = self._io = 0.0
         self._answered = self._listens = False
         self._last_seen: Cause | Literal["running"] | None = None
@@ -107,9 +109,12 @@ class Silence:
         # One look may catch a passing moment, such as an idle program's tick, so it takes two in a row.
         seen_before, self._last_seen = self._last_seen, wait.cause if wait else "running"
         if self._last_seen != seen_before:
+            self._seen_since = now
             return
         if not wait:
-            self.note_work(now)  # It uses little CPU only because the machine has little to give.
+            # A process that stays ready to run uses little CPU only because the machine has little to give.
+            if now - self._seen_since >= min(_LONGEST_SLOW_TICK, (self._seen_since - self._worked_at) / 4):
+                self.note_work(now)
             return
         if wait.network_idle is not None:
             self._worked_at = max(self._worked_at, now - wait.network_idle)
