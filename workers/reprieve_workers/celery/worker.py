@@ -54,7 +54,8 @@ class Worker:
 
     def run(self) -> int:
         """Blocks until the worker has drained. Returns its exit code."""
-        threading.Thread(target=self._loop.run_forever, name="runtime", daemon=True).start()
+        thread = threading.Thread(target=self._loop.run_forever, name="runtime", daemon=True)
+        thread.start()
         self._runtime = runtime = self._wait_for(self._make_runtime())
         try:
             self._wait_for(runtime.open())
@@ -68,6 +69,9 @@ class Worker:
             return int(self._celery.exitcode or 0)
         finally:
             self._wait_for(runtime.close())
+            # A loop that is still running while the interpreter shuts down can crash it.
+            self._loop.call_soon_threadsafe(self._loop.stop)
+            thread.join()
 
     def _wait_for(self, work: Coroutine[Any, Any, T]) -> T:
         return asyncio.run_coroutine_threadsafe(work, self._loop).result()

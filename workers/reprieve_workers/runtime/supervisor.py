@@ -1,11 +1,11 @@
-"""Sees one attempt at a call through: claim, live output, promotion, limits, and the report."""
+"""Sees one attempt at a call through: its claim, limits, promotion and ending."""
 
 import asyncio
 import logging
 import math
 import time
 from collections.abc import Awaitable, Callable, Coroutine
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,13 +13,14 @@ from typing import Any
 from reprieve_policies.activity.silence import Silence
 from reprieve_policies.quantities import format_duration
 from reprieve_scheduler import ids
-from reprieve_scheduler.ledger.messages import Claim, Piece, Promotion, Report, Terms
+from reprieve_scheduler.ledger.messages import Claim, Promotion, Report, Terms
 from reprieve_scheduler.ledger.records import WaitRecord
 from reprieve_scheduler.ledger.store import Ledger
 from reprieve_scheduler.settings.model import Settings
 from reprieve_workers.runtime.execution import Execution, Result
 from reprieve_workers.runtime.output_log import OutputLog
 from reprieve_workers.runtime.replication import once_replicated
+from reprieve_workers.runtime.reporter import Reporter
 from reprieve_workers.runtime.tasks import Tasks
 from reprieve_workers.runtime.toolbox import Toolbox
 from reprieve_workers.runtime.watcher import FIRST_LOOK_AFTER, Watch, Watcher
@@ -29,8 +30,6 @@ log = logging.getLogger("reprieve.worker")
 # The grace given when a caller or a landing is waiting for the stop.
 _HURRIED_GRACE = 0.2
 _STALL = 0.5
-_FLUSH_AFTER = 0.05
-_FLUSH_CHARS_PER_SECOND = 200_000
 _AS_INSTRUCTED = Result("cancelled")
 
 
@@ -69,10 +68,11 @@ class Supervisor:
         self._work: asyncio.Future[Result] | None = None
         self._stopped: Result | None = None
         self._timers: list[asyncio.TimerHandle] = []
-        self._flush_timer: asyncio.TimerHandle | None = None
-        self._sending = asyncio.Lock()
+        self._reporter = Reporter(
+            worker.ledger, worker.tasks, self.token, worker.settings.output_kept, self._waiting
+        )
         self._watch: Watch | None = None
-        self._has_news = self._streamed = self._is_leftover = self._promoted = False
+        self._is_leftover = self._promoted = False
 
     @property
     def working(self) -> bool:
@@ -166,7 +166,7 @@ class Supervisor:
             log.exception("%s failed inside the worker", self.id)
             result = Result("failed", error=f"the worker could not run it: {error}")
         finally:
-            for timer in filter(None, [*self._timers, self._flush_timer]):
+            for timer in self._timers:
                 timer.cancel()
             if self._watch:
                 self._worker.watcher.forget(self._watch)
@@ -237,7 +237,7 @@ class Supervisor:
         self._on_background()
         cwd, cwd_before = self.execution.moved_to(), self.execution.shell.get("cwd")
         promotion = Promotion(early=early, cwd=cwd, cwd_before=cwd_before)
-        self._worker.tasks.launch(self._send_progress(promotion))
+        self._reporter.send_now(self.execution, promotion)
 
     def _start_watching(self) -> None:
         assert self.execution
@@ -248,9 +248,9 @@ class Supervisor:
         self._worker.watcher.look_soon(self._watch)
 
     def _on_verdict(self) -> None:
-        assert self._watch
+        assert self._watch and self.execution
         if self._is_job:
-            self._worker.tasks.launch(self._send_progress())
+            self._reporter.send_now(self.execution)
         elif self._watch.verdict.promote and not self._stopped:
             self._promote(early=True)
 
@@ -264,48 +264,10 @@ class Supervisor:
         self.execution.note_activity()
         if self._watch:
             self._watch.note_talk(self._inputs_seen)
-        self._has_news = True
-        # Most calls end before this timer fires, so their output goes with their result in one write.
-        self._flush_timer = self._flush_timer or self._loop.call_later(
-            _FLUSH_AFTER, lambda: self._worker.tasks.launch(self._flush_while_news())
-        )
-
-    async def _flush_while_news(self) -> None:
-        while self._has_news and self.working:
-            chars = await self._send_progress()
-            await asyncio.sleep(min(1, _FLUSH_AFTER + chars / _FLUSH_CHARS_PER_SECOND))
-        self._flush_timer = None
-
-    async def _send_progress(self, promotion: Promotion | None = None) -> int:
-        """Returns how many characters it sent."""
-        assert self.execution
-        async with self._sending:
-            if not self.working:
-                return 0
-            output, active_at = self.execution.output, self.execution.active_at
-            text, self._streamed, self._has_news = output.take_unsent(), True, False
-            so_far, quiet = output.snapshot(), None if active_at is None else time.monotonic() - active_at
-            await self._worker.ledger.progress(
-                self.token,
-                so_far,
-                text,
-                self._piece(text),
-                quiet=quiet,
-                waiting=self._waiting(),
-                promotion=promotion,
-            )
-            return len(text) + len(so_far.output)
-
-    def _piece(self, text: str) -> Piece | None:
-        assert self.execution
-        return Piece(ends_at=self.execution.output.total, kept=self._settings.output_kept) if text else None
+        self._reporter.note_output(self.execution)
 
     async def _report(self, execution: Execution, result: Result) -> None:
         ended = time.monotonic()
-        execution.output.end()
-        stored = replace(execution.output.snapshot(), value=result.value, attachments=result.attachments)
-        # Output that the result shows in full is not stored twice.
-        text = execution.output.take_unsent() if self._streamed or stored.omitted else ""
         # Neither a wait for input nor the life of a leftover process says how long the tool takes.
         is_sample = not (self._is_leftover or result.transport or execution.on_input)
         # A hang that someone ended with a signal says nothing of the silence to expect.
@@ -328,8 +290,7 @@ class Supervisor:
             job.start(job._watch_leftover(self._terms_for_leftover(), result.leftover, reported))
             report.leftover = job.token
         try:
-            async with self._sending:
-                await self._worker.ledger.finish(self.token, report, stored, text, self._piece(text))
+            await self._reporter.send_result(execution, result, report)
         finally:
             reported.set_result(None)
 
@@ -350,10 +311,10 @@ class Supervisor:
     ) -> None:
         self._is_leftover = True
         # Until the ledger has this job, nothing may be sent for it.
-        await self._sending.acquire()
+        await self._reporter.turn.acquire()
         listed.add_done_callback(lambda _: self._become_listed())
         await self._oversee(Claim(terms=terms, args={}, env={}), follow)
 
     def _become_listed(self) -> None:
         self.claimed = True
-        self._sending.release()
+        self._reporter.turn.release()
