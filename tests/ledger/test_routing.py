@@ -5,6 +5,7 @@ import json
 import pytest
 
 from reprieve_scheduler.ledger.keys import key
+from reprieve_scheduler.results.outcome import outcome_from
 from tests.ledger.scripted import LEASE, ScriptedLedger
 
 CALL, SHARED, PARKED = "call-run", key("queue", "c"), key("parked_queue")
@@ -79,3 +80,30 @@ def test_a_declined_call_leaves_no_pin_and_is_refused_once_every_offer_has_decli
         assert ledger.claim(f"pinned-run/{worker}", worker)
         ledger.decline(f"pinned-run/{worker}", "not here", [offer])
         assert (ledger.record("pinned-run").status, ledger.read_run("run").run.pins) == (status, {})
+
+
+def test_a_declined_call_leaves_a_pin_that_another_call_has_used(ledger):
+    for id in ("first-run", "second-run"):
+        ledger.submit(id, affinity="shell")
+        ledger.claim(f"{id}/1", "ada")
+    ledger.decline("first-run/1", "it has no such tool", ["old"])
+    assert ledger.read_run("run").run.pins == {"shell": "ada"}
+
+
+def told(ledger, id):
+    return str(outcome_from(ledger.read_call("run", id)))
+
+
+def test_a_model_is_told_the_true_reason_that_a_call_has_not_started(ledger):
+    for id in ("first-run", "second-run"):
+        ledger.submit(id, affinity="shell", soft=50)
+        ledger.claim("first-run/1", "ada")
+    ledger.workers["ada"]["draining"] = True
+    ledger.sweep(1, ledger.workers)
+    assert "the worker that holds its state is busy" in told(ledger, "second-run")
+    ledger.sweep(2 * LEASE, ["bob"])
+    assert "the worker that holds its state is unreachable" in told(ledger, "second-run")
+    ledger.workers["ada"]["draining"] = False
+    leave(ledger, "bob")
+    ledger.sweep(1, ledger.workers)
+    assert "no ready c worker has t with these parameters" in told(ledger, CALL)

@@ -71,3 +71,19 @@ def test_a_caller_is_released_when_its_worker_goes_silent_unless_it_stated_its_s
     ledger.sweep(LEASE + 1)
     ledger.sweep(LEASE / 2)
     assert [ledger.record(id).promoted_by for id in ("learned-run", "stated-run")] == ["soft", None]
+
+
+def test_an_outage_after_the_first_suspicion_is_not_the_workers_silence(ledger):
+    ledger.sweep(LEASE + 1, steady=False)
+    ledger.sweep(10 * LOST_AFTER)
+    assert ledger.record(CALL).status == "running"
+
+
+def test_a_held_child_keeps_its_parent_open_through_a_jump_of_the_clock(ledger, redis):
+    ledger.now += 1
+    ledger.start_run("child", "run")
+    with redis.pubsub() as holder:
+        holder.subscribe(key("run_channel", "child"))
+        assert holder.get_message(timeout=30)["type"] == "subscribe"
+        ledger.sweep(2 * ABANDON_AFTER)
+    assert not ledger.read_run("child").run.closed

@@ -36,7 +36,7 @@ class TextSearch:
 
     async def look(self, ledger: Ledger, run: str, id: str) -> bool:
         stored = await ledger.read_output(run, id, self._cursor)
-        if result := stored.result:
+        if (result := stored.result) and not result.is_note:
             # The result holds what the stream may lack: the output's head, and a line being redrawn.
             gap = len(result.output) // 2 if result.omitted else 0
             self._search(result.output[:gap], result.output[gap:])

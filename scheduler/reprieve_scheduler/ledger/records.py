@@ -128,7 +128,6 @@ class CallRecord(NewCall):
     started: float | None = None
     worker: str | None = None
     token: str | None = None  # While running: names the one attempt that may report on it.
-    set_pin: bool | None = None  # Until it ends: its claim pinned the run to its worker.
     retries: int | None = None  # 1 once it has been retried.
     hard_at: float | None = None  # The moment of its hard limit, set by its first attempt.
     chars: int | None = None  # How many characters of output have been streamed.
@@ -157,6 +156,7 @@ class StoredResult:
     output: str = ""  # The head and the tail of its output.
     omitted: int = 0  # The characters between them.
     head: int | None = None  # How many characters at the start of `output` are unbroken and final.
+    is_note: bool | None = None  # `output` is a note of ours, and the tool has not started.
     value: Any = None
     attachments: list[dict[str, Any]] | None = None
 
@@ -171,6 +171,7 @@ class View:
     result_apart: bool | None = None  # `result` was left out for its size, and is beside the call's record.
     shell_changes: ShellChanges | None = None  # The record's, or what acknowledging the call now would do.
     quiet: float | None  # While running: seconds since its last output or CPU use.
+    queued_because: str | None = None  # While queued: why, if `workers` would mislead.
     unreachable: bool | None = None  # While running: its worker has been silent for one and a half leases.
     workers: int | None  # While queued: how many workers could take it.
 
@@ -243,6 +244,7 @@ class RunRecord(NewRun):
     calls: int
     step: StepRecord | None = None  # The step under way.
     pins: dict[str, str]  # The worker that holds its state, by affinity.
+    new_pins: dict[str, str] | None = None  # The call that set each pin, while no other has used it.
     spend_refused: bool | None = None  # A strict spend was refused, and it has not stepped or spent since.
     expiry: ExpiryRecord | None = None  # The run clock that fired first. No step begins after that.
     landed: float | None = None

@@ -69,6 +69,7 @@ class Ledger:
         self._bulk, self._claims = self.link.branch(), self.link.branch()
         self.replicas = Replicas(self.link.branch(), settings.redis_replicas, key("replicated"))
         self._reported = RecentWrites()
+        self._undelivered: dict[str, list[str]] = {}
         self._db = settings.address().db if settings.redis_url else 0
 
     def trying_for(self, seconds: float) -> Self:
@@ -195,8 +196,14 @@ class Ledger:
         return found
 
     async def take_completions(self, run: str, most: int, leave: str | None) -> Taken:
-        taken = await self._run("take_completions", Taken, run=run, most=most, leave=leave, nonce=new_id())
-        await self._read_rest(taken)
+        """After a failure, the next try gets the same completions, though they are acknowledged already."""
+        nonce = self._undelivered[run].pop() if self._undelivered.get(run) else new_id()
+        try:
+            taken = await self._run("take_completions", Taken, run=run, most=most, leave=leave, nonce=nonce)
+            await self._read_rest(taken)
+        except (Unreachable, asyncio.CancelledError):
+            self._undelivered.setdefault(run, []).append(nonce)
+            raise
         return taken
 
     async def _read_rest(self, first: Page, brief: bool = False) -> None:

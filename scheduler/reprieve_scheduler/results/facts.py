@@ -75,6 +75,8 @@ class CallFacts:
     """What a job that has stopped working is waiting on."""
     workers: int | None
     """While queued: how many workers serve its category."""
+    queued_because: str | None = None
+    """While queued: why, if it is waiting for particular workers."""
     shell_changes: ShellChanges | None = None
     """What a promoted or stopped command changed in the run's shell state."""
 

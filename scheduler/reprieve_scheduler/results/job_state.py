@@ -42,7 +42,7 @@ def may_never_end(call: CallFacts) -> bool:
 def activity(call: CallFacts) -> str:
     """For a list of jobs."""
     if call.status == "queued":
-        return "waiting for a slot" if call.workers else "no worker"
+        return "waiting for a slot" if call.workers else call.queued_because or "no worker"
     if call.activity != "quiet":
         return call.activity or ""
     doubt = "may be stuck, " if _may_be_stuck(call) else ""
@@ -89,6 +89,8 @@ def _running(call: CallFacts, printed: bool | None) -> tuple[str, str]:
 
 
 def _queued(call: CallFacts) -> tuple[str, str]:
+    if call.queued_because and not (call.workers and call.promoted_by == "request"):
+        return f"has not started: {call.queued_because}", "Use job_wait or job_cancel."
     if not call.workers:
         fix = f"`reprieve worker --category {call.category}`"
         return f"has not started: no worker serves the {call.category} category until someone runs {fix}", ""

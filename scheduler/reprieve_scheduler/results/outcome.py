@@ -109,6 +109,7 @@ def outcome_from(view: View) -> Outcome:
         left_running=call.left_running,
         retry_after_s=_seconds(call.retry_after),
         workers=view.workers,
+        queued_because=view.queued_because,
         shell_changes=view.shell_changes,
     )
 

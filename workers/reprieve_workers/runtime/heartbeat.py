@@ -83,11 +83,13 @@ class Heartbeat:
             record, activity, [run for each in executors for run in each.runs()]
         )
         self.last_at = now
-        for supervisor in claimed:
+        unreported = beat.held.keys() - worker.supervisors.keys()
+        # A report that Redis has lost may be what lists a leftover job, so it is sent again first.
+        for supervisor in [] if unreported else claimed:
             # Either it missed an instruction, or its call was given up for lost and it must stop its copy.
             if supervisor.working and beat.held.get(supervisor.token) != supervisor.instructions_seen:
                 worker.tasks.launch(supervisor.read_instructions())
-        for token in beat.held.keys() - worker.supervisors.keys():
+        for token in unreported:
             lost = Report(status="lost", error=f"its result from worker {worker.name} did not stay in Redis")
             worker.tasks.launch(worker.ledger.finish_again(token, otherwise=lost))
         for executor in executors:

@@ -52,7 +52,7 @@ class OutputLog:
 
     def snapshot(self) -> StoredResult:
         if self._note:
-            return StoredResult(output=self._note, head=0)
+            return StoredResult(output=self._note, head=0, is_note=True)
         drawing, half = self._terminal.drawing, self._shown // 2
         total = self.total + len(drawing)
         if total <= self._shown:

@@ -38,8 +38,9 @@ if call.token ~= input.token then
     if not load_worker(holder) then finish(run, call, state_is_gone(run, call)) end
     return
   end
-  if call.affinity and not holder then
-    run.pins[call.affinity], call.set_pin = input.worker, true
+  run.new_pins = run.new_pins or call.affinity and {}
+  if call.affinity and (not holder or run.new_pins[call.affinity]) then
+    run.pins[call.affinity], run.new_pins[call.affinity] = input.worker, not holder and call.id or nil
     save_run(run)
   end
 

@@ -9,8 +9,8 @@ local call, run = owned_call(input.token)
 if not call then return end
 call.unfit = call.unfit or {}
 for _, offer in ipairs(input.unfit) do call.unfit[offer] = true end
-if call.set_pin then
-  run.pins[call.affinity], call.set_pin = nil, nil
+if call.affinity and (run.new_pins or {})[call.affinity] == call.id then
+  run.pins[call.affinity], run.new_pins[call.affinity] = nil, nil
   save_run(run)
 end
 

@@ -71,16 +71,22 @@ end
 finish_neglected_walks()
 
 -- Clients could not touch their runs during an outage, so only a steady sweeper closes abandoned ones.
-for _, id in ipairs(input.steady and redis.call('ZRANGEBYSCORE', key.runs, '-inf', now, 'LIMIT', 0, BATCH) or {}) do
-  if has_had_its_share() then break end
+local due_runs = input.steady and redis.call('ZRANGEBYSCORE', key.runs, '-inf', now, 'LIMIT', 0, BATCH) or {}
+-- A client that listens to a run holds it and its ancestors, even if the clock has jumped since it last said so.
+local held = {}
+for _, id in ipairs(due_runs) do
+  held[id] = redis.call('PUBSUB', 'NUMSUB', key.run_channel(id))[2] > 0
+  local run = held[id] and not has_had_its_share() and load_run(id)
+  if run and now >= run.touched + run.rules.abandon_after then touch(run) end
+end
+for _, id in ipairs(due_runs) do
+  if has_had_its_share() and not held[id] then break end
   local run = load_run(id)
   if not run or run.closed then
     redis.call('ZREM', key.runs, id)
-  elseif now >= run.touched + run.rules.abandon_after and redis.call('PUBSUB', 'NUMSUB', key.run_channel(id))[2] == 0 then
+  elseif now >= run.touched + run.rules.abandon_after and not held[id] then
     end_family(run, 'close', 'abandoned', false)
   else
-    -- A client that listens to a run holds it, even if the clock has jumped since it last said so.
-    if now >= run.touched + run.rules.abandon_after then touch(run) end
     redis.call('ZADD', key.runs, run.touched + run.rules.abandon_after, id)
   end
 end

@@ -86,9 +86,9 @@ local function check_lease(worker, steady)
   local unobserved = now - (worker.confirmed or 0)
   if not worker.suspected or (not steady and unobserved > CONFIRMED_FOR) then
     worker.suspected = now
-  elseif worker.confirmed and worker.confirmed >= worker.suspected then
+  else
     -- Everything may have slept since the last look, so a long gap counts only in part.
-    worker.suspected = worker.suspected + math.max(0, unobserved - lost_after / 2)
+    worker.suspected = worker.suspected + math.max(0, math.min(unobserved, now - worker.suspected) - lost_after / 2)
   end
   if steady then
     worker.confirmed = now

@@ -26,6 +26,18 @@ local function takers_of(call)
   return takers, others
 end
 
+-- How many workers could start a queued call, and why it waits, unless that is only their number.
+local function prospects_of(call)
+  local run = call.affinity and load_run(call.run)
+  local holder = run and run.pins[call.affinity]
+  if holder and is_unreachable(holder) then return 0, 'the worker that holds its state is unreachable' end
+  if holder then return 1, 'the worker that holds its state is busy' end
+  local takers, others = takers_of(call)
+  if not others then return #takers end
+  if #takers > 0 then return #takers, 'every ' .. call.category .. ' worker that can take it is busy' end
+  return 0, 'no ready ' .. call.category .. ' worker has ' .. call.tool .. ' with these parameters and accepts this workspace'
+end
+
 local function is_offered(call)
   exert(50)
   for _, standing in ipairs(load_lineup()) do

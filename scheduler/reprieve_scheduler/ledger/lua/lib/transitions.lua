@@ -83,7 +83,7 @@ local function finish(run, call, ending, report, result)
   local accepted = call.status ~= nil
   call.status, call.error, call.expiry, call.hang = ending.status, ending.error, ending.expiry, ending.hang or nil
   call.finished, call.exit_code, call.stop, call.token, call.waiting = now, report.exit_code, nil, nil, nil
-  call.schema, call.unfit, call.diverted, call.set_pin = nil, nil, nil, nil
+  call.schema, call.unfit, call.diverted = nil, nil, nil
   call.ran = report.ran or (call.started and now - call.started)
 
   local store = key.store(run.id)
@@ -117,14 +117,9 @@ local function stop(run, call, ending, force)
 end
 
 local function never_started(call)
-  local takers, others = takers_of(call)
-  local cause = 'no worker serves the ' .. call.category ..
-    ' category (start one with `reprieve worker --category ' .. call.category .. '`)'
-  if #takers > 0 then
-    cause = 'every ' .. call.category .. (others and ' worker that can take it was busy' or ' worker was busy')
-  elseif others then
-    cause = 'no ready ' .. call.category .. ' worker has ' .. call.tool .. ' with these parameters and accepts this workspace'
-  end
+  local takers, cause = prospects_of(call)
+  cause = cause or takers > 0 and 'every ' .. call.category .. ' worker was busy' or 'no worker serves the ' ..
+    call.category .. ' category (start one with `reprieve worker --category ' .. call.category .. '`)'
   return {status = 'timed_out', clock = 'queue:' .. call.category, error = 'never started: ' .. cause}
 end
 

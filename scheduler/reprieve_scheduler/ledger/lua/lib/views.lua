@@ -17,11 +17,13 @@ local function opening_with_result(call, result)
 end
 
 local function view(call, json, result)
+  local takers, cause
+  if call.status == 'queued' then takers, cause = prospects_of(call) end
   return opening_with_result(call, result) .. ',"now":' .. now .. ',"call":' .. (json or encode(call)) ..
     ',"shell_changes":' .. encode(shell_changes_of(call) or cjson.null) ..
     ',"quiet":' .. (quiet_for(call) or 'null') ..
     (call.status == 'running' and is_unreachable(call.worker) and ',"unreachable":true' or '') ..
-    ',"workers":' .. (call.status == 'queued' and #takers_of(call) or 'null') .. '}'
+    (cause and ',"queued_because":' .. encode(cause) or '') .. ',"workers":' .. (takers or 'null') .. '}'
 end
 
 -- As many as fit in this script's share, as JSON, and the ids that are left.
