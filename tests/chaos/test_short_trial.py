@@ -50,7 +50,7 @@ def test_the_checker_fails_without_the_claim_guard(tmp_path):
 def test_the_checker_fails_without_the_sweep(tmp_path):
     faults = (("drop_messages", 3), ("kill_worker",), ("kill_agents",))
     scenario = short(1, calls=100, faults=faults, abandon_after=2, patience=10)
-    idle = {"local BATCH,": "do return end\nlocal BATCH,"}
+    idle = {"local BATCH,": "do return 'false' end\nlocal BATCH,"}
     found = violations(trial_with_patched_script(scenario, tmp_path, "sweep", idle))
     assert {"calls_without_exactly_one_ending", "runs_left_open", "leftover_queue_and_lease_keys"} <= set(
         found

@@ -16,7 +16,7 @@ SLIPS = [
     ("store.py", "inputs_seen=inputs_seen", "input_seen=inputs_seen", "input.input_seen is never read"),
     ("lua/send.lua", "call.interactive", "call.interactiv", "CallRecord has no field interactiv"),
     ("records.py", "    step_cap:", "    steps_cap:", "RunRecord has no field step_cap"),
-    ("lua/sweep.lua", "worker.confirmed = ", "worker.confirm = ", "WorkerRecord has no field confirm"),
+    ("lua/lib/recovery.lua", "worker.confirmed = ", "worker.confirm = ", "WorkerRecord has no field confirm"),
     ("lua/hold_runs.lua", "-- @include runs\n", "", "undefined variable 'load_run'"),
     ("lua/read_fleet.lua", "key.counters", "key.counter", "undefined field 'counter' of global 'key'"),
 ]
