@@ -9,7 +9,7 @@ RUN apt-get update \
     && rm -rf /var/lib/apt/lists/*
 
 COPY . /tmp/reprieve
-RUN pip install --no-cache-dir "/tmp/reprieve[mcp,lsp]" ${PIP_PACKAGES} && rm -rf /tmp/reprieve
+RUN pip install --no-cache-dir "/tmp/reprieve[mcp]" ${PIP_PACKAGES} && rm -rf /tmp/reprieve
 
 # A new volume takes its owner from this folder.
 RUN useradd --create-home --uid 1000 reprieve && install -d -o reprieve -g reprieve /workspace

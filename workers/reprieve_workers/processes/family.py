@@ -1,6 +1,7 @@
 """Finds and signals the processes below keepers."""
 
 import os
+import sys
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
@@ -11,12 +12,28 @@ import psutil
 _STOPPED_BY_CTRL_C = {"git", "pre-commit", "pre_commit", "lint-staged"}
 
 
+def read_proc(path: str) -> bytes:
+    """A small file under /proc. This is several times quicker than `open`."""
+    descriptor = os.open(f"/proc/{path}", os.O_RDONLY)
+    try:
+        return os.read(descriptor, 65536)
+    finally:
+        os.close(descriptor)
+
+
 def children_by_parent() -> dict[int, list[int]]:
     children = defaultdict(list)
     for pid in psutil.pids():
-        with suppress(psutil.Error):
-            children[psutil.Process(pid).ppid()].append(pid)
+        with suppress(psutil.Error, OSError, IndexError):
+            children[_parent_of(pid)].append(pid)
     return children
+
+
+def _parent_of(pid: int) -> int:
+    if sys.platform != "linux":
+        return psutil.Process(pid).ppid()
+    # Every keeper reads the whole table when its guardian dies, and psutil would take several times as long.
+    return int(read_proc(f"{pid}/stat").rpartition(b")")[2].split(None, 2)[1])
 
 
 def descendants(roots: Iterable[int]) -> dict[int, list[int]]:

@@ -59,7 +59,7 @@ def keep(request: dict[str, Any], descriptors: list[int], events: int) -> None:
         report_failure(events, request["id"], error)
         return
     program = process.pid
-    _end_with(guardian)
+    _end_with(guardian, program)
     report(events, "started", request["id"], program, os.getpid())
     while (ended := os.wait())[0] != program:
         pass
@@ -73,14 +73,14 @@ def keep(request: dict[str, Any], descriptors: list[int], events: int) -> None:
         time.sleep(0.1)
 
 
-def _end_with(guardian: int) -> None:
+def _end_with(guardian: int, program: int) -> None:
     """If the guardian dies together with its owner, nobody else is left to end this tree."""
 
     def end_tree(*_: object) -> None:
-        killed: set[int] = set()
-        while family := set(descendants([os.getpid()])[os.getpid()]) - killed:
-            signal_all(family, signal.SIGKILL)
-            killed |= family
+        signal_all([-program], signal.SIGKILL)
+        while _has_family(program):
+            signal_all(descendants([os.getpid()])[os.getpid()], signal.SIGKILL)
+            time.sleep(0.2)
         os._exit(1)
 
     if sys.platform == "linux":

@@ -9,19 +9,10 @@ from pathlib import Path
 
 import psutil
 
-from reprieve_workers.processes.family import children_by_parent
+from reprieve_workers.processes.family import children_by_parent, read_proc
 
 _LISTS_CHILDREN = Path(f"/proc/self/task/{os.getpid()}/children").exists()
 _TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
-
-
-def read_proc(path: str) -> bytes:
-    """A small file under /proc. This is several times quicker than `open`."""
-    descriptor = os.open(f"/proc/{path}", os.O_RDONLY)
-    try:
-        return os.read(descriptor, 65536)
-    finally:
-        os.close(descriptor)
 
 
 def threads_of(pid: int) -> list[int]:

@@ -8,7 +8,7 @@ import time
 from dataclasses import dataclass
 
 from reprieve_policies.activity.evidence import ThreadState
-from reprieve_workers.processes.meter import read_proc
+from reprieve_workers.processes.family import read_proc
 
 # Each call's number on x86_64, and in the table that aarch64 shares with the newer architectures.
 _NUMBERS: dict[str, tuple[int, int | None]] = {
