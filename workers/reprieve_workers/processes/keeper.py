@@ -77,7 +77,6 @@ def _end_with(guardian: int, program: int) -> None:
     """If the guardian dies together with its owner, nobody else is left to end this tree."""
 
     def end_tree(*_: object) -> None:
-        signal_all([-program], signal.SIGKILL)
         while _has_family(program):
             signal_all(descendants([os.getpid()])[os.getpid()], signal.SIGKILL)
             time.sleep(0.2)
