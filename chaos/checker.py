@@ -90,7 +90,9 @@ def outcomes_that_the_disk_contradicts(evidence):
         outputs = {entry["output"] for entry in deliveries[record["id"]]}
         if record["status"] == "succeeded" and (not evidence.ends[call.name] or outputs - {f"{call.name}\n"}):
             yield f"{record['id']} succeeded with {evidence.ends[call.name]} ends and the output {outputs}"
-        if evidence.starts[call.name] and "started" not in record and "retries" not in record:
+        # An idempotent tool does not wait for replicas, so a failover can lose the record of its start.
+        may_be_forgotten = "retries" in record or (evidence.scenario.sentinel and "idempotent" in record)
+        if evidence.starts[call.name] and "started" not in record and not may_be_forgotten:
             yield f"{record['id']} started, and is said not to have"
 
 

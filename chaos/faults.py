@@ -9,6 +9,8 @@ from contextlib import contextmanager, suppress
 import psutil
 import redis
 
+from tests.support.cluster import until
+
 _QUEUES = ["reprieve.shell", "reprieve.default"]
 _LONGEST_INTERCEPTION = 60
 
@@ -23,7 +25,9 @@ class Faults:
             self._note("worker_killed", worker=worker.name, with_guardian=with_guardian)
             if with_guardian:
                 worker.send(signal.SIGSTOP)
-                psutil.Process(worker.pid).children()[0].kill()
+                process = psutil.Process(worker.pid)
+                until(lambda: all(psutil.Process(t.id).status() == "stopped" for t in process.threads()))
+                process.children()[0].kill()
             worker.stop(signal.SIGKILL)
             with self._turns["redis"]:
                 tokens = self._cluster.redis.hkeys(f"reprieve:v1:held:{worker.name}")

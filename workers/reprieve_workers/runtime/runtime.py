@@ -5,7 +5,6 @@ It has its own connections to Redis, so limits and leases hold while Celery is b
 
 import asyncio
 import math
-import sys
 import time
 from collections.abc import Callable, Collection
 from contextlib import suppress
@@ -17,6 +16,7 @@ from reprieve_scheduler.redis.notices import Notices
 from reprieve_scheduler.settings.model import Settings
 from reprieve_scheduler.settings.signs_of_life import show_life
 from reprieve_workers.processes.guardian import Guardian
+from reprieve_workers.runtime import death_notice
 from reprieve_workers.runtime.execution import Executor, Result
 from reprieve_workers.runtime.heartbeat import Heartbeat, Pool
 from reprieve_workers.runtime.redis_checks import check_redis
@@ -53,8 +53,10 @@ class Runtime:
     async def start_beating(self, pool: Pool) -> None:
         # Set only now, because the imports of start-up can hold the loop for seconds.
         self._guardian.frozen_limit = max(self._settings.lost_after, self._settings.lease * _FEWEST_LEASES)
-        notice = [sys.executable, "-P", "-m", "reprieve_workers.runtime.death_notice", self.worker.name]
-        self._guardian.run_at_our_death(notice, self._settings.for_child().decode())
+        notice = death_notice.prepare(
+            self.worker.name, self._settings.address(), self._settings.redis_timeout
+        )
+        self._guardian.run_at_our_death(*notice)
         await self._heartbeat.beat(pool)
         self.worker.tasks.launch(self._heartbeat.keep_beating(pool))
         self.worker.tasks.launch(show_life(self._settings, self.worker.name))
