@@ -18,12 +18,19 @@ end
 -- A call that was submitted as a job, with `background`, never changes the state.
 local function is_background(call) return call.promoted_by == 'request' and call.promoted_at == call.submitted end
 
+-- Cached, since applying a change asks three times.
+local changed_by = {}
 local function changed_later(call, thing)
-  exert(10)
-  return (tonumber(redis.call('HGET', key.store(call.run), field.changed_by(thing))) or 0) > call.order
+  local name = call.run .. thing
+  if not changed_by[name] then
+    exert(10)
+    changed_by[name] = tonumber(redis.call('HGET', key.store(call.run), field.changed_by(thing))) or 0
+  end
+  return changed_by[name] > call.order
 end
 
 local function set_shell_field(run, call, name, value)
+  exert(20)
   -- A null variable is kept, since it hides one of the worker's own.
   if value == 'null' and name ~= 'cwd' and not string.find(name, '^env:') then
     redis.call('HDEL', key.shell(run.id), name)
@@ -31,7 +38,9 @@ local function set_shell_field(run, call, name, value)
     write(run, 'HSET', key.shell(run.id), name, value)
   end
   local thing = thing_of(name)
-  if not changed_later(call, thing) then redis.call('HSET', key.store(run.id), field.changed_by(thing), call.order) end
+  if changed_later(call, thing) then return end
+  changed_by[run.id .. thing] = call.order
+  redis.call('HSET', key.store(run.id), field.changed_by(thing), call.order)
 end
 
 -- The directory comes first, then what programs see, and names that start with an underscore last.
