@@ -28,6 +28,7 @@ class Faults:
                 process = psutil.Process(worker.pid)
                 until(lambda: all(psutil.Process(t.id).status() == "stopped" for t in process.threads()))
                 process.children()[0].kill()
+                process.kill()  # Before `stop` would wake it.
             worker.stop(signal.SIGKILL)
             with self._turns["redis"]:
                 tokens = self._cluster.redis.hkeys(f"reprieve:v1:held:{worker.name}")
