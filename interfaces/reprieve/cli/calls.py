@@ -20,6 +20,8 @@ from reprieve.cli.conventions import (
 )
 from reprieve.cli.display import duration, print_json, print_table
 from reprieve.client.blocking import Client, Run
+from reprieve.client.either_run import as_async_run, blocking
+from reprieve.toolcalls.waiting import has_printed
 from reprieve_scheduler.errors import UsageError
 from reprieve_scheduler.results.job_state import activity
 from reprieve_scheduler.results.outcome import Outcome
@@ -120,9 +122,8 @@ def call(
         raise exit_for(outcome)
 
 
-def _printed(run: Run, outcome: Outcome, texts: list[str]) -> bool:
-    output = (outcome.output + run.output(outcome.id).text).casefold()
-    return any(text.casefold() in output for text in texts)
+def _printed(run: Run, outcome: Outcome, texts: list[str]) -> bool | None:
+    return blocking(run, has_printed(as_async_run(run), outcome, texts))
 
 
 @app.command()

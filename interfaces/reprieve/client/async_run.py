@@ -33,6 +33,7 @@ from reprieve_scheduler.errors import ReprieveError, UsageError
 from reprieve_scheduler.ledger.messages import Input
 from reprieve_scheduler.ledger.records import ExpiryRecord, LandingRecord, RunIdentity, RunRecord, View
 from reprieve_scheduler.ledger.store import Ledger
+from reprieve_scheduler.results.job_state import wants_input
 from reprieve_scheduler.results.landing import Landing, landing_from
 from reprieve_scheduler.results.outcome import (
     Expired,
@@ -333,7 +334,7 @@ async def hold_run(connection: Connection, record: RunRecord, owner: bool) -> As
 
 
 def _has_answered(job: Outcome) -> bool:
-    return job.done or (job.waiting_on is not None and job.waiting_on.kind == "input")
+    return job.done or wants_input(job)
 
 
 def _seconds(timeout: float | str | None, argument: str = "timeout") -> float:
