@@ -3,15 +3,15 @@ BIN := .venv/bin
 RELEASE := 8bfb6b38a059a5973bc78fc0166fc9fbcf2280b7
 export PATH := $(CURDIR)/.programs/bin:$(PATH)
 
-.PHONY: demo test compat floors lint bench chaos programs test-programs
+.PHONY: demo test compat floors lint bench chaos compiled programs test-programs
 
 demo: .venv/core programs
 	$(BIN)/reprieve demo
 
-test: .venv/dev test-programs
+test: .venv/dev compiled test-programs
 	$(BIN)/pytest -q -n 3 --dist loadfile
 
-compat: compat/.venv/$(RELEASE) .venv/dev programs
+compat: compat/.venv/$(RELEASE) .venv/dev compiled programs
 	$(BIN)/pytest -q -n 2 --dist loadfile compat
 
 floors: test-programs
@@ -25,11 +25,15 @@ lint: .venv/dev
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/python scripts/lint_lua.py
 
-bench: .venv/bench programs
+bench: .venv/bench compat/.venv/$(RELEASE) compiled programs
 	$(BIN)/python -m benchmarks $(ONLY)
 
-chaos: .venv/dev programs
+chaos: .venv/dev compiled programs
 	$(BIN)/python -m chaos $(SEEDS)
+
+# pip compiles what it installs. Under PYTHONDONTWRITEBYTECODE, every process would compile a checkout anew.
+compiled: | $(BIN)/python
+	@$(BIN)/python -m compileall -q interfaces workers scheduler policies
 
 programs:
 	@scripts/install-programs redis ripgrep
