@@ -36,3 +36,8 @@ class NewerFormat(ReprieveError):
 def did_you_mean(word: str, known: Iterable[str], cutoff: float = 0.6) -> str:
     nearest = get_close_matches(word[:200], list(known), n=1, cutoff=cutoff)
     return f" (did you mean {nearest[0]}?)" if nearest else ""
+
+
+def missing_extra(who: str, extra: str) -> str:
+    """Reprieve is not on PyPI, so advice to install it by name could fetch a stranger's package."""
+    return f"{who} needs the {extra} extra: run pip install '.[{extra}]' in a clone of Reprieve"

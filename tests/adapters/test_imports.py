@@ -33,5 +33,5 @@ def test_the_core_imports_no_framework():
 def test_an_adapter_without_its_extra_names_the_fix(adapter, framework, extra, monkeypatch):
     monkeypatch.delitem(sys.modules, f"reprieve.adapters.{adapter}")
     monkeypatch.setitem(sys.modules, framework, None)
-    with pytest.raises(ImportError, match=rf"pip install 'reprieve\[{extra}\]'"):
+    with pytest.raises(ImportError, match=rf"pip install '\.\[{extra}\]' in a clone"):
         importlib.import_module(f"reprieve.adapters.{adapter}")

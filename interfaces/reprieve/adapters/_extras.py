@@ -3,10 +3,12 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from reprieve_scheduler.errors import missing_extra
+
 
 @contextmanager
 def needing_extra(extra: str) -> Iterator[None]:
     try:
         yield
     except ImportError as error:
-        raise ImportError(f"{error}. This adapter needs: pip install 'reprieve[{extra}]'") from error
+        raise ImportError(f"{error}. {missing_extra('This adapter', extra)}") from error

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from reprieve.cli.conventions import seconds
-from reprieve_scheduler.errors import UsageError
+from reprieve_scheduler.errors import UsageError, missing_extra
 from reprieve_workers.executors.mcp.definitions import INSIDE_WORKER
 
 app = typer.Typer()
@@ -36,7 +36,7 @@ def mcp(
 ) -> None:
     """Serve the tools over MCP. Over stdio, starts a private stack if none is running."""
     if not find_spec("mcp"):
-        raise UsageError("the MCP server needs its extra: pip install 'reprieve[mcp]'")
+        raise UsageError(missing_extra("the MCP server", "mcp"))
     if INSIDE_WORKER in os.environ:
         raise UsageError("a worker cannot serve `reprieve mcp` as one of its MCP servers: remove that entry")
     if http and conversation is not None:

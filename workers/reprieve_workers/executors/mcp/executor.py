@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from reprieve_policies.limits.rules import ToolRule
 from reprieve_scheduler.dispatch.toolspec import ToolSpec
+from reprieve_scheduler.errors import missing_extra
 from reprieve_scheduler.settings.model import Settings
 from reprieve_scheduler.settings.servers import McpServer
 from reprieve_workers.executors.mcp.results import result_of
@@ -54,7 +55,7 @@ class McpExecutor(Executor):
         if not any(serves(self._spec(name)) for name in self._possible_names()):
             return self._stand_ins("no worker that serves its category has started: start one")
         if not find_spec("mcp"):
-            return self._stand_ins("the worker needs the mcp extra: pip install 'reprieve[mcp]'")
+            return self._stand_ins(missing_extra("the worker", "mcp"))
         self._specs = self._stand_ins(f"the MCP server {self._name} is still starting: try again shortly")
         self.offer(self._specs)
         tried = asyncio.Event()
