@@ -1,6 +1,9 @@
+import json
+
 import pytest
 
-from reprieve import SettingsError
+from reprieve import SettingsError, tool
+from reprieve_policies.limits.rules import Rules
 from reprieve_scheduler.settings.model import Settings
 
 
@@ -49,6 +52,13 @@ def test_a_file_saved_on_windows_reads_the_same(folder, name, line):
         ),
         ("reprieve.toml", "[categories.file]\nhard_floor = 900", "above hard_ceiling"),
         ("reprieve.toml", '[tools."a_*"]\ncategory = "wbe"', "unknown category 'wbe'"),
+        *(
+            ("reprieve.toml", f"[tools.pay]\nrate = {rate}", f"tools.pay.rate: {rate} is not a rate")
+            for rate in ("10", "'0/s'", "'0.5/s'", "'-1/s'", "'10/0s'", "'10/5'", "'10/week'", "'1/1.2.3s'")
+        ),
+        ("reprieve.toml", '[tools.pay]\nrate = "1000000/d"', "use a shorter period"),
+        ("reprieve.toml", '[tools.pay]\nrate = "1/30d"', "use a shorter period"),
+        ("reprieve.toml", "[tools.pay]\nconcurrency = 0", "tools.pay.concurrency"),
         ("reprieve.toml", 'tool_modules = "mine"', "a list"),
         ("reprieve.toml", "policy = mean", "line 1"),
         ("reprieve.toml", 'redis_url = "http://:hunter2@host"', "not a Redis URL"),
@@ -86,3 +96,16 @@ def test_lists_and_commands_in_variables_need_no_json(folder, monkeypatch):
     server = settings.mcp["docs"]
     assert server.command == ("serve", "--only", "a, b")
     assert {name: value.get_secret_value() for name, value in server.env.items()} == {"API_KEY": "123"}
+
+
+def test_shared_limits_are_published_where_the_first_release_does_not_look():
+    rules = Settings(tools={"pay_*": {"rate": "10 / S", "concurrency": 2, "soft": 3}, "x": {}}).rules()
+    known = {"soft", "hard", "idle", "on_soft", "category", "memory", "idempotent"}
+    assert all(set(rule) == known for rule in json.loads(rules.published())["tools"].values())
+    assert Rules.from_published(rules.published()).tools == rules.tools
+    assert rules.tools["pay_*"].rate == "10/s"
+
+
+def test_a_tool_cannot_declare_a_shared_limit():
+    with pytest.raises(ValueError, match=r'takes no rate: set it under \[tools."pay"\]'):
+        tool(name="pay", rate="1/s")(lambda: None)

@@ -8,7 +8,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, field_validator, model_validator
 
 from reprieve_policies.limits.categories import BUILT_IN, Category, OnSoft
-from reprieve_policies.quantities import Duration, Hard, Size
+from reprieve_policies.quantities import Duration, Hard, Rate, Size
 
 Policy = Literal["activity", "quantile", "mean"]
 
@@ -35,6 +35,12 @@ class ToolRule(Overrides):
     category: str | None = None
     memory: Size | None = None
     idempotent: bool | None = None
+    rate: Rate | None = None
+    concurrency: PositiveInt | None = None
+
+
+ONLY_IN_SETTINGS = ("rate", "concurrency")
+"""Fields of ToolRule that a tool cannot declare. Release 0.1 lacks them, so they are published apart."""
 
 
 class BreakerRule(BaseModel):
@@ -82,11 +88,18 @@ class Rules(BaseModel):
         fields = self.model_dump(mode="json")
         if self.policy == "activity":
             fields |= {"policy": "quantile", "by_activity": True}
+        for pattern, rule in fields["tools"].items():
+            for name in ONLY_IN_SETTINGS:
+                if value := rule.pop(name):
+                    fields.setdefault("tool_extras", {}).setdefault(pattern, {})[name] = value
         return json.dumps(fields, separators=(",", ":"), ensure_ascii=False)
 
     @classmethod
     def from_published(cls, text: str) -> Self:
         fields = json.loads(text)
+        for pattern, extras in fields.get("tool_extras", {}).items():
+            # A later release may publish more of them.
+            fields["tools"][pattern] |= {name: extras[name] for name in ONLY_IN_SETTINGS if name in extras}
         return cls.model_validate(fields | ({"policy": "activity"} if fields.get("by_activity") else {}))
 
     def require_category(self, name: str | None, source: str) -> None:

@@ -12,7 +12,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic.json_schema import GenerateJsonSchema
 
 from reprieve_policies.limits.latency_keys import KeyKind
-from reprieve_policies.limits.rules import ToolRule
+from reprieve_policies.limits.rules import ONLY_IN_SETTINGS, ToolRule
 from reprieve_scheduler.dispatch.toolspec import ToolSpec
 from reprieve_workers.tools.parameters import Parameters, innermost
 
@@ -124,6 +124,10 @@ def tool(
         if not re.fullmatch(r"[\w.-]{1,128}", tool_name, re.ASCII):
             raise ValueError(
                 f"{tool_name!r} cannot name a tool: give it a name= of letters, digits, '_', '-' and '.'"
+            )
+        if misplaced := next((each for each in ONLY_IN_SETTINGS if each in rule), None):
+            raise ValueError(
+                f'@tool takes no {misplaced}: set it under [tools."{tool_name}"] in the settings'
             )
         try:
             made = FunctionTool(cast(Any, given).run if is_task else given, tool_name, ToolRule(**rule), key)
