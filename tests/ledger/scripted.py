@@ -46,7 +46,14 @@ class _RepeatingLedger(Ledger):
         self._owner = owner
 
     async def command(self, *command):
-        return self._owner.redis.execute_command(*command, NEVER_DECODE=True)
+        """Answers as Redis does, where redis-py would make pairs and dicts."""
+        pool = self._owner.redis.connection_pool
+        connection = pool.get_connection()
+        try:
+            connection.send_command(*command)
+            return connection.read_response(disable_decoding=True)
+        finally:
+            pool.release(connection)
 
     async def _read_field(self, _link, run, field):
         return await self.command("HGET", key("store", run), field) or b"null"
@@ -73,6 +80,10 @@ class ScriptedLedger:
 
     def __getattr__(self, name):
         return lambda *args, **options: _result(getattr(self._ledger, name)(*args, **options))
+
+    def ask(self, reader):
+        """The answer of a function that reads the ledger."""
+        return _result(reader(self._ledger))
 
     def start_run(self, id, parent=None, **budget):
         rules = RunRules(**vars(_RULES), abandon_after=ABANDON_AFTER, retention=3600)

@@ -34,6 +34,12 @@ class RunState:
 
 
 @dataclass(kw_only=True)
+class RunPage:
+    runs: list[RunState]
+    rest: LuaList[str]  # The ids of runs that did not fit.
+
+
+@dataclass(kw_only=True)
 class Queued:
     """All that a foreground caller needs until its call ends or is promoted."""
 
@@ -61,6 +67,17 @@ class Page:
 @dataclass(kw_only=True)
 class CallList(Page):
     closed: bool
+
+
+@dataclass(kw_only=True)
+class Owner:
+    agent: str | None = None
+    tenant: str | None = None
+
+
+@dataclass(kw_only=True)
+class Unfinished(Page):
+    owners: dict[str, Owner]  # By run.
 
 
 @dataclass(kw_only=True)

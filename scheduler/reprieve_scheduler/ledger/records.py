@@ -205,6 +205,7 @@ class RunIdentity:
     place: str  # A digest of `workspace`, which names its latency samples.
     pin: bool = False  # Its shell calls stay on one worker.
     agent: str | None = None
+    tenant: str | None = None
     name: str | None = None  # Unique among open runs.
     parent: str | None = None
     resumes: str | None = None  # The landed run that it picks up from.

@@ -25,11 +25,13 @@ from reprieve_scheduler.ledger.messages import (
     Promotion,
     Queued,
     Report,
+    RunPage,
     RunState,
     StartedRun,
     StoredOutput,
     Submitted,
     Taken,
+    Unfinished,
 )
 from reprieve_scheduler.ledger.recent import RecentWrites
 from reprieve_scheduler.ledger.records import (
@@ -264,6 +266,27 @@ class Ledger:
 
     async def cancel(self, run: str | None, id: str, why: str) -> None:
         await self._run("cancel", None, run=run, id=id, why=why)
+
+    # Runs and calls, for onlookers
+
+    async def read_runs(self, ids: list[str]) -> list[RunState]:
+        found = []
+        for rest in _pages(ids, _READS_AT_ONCE):
+            while rest:
+                page = await self._run("read_runs", RunPage, ids=rest)
+                found += page.runs
+                rest = page.rest
+        return found
+
+    async def read_unfinished(self, ids: list[str]) -> Unfinished:
+        found = Unfinished(calls=[], owners={}, rest=[])
+        for rest in _pages(ids, _READS_AT_ONCE):
+            while rest:
+                page = await self._run("read_unfinished", Unfinished, ids=rest)
+                found.calls += page.calls
+                found.owners |= page.owners
+                rest = page.rest
+        return found
 
     # Calls, for their workers
 

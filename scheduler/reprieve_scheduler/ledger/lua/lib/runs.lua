@@ -65,3 +65,8 @@ local function remaining(run)
     tokens = least(left(run.working_tokens, run.tokens), above.tokens),
   }
 end
+
+-- The RunState of messages.py, as JSON.
+local function state_of(run)
+  return encode({now = now, run = run, remaining = remaining(run), unfinished = redis.call('SCARD', key.unfinished(run.id))})
+end

@@ -1,0 +1,134 @@
+"""Every unfinished call and every open run, for an operator. Looking keeps no run from being abandoned."""
+
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from typing import Literal
+
+from reprieve_policies.activity.waits import WaitingOn
+from reprieve_policies.limits.budget import Budget, Remaining
+from reprieve_scheduler.ledger.keys import key
+from reprieve_scheduler.ledger.messages import Owner, RunState
+from reprieve_scheduler.ledger.records import Status, View
+from reprieve_scheduler.ledger.store import Ledger
+from reprieve_scheduler.results.facts import Expiry, Limits
+from reprieve_scheduler.results.job_state import activity
+from reprieve_scheduler.results.outcome import expiry_from, outcome_from
+
+_SCANNED_AT_ONCE = 1000
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class UnfinishedCall:
+    id: str
+    run: str
+    agent: str | None
+    tenant: str | None
+    tool: str
+    label: str
+    """The start of its arguments."""
+    status: Status
+    promoted: bool
+    age_s: float
+    """Since it was submitted, which is when its soft limit counts from."""
+    waiting_on: WaitingOn | None
+    worker: str | None
+    category: str
+    key: str | None
+    """Its latency key, such as "cargo test"."""
+    limits: Limits
+    ran_s: float | None
+    """Since it started, which is when its hard limit counts from."""
+    doing: str
+    """In words, such as "working", "stopping" or "waiting for a slot". It may name what it waits on."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class RunInfo:
+    id: str
+    state: Literal["open", "landed", "closed"]
+    agent: str | None
+    tenant: str | None
+    name: str | None
+    workspace: str
+    parent: str | None
+    steps: int
+    tokens: int
+    calls: int
+    unfinished: int
+    elapsed_s: float
+    budget: Budget
+    remaining: Remaining
+    expiry: Expiry | None
+
+
+async def unfinished_calls(ledger: Ledger) -> list[UnfinishedCall]:
+    """Oldest first. It includes those that are still stopping after their runs have closed."""
+    # Each queued call is in `due`, and each running one is held by a worker, so idle runs cost nothing.
+    # A call may move either way between the two while they are read, so `due` is read before and after.
+    ids = {id async for id in _scan(ledger, "ZSCAN", key("due"))}
+    for workers in ("workers", "retiring"):
+        for name in await ledger.command("HKEYS", key(workers)):
+            tokens = _scan(ledger, "HSCAN", key("held", name.decode()))
+            ids |= {token.partition("/")[0] async for token in tokens}
+    ids |= {id async for id in _scan(ledger, "ZSCAN", key("due"))}
+    found = await ledger.read_unfinished(list(ids))
+    found.calls.sort(key=lambda view: (view.call.submitted, view.call.order))
+    return [_unfinished_call(view, found.owners[view.call.run]) for view in found.calls]
+
+
+async def open_runs(ledger: Ledger) -> list[RunInfo]:
+    """Oldest first."""
+    states = await ledger.read_runs(list({id async for id in _scan(ledger, "ZSCAN", key("runs"))}))
+    return [run_info(state) for state in sorted(states, key=lambda state: state.run.started)]
+
+
+def run_info(state: RunState) -> RunInfo:
+    run = state.run
+    return RunInfo(
+        id=run.id,
+        state="closed" if run.closed else "landed" if run.landed else "open",
+        agent=run.agent,
+        tenant=run.tenant,
+        name=run.name,
+        workspace=run.workspace,
+        parent=run.parent,
+        steps=run.steps,
+        tokens=run.tokens,
+        calls=run.calls,
+        unfinished=state.unfinished,
+        elapsed_s=round((run.closed or state.now) - run.started, 3),
+        budget=run.budget,
+        remaining=state.remaining,
+        expiry=expiry_from(run.expiry) if run.expiry else None,
+    )
+
+
+def _unfinished_call(view: View, owner: Owner) -> UnfinishedCall:
+    call, outcome = view.call, outcome_from(view)
+    return UnfinishedCall(
+        id=call.id,
+        run=call.run,
+        agent=owner.agent,
+        tenant=owner.tenant,
+        tool=call.tool,
+        label=outcome.label,
+        status=call.status,
+        promoted=outcome.promoted,
+        age_s=round(view.now - call.submitted, 3),
+        waiting_on=outcome.waiting_on,
+        worker=call.worker,
+        category=call.category,
+        key=call.key,
+        limits=outcome.limits,
+        ran_s=outcome.ran_s,
+        doing="stopping" if call.stop else activity(outcome),
+    )
+
+
+async def _scan(ledger: Ledger, command: Literal["HSCAN", "ZSCAN"], name: str) -> AsyncIterator[str]:
+    """A hash's fields or a sorted set's members. One may come twice."""
+    cursor = None
+    while cursor != b"0":
+        cursor, pairs = await ledger.command(command, name, cursor or 0, "COUNT", _SCANNED_AT_ONCE)
+        for member in pairs[::2]:
+            yield member.decode()

@@ -1,0 +1,16 @@
+-- Reads a page of runs for an onlooker, so none is touched. Those that have closed are left out.
+-- @include effort
+-- @include runs
+local found, rest = {}, {}
+for _, id in ipairs(input.ids) do
+  if has_had_its_share() then
+    rest[#rest + 1] = id
+  else
+    local run = load_run(id)
+    if run and not run.closed then
+      found[#found + 1] = state_of(run)
+      exert(30, #found[#found])
+    end
+  end
+end
+return '{"runs":[' .. table.concat(found, ',') .. '],"rest":' .. encode(rest) .. '}'

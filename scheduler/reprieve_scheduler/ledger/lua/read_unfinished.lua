@@ -1,0 +1,19 @@
+-- Reads a page of any runs' calls, without their results, and says whose they are. Those that have ended are left out.
+-- An onlooker must not keep a run from being abandoned, so no run is touched.
+-- @include calls
+-- @include effort
+-- @include runs
+-- @include views
+local found, owners, rest = {}, {}, {}
+for _, id in ipairs(input.ids) do
+  if has_had_its_share() then
+    rest[#rest + 1] = id
+  else
+    local call, run = load_call(id), load_run(run_of(id))
+    if call and run and not call.finished then
+      found[#found + 1] = view(call, nil, 'null')
+      owners[run.id] = {agent = run.agent, tenant = run.tenant}
+    end
+  end
+end
+return '{"calls":[' .. table.concat(found, ',') .. '],"owners":' .. encode(owners) .. ',"rest":' .. encode(rest) .. '}'
