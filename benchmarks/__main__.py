@@ -8,6 +8,7 @@ import sys
 NAMES = (
     "promotion",
     "peers",
+    "weight",
     "fairness",
     "scaling",
     "many_runs",

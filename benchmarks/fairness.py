@@ -1,6 +1,7 @@
 """What one run's flood does to the others."""
 
-from benchmarks.measuring import cluster, ms, show, succeeded, timings
+from benchmarks.measuring import cluster, ms, show, succeeded
+from benchmarks.stopwatch import timings
 from tests.support.gates import sh
 
 FLOOD = 1000

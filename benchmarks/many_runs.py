@@ -4,7 +4,8 @@ import asyncio
 import itertools
 import time
 
-from benchmarks.measuring import async_rate, async_timings, cluster, ms, show, succeeded
+from benchmarks.measuring import cluster, ms, show, succeeded
+from benchmarks.stopwatch import async_rate, async_timings
 
 RUNS = 1000
 

@@ -4,7 +4,8 @@ import asyncio
 
 from mcp import Client, StdioServerParameters
 
-from benchmarks.measuring import async_timings, cluster, ms, show, succeeded
+from benchmarks.measuring import cluster, ms, show, succeeded
+from benchmarks.stopwatch import async_timings
 from tests.mcp_server.conftest import over_http, serve
 from tests.support.cluster import REPRIEVE, free_port
 

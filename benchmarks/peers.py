@@ -9,16 +9,8 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from statistics import median
 
-from benchmarks.measuring import (
-    async_rate,
-    async_timings,
-    cluster,
-    ms,
-    show,
-    succeeded,
-    threaded_rate,
-    timings,
-)
+from benchmarks.measuring import cluster, ms, show, succeeded
+from benchmarks.stopwatch import async_rate, async_timings, threaded_rate, timings
 from tests.support.cluster import Service, clean_environment
 
 CALLERS, SLOTS, CALLS, SECONDS, ROUNDS = 32, 8, 300, 2, 10
@@ -47,36 +39,45 @@ def _awaited(loop, action):
     )
 
 
+def start_taskiq(stack, running, loop):
+    """Returns a function that makes one call."""
+    command = f"taskiq worker {APPS}.with_taskiq:broker --workers 1 --log-level WARNING"
+    running.enter_context(peer_worker(stack, *command.split()))
+    from benchmarks.peers_apps import with_taskiq
+
+    loop.run(with_taskiq.broker.startup())
+    running.callback(lambda: loop.run(with_taskiq.broker.shutdown()))
+
+    async def call():
+        await (await with_taskiq.noop.kiq()).wait_result(check_interval=0.001, timeout=60)
+
+    return call
+
+
 def _contenders(stack, running):
     """For each, a function that times so many calls in a row, and one that gives the rate over so long."""
     stack.worker("default", slots=SLOTS)
     for command in (
         f"celery -A {APPS}.stock_celery worker -c {SLOTS} --without-mingle --without-gossip",
         f"dramatiq {APPS}.with_dramatiq --processes 1 --threads {SLOTS}",
-        f"taskiq worker {APPS}.with_taskiq:broker --workers 1 --log-level WARNING",
         f"{APPS}.list_echo",
     ):
         running.enter_context(peer_worker(stack, *command.split()))
-    from benchmarks.peers_apps import list_echo, stock_celery, with_dramatiq, with_taskiq
+    from benchmarks.peers_apps import list_echo, stock_celery, with_dramatiq
 
     loop, async_client = running.enter_context(asyncio.Runner()), stack.async_client()
     running.callback(lambda: loop.run(async_client.close()))
     run, async_run = stack.client().start_run(stack.folder), loop.run(async_client.start_run(stack.folder))
-    loop.run(with_taskiq.broker.startup())
-    running.callback(lambda: loop.run(with_taskiq.broker.shutdown()))
 
     async def on_reprieve():
         succeeded(await async_run.call("noop"))
-
-    async def on_taskiq():
-        await (await with_taskiq.noop.kiq()).wait_result(check_interval=0.001, timeout=60)
 
     return {
         "Reprieve, Client": _blocking(lambda: succeeded(run.call("noop"))),
         "Reprieve, AsyncClient": _awaited(loop, on_reprieve),
         "Celery, prefork, events on": _blocking(lambda: stock_celery.noop.delay().get(timeout=60)),
         "Dramatiq": _blocking(lambda: with_dramatiq.noop.send().get_result(block=True, timeout=60_000)),
-        "Taskiq, polling every 1 ms": _awaited(loop, on_taskiq),
+        "Taskiq, polling every 1 ms": _awaited(loop, start_taskiq(stack, running, loop)),
         "Redis list echo": _blocking(list_echo.echo),
     }
 

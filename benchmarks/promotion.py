@@ -4,7 +4,8 @@ import time
 
 import psutil
 
-from benchmarks.measuring import cluster, ms, show, succeeded, timings
+from benchmarks.measuring import cluster, ms, show, succeeded
+from benchmarks.stopwatch import timings
 from tests.support.cluster import until
 from tests.support.gates import sh
 

@@ -6,7 +6,8 @@ import random
 import sys
 from contextlib import suppress
 
-from benchmarks.measuring import cluster, show, timings
+from benchmarks.measuring import cluster, show
+from benchmarks.stopwatch import timings
 from reprieve import Budget, Expired
 from reprieve_policies.limits.rules import CallOverrides
 from reprieve_scheduler import ids

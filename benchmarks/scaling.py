@@ -2,7 +2,8 @@
 
 import asyncio
 
-from benchmarks.measuring import async_rate, cluster, show, succeeded
+from benchmarks.measuring import cluster, show, succeeded
+from benchmarks.stopwatch import async_rate
 
 
 async def _rate(stack, workers):

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.measuring import cluster, ms, show, succeeded, timings
+from benchmarks.measuring import cluster, ms, show, succeeded
+from benchmarks.stopwatch import timings
 
 
 def _peak_mb(worker):

@@ -117,8 +117,8 @@ class Worker(Service):
 class Cluster:
     """Keyword arguments are settings, for its workers, clients and commands alike."""
 
-    def __init__(self, folder, *, redis_options=(), **settings):
-        self.folder = Path(folder)
+    def __init__(self, folder, *, redis_options=(), reprieve=REPRIEVE, **settings):
+        self.folder, self._reprieve = Path(folder), reprieve
         self.port, self.password = free_port(), secrets.token_hex(12)
         self.url = f"redis://:{self.password}@127.0.0.1:{self.port}/0"
         defaults = {"workspace_roots": ["/"], "tool_modules": ["tests.support.sample_tools"], "grace": 0.5}
@@ -143,7 +143,7 @@ class Cluster:
     def service(self, *arguments, kind=Service, env=None, **settings):
         """Start a `reprieve` command that keeps running."""
         started = kind(
-            [*REPRIEVE, *map(str, arguments)], self.folder, self.environment(**settings) | (env or {})
+            [*self._reprieve, *map(str, arguments)], self.folder, self.environment(**settings) | (env or {})
         )
         self._services.append(started)
         return started
@@ -165,7 +165,7 @@ class Cluster:
     def command(self, *arguments, cwd=None, input=None, **settings):
         """Run a `reprieve` command to its end."""
         return subprocess.run(
-            [*REPRIEVE, *map(str, arguments)],
+            [*self._reprieve, *map(str, arguments)],
             cwd=cwd or self.folder,
             env=self.environment(**settings),
             input=input or "",

@@ -10,13 +10,14 @@ _CHUNK = 16_384
 
 class Proxy:
     """Forwards `port` to `target_port`. `rate` is bytes a second each way, shared by all connections.
+    `delay` is the seconds that data takes each way.
 
     While it is cut nothing gets through on any connection, old or new, and neither end is told. As with TCP
     across a real partition, what was sent meanwhile arrives once it heals.
     """
 
-    def __init__(self, target_port, rate=None):
-        self.target_port, self.rate = target_port, rate
+    def __init__(self, target_port, rate=None, delay=0):
+        self.target_port, self.rate, self._delay = target_port, rate, delay
         self._listener = socket.create_server(("127.0.0.1", 0))
         # A small buffer, so that a sender feels the rate.
         self._listener.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4 * _CHUNK)
@@ -79,6 +80,9 @@ class Proxy:
                         async with lane:
                             await asyncio.sleep(len(data) / rate)
                     await self._whole.wait()
+                    if self._delay:
+                        self._loop.call_later(self._delay, sink.write, data)
+                        continue
                     sink.write(data)
                     await sink.drain()
             await self._whole.wait()
