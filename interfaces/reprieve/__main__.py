@@ -1,13 +1,19 @@
+import gc
 import signal
 import sys
 
 
 def launch() -> None:
+    gc.disable()  # Loading makes little garbage, and looking for it takes a fifth of the time.
     try:
-        from reprieve.cli import main
+        from reprieve import cli
+
+        app = cli.load(sys.argv[1:])
     except KeyboardInterrupt:  # Loading takes long enough for a Ctrl-C to land in it.
         sys.exit(128 + signal.SIGINT)
-    main()
+    gc.freeze()
+    gc.enable()
+    cli.main(app)
 
 
 if __name__ == "__main__":

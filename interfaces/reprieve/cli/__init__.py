@@ -1,34 +1,27 @@
 """The `reprieve` command."""
 
 import sys
-from importlib.metadata import version
+from importlib import import_module
 from typing import Annotated
 
 import typer
 
-from reprieve.cli import calls, inspection, mcp, replay, report, runs, services
+from reprieve.cli import calls
 from reprieve.cli.conventions import Exit, choose_redis
 from reprieve_scheduler.errors import ReprieveError, Unreachable
 
-app = typer.Typer(
-    help="Run AI agents' tool calls on Celery and Redis. A slow call becomes a job instead of being killed.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-)
-for commands in (services, calls, inspection, report, replay, mcp):
-    app.add_typer(commands.app)
-app.add_typer(runs.app, name="run")
+# The modules that hold commands, in the order of --help. Each has an `app`.
+_MODULES = ("services", "calls", "inspection", "report", "replay", "mcp", "runs")
 
 
 def _print_version(asked: bool) -> None:
     if asked:
+        from importlib.metadata import version
+
         print(version("reprieve"))
         raise typer.Exit
 
 
-@app.callback()
 def _options(
     redis_url: Annotated[str | None, typer.Option(help="Outranks the redis_url setting.")] = None,
     _version: Annotated[bool, typer.Option("--version", callback=_print_version, is_eager=True)] = False,
@@ -36,7 +29,24 @@ def _options(
     choose_redis(redis_url)
 
 
-def main() -> None:
+def load(words: list[str]) -> typer.Typer:
+    """An agent may run the commands of `calls` in a loop, so they do not wait for the others to load."""
+    app = typer.Typer(
+        help="Run AI agents' tool calls on Celery and Redis. "
+        "A slow call becomes a job instead of being killed.",
+        callback=_options,
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+    )
+    quick = {each.callback.__name__ for each in calls.app.registered_commands if each.callback}
+    for name in ["calls"] if quick.intersection(words[:1]) else _MODULES:
+        app.add_typer(import_module(f"reprieve.cli.{name}").app)
+    return app
+
+
+def main(app: typer.Typer) -> None:
     try:
         app(prog_name="reprieve")
     except ReprieveError as error:

@@ -1,16 +1,17 @@
-"""Printing for people and for programs."""
+"""Printing for people and for programs. Rich is slow to load, so only what draws with it imports it."""
 
 import json
 import re
 import sys
 from collections.abc import Iterable, Sequence
-from typing import Any
-
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
+from typing import TYPE_CHECKING, Any
 
 from reprieve_policies.quantities import format_duration
+
+if TYPE_CHECKING:
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
 
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
@@ -23,13 +24,17 @@ def duration(seconds: float | None) -> str:
     return "" if seconds is None else format_duration(seconds)
 
 
-def plain(value: object) -> Text:
+def plain(value: object) -> "Text":
     """Users' text stays text: no markup, and no escape codes."""
+    from rich.text import Text
+
     return Text(_CONTROLS.sub(" ", str(value)))
 
 
-def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
+def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> "Table":
     """Only the last column wraps, so that ids can be copied whole."""
+    from rich.table import Table
+
     drawn = Table(box=None, pad_edge=False, header_style="bold")
     for header in headers:
         drawn.add_column(header, no_wrap=header != headers[-1], overflow="fold")
@@ -38,7 +43,9 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
     return drawn
 
 
-def console() -> Console:
+def console() -> "Console":
+    from rich.console import Console
+
     return Console(width=None if sys.stdout.isatty() else 200, highlight=False)
 
 

@@ -13,7 +13,7 @@ from reprieve_policies.limits.budget import Budget
 from reprieve_scheduler.errors import UsageError
 from reprieve_scheduler.results.outcome import expiry_from
 
-app = typer.Typer(help="Start, show and close runs.", no_args_is_help=True)
+app = typer.Typer(name="run", help="Start, show and close runs.", no_args_is_help=True)
 
 RunArgument = Annotated[str | None, typer.Argument(metavar="[ID]", help="Default: this folder's run.")]
 
