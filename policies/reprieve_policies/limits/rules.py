@@ -37,9 +37,18 @@ class ToolRule(Overrides):
     idempotent: bool | None = None
     rate: Rate | None = None
     concurrency: PositiveInt | None = None
+    secrets: tuple[str, ...] | None = None
+
+    @field_validator("secrets")
+    @classmethod
+    def _check_names(cls, names: tuple[str, ...] | None) -> tuple[str, ...] | None:
+        # The entry is not quoted, since it may be a value that was put here by mistake.
+        if not all(re.fullmatch(r"(?!\d)\w+", name, re.ASCII) for name in names or ()):
+            raise ValueError('list the names of variables, such as ["PAID_KEY"], and not their values')
+        return names
 
 
-ONLY_IN_SETTINGS = ("rate", "concurrency")
+ONLY_IN_SETTINGS = ("rate", "concurrency", "secrets")
 """Fields of ToolRule that a tool cannot declare. Release 0.1 lacks them, so they are published apart."""
 
 
@@ -90,7 +99,7 @@ class Rules(BaseModel):
             fields |= {"policy": "quantile", "by_activity": True}
         for pattern, rule in fields["tools"].items():
             for name in ONLY_IN_SETTINGS:
-                if value := rule.pop(name):
+                if (value := rule.pop(name)) is not None:
                     fields.setdefault("tool_extras", {}).setdefault(pattern, {})[name] = value
         return json.dumps(fields, separators=(",", ":"), ensure_ascii=False)
 

@@ -96,6 +96,11 @@ def _dotenv() -> dict[str, str | None]:
     return dotenv_values(stream=io.StringIO(text)) if PREFIX in text.upper() else {}
 
 
+def dotenv_variables() -> dict[str, str | None]:
+    """Everything in .env, ours or not."""
+    return dotenv_values(stream=io.StringIO(_text(".env")))
+
+
 def from_surroundings(settings_cls: type[BaseSettings]) -> tuple[PydanticBaseSettingsSource, ...]:
     try:
         table = tomllib.loads(_text("reprieve.toml"))

@@ -1,0 +1,43 @@
+"""The values of the variables that tools' rules name as `secrets`. They never leave this host."""
+
+import os
+from collections.abc import Iterable
+
+from reprieve_policies.limits.rules import Rules, ToolRule
+from reprieve_scheduler.errors import SettingsError
+from reprieve_scheduler.masking import SHORTEST_SECRET, Masker
+from reprieve_scheduler.settings.sources import dotenv_variables
+
+
+class Secrets:
+    """Read from the environment, or else from .env. A process needs only those of the tools that it runs."""
+
+    def __init__(self, rules: Rules) -> None:
+        self._rules = rules
+        self.names = {name for rule in rules.tools.values() for name in rule.secrets or ()}
+        on_file = dotenv_variables() if self.names - os.environ.keys() else {}
+        self.values = {
+            name: value for name in sorted(self.names) if (value := os.environ.get(name) or on_file.get(name))
+        }
+        for name, value in self.values.items():
+            if len(value.strip()) < SHORTEST_SECRET:
+                raise SettingsError(
+                    f"the secret {name} has fewer than {SHORTEST_SECRET} characters, so masking it would "
+                    "spoil ordinary text: use a longer value, or take it out of `secrets`"
+                )
+        self.masker = Masker(self.values)
+
+    def of(self, *tools: str) -> dict[str, str]:
+        """The variables that these tools get, as far as they are set."""
+        return {name: self.values[name] for name in self._wanted(tools) if name in self.values}
+
+    def require(self, tool: str) -> None:
+        if missing := sorted(self._wanted([tool]) - self.values.keys()):
+            raise SettingsError(
+                f"{tool} needs the secret {missing[0]}, which is not set: put it in the worker's environment "
+                "or .env, or leave the tool's category to other workers with --category"
+            )
+
+    def _wanted(self, tools: Iterable[str]) -> set[str]:
+        rules = (self._rules.rule_for(tool, ToolRule()) for tool in tools if self.names)
+        return {name for rule in rules for name in rule.secrets or ()}
