@@ -25,6 +25,7 @@ def _describe(id: str) -> dict[str, Any]:
         "id": id,
         "state": "closed" if run.closed else "landed" if run.landed else "open",
         "agent": run.agent,
+        "tenant": run.tenant,
         "workspace": run.workspace,
         "parent": run.parent,
         "steps": run.steps,
@@ -50,6 +51,7 @@ def start(
     reserve: Annotated[float, typer.Option(help="The share held back for landing.")] = 0.1,
     pin: Annotated[bool, typer.Option("--pin", help="Keep its shell calls on one worker.")] = False,
     resume: Annotated[str | None, typer.Option(help="A landed run to pick up from.")] = None,
+    tenant: Annotated[str | None, typer.Option(help="Whose run it is. Default: the setting.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Start a run and print its id."""
@@ -60,7 +62,7 @@ def start(
     except ValueError as error:
         raise UsageError(str(error)) from None
     with Client() as client:
-        id = client.start_run(workspace, budget=budget, agent=agent, pin=pin, resume=resume).id
+        id = client.start_run(workspace, budget=budget, agent=agent, pin=pin, resume=resume, tenant=tenant).id
     print_json(_describe(id)) if as_json else print(id)
 
 

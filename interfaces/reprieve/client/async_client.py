@@ -12,6 +12,7 @@ from reprieve_policies.limits.budget import Budget
 from reprieve_scheduler import ids
 from reprieve_scheduler.dispatch.connection import Connection
 from reprieve_scheduler.dispatch.runs import start_run
+from reprieve_scheduler.dispatch.tenancy import require_workspace, rule_of
 from reprieve_scheduler.dispatch.toolspec import ToolInfo
 from reprieve_scheduler.errors import ReprieveError, UsageError
 from reprieve_scheduler.ledger.records import RunIdentity
@@ -26,6 +27,10 @@ class AsyncClient:
 
     def __init__(self, redis_url: str | None = None, **settings: Any) -> None:
         self._connection = Connection(Settings(**settings, **({"redis_url": redis_url} if redis_url else {})))
+        self._scope = self._connection.settings.tenant
+        """Whose runs it sees: one tenant's, with "" those that have no tenant, and with None everyone's."""
+        self._trusted = True
+        """False if it acts for the holder of a token, on another client's connection."""
 
     async def __aenter__(self) -> Self:
         return self
@@ -35,7 +40,8 @@ class AsyncClient:
 
     async def close(self) -> None:
         """Disconnect. Runs stay open until they are closed or abandoned."""
-        await self._connection.close()
+        if self._trusted:
+            await self._connection.close()
 
     async def start_run(
         self,
@@ -47,22 +53,26 @@ class AsyncClient:
         pin: bool = False,
         resume: str | None = None,
         name: str | None = None,
+        tenant: str | None = None,
     ) -> AsyncRun:
         """Open a run in `workspace`, by default the current folder or that of the run it resumes.
 
         If an open run already has this `name`, that one is returned as it is, with a logged warning
-        if it differs from what was asked for.
+        if it differs from what was asked for. `tenant` outranks the setting of that name.
         """
+        scope = self._scope if tenant is None else tenant
+        if not self._trusted and scope != self._scope:
+            raise UsageError("the token says whose a run is: leave out tenant")
+        if tenant == "":
+            raise UsageError("tenant is empty: give a tenant's name, or None")
         earlier = landing = None
         if resume:
-            earlier = await self._connection.ledger.read_run(ids.checked(resume))
+            earlier = await self._connection.ledger.read_run(ids.checked(resume), scope)
             landing = await self._connection.ledger.read_landing(resume, with_results=True)
             if not landing:
                 raise UsageError(f"run {resume} has nothing to resume from: call its land() first")
-        folder = (
-            earlier.run.workspace if earlier and not workspace else str(Path(workspace or ".").absolute())
-        )
-        folder = os.path.normpath(folder)
+        tenant = earlier.run.tenant if earlier else scope or None
+        folder = await self._folder(workspace or (earlier.run.workspace if earlier else "."), tenant)
         identity = RunIdentity(
             workspace=folder,
             place=ids.place_of(folder),
@@ -70,6 +80,7 @@ class AsyncClient:
             pin=bool(pin),
             resumes=resume,
             name=name,
+            tenant=tenant,
         )
         same_folder = earlier is not None and folder == earlier.run.workspace
         started = await start_run(self._connection, identity, budget, env, inherit_shell=same_folder)
@@ -89,14 +100,24 @@ class AsyncClient:
         run.resumed = landing_from(landing) if landing else None
         return run
 
+    async def _folder(self, workspace: str | os.PathLike[str], tenant: str | None) -> str:
+        if not tenant:
+            return os.path.normpath(Path(workspace).absolute())
+        rule = await rule_of(self._connection.dispatcher, tenant, trusted=self._trusted)
+        # The server's current folder means nothing to the holder of a token.
+        start = rule.workspace_roots[0] if rule.workspace_roots and not self._trusted else ""
+        folder = os.path.normpath(Path(start, workspace).absolute())
+        require_workspace(tenant, rule, folder)
+        return folder
+
     async def attach(self, run_id: str) -> AsyncRun:
         """A handle on an existing run, from any process. Leaving it only detaches."""
         with suppress(ReprieveError):
             # So that a program which only looks, now and then, still sees dead workers' calls resolved.
             await self._connection.ledger.sweep()
-        state = await self._connection.ledger.read_run(ids.checked(run_id))
+        state = await self._connection.ledger.read_run(ids.checked(run_id), self._scope)
         return await hold_run(self._connection, state.run, owner=False)
 
     async def tools(self) -> list[ToolInfo]:
         """The tools that workers have published."""
-        return (await self._connection.dispatcher.catalog(fresh=True)).listing()
+        return (await self._connection.dispatcher.catalog(fresh=True)).listing(self._scope)

@@ -81,6 +81,7 @@ class AsyncRun:
             record.agent,
             record.name,
         )
+        self.tenant = record.tenant
         self.resumed: Landing | None = None
         """The landing that this run was started from."""
 
@@ -133,6 +134,7 @@ class AsyncRun:
                 ),
                 background=bool(background),
                 until=until is not None,
+                tenant=self._record.tenant,
             )
             return outcome_from(await self._dispatch(request, None if until is None else TextSearch(until)))
         except ReprieveError as error:
@@ -163,7 +165,7 @@ class AsyncRun:
 
     async def tools(self) -> list[ToolInfo]:
         """The tools that workers have published."""
-        return (await self._connection.dispatcher.catalog(fresh=True)).listing()
+        return (await self._connection.dispatcher.catalog(fresh=True)).listing(self._record.tenant)
 
     async def get(self, id: str) -> Outcome:
         """The call as it stands. Never acknowledges."""
@@ -277,6 +279,7 @@ class AsyncRun:
             place=mine.place,
             pin=mine.pin,
             parent=self.id,
+            tenant=mine.tenant,
             agent=agent or self.agent,
         )
         started = await start_run(self._connection, identity, budget)

@@ -126,7 +126,7 @@ class Run:
     def __init__(self, thread: _LoopThread, inner: AsyncRun) -> None:
         self._thread, self._inner = thread, inner
         self.id, self.workspace, self.agent, self.name = inner.id, inner.workspace, inner.agent, inner.name
-        self.resumed = inner.resumed
+        self.tenant, self.resumed = inner.tenant, inner.resumed
 
     def __enter__(self) -> Self:
         return self

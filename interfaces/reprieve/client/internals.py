@@ -1,10 +1,22 @@
 """What our own front ends need of a client beyond its public methods. None of this is exported."""
 
+from copy import copy
+
 from reprieve.client.async_client import AsyncClient
 from reprieve.client.async_run import AsyncRun, AsyncStep
 from reprieve_scheduler.dispatch.catalog import Catalog
 from reprieve_scheduler.ledger.store import Ledger
 from reprieve_scheduler.results.outcome import Outcome
+
+
+def as_tenant(client: AsyncClient, tenant: str | None) -> AsyncClient:
+    """A client for the holder of a token. Only this tenant's runs exist for it, or with None, those of none.
+
+    It shares the connection of `client`, so it costs nothing to make and needs no closing.
+    """
+    confined = copy(client)
+    confined._scope, confined._trusted = tenant or "", False
+    return confined
 
 
 def ledger_of(run: AsyncRun) -> Ledger:

@@ -8,6 +8,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, field_validator, model_validator
 
 from reprieve_policies.limits.categories import BUILT_IN, Category, OnSoft
+from reprieve_policies.limits.tenants import TenantRule
 from reprieve_policies.quantities import Duration, Hard, Rate, Size
 
 Policy = Literal["activity", "quantile", "mean"]
@@ -59,7 +60,9 @@ class BreakerRule(BaseModel):
     cooldown: Duration = 30
 
 
-class Rules(BaseModel):
+class SharedRules(BaseModel):
+    """The rules that are settings as they stand."""
+
     policy: Policy = "activity"
     categories: dict[str, Category] = Field(default={}, validate_default=True)
     tools: dict[str, ToolRule] = {}
@@ -92,25 +95,6 @@ class Rules(BaseModel):
             self.require_category(rule.category, f'tools."{pattern}".category')
         return self
 
-    def published(self) -> str:
-        """Release 0.1 rejects a policy that it does not know, and ignores a field that it does not know."""
-        fields = self.model_dump(mode="json")
-        if self.policy == "activity":
-            fields |= {"policy": "quantile", "by_activity": True}
-        for pattern, rule in fields["tools"].items():
-            for name in ONLY_IN_SETTINGS:
-                if (value := rule.pop(name)) is not None:
-                    fields.setdefault("tool_extras", {}).setdefault(pattern, {})[name] = value
-        return json.dumps(fields, separators=(",", ":"), ensure_ascii=False)
-
-    @classmethod
-    def from_published(cls, text: str) -> Self:
-        fields = json.loads(text)
-        for pattern, extras in fields.get("tool_extras", {}).items():
-            # A later release may publish more of them.
-            fields["tools"][pattern] |= {name: extras[name] for name in ONLY_IN_SETTINGS if name in extras}
-        return cls.model_validate(fields | ({"policy": "activity"} if fields.get("by_activity") else {}))
-
     def require_category(self, name: str | None, source: str) -> None:
         if name is not None and name not in self.categories:
             raise ValueError(
@@ -141,3 +125,26 @@ class Rules(BaseModel):
             if fnmatchcase(tool, pattern)
         ]
         return max(matches)[-1] if matches else "default"
+
+
+class Rules(SharedRules):
+    tenant_rules: dict[str, TenantRule] = {}
+
+    def published(self) -> str:
+        """Release 0.1 rejects a policy that it does not know, and ignores a field that it does not know."""
+        fields = self.model_dump(mode="json", exclude=None if self.tenant_rules else {"tenant_rules"})
+        if self.policy == "activity":
+            fields |= {"policy": "quantile", "by_activity": True}
+        for pattern, rule in fields["tools"].items():
+            for name in ONLY_IN_SETTINGS:
+                if (value := rule.pop(name)) is not None:
+                    fields.setdefault("tool_extras", {}).setdefault(pattern, {})[name] = value
+        return json.dumps(fields, separators=(",", ":"), ensure_ascii=False)
+
+    @classmethod
+    def from_published(cls, text: str) -> Self:
+        fields = json.loads(text)
+        for pattern, extras in fields.get("tool_extras", {}).items():
+            # A later release may publish more of them.
+            fields["tools"][pattern] |= {name: extras[name] for name in ONLY_IN_SETTINGS if name in extras}
+        return cls.model_validate(fields | ({"policy": "activity"} if fields.get("by_activity") else {}))

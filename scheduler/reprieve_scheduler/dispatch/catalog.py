@@ -34,12 +34,21 @@ class Catalog:
             self._rules_by_tool[tool] = self.rules.rule_for(tool, self.tools[tool].rule)
         return self._rules_by_tool[tool]
 
-    def why_not(self, tool: str) -> str | None:
+    def has_tool(self, tenant: str | None, tool: str) -> bool:
+        rule = self.rules.tenant_rules.get(tenant or "")
+        return rule.has_tool(tool) if rule else not tenant
+
+    def why_not(self, tool: str, tenant: str | None = None) -> str | None:
         """Why a tool cannot be called. `mcp__server__*` stands in for tools that could not be listed."""
+        if tenant and tenant not in self.rules.tenant_rules:
+            return f"there is no tenant {tenant!r} in the worker's settings"
         spec = self.tools.get(tool) or next(
             (each for name, each in self.tools.items() if name.endswith("*") and tool.startswith(name[:-1])),
             None,
         )
+        if tenant and not (spec and self.has_tool(tenant, tool)):
+            own = [name for name in self.tools if self.has_tool(tenant, name)]
+            return f"tenant {tenant} has no tool {tool!r}{did_you_mean(tool, own, 0.4)}"
         if not spec:
             return f"there is no tool {tool!r}{did_you_mean(tool, self.tools, 0.4)}"
         return spec.unavailable and f"{tool} is unavailable: {spec.unavailable}"
@@ -70,7 +79,7 @@ class Catalog:
         in_server = tool in self.tools and self.tools[tool].in_server
         return self.rules.policy_for(self.category_of(tool), has_own_processes=not in_server)
 
-    def listing(self) -> list[ToolInfo]:
+    def listing(self, tenant: str | None = None) -> list[ToolInfo]:
         return [
             ToolInfo(
                 name,
@@ -82,6 +91,7 @@ class Catalog:
                 dict(spec.hints),
             )
             for name, spec in sorted(self.tools.items())
+            if self.has_tool(tenant, name)
         ]
 
     @cached_property

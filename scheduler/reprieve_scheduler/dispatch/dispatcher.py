@@ -38,6 +38,7 @@ class Request:
     background: bool
     until: bool = False
     """It is meant to go on as a job once it has printed something, as a server does."""
+    tenant: str | None = None
 
 
 class Dispatcher:
@@ -74,7 +75,7 @@ class Dispatcher:
         try:
             encoded = encode_arguments(request.args, rules)
             args = json.loads(encoded)
-            placement = catalog.place(tool, args, request.workspace)
+            placement = catalog.place(tool, args, request.workspace, request.tenant)
         except BadArguments as error:
             refusal = str(error)
 

@@ -31,7 +31,10 @@ class Offer:
     def serves(self, tool: str) -> bool:
         return tool in self.catalog.tools and self.catalog.category_of(tool) in self.categories
 
-    def accepts(self, workspace: str) -> bool:
+    def accepts(self, workspace: str, tenant: str | None) -> bool:
+        rule = self.catalog.rules.tenant_rules.get(tenant or "")
+        if rule and not rule.has_workspace(workspace):
+            return False
         return any(PurePath(workspace).is_relative_to(root) for root in self.roots)
 
 
@@ -50,17 +53,24 @@ class MergedCatalog(Catalog):
     """Tools that only draining or departed workers have. A call waits in case one comes back."""
     _sources: dict[str, list[Offer]] = field(default_factory=dict)
 
-    def listing(self) -> list[ToolInfo]:
-        return [tool for tool in super().listing() if tool.name not in self.leaving]
+    def listing(self, tenant: str | None = None) -> list[ToolInfo]:
+        return [tool for tool in super().listing(tenant) if tool.name not in self.leaving]
 
-    def place(self, tool: str, args: dict[str, Any], workspace: str) -> Placement:
+    def place(self, tool: str, args: dict[str, Any], workspace: str, tenant: str | None = None) -> Placement:
         """Raises BadArguments if no worker can take the call, whatever its workspace."""
         category = self.category_of(tool)
         if not self.version:
             return Placement(
                 category
             )  # No worker has said what exists. The one that takes the call checks it.
+        if tenant and (problem := self.why_not(tool, tenant)):
+            raise BadArguments(problem)
         takers = self._takers(tool, args)
+        if tenant and takers:
+            # A worker of the first release would run the call without a look at the tenant's roots.
+            takers = [offer for offer in takers if offer.catalog.has_tool(tenant, tool)]
+            if not takers:
+                raise BadArguments(f"no worker that has {tool} offers it to tenant {tenant}")
         if not takers:
             if problem := self.objection(tool, args):
                 raise BadArguments(problem)
@@ -68,19 +78,21 @@ class MergedCatalog(Catalog):
         if len({offer.roots for offer in takers}) > 1:
             # Only a worker knows where a link leads for it. So if none seems to accept, any may try.
             views = {workspace, os.path.realpath(workspace)}
-            takers = [offer for offer in takers if any(map(offer.accepts, views))] or takers
+            takers = [offer for offer in takers if any(offer.accepts(v, tenant) for v in views)] or takers
         category = _category_among(takers, tool, category)
         unfit = {
             offer.id: True for offer in self.offers if category in offer.categories and offer not in takers
         }
         return Placement(category, takers[0].catalog.schema_of(tool), unfit or None)
 
-    def unfit_for(self, tool: str, args: dict[str, Any], workspace: str) -> list[str]:
+    def unfit_for(self, tool: str, args: dict[str, Any], workspace: str, tenant: str | None) -> list[str]:
         """For a worker, which has followed the links in `workspace`."""
         return [
             offer.id
             for offer in self.offers
-            if not offer.accepts(workspace) or offer.catalog.objection(tool, args)
+            if not offer.accepts(workspace, tenant)
+            or not offer.catalog.has_tool(tenant, tool)
+            or offer.catalog.objection(tool, args)
         ]
 
     def _takers(self, tool: str, args: dict[str, Any]) -> list[Offer]:
@@ -142,7 +154,10 @@ def _merge(offers: list[Offer], version: str) -> MergedCatalog:
             tool_rules[name] = tool_rules.get(name, ToolRule()).model_copy(update={"category": category})
         if not having[0].ready and (category in attended or (attended and category not in ruling.categories)):
             leaving.add(name)
-    rules = widened.model_copy(update={"tools": tool_rules})
+    tenants = {
+        name: rule for each in reversed(offers) for name, rule in each.catalog.rules.tenant_rules.items()
+    }
+    rules = widened.model_copy(update={"tools": tool_rules, "tenant_rules": tenants})
     return MergedCatalog(rules, tools, version, offers=offers, leaving=leaving)
 
 

@@ -16,6 +16,7 @@ TEMPLATES = {
     "renewing": _OURS + "renewing",
     "retiring": _OURS + "retiring",
     "run_named": _OURS + "run-named:%s",
+    "tenant_run_named": _OURS + "tenant:%s:run-named:%s",
     # A run's keys share one lifetime. `run` is its JSON record.
     "run": _OURS + "run:%s",
     # Hash: call records under their ids, and beside them the bulky parts listed in FIELDS.
@@ -49,6 +50,7 @@ TEMPLATES = {
     "latency": _OURS + "latency:%s",
     "latency_index": _OURS + "latency-index",
     "breaker": _OURS + "breaker:%s",
+    "tenant_breaker": _OURS + "tenant:%s:breaker:%s",
     # Written only to learn how far the replicas have got. `nothing` is never written: see scripts.py.
     "replicated": _OURS + "replicated",
     "nothing": _OURS + "nothing",

@@ -101,6 +101,7 @@ class Terms:
     tool: str
     schema: str | None = None
     workspace: str
+    tenant: str | None = None
     promoted_by: PromotedBy | None = None
     soft: float = 0
     soft_in: float = 0

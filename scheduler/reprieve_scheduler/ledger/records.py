@@ -109,6 +109,7 @@ class NewCall:
 @dataclass(kw_only=True)
 class CallRecord(NewCall):
     run: str
+    tenant: str | None = None  # Its run's.
     order: int  # 1 for the run's first call.
     step: int | None = None  # The index of the step that made it.
     status: Status
@@ -206,7 +207,7 @@ class RunIdentity:
     pin: bool = False  # Its shell calls stay on one worker.
     agent: str | None = None
     tenant: str | None = None
-    name: str | None = None  # Unique among open runs.
+    name: str | None = None  # Unique among its tenant's open runs.
     parent: str | None = None
     resumes: str | None = None  # The landed run that it picks up from.
 

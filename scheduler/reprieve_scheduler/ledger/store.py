@@ -106,8 +106,9 @@ class Ledger:
             inherit_shell=inherit_shell,
         )
 
-    async def read_run(self, run: str) -> RunState:
-        return await self._run("read_run", RunState, run=run)
+    async def read_run(self, run: str, scope: str | None = None) -> RunState:
+        """With a `scope`, only a run of that tenant is found, or with "", only one that has no tenant."""
+        return await self._run("read_run", RunState, run=run, scope=scope)
 
     async def hold_runs(self, runs: list[str]) -> None:
         for page in _pages(runs, _WRITES_AT_ONCE):

@@ -8,7 +8,7 @@ from typing import Any, Self
 from pydantic import Field, PositiveInt, SecretStr, ValidationError, field_validator, model_validator
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 
-from reprieve_policies.limits.rules import Rules
+from reprieve_policies.limits.rules import Rules, SharedRules
 from reprieve_policies.quantities import Duration, Size
 from reprieve_scheduler.errors import SettingsError
 from reprieve_scheduler.settings import sources
@@ -16,9 +16,10 @@ from reprieve_scheduler.settings.address import Address
 from reprieve_scheduler.settings.sections import FlowerSettings, RunnerSettings, WebSettings
 from reprieve_scheduler.settings.servers import LanguageServer, McpServer, Name
 from reprieve_scheduler.settings.stack_directory import find_socket
+from reprieve_scheduler.settings.tenants import TenantName, TenantSettings, Tokens
 
 
-class Settings(BaseSettings, Rules):
+class Settings(BaseSettings, SharedRules):
     """Raises SettingsError, naming the key and the fix."""
 
     model_config = SettingsConfigDict(
@@ -52,6 +53,9 @@ class Settings(BaseSettings, Rules):
     mcp_file: Path | None = None
     lsp: dict[Name, LanguageServer] = {}
     mcp_tokens: SecretStr | None = None  # Separated by commas.
+    api_tokens: Tokens = ()
+    tenant: TenantName | None = None
+    tenants: dict[TenantName, TenantSettings] = {}
 
     def __init__(self, **values: Any) -> None:
         try:
@@ -83,6 +87,28 @@ class Settings(BaseSettings, Rules):
             raise ValueError("output_kept is below output_chars: raise the first or lower the second")
         return self
 
+    @model_validator(mode="after")
+    def _check_tenants(self) -> Self:
+        owners = dict.fromkeys(self.tokens_without_tenant(), "api_tokens or mcp_tokens")
+        for name, tenant in self.tenants.items():
+            if "-" in name and (twin := name.replace("-", "_")) in self.tenants:
+                # No variable can name the first, and its tokens must not make a tenant without limits.
+                raise ValueError(f"tenants {name} and {twin} are too alike: write {twin} for both")
+            mine = f"tenants.{name}.tokens"
+            for token in tenant.tokens:
+                if (owner := owners.setdefault(token, mine)) != mine:
+                    raise ValueError(f"{mine} and {owner} share a token: give each its own")
+        return self
+
+    def tokens_without_tenant(self) -> list[SecretStr]:
+        for_mcp = self.mcp_tokens.get_secret_value() if self.mcp_tokens else ""
+        return [*self.api_tokens, *map(SecretStr, for_mcp.replace(",", " ").split())]
+
+    def tokens(self) -> list[str]:
+        """Every bearer token, for whoever must keep them from tools."""
+        of_tenants = [token for tenant in self.tenants.values() for token in tenant.tokens]
+        return [token.get_secret_value() for token in (*self.tokens_without_tenant(), *of_tenants)]
+
     def address(self) -> Address:
         if not self.redis_url:
             return Address(path=find_socket())
@@ -93,7 +119,10 @@ class Settings(BaseSettings, Rules):
         )
 
     def rules(self) -> Rules:
-        return Rules.model_construct(**{name: getattr(self, name) for name in Rules.model_fields})
+        return Rules.model_construct(
+            **{name: getattr(self, name) for name in SharedRules.model_fields},
+            tenant_rules={name: tenant.rule() for name, tenant in sorted(self.tenants.items())},
+        )
 
     def for_child(self) -> bytes:
         """Everything, secrets included, for a process of ours to read from its standard input."""

@@ -119,6 +119,8 @@ def _type_at(model: Any, path: tuple[int | str, ...]) -> Any:
             model = get_args(model)[1]
         elif part in getattr(model, "model_fields", ()):
             model = model.model_fields[part].annotation
+            if get_args(model)[1:] == (type(None),):
+                model = get_args(model)[0]
         else:
             return None
     return model

@@ -21,12 +21,10 @@ _SHORTEST_EMBEDDED_SECRET = 8
 
 def tool_environment(settings: Settings) -> dict[str, str]:
     """Ours, without Reprieve's settings or any other variable that holds one of its passwords."""
-    flower, tokens = (
-        each.get_secret_value() if each else "" for each in (settings.flower.password, settings.mcp_tokens)
-    )
+    flower = settings.flower.password.get_secret_value() if settings.flower.password else ""
     address = settings.address()
     redis = [each.password for each in (address, *address.sentinels)]
-    secrets = list(filter(None, [*redis, flower, *tokens.replace(",", " ").split()]))
+    secrets = list(filter(None, [*redis, flower, *settings.tokens()]))
 
     def reveals(value: str) -> bool:
         return any(

@@ -37,6 +37,7 @@ class Execution:
     output: OutputLog
     grace: float
     """Seconds between TERM and KILL. Read it when stopping: a landing shortens it."""
+    tenant: str | None = None
     deadline: float = math.inf
     memory: int | None = None
     shell: dict[str, str] = field(default_factory=dict)

@@ -146,6 +146,7 @@ class Supervisor:
             args=claim.args,
             workspace=Path(terms.workspace),
             env=claim.env,
+            tenant=terms.tenant,
             output=OutputLog(self._settings.output_chars, self._settings.output_kept, self._on_output),
             grace=self._settings.grace,
             deadline=math.inf if terms.hard_in is None else self._started + terms.hard_in,
@@ -301,6 +302,7 @@ class Supervisor:
         return Terms(
             tool=mine.tool,
             workspace=mine.workspace,
+            tenant=mine.tenant,
             promoted_by="request",
             hard_in=left,
             hard_clock="run_wall_clock",

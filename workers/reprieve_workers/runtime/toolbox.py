@@ -57,14 +57,18 @@ class Toolbox:
     def objection(self, claim: Claim) -> str | None:
         """Why this worker cannot run a call that another might."""
         terms, catalog = claim.terms, self.catalog
-        if problem := catalog.why_not(terms.tool):
+        if problem := catalog.why_not(terms.tool, terms.tenant):
             return problem
         if terms.schema != catalog.schema_of(terms.tool) and (
             problem := catalog.objection(terms.tool, claim.args)
         ):
             return problem
         # Links are followed once, so that the tool gets the folder that was checked.
-        terms.workspace = os.path.realpath(terms.workspace)
+        named, terms.workspace = terms.workspace, os.path.realpath(terms.workspace)
+        if terms.tenant and not (rule := catalog.rules.tenant_rules[terms.tenant]).has_workspace(
+            terms.workspace
+        ):
+            return rule.outside_roots(terms.tenant, named)
         if any(map(Path(terms.workspace).is_relative_to, self._roots)):
             return None
         return (
@@ -74,7 +78,8 @@ class Toolbox:
 
     async def decline(self, ledger: Ledger, token: str, claim: Claim, why: str) -> None:
         everyones = await read_catalog(ledger, self.catalog.rules)
-        unfit = everyones.unfit_for(claim.terms.tool, claim.args, os.path.realpath(claim.terms.workspace))
+        terms = claim.terms
+        unfit = everyones.unfit_for(terms.tool, claim.args, os.path.realpath(terms.workspace), terms.tenant)
         await ledger.decline(token, why, [self._offer, *unfit])
 
     async def execute(self, execution: Execution) -> Result:

@@ -64,5 +64,5 @@ return '{"args":' .. stored[1] .. ',"env":' .. stored[2] .. ',"terms":' .. encod
   hard_clock = by_run and 'run_wall_clock' or 'tool:' .. call.tool, run_in = run.deadline and run.deadline - now,
   killing_clock = killing_clock(call), inputs = call.inputs, idle = call.idle, memory = call.memory,
   early = call.early, usual_silence = call.usual_silence,
-  idempotent = call.idempotent, shell = call.tool == 'shell' and read_hash(key.shell(run.id)) or nil,
+  tenant = run.tenant, idempotent = call.idempotent, shell = call.tool == 'shell' and read_hash(key.shell(run.id)) or nil,
 }) .. '}'

@@ -3,7 +3,7 @@
 -- @include runs
 local MOST_ANCESTORS = 100
 local run, budget = input.run, input.budget
-local existing = load_run(run.name and redis.call('GET', key.run_named(run.name)) or run.id)
+local existing = load_run(run.name and redis.call('GET', name_key(run)) or run.id)
 if existing then
   touch(existing)
   return '{"run":' .. encode(existing) .. ',"env":' .. redis.call('HGET', key.store(existing.id), field.env) .. '}'
@@ -34,7 +34,7 @@ run.working_tokens = tokens and math.floor(tokens * (1 - budget.reserve) + 1e-6)
 redis.call('SET', key.format, FORMAT, 'EX', SHARED_LIFETIME)
 save_run(run)
 write(run, 'HSET', key.store(run.id), field.env, env)
-if run.name then redis.call('SET', key.run_named(run.name), run.id, 'EXAT', run.expires) end
+if run.name then redis.call('SET', name_key(run), run.id, 'EXAT', run.expires) end
 if parent then write(parent, 'SADD', key.children(parent.id), run.id) end
 if input.inherit_shell then
   for name, value in pairs(read_hash(key.shell(run.resumes))) do write(run, 'HSET', key.shell(run.id), name, value) end

@@ -9,6 +9,10 @@ local function load_run(id)
   return loaded_runs[id]
 end
 
+local function name_key(run)
+  return run.tenant and key.tenant_run_named(run.tenant, run.name) or key.run_named(run.name)
+end
+
 -- A run owns a key for each call's output, without limit. The sweep renews those past the first page.
 local function renew_owned(run, cursor)
   local page = redis.call('SSCAN', key.owned(run.id), cursor, 'COUNT', 500)
@@ -22,7 +26,7 @@ local function keep_until(run, moment)
   renew_owned(run, '0')
   local fixed = {key.store, key.unfinished, key.recent, key.jobs, key.completions, key.children, key.shell, key.owned}
   for _, name_for in ipairs(fixed) do redis.call('EXPIREAT', name_for(run.id), run.expires) end
-  if run.name then redis.call('EXPIREAT', key.run_named(run.name), run.expires) end
+  if run.name then redis.call('EXPIREAT', name_key(run), run.expires) end
 end
 
 local function save_run(run)
@@ -41,10 +45,12 @@ local function touch(run)
   if parent then touch(parent) end
 end
 
--- The run that a client asked for.
-local function require_run(id)
-  local run = load_run(id) or
+-- The run that a client asked for. To one that sees only a `scope`, which is a tenant or '' for none, others do not exist.
+local function require_run(id, scope)
+  local run = load_run(id)
+  if not run or scope and scope ~= (run.tenant or '') then
     fail('unknown_run', 'no run ' .. id .. ': check the id; a run is forgotten once its retention is over')
+  end
   touch(run)
   return run
 end

@@ -16,7 +16,7 @@ local KEPT_RECENT = 200
 
 local function add_call(run, call)
   run.calls = run.calls + 1
-  call.run, call.order, call.submitted = run.id, run.calls, now
+  call.run, call.tenant, call.order, call.submitted = run.id, run.tenant, run.calls, now
   if write(run, 'RPUSH', key.recent(run.id), call.id) >= 2 * KEPT_RECENT then
     redis.call('LTRIM', key.recent(run.id), -KEPT_RECENT, -1)
   end

@@ -11,7 +11,7 @@ local PAGE, LEFT_TO_OWNER = 50, 1
 local function mark_closed(run, why)
   end_step(run)
   run.closed, run.closed_why = now, why
-  if run.name then redis.call('DEL', key.run_named(run.name)) end
+  if run.name then redis.call('DEL', name_key(run)) end
   keep_until(run, now + run.rules.retention)
   save_run(run)
   redis.call('ZREM', key.runs, run.id)

@@ -1,0 +1,41 @@
+import pytest
+
+from reprieve.client.internals import as_tenant
+from tests.support.cluster import Cluster
+
+TOKENS = {"blue": "blue-0123456789abcdef", "green": "green-0123456789abcdef"}
+GREENS_TOOLS = ["shell", "read_*"]
+
+
+@pytest.fixture(scope="package")
+def teams(tmp_path_factory):
+    """Only the worker knows the tenants, as when a client has nothing but Redis's address."""
+    folder = tmp_path_factory.mktemp("teams")
+    for name in ("blue/app", "green", "blue-old"):
+        (folder / name).mkdir(parents=True)
+    tenants = {
+        "blue": {"workspace_roots": ["blue"], "tokens": [TOKENS["blue"]]},
+        "green": {"workspace_roots": ["green"], "tools": GREENS_TOOLS, "tokens": [TOKENS["green"]]},
+    }
+    with Cluster(folder, breaker={"failures": 2}) as cluster:
+        cluster.tenants = tenants
+        cluster.first_worker = cluster.worker(
+            tenants=tenants, tools={"shell": {"idle": 30}}, env={"COPIED": f"Bearer {TOKENS['blue']}"}
+        )
+        yield cluster
+
+
+@pytest.fixture
+async def trusted(teams):
+    async with teams.async_client() as client:
+        yield client
+
+
+@pytest.fixture
+def blue(trusted):
+    return as_tenant(trusted, "blue")
+
+
+@pytest.fixture
+def green(trusted):
+    return as_tenant(trusted, "green")
