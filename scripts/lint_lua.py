@@ -13,6 +13,7 @@ from pathlib import Path
 from tempfile import NamedTemporaryFile
 
 from reprieve_policies.limits.budget import Budget
+from reprieve_policies.limits.gates import Gate
 from reprieve_scheduler.ledger import keys, messages, records, store
 from reprieve_scheduler.ledger.scripts import includes, read_lua
 
@@ -36,6 +37,7 @@ HOLDS = {
     messages.Piece: "piece",
     messages.Promotion: "promotion",
     Budget: "budget",
+    Gate: "gate",
 }
 
 

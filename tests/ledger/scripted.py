@@ -103,8 +103,8 @@ class ScriptedLedger:
             self._ledger.submit(id.partition("-")[2], call, b"{}", rules=_RULES, catalog=version, **options)
         )
 
-    def claim(self, token, worker):
-        return _result(self._ledger.claim(token.partition("/")[0], token, worker, LEASE))
+    def claim(self, token, worker, gates=None):
+        return _result(self._ledger.claim(token.partition("/")[0], token, worker, LEASE, gates))
 
     def beat(self, worker, lost_after=LOST_AFTER):
         fields = {"serves": {}} | self.workers.get(worker, {})

@@ -21,7 +21,8 @@ _GAUGES = {
     "slots": ("slots", "Foreground slots of those workers."),
     "slots_busy": ("busy", "Slots that the category's calls hold."),
     "jobs": ("jobs", "Running background jobs."),
-    "queue_depth": ("depth", "Calls waiting for a slot."),
+    "queue_depth": ("awaiting_slot", "Calls waiting for a slot."),
+    "held_back": ("held_back", "Calls waiting their turn under rate, concurrency or max_running."),
     "oldest_wait_seconds": ("oldest_wait_s", "Wait so far of the oldest call at the head of a queue."),
 }
 _COUNTERS = {

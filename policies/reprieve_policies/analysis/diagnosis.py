@@ -14,7 +14,8 @@ REMEDIES = {
     "early. A larger budget would only be spent waiting.",
     THRASHING: "Fix the prompt or the tool result that keeps the model retrying, and bound each step with "
     "step and calls_per_step. A larger budget would only buy more retries.",
-    STARVED: "Add workers or slots for the category; `reprieve status` shows which are short.",
+    STARVED: "Add workers or slots for the category; `reprieve status` shows which are short. "
+    "That will not help calls that waited under `rate`, `concurrency` or `max_running`.",
     LONG: "Nothing was stuck. Raise the budget that ran out, split the task into child runs, or carry on "
     "from the landing with start_run(resume=).",
 }

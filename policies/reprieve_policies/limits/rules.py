@@ -107,11 +107,14 @@ class SharedRules(BaseModel):
         watched = has_own_processes and category not in _JUDGED_BY_TIME
         return "quantile" if self.policy == "activity" and not watched else self.policy
 
+    def patterns_for(self, tool: str) -> list[str]:
+        """Those in `tools` that match, the most specific last."""
+        return sorted((p for p in self.tools if fnmatchcase(tool, p)), key=lambda p: (p == tool, len(p)))
+
     def rule_for(self, tool: str, declared: ToolRule) -> ToolRule:
-        """The tool's own declaration, overlaid by matching settings, the most specific pattern last."""
-        patterns = sorted((p for p in self.tools if fnmatchcase(tool, p)), key=lambda p: (p == tool, len(p)))
+        """The tool's own declaration, overlaid by matching settings."""
         merged = declared.model_dump(exclude_none=True)
-        for pattern in patterns:
+        for pattern in self.patterns_for(tool):
             merged |= self.tools[pattern].model_dump(exclude_none=True)
         if merged.get("category") not in self.categories:
             merged["category"] = self._category_by_name(tool)

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from reprieve_policies.limits.gates import gates_for
 from reprieve_policies.limits.latency_keys import latency_key
 from reprieve_policies.limits.plan import plan_limits
 from reprieve_policies.limits.rules import CallOverrides, Rules
@@ -108,6 +109,7 @@ class Dispatcher:
             affinity=spec.affinity or ("shell" if request.pinned and tool == "shell" else None),
             schema=placement.schema,
             unfit=placement.unfit,
+            gates=gates_for(rules, tool, request.tenant),
             interactive=(tool == "shell" and True in (args.get("interactive"), args.get("tty"))) or None,
             idempotent=rule.idempotent or None,
             memory=rule.memory,

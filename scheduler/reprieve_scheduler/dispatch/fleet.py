@@ -32,8 +32,16 @@ class CategoryStatus:
     """Slots that its own calls hold."""
     jobs: int
     depth: int
+    """Its queued calls, with those that are held back."""
     oldest_wait_s: float
+    """For a slot."""
     advice: str | None
+    held_back: int = 0
+    """Calls that wait their turn under `rate`, `concurrency` or `max_running`."""
+
+    @property
+    def awaiting_slot(self) -> int:
+        return self.depth - self.held_back
 
 
 @dataclass(frozen=True)
@@ -73,11 +81,13 @@ def _category(
     queue = stored.queues[name]
     wait = round(stored.now - (queue.oldest or stored.now), 3)
     start = f"`reprieve worker --category {name}`"
-    advice = f"needs more workers: add {start}" if wait > _LONG_WAIT else None
+    held = queue.held_back
+    advice = f"{held} held back by rate, concurrency or max_running" if held else None
+    advice = f"needs more workers: add {start}" if wait > _LONG_WAIT else advice
     busy, jobs = sum(each.busy.get(name, 0) for each in live), sum(each.jobs.get(name, 0) for each in live)
     slots = sum(worker.slots for worker in ready)
     advice = advice if ready else f"no worker: start {start}"
-    return CategoryStatus(name, len(ready), slots, busy, jobs, queue.depth, wait, advice)
+    return CategoryStatus(name, len(ready), slots, busy, jobs, queue.depth + held, wait, advice, held)
 
 
 def _disagreements(live: list[WorkerRecord], catalog: MergedCatalog) -> list[str]:

@@ -43,6 +43,16 @@ TEMPLATES = {
     # Sorted set of a category's calls that wait outside its queue, and the set of categories that have any.
     "aside": _OURS + "aside:%s",
     "aside_categories": _OURS + "aside-categories",
+    # For each gate: a set of the calls that hold its places, a list of its latest starts, and its sorted lines.
+    "gate_places": _OURS + "gate-places:%s",
+    "gate_starts": _OURS + "gate-starts:%s",
+    "gate_lines": _OURS + "gate-lines:%s",
+    # The set of gates that have lines, and the count of turns given out.
+    "gates": _OURS + "gates",
+    "turns": _OURS + "turns",
+    # Sorted sets of the calls that gates hold back: in one line, by turn, and in one category.
+    "line": _OURS + "line:%s",
+    "held_back": _OURS + "held-back:%s",
     # Hash of worker records, and for each worker a hash of attempt token to its count of instructions.
     "workers": _OURS + "workers",
     "held": _OURS + "held:%s",

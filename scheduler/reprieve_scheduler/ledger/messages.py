@@ -114,6 +114,7 @@ class Terms:
     idle: float | None = None
     memory: int | None = None
     idempotent: bool = False
+    period: float | None = None  # The seconds of its `rate`.
     inputs: int = 0  # How many were sent while it was queued.
     shell: dict[str, str] = field(default_factory=dict)  # The run's shell state.
 
@@ -182,8 +183,9 @@ class Beat:
 
 @dataclass(kw_only=True)
 class QueueState:
-    depth: int
-    oldest: float | None = None  # The moment at which its oldest call was submitted.
+    depth: int  # Calls that wait for a worker.
+    oldest: float | None = None  # The moment since which the oldest of those has.
+    held_back: int = 0  # Calls that wait at a gate.
 
 
 @dataclass(kw_only=True)

@@ -11,6 +11,7 @@ from pydantic import BeforeValidator, ConfigDict
 
 from reprieve_policies.activity.waits import WaitKind
 from reprieve_policies.limits.budget import Budget
+from reprieve_policies.limits.gates import Gate
 from reprieve_policies.limits.plan import Early
 
 T = TypeVar("T")
@@ -89,6 +90,7 @@ class NewCall:
         None  # Until it ends: a digest of the parameters that its arguments were found to fit.
     )
     unfit: dict[str, bool] | None = None  # Until it ends: the offers whose workers cannot run it.
+    gates: list[Gate] | None = None  # The limits that it shares with other calls.
     interactive: bool | None = None  # It can be sent input.
     idempotent: bool | None = None  # It may be retried once if its worker is lost.
     memory: int | None = None  # Bytes that each of its processes may use.
@@ -122,6 +124,9 @@ class CallRecord(NewCall):
     start_by: float | None = None  # The moment at which it has queued too long.
     queue: str  # The Celery queue of its category, or of the worker that holds its state.
     diverted: bool | None = None  # Until it ends: `queue` was chosen to avoid workers that cannot run it.
+    turn: int | None = None  # Its place in the order of all calls that have gates.
+    held_by: str | None = None  # While it is queued but has no message yet: the gate that stopped it.
+    admitted: float | None = None  # The moment at which it stopped being held back.
     lane: int | None = None  # While queued: the priority list that holds its message.
     stamp: str | None = None  # While queued: the moment at which that message was pushed.
     missing: float | None = None  # While queued: the moment at which the sweep first found that message gone.

@@ -8,6 +8,7 @@ from copy import copy
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
 from reprieve_policies.limits.budget import Budget
+from reprieve_policies.limits.gates import Gate
 from reprieve_scheduler.encoding import parse, present, sparse, to_json
 from reprieve_scheduler.errors import Unreachable
 from reprieve_scheduler.ids import new_id
@@ -291,8 +292,16 @@ class Ledger:
 
     # Calls, for their workers
 
-    async def claim(self, id: str, token: str, worker: str, lease: float) -> Claim | None:
-        return await self._run("claim", Claim | None, id=id, token=token, worker=worker, lease=lease)
+    async def claim(
+        self, id: str, token: str, worker: str, lease: float, gates: list[Gate] | None = None
+    ) -> Claim | None:
+        """`gates` are for a call that was submitted with none."""
+        return await self._run(
+            "claim", Claim | None, id=id, token=token, worker=worker, lease=lease, gates=gates
+        )
+
+    async def pace(self, token: str) -> None:
+        await self._run("pace", None, token=token)
 
     async def is_replicated(self, token: str) -> bool:
         """Whether the attempt still owns its call, and `redis_replicas` replicas know it."""

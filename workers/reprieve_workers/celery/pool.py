@@ -74,11 +74,11 @@ class RuntimePool(BasePool):  # type: ignore[misc]
         accept_callback: Callable[[str, float], None],
         **_: object,
     ) -> None:
-        id, request = args[1], args[2]
-        ticket = _Ticket(self._runtime.worker.toolbox.catalog.category_of(request["shadow"] or ""))
+        id, tool = args[1], args[2]["shadow"] or ""
+        ticket = _Ticket(self._runtime.worker.toolbox.catalog.category_of(tool))
         on_background = partial(self.on_celery_thread, partial(self._move_to_background, ticket))
         on_done = partial(self._when_needed, partial(self._finish, ticket, callback))
-        self._loop.call_soon_threadsafe(self._runtime.take, id, on_background, on_done)
+        self._loop.call_soon_threadsafe(self._runtime.take, id, tool, on_background, on_done)
         self._taken.add(ticket)
         accept_callback(id, time.monotonic())  # In place of a pid. It comes back in terminate_job.
         self._do_chores()

@@ -44,7 +44,8 @@ class Execution:
     shell_changes: dict[str, str] | None = None
     """Not part of the result, since a command that is stopped has changes too."""
     began: float = field(default_factory=time.monotonic)
-    """Where the latency sample starts. Move it past any warm-up."""
+    """Where the latency sample starts."""
+    on_begin: Callable[[], None] = lambda: None
     active_at: float | None = None
     tree: Tree | None = None
     on_input: Callable[[str, bool], None] | None = None
@@ -53,6 +54,11 @@ class Execution:
 
     def seconds_left(self) -> float | None:
         return None if self.deadline == math.inf else self.deadline - time.monotonic()
+
+    def begin(self) -> None:
+        """Any warm-up is over, and the tool itself is about to run."""
+        self.began = time.monotonic()
+        self.on_begin()
 
     def note_activity(self) -> None:
         self.active_at = time.monotonic()

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import Awaitable, Callable
 
 from reprieve_scheduler.ledger.store import Ledger
@@ -23,5 +22,4 @@ async def once_replicated(
             log.warning("%s waits for the replicas that redis_replicas asks for", token.partition("/")[0])
         await asyncio.sleep(_PAUSE)
     execution.output.show_instead("")
-    execution.began = time.monotonic()
     return await execute(execution)

@@ -61,12 +61,14 @@ class Runtime:
         self.worker.tasks.launch(self._heartbeat.keep_beating(pool))
         self.worker.tasks.launch(show_life(self._settings, self.worker.name))
 
-    def take(self, id: str, on_background: Callable[[], None], on_done: Callable[[], None]) -> None:
+    def take(
+        self, id: str, tool: str, on_background: Callable[[], None], on_done: Callable[[], None]
+    ) -> None:
         if self._leaving:
             on_done()  # The call stays queued in the ledger, and the sweep sends its message again.
             return
         supervisor = Supervisor(self.worker, id, on_background)
-        supervisor.start(supervisor.claim_and_run()).add_done_callback(lambda _: on_done())
+        supervisor.start(supervisor.claim_and_run(tool)).add_done_callback(lambda _: on_done())
 
     def leave_within(self, seconds: float) -> None:
         self._leave_at = min(time.monotonic() + seconds, self._leave_at)

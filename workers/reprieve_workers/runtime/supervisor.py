@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from reprieve_policies.activity.silence import Silence
+from reprieve_policies.limits.gates import gates_for
 from reprieve_policies.quantities import format_duration
 from reprieve_scheduler import ids
 from reprieve_scheduler.ledger.messages import Claim, Promotion, Report, Terms
@@ -30,6 +31,9 @@ log = logging.getLogger("reprieve.worker")
 # The grace given when a caller or a landing is waiting for the stop.
 _HURRIED_GRACE = 0.2
 _STALL = 0.5
+# The end of a longer period is left to the sweep, whose delay is small beside it.
+_LONGEST_PACED = 60
+_TIMER_ERROR = 0.002
 _AS_INSTRUCTED = Result("cancelled")
 
 
@@ -49,6 +53,17 @@ class WorkerContext:
 
     def revoke(self, id: str) -> None:
         self.tasks.launch(self.ledger.cancel(None, id, "it was revoked through Celery or Flower"))
+
+    def pace(self, token: str, period: float) -> None:
+        """A tool with a `rate` has begun, so another may begin a period from now."""
+        self.tasks.launch(_pace(self.ledger, token, period))
+
+
+async def _pace(ledger: Ledger, token: str, period: float) -> None:
+    await ledger.pace(token)
+    if period <= _LONGEST_PACED:
+        await asyncio.sleep(period + _TIMER_ERROR)
+        await ledger.pace(token)
 
 
 class Supervisor:
@@ -88,9 +103,10 @@ class Supervisor:
         task.add_done_callback(lambda _: self._worker.supervisors.pop(self.token))
         return task
 
-    async def claim_and_run(self) -> None:
+    async def claim_and_run(self, tool: str) -> None:
+        gates = gates_for(self._worker.toolbox.catalog.rules, tool)
         if claim := await self._worker.ledger.claim(
-            self.id, self.token, self._worker.name, self._settings.lease
+            self.id, self.token, self._worker.name, self._settings.lease, gates
         ):
             if objection := self._worker.toolbox.objection(claim):
                 await self._worker.toolbox.decline(self._worker.ledger, self.token, claim, objection)
@@ -153,6 +169,8 @@ class Supervisor:
             memory=terms.memory,
             shell=terms.shell,
         )
+        if terms.period:
+            execution.on_begin = partial(self._worker.pace, self.token, terms.period)
         self._set_timers()
         self._work = asyncio.ensure_future(execute(execution))
         if self._stopped:

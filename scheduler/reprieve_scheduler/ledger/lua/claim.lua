@@ -2,6 +2,7 @@
 -- @include calls
 -- @include celery
 -- @include endings
+-- @include gates
 -- @include lanes
 -- @include limits
 -- @include runs
@@ -26,9 +27,16 @@ if call.token ~= input.token then
     return
   end
   if now >= call.soft_at then reach_soft_limit(run, call) end
-  if call.finished then return end
+  if call.finished or call.held_by then return end
 
   dequeue(run, call)
+  if input.gates and not call.gates then
+    -- Its client is of release 0.1, or submitted it before any worker had published the rules.
+    call.gates = input.gates
+    enqueue_or_hold(run, call)
+    save_call(call)
+    return
+  end
   local holder = call.affinity and run.pins[call.affinity]
   if holder and holder ~= input.worker then
     -- Another worker took this run's state while the call waited.
@@ -58,11 +66,13 @@ end
 
 local stored = redis.call('HMGET', key.store(run.id), field.args(call.id), field.env)
 local by_run = run.deadline and call.hard_at >= run.deadline - 0.001
+local period
+for _, gate in ipairs(call.gates or {}) do period = period or gate.period end
 return '{"args":' .. stored[1] .. ',"env":' .. stored[2] .. ',"terms":' .. encode({
   tool = call.tool, schema = call.schema, workspace = run.workspace, promoted_by = call.promoted_by,
   soft = call.soft, soft_in = call.soft_at - now, hard_in = call.hard_at and call.hard_at - now,
   hard_clock = by_run and 'run_wall_clock' or 'tool:' .. call.tool, run_in = run.deadline and run.deadline - now,
   killing_clock = killing_clock(call), inputs = call.inputs, idle = call.idle, memory = call.memory,
-  early = call.early, usual_silence = call.usual_silence,
+  early = call.early, usual_silence = call.usual_silence, period = period,
   tenant = run.tenant, idempotent = call.idempotent, shell = call.tool == 'shell' and read_hash(key.shell(run.id)) or nil,
 }) .. '}'

@@ -1,6 +1,7 @@
 -- Ends an attempt with its worker's report, if the token still owns the call. ARGV[2] is the result, ARGV[3] the last text.
 -- @include calls
 -- @include celery
+-- @include gates
 -- @include output
 -- @include shell
 -- @include transitions
@@ -22,6 +23,14 @@ if report.leftover then
     hard = run.deadline and run.deadline - now, hard_at = run.deadline,
   }
   job.call_id, job.fingerprint, call.left_running = job.id, job.id, job.id
+  -- It is a job like any other, so it takes over the call's places.
+  for _, gate in ipairs(call.gates or {}) do
+    if not gate.period then
+      job.gates, job.turn = job.gates or {}, call.turn
+      table.insert(job.gates, gate)
+      take_place(gate, job.id)
+    end
+  end
   add_call(run, job)
   write(run, 'SADD', key.unfinished(run.id), job.id)
   list_as_job(run, job, 'request')

@@ -8,8 +8,9 @@ for _, category in ipairs(input.categories) do
   for _, waiting in ipairs({key.waiting(queue, FRONT), key.waiting(queue, BACK), key.aside(category)}) do
     local id = redis.call('ZRANGE', waiting, 0, 0)[1]
     local call = id and load_call(id)
-    entry.oldest = least(entry.oldest, call and call.submitted)
+    entry.oldest = least(entry.oldest, call and (call.admitted or call.submitted))
   end
+  entry.held_back = redis.call('ZCARD', key.held_back(category))
   queues[category] = entry
 end
 return encode({

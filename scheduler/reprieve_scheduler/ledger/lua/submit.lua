@@ -4,6 +4,7 @@
 -- @include calls
 -- @include celery
 -- @include endings
+-- @include gates
 -- @include journal
 -- @include lanes
 -- @include limits
@@ -58,6 +59,10 @@ local function refusal()
     return refused(nil, 'the ' .. call.category .. ' queue already holds ' .. rules.max_queue_depth ..
       ' calls (max_queue_depth): try later, or add workers')
   end
+  if call.gates and redis.call('ZCARD', key.line(line_of(call))) >= rules.max_queue_depth then
+    return refused(nil, (full_gate(call) or call.gates[1]).limit .. ', and ' .. rules.max_queue_depth ..
+      ' calls already wait their turn (max_queue_depth): try later')
+  end
   if holder and not load_worker(holder) then return state_is_gone(run, call) end
   call.retry_after = breaker_wait(run, call)
   if call.retry_after then
@@ -80,7 +85,7 @@ end
 redis.call('HSET', key.store(run.id), field.args(call.id), ARGV[2])
 write(run, 'SADD', key.unfinished(run.id), call.id)
 if input.background then list_as_job(run, call, 'request') end
-enqueue(run, call)
+enqueue_or_hold(run, call)
 task_described(call, 'sent')
 local json = save_call(call)
 -- A foreground caller needs only its deadline now. The rest comes with the result.

@@ -2,6 +2,7 @@
 -- `steady` means that the sweeper has had Redis in reach for a while. Answers whether it left work undone.
 -- @include calls
 -- @include effort
+-- @include gates
 -- @include lanes
 -- @include offers
 -- @include recovery
@@ -61,6 +62,8 @@ end
 begin_another_share()
 review_offers()
 reconsider_diversions()
+begin_another_share()
+sweep_gates()
 begin_another_share()
 
 for _, id in ipairs(redis.call('HRANDFIELD', key.renewing, 4)) do

@@ -70,7 +70,7 @@ class LspExecutor(Executor):
         try:
             text = await asyncio.to_thread(read_source, path)
             await warm.project.prepare(path, text)
-            execution.began = time.monotonic()
+            execution.begin()
             answer = await question(Subject(warm.project, execution.workspace, path, lines_of(text)), about)
         except MALFORMED as error:
             name = warm.project.connection.name

@@ -100,7 +100,7 @@ class McpExecutor(Executor):
             )
         session = self._session_of(owner, execution)
         await session.ready()
-        execution.began = time.monotonic()
+        execution.begin()
         answer = await session.call(self._own_names[execution.tool], execution)
         return result_of(answer, execution, self._settings.max_result_size)
 

@@ -101,7 +101,7 @@ class RunnerPool(Executor):
 
     async def execute(self, execution: Execution) -> Result:
         runner = await self._acquire(execution.run)
-        execution.began = time.monotonic()
+        execution.begin()
         execution.occupy(runner.tree)
         runner.pipe.sink = execution.output.feed
         reply = None

@@ -74,6 +74,7 @@ class ShellExecutor(Executor):
             )
             execution.shell_changes = shell_state.with_cwd(None)
             return Result("failed", error=problem)
+        execution.begin()
         request = wrapper.request(execution.shell, arguments.command)
         try:
             exchange = wrapper.file_holding(request)

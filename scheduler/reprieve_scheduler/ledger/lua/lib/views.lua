@@ -1,7 +1,7 @@
 -- A call as clients read it, and the notice that tells them of a change.
 -- @include calls
 -- @include effort
--- @include routing
+-- @include gates
 -- @include shell
 -- @include workers
 local LARGEST_NOTICE, APART = 65536, '{"result_apart":true,'
@@ -18,7 +18,7 @@ end
 
 local function view(call, json, result)
   local takers, cause
-  if call.status == 'queued' then takers, cause = prospects_of(call) end
+  if call.status == 'queued' then takers, cause = prospects_at_gates(call) end
   return opening_with_result(call, result) .. ',"now":' .. now .. ',"call":' .. (json or encode(call)) ..
     ',"shell_changes":' .. encode(shell_changes_of(call) or cjson.null) ..
     ',"quiet":' .. (quiet_for(call) or 'null') ..
