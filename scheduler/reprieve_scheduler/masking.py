@@ -44,6 +44,11 @@ class Masker:
     def __bool__(self) -> bool:
         return bool(self._masks)
 
+    def finds(self, value: Any) -> bool:
+        """Whether text or JSON data may hold a secret. Far quicker than masking it."""
+        whole = json.dumps(value, default=str) if self._masks else ""
+        return any(json.dumps(spelling)[1:-1] in whole for spelling in self._masks)
+
     def text(self, text: str) -> str:
         return self._pattern.sub(lambda found: self._masks[found[0]], text) if self._masks else text
 
@@ -55,13 +60,14 @@ class Masker:
         return settled + (next(cut_off, rest) if len(rest) >= SHORTEST_SECRET else rest)
 
     def data(self, value: Any) -> Any:
-        """A copy of JSON data, with its keys masked too. A number that spells a secret becomes text."""
-        if not self._masks:
-            return value
+        """JSON data, with its keys masked too. A number that spells a secret becomes text."""
+        return self._data(value) if self.finds(value) else value
+
+    def _data(self, value: Any) -> Any:
         if isinstance(value, dict):
-            return {self.data(name): self.data(each) for name, each in value.items()}
+            return {self._data(name): self._data(each) for name, each in value.items()}
         if isinstance(value, list | tuple):
-            return list(map(self.data, value))
+            return list(map(self._data, value))
         if isinstance(value, str | int | float) and self._pattern.search(str(value)):
             return self.text(str(value))
         return value
@@ -75,6 +81,9 @@ class Masker:
             spans = (found.span() for found in self._pattern.finditer(text))
             cut = next((start for start, end in spans if start < cut < end), cut)
         return self.text(text[:cut]), text[cut:]
+
+
+NO_SECRETS = Masker({})
 
 
 def _start_of_unfinished(text: str, spelling: str) -> int:

@@ -49,8 +49,7 @@ def test_values_come_from_the_environment_or_dotenv_and_are_checked(tmp_path, mo
     secrets = Secrets(settings)
     assert secrets.of("pay_now") == {"PAID_KEY": "from-outside", "ON_FILE": "from-the-file"}
     assert secrets.of("shell", "pay_free") == {}
-    with pytest.raises(SettingsError, match="mail needs the secret NEVER_SET, which is not set"):
-        secrets.require("mail")
+    assert secrets.lack_of("mail").startswith("mail needs the secret NEVER_SET")
     monkeypatch.setenv("PAID_KEY", "short")
     with pytest.raises(SettingsError, match="the secret PAID_KEY has fewer than 8 characters"):
         Secrets(settings)

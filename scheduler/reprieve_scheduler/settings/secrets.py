@@ -31,12 +31,19 @@ class Secrets:
         """The variables that these tools get, as far as they are set."""
         return {name: self.values[name] for name in self._wanted(tools) if name in self.values}
 
-    def require(self, tool: str) -> None:
+    def taken_out_of(self, environment: dict[str, str]) -> dict[str, str]:
+        """Any other variable that holds one goes too."""
+        return {
+            name: value
+            for name, value in environment.items()
+            if name not in self.names and not self.masker.finds(value)
+        }
+
+    def lack_of(self, tool: str) -> str | None:
+        """Why the tool cannot run here."""
         if missing := sorted(self._wanted([tool]) - self.values.keys()):
-            raise SettingsError(
-                f"{tool} needs the secret {missing[0]}, which is not set: put it in the worker's environment "
-                "or .env, or leave the tool's category to other workers with --category"
-            )
+            return f"{tool} needs the secret {missing[0]}, which is not in the worker's environment or .env"
+        return None
 
     def _wanted(self, tools: Iterable[str]) -> set[str]:
         rules = (self._rules.rule_for(tool, ToolRule()) for tool in tools if self.names)

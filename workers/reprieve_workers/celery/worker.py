@@ -16,7 +16,9 @@ from celery.worker import WorkController, state
 
 from reprieve_scheduler.errors import SettingsError
 from reprieve_scheduler.ledger.keys import key
+from reprieve_scheduler.masking import Masker
 from reprieve_scheduler.settings.model import Settings
+from reprieve_scheduler.settings.secrets import Secrets
 from reprieve_workers.celery.app import make_app
 from reprieve_workers.celery.consumer import PromptConsumer
 from reprieve_workers.celery.pool import RuntimePool
@@ -144,6 +146,15 @@ class Worker:
         self._celery.pool.on_celery_thread(state.maybe_shutdown)
 
 
+class _MaskingFormatter(logging.Formatter):
+    def __init__(self, plain: logging.Formatter, masker: Masker) -> None:
+        super().__init__()
+        self._plain, self._masker = plain, masker
+
+    def format(self, record: logging.LogRecord) -> str:
+        return self._masker.clipped(self._plain.format(record))
+
+
 def run_worker(
     settings: Settings,
     categories: Sequence[str] = (),
@@ -151,5 +162,8 @@ def run_worker(
     on_ready: Callable[[], None] | None = None,
 ) -> int:
     logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+    if masker := Secrets(settings.rules()).masker:
+        for handler in logging.getLogger().handlers:
+            handler.setFormatter(_MaskingFormatter(handler.formatter or logging.Formatter(), masker))
     logging.getLogger("reprieve").setLevel(logging.INFO)
     return Worker(settings, categories, label, on_ready).run()

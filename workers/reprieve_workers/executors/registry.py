@@ -1,6 +1,7 @@
 """Every executor that a worker has."""
 
 from reprieve_scheduler.settings.model import Settings
+from reprieve_scheduler.settings.secrets import Secrets
 from reprieve_workers.executors.environment import tool_environment
 from reprieve_workers.executors.lsp.executor import LspExecutor
 from reprieve_workers.executors.mcp.definitions import servers_in
@@ -12,10 +13,22 @@ from reprieve_workers.runtime.execution import Executor
 
 
 def all_executors(settings: Settings, guardian: Guardian) -> list[Executor]:
-    environment = tool_environment(settings)
+    secrets = Secrets(settings.rules())
+    environment = secrets.taken_out_of(tool_environment(settings))
+
+    def of_server(prefix: str, *others: str) -> dict[str, str]:
+        """A server starts before its calls, and is one process for all its tools."""
+        named = [pattern for pattern in settings.tools if pattern.startswith(prefix)]
+        return environment | secrets.of(f"{prefix}*", *named, *others)
+
     return [
         ShellExecutor(guardian, environment),
-        LspExecutor(settings.lsp, guardian, environment),
+        LspExecutor(settings.lsp, guardian, of_server("lsp_")),
         RunnerPool(guardian, environment, settings),
-        *(McpExecutor(*named, guardian, environment, settings) for named in servers_in(settings).items()),
+        *(
+            McpExecutor(
+                name, server, guardian, of_server(f"mcp__{name}__", *server.rename.values()), settings
+            )
+            for name, server in servers_in(settings).items()
+        ),
     ]

@@ -4,13 +4,17 @@ from collections import deque
 from collections.abc import Callable
 
 from reprieve_scheduler.ledger.records import StoredResult
+from reprieve_scheduler.masking import NO_SECRETS, Masker
 from reprieve_workers.runtime.terminal_text import TerminalText
 
 
 class OutputLog:
-    def __init__(self, shown: int, kept: int, on_output: Callable[[], None]) -> None:
+    def __init__(
+        self, shown: int, kept: int, on_output: Callable[[], None], masker: Masker = NO_SECRETS
+    ) -> None:
         self._shown, self._kept, self._on_output = shown, kept, on_output
-        self._terminal = TerminalText()
+        self._terminal, self.masker = TerminalText(), masker
+        self._doubtful = ""  # It may be the start of a secret, so it waits for what follows.
         self._head = self._tail = self._note = ""
         self._unsent: deque[str] = deque()
         self._unsent_chars = 0
@@ -19,11 +23,15 @@ class OutputLog:
     @property
     def written(self) -> int:
         """Characters so far. Redrawing a line, as a progress meter does, adds none."""
-        return self.total + self._terminal.held
+        return self.total + len(self._doubtful) + self._terminal.held
 
     @property
     def last_line(self) -> str:
-        return (self._tail + self._terminal.drawing).rstrip().rpartition("\n")[2]
+        return (self._tail + self._drawing).rstrip().rpartition("\n")[2]
+
+    @property
+    def _drawing(self) -> str:
+        return self.masker.split(self._doubtful + self._terminal.drawing)[0]
 
     def feed(self, data: bytes) -> None:
         self._add(self._terminal.feed(data))
@@ -41,6 +49,8 @@ class OutputLog:
 
     def end(self) -> None:
         self._add(self._terminal.end())
+        rest, self._doubtful = self._doubtful, ""
+        self._keep(self.masker.clipped(rest))
 
     def take_unsent(self) -> str:
         """Text that ends at offset `total`. Its start is dropped if more came than is kept."""
@@ -53,7 +63,7 @@ class OutputLog:
     def snapshot(self) -> StoredResult:
         if self._note:
             return StoredResult(output=self._note, head=0, is_note=True)
-        drawing, half = self._terminal.drawing, self._shown // 2
+        drawing, half = self._drawing, self._shown // 2
         total = self.total + len(drawing)
         if total <= self._shown:
             return StoredResult(output=self._head + drawing, head=self.total)
@@ -61,6 +71,10 @@ class OutputLog:
         return StoredResult(output=output, omitted=total - self._shown, head=min(half, self.total))
 
     def _add(self, text: str) -> None:
+        settled, self._doubtful = self.masker.split(self._doubtful + text)
+        self._keep(settled)
+
+    def _keep(self, text: str) -> None:
         if not text:
             return
         self._head += text[: self._shown - len(self._head)]

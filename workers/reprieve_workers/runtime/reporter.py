@@ -47,7 +47,8 @@ class Reporter:
         if self._flush_timer:
             self._flush_timer.cancel()
         execution.output.end()
-        stored = replace(execution.output.snapshot(), value=result.value, attachments=result.attachments)
+        value, attachments = map(execution.output.masker.data, (result.value, result.attachments))
+        stored = replace(execution.output.snapshot(), value=value, attachments=attachments)
         # Output that the result shows in full is not stored twice.
         text = execution.output.take_unsent() if self._streamed or stored.omitted else ""
         async with self.turn:

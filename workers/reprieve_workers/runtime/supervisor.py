@@ -1,6 +1,7 @@
 """Sees one attempt at a call through: its claim, limits, promotion and ending."""
 
 import asyncio
+import json
 import logging
 import math
 import time
@@ -83,6 +84,7 @@ class Supervisor:
         self._work: asyncio.Future[Result] | None = None
         self._stopped: Result | None = None
         self._timers: list[asyncio.TimerHandle] = []
+        self._masker = worker.toolbox.secrets.masker
         self._reporter = Reporter(
             worker.ledger, worker.tasks, self.token, worker.settings.output_kept, self._waiting
         )
@@ -163,7 +165,9 @@ class Supervisor:
             workspace=Path(terms.workspace),
             env=claim.env,
             tenant=terms.tenant,
-            output=OutputLog(self._settings.output_chars, self._settings.output_kept, self._on_output),
+            output=OutputLog(
+                self._settings.output_chars, self._settings.output_kept, self._on_output, self._masker
+            ),
             grace=self._settings.grace,
             deadline=math.inf if terms.hard_in is None else self._started + terms.hard_in,
             memory=terms.memory,
@@ -255,6 +259,7 @@ class Supervisor:
             self._watch.is_job = True
         self._on_background()
         cwd, cwd_before = self.execution.moved_to(), self.execution.shell.get("cwd")
+        cwd = None if self._masker.finds(cwd and json.loads(cwd)) else cwd
         promotion = Promotion(early=early, cwd=cwd, cwd_before=cwd_before)
         self._reporter.send_now(self.execution, promotion)
 
@@ -276,7 +281,8 @@ class Supervisor:
     def _waiting(self) -> WaitRecord | None:
         if not (self._is_job and self._watch and (on := self._watch.verdict.waiting_on)):
             return None
-        return WaitRecord(kind=on.kind, process=on.process, detail=on.detail, inputs=self._inputs_seen)
+        process, detail = (text and self._masker.clipped(text) for text in (on.process, on.detail))
+        return WaitRecord(kind=on.kind, process=process, detail=detail, inputs=self._inputs_seen)
 
     def _on_output(self) -> None:
         assert self.execution
@@ -294,7 +300,7 @@ class Supervisor:
         report = Report(
             status=result.status,
             clock=result.clock,
-            error=result.error,
+            error=result.error and self._masker.clipped(result.error),
             instructed=result is _AS_INSTRUCTED,
             exit_code=result.exit_code,
             ran=round(ended - self._started, 4),

@@ -14,6 +14,7 @@ from reprieve_scheduler.errors import SettingsError
 from reprieve_scheduler.ledger.messages import Claim
 from reprieve_scheduler.ledger.store import Ledger
 from reprieve_scheduler.settings.model import Settings
+from reprieve_scheduler.settings.secrets import Secrets
 from reprieve_workers.runtime.execution import Execution, Executor, Result
 from reprieve_workers.tools.context import DependencyError, Refusal, ToolError
 
@@ -21,6 +22,7 @@ from reprieve_workers.tools.context import DependencyError, Refusal, ToolError
 class Toolbox:
     def __init__(self, settings: Settings, executors: list[Executor]) -> None:
         self.catalog = Catalog(settings.rules(), {})
+        self.secrets = Secrets(self.catalog.rules)
         self.executors = executors
         self._listings: dict[Executor, list[ToolSpec]] = {executor: [] for executor in self.executors}
         self._by_tool: dict[str, Executor] = {}
@@ -37,6 +39,9 @@ class Toolbox:
             executor.offer(await executor.start(serves))
 
         await asyncio.gather(*map(start, self.executors))
+        for spec in filter(serves, self.catalog.tools.values()):
+            if lack := self.secrets.lack_of(spec.name):
+                raise SettingsError(f"{lack}: set it, or leave that tool's category to other workers")
 
     def _take_offer(self, executor: Executor, specs: list[ToolSpec]) -> None:
         """Makes a new catalog. Of two tools with one name, the later executor's stands."""
@@ -45,10 +50,15 @@ class Toolbox:
                 self.catalog.rules.require_category(spec.rule.category, f"tool {spec.name}")
             except ValueError as error:
                 raise SettingsError(str(error)) from None
-        self._listings[executor] = specs
+        self._listings[executor] = list(map(self._masked, specs)) if self.secrets.masker else specs
         offers = [(spec, each) for each, listing in self._listings.items() for spec in listing]
         self._by_tool = {spec.name: each for spec, each in offers}
         self.catalog = Catalog(self.catalog.rules, {spec.name: spec for spec, _ in offers})
+
+    def _masked(self, spec: ToolSpec) -> ToolSpec:
+        """A server may quote its key in a description, or in its last words."""
+        texts = {name: getattr(spec, name) for name in ("description", "parameters", "unavailable")}
+        return spec.model_copy(update=self.secrets.masker.data(texts))
 
     async def publish(self, ledger: Ledger, worker: str, categories: Collection[str]) -> str:
         self._offer = await publish_offer(ledger, worker, self.catalog, categories, self._roots)
@@ -86,6 +96,9 @@ class Toolbox:
         if not execution.workspace.is_dir():
             problem = "is not a folder on the worker: pass the path that workers see"
             return Result("refused", error=f"the workspace {execution.workspace} {problem}")
+        if lack := self.secrets.lack_of(execution.tool):
+            return Result("refused", error=lack)
+        execution.env = execution.env | self.secrets.of(execution.tool)
         try:
             return await self._by_tool[execution.tool].execute(execution)
         except ToolError as error:

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import re
-import time
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from fnmatch import fnmatchcase

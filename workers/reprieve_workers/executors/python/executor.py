@@ -234,4 +234,6 @@ class RunnerPool(Executor):
             return runner, hello["tools"]
         runner.retire(0)
         cause = hello["error"] if hello else f"the process importing them {tree.describe_end()}"
+        if any(name in cause for rule in settings.tools.values() for name in rule.secrets or ()):
+            cause += ". A secret is set only while its tool runs: read it inside the function"
         raise SettingsError(f"tool_modules cannot be loaded from {self._folder}: {cause}")

@@ -103,6 +103,9 @@ class ShellExecutor(Executor):
                 cleanup.close()  # The last of a terminal's output must come before any note of ours.
                 exchange.seek(len(request))
                 changes, not_kept = read_changes(exchange, execution.shell, directory.known_to_run, env)
+                if names := shell_state.drop_secrets(execution.shell, changes, execution.output.masker.finds):
+                    note = f"Not kept for the next command, as no secret may be stored: {', '.join(names)}."
+                    not_kept = f"{not_kept} {note}" if not_kept else note
                 execution.shell_changes = changes or None
                 if not_kept and (tree.exit_code or 0) >= 0 and not tree.start_error:
                     execution.output.write(f"\n[{not_kept}]\n")

@@ -59,6 +59,17 @@ def trim(state: State, changes: State) -> list[str]:
     ]
 
 
+def drop_secrets(state: State, changes: State, holds_secret: Callable[[object], bool]) -> list[str]:
+    """Returns the names that it dropped. A masked value would pass for the real one."""
+    fields = [field for field, value in changes.items() if holds_secret([field, json.loads(value)])]
+    for field in fields:
+        if field in state and field != CWD:
+            changes[field] = NULL
+        else:
+            del changes[field]
+    return sorted({field.partition(":")[2] or "the directory" for field in fields})
+
+
 def _take_out(
     state: State, changes: State, kinds: tuple[str, ...], most: int, cost: Callable[[str], int]
 ) -> list[str]:

@@ -1,0 +1,83 @@
+"""`rate`, `concurrency` and `max_running` over three real workers."""
+
+import json
+import signal
+
+import pytest
+
+from tests.support.cluster import Cluster, until
+from tests.support.gates import gated, running, sh
+
+SETTINGS = {
+    "tool_modules": ["tests.support.paid_tools"],
+    "tools": {"pay_*": {"concurrency": 2}, "ask": {"rate": "3/200ms"}},
+    "tenants": {"blue": {"max_running": 2}, "green": {}},
+}
+
+
+@pytest.fixture(scope="module")
+def fleet(tmp_path_factory):
+    with Cluster(tmp_path_factory.mktemp("limits")) as cluster:
+        workers = [cluster.worker(slots=2, wait=False, **SETTINGS) for _ in range(3)]
+        yield cluster, cluster.client(), {worker.name: worker for worker in workers}
+
+
+def started(folder, count):
+    log = folder / "started"
+    return until(lambda: log.exists() and len(names := log.read_text().split()) >= count and names)
+
+
+def test_no_period_sees_more_starts_than_the_rate(fleet, tmp_path):
+    _, client, _ = fleet
+    with client.start_run(workspace=tmp_path) as run:
+        jobs = [run.call("ask", {}, background=True) for _ in range(18)]
+        outcomes = [run.wait(job.id, 30) for job in jobs]
+    # A busy machine may delay any tool, so the bound is from each start's admission, which cannot be late.
+    began = sorted(outcome.value for outcome in outcomes)
+    records = [json.loads(fleet[0].redis.hget(f"reprieve:v1:run:{run.id}:store", job.id)) for job in jobs]
+    claimed = sorted(record["started"] for record in records)
+    assert min(later - earlier for earlier, later in zip(claimed, claimed[3:], strict=False)) >= 0.2
+    assert began[-1] - claimed[0] >= 1
+    admitted = [record.get("admitted", record["submitted"]) for record in records]
+    assert admitted == sorted(admitted)
+
+
+def test_a_tenants_flood_stays_within_its_limit(fleet, tmp_path):
+    _, client, _ = fleet
+    with (
+        client.start_run(workspace=tmp_path, tenant="blue") as blue,
+        client.start_run(workspace=tmp_path, tenant="green") as green,
+    ):
+        command = "touch in.$$; ls in.* | wc -l; until [ -e gate ]; do sleep 0.02; done; rm in.$$"
+        jobs = [sh(blue, f"{command} # {n}", background=True) for n in range(20)]
+        for job in jobs[:2]:
+            running(blue, job)
+        assert sh(green, "echo through").output == "through\n"
+        held = blue.call("shell", gated(), soft=0.1)
+        assert "has not started: tenant blue is limited to 2 at once" in str(held)
+        (tmp_path / "gate").touch()
+        assert max(int(blue.wait(job.id, 30).output.split()[-1]) for job in jobs) == 2
+
+
+def test_held_calls_use_no_slot_show_as_queued_and_outlive_a_worker(fleet, tmp_path):
+    cluster, client, workers = fleet
+    with client.start_run(workspace=tmp_path) as run:
+        jobs = [run.call("pay_hold", {"name": f"n{n}"}, background=True) for n in range(10)]
+        assert sorted(started(tmp_path, 2)) == ["n0", "n1"]
+        assert run.call("variable", {"name": "NOTHING"}).status == "succeeded"
+        assert "pay_* is limited to 2 at once (concurrency)" in str(jobs[2])
+        status = json.loads(cluster.command("status", "--json").stdout)
+        default = next(each for each in status["categories"] if each["name"] == "default")
+        assert (default["depth"], default["held_back"], default["busy"]) == (8, 8, 0)
+        assert default["advice"] == "8 held back by rate, concurrency or max_running"
+
+        run.cancel(jobs[2].id)
+        (tmp_path / "n0").touch()
+        assert started(tmp_path, 3)[2:] == ["n3"]
+        victim = running(run, jobs[1]).worker
+        lost = [job for job in (jobs[1], jobs[3]) if running(run, job).worker == victim]
+        workers[victim].stop(signal.SIGKILL)
+        assert {run.wait(job.id, 30).status for job in lost} == {"lost"}
+        assert sorted(started(tmp_path, 3 + len(lost))[3:]) == ["n4", "n5"][: len(lost)]
+    with client.start_run(workspace=tmp_path) as after:
+        assert after.call("pay_hold", {"name": "n0"}).status == "succeeded"
