@@ -32,12 +32,11 @@ def test_no_period_sees_more_starts_than_the_rate(fleet, tmp_path):
     with client.start_run(workspace=tmp_path) as run:
         jobs = [run.call("ask", {}, background=True) for _ in range(18)]
         outcomes = [run.wait(job.id, 30) for job in jobs]
-    # A busy machine may delay any tool, so the bound is from each start's admission, which cannot be late.
-    began = sorted(outcome.value for outcome in outcomes)
+    # A busy machine may delay any tool's first line, so the ledger's own times are compared.
     records = [json.loads(fleet[0].redis.hget(f"reprieve:v1:run:{run.id}:store", job.id)) for job in jobs]
     claimed = sorted(record["started"] for record in records)
     assert min(later - earlier for earlier, later in zip(claimed, claimed[3:], strict=False)) >= 0.2
-    assert began[-1] - claimed[0] >= 1
+    assert max(outcome.value for outcome in outcomes) - claimed[0] >= 1
     admitted = [record.get("admitted", record["submitted"]) for record in records]
     assert admitted == sorted(admitted)
 

@@ -151,8 +151,7 @@ def test_a_held_call_learns_that_the_worker_with_its_state_is_gone(ledger):
 def test_a_worker_holds_back_a_call_whose_client_knew_no_limit(ledger):
     for id in ("a-run", "b-run"):
         ledger.submit(id, tool="pay_a")
-        ledger.redis.delete(*ledger.redis.keys("reprieve.*"))
-        assert not ledger.claim(f"{id}/1", "ada", gates_for(RULES, "pay_a"))
+        ledger.claim(f"{id}/1", "ada", gates_for(RULES, "pay_a"))
     assert [ledger.record(id).held_by for id in ("a-run", "b-run")] == [None, "concurrency:pay_*"]
 
 

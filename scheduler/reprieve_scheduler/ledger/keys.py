@@ -43,7 +43,7 @@ TEMPLATES = {
     # Sorted set of a category's calls that wait outside its queue, and the set of categories that have any.
     "aside": _OURS + "aside:%s",
     "aside_categories": _OURS + "aside-categories",
-    # For each gate: a set of the calls that hold its places, a list of its latest starts, and its sorted lines.
+    # For each gate: a set of the calls that hold its places, a list of its latest starts, and its lines.
     "gate_places": _OURS + "gate-places:%s",
     "gate_starts": _OURS + "gate-starts:%s",
     "gate_lines": _OURS + "gate-lines:%s",

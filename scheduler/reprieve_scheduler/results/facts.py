@@ -74,9 +74,9 @@ class CallFacts:
     waiting_on: WaitingOn | None = None
     """What a job that has stopped working is waiting on."""
     workers: int | None
-    """While queued: how many workers serve its category."""
+    """While queued: how many workers could take it now."""
     queued_because: str | None = None
-    """While queued: why, if it is waiting for particular workers."""
+    """While queued: why, if it is waiting for particular workers or for its turn under a shared limit."""
     shell_changes: ShellChanges | None = None
     """What a promoted or stopped command changed in the run's shell state."""
 
