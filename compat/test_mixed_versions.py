@@ -52,3 +52,30 @@ def test_a_tool_that_only_one_worker_has(project, client, other):
     project.env["REPRIEVE_TOOL_MODULES"] = "[]"
     project.worker(other)
     assert project.program(client, "measure_words", 20) == ["succeeded"] * 20
+
+
+def test_concurrency_holds_beside_the_release(project):
+    project.worker(RELEASE, "shell")
+    project.env["REPRIEVE_TOOLS"] = '{"shell": {"concurrency": 1}}'
+    project.worker(TODAY, "file")
+    del project.env["REPRIEVE_TOOLS"]
+    alone = "command=mkdir inside && until [ -e gate ]; do sleep 0.02; done; sleep 0.1; rmdir inside #"
+    jobs = [project.cli(TODAY, "call", "shell", f"{alone}{n}", "--background") for n in range(4)]
+    assert "(concurrency)" in jobs[1]["queued_because"]
+    project.cli(RELEASE, "cancel", jobs.pop(1)["id"])
+    (project.folder / "gate").touch()
+    assert [project.cli(RELEASE, "wait", job["id"])["status"] for job in jobs] == ["succeeded"] * 3
+    assert {each["depth"] for each in project.cli(TODAY, "status")["categories"]} == {0}
+
+
+def test_todays_worker_holds_back_the_calls_of_the_releases_client(project):
+    project.env["REPRIEVE_TOOLS"] = '{"shell": {"concurrency": 1}}'
+    project.worker(TODAY, "shell")
+    del project.env["REPRIEVE_TOOLS"]
+    first, second = (
+        project.cli(RELEASE, "call", "shell", f"command={each}", "--background")
+        for each in ("sleep 60", "true")
+    )
+    assert "(concurrency)" in project.cli(TODAY, "jobs")[1]["queued_because"]
+    project.cli(RELEASE, "cancel", first["id"])
+    assert project.cli(RELEASE, "wait", second["id"])["status"] == "succeeded"

@@ -1,10 +1,16 @@
 """`rate`, `concurrency` and `max_running` over three real workers."""
 
+import asyncio
 import json
 import signal
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from reprieve.cli.metrics import FleetCollector
+from reprieve_scheduler.dispatch.listing import unfinished_calls
+from reprieve_scheduler.ledger.store import Ledger
+from reprieve_scheduler.settings.model import Settings
 from tests.support.cluster import Cluster, until
 from tests.support.gates import gated, running, sh
 
@@ -20,6 +26,14 @@ def fleet(tmp_path_factory):
     with Cluster(tmp_path_factory.mktemp("limits")) as cluster:
         workers = [cluster.worker(slots=2, wait=False, **SETTINGS) for _ in range(3)]
         yield cluster, cluster.client(), {worker.name: worker for worker in workers}
+
+
+async def listing(cluster):
+    ledger = Ledger(Settings(redis_url=cluster.url))
+    try:
+        return await unfinished_calls(ledger)
+    finally:
+        await ledger.link.close()
 
 
 def started(folder, count):
@@ -67,8 +81,14 @@ def test_held_calls_use_no_slot_show_as_queued_and_outlive_a_worker(fleet, tmp_p
         assert "pay_* is limited to 2 at once (concurrency)" in str(jobs[2])
         status = json.loads(cluster.command("status", "--json").stdout)
         default = next(each for each in status["categories"] if each["name"] == "default")
-        assert (default["depth"], default["held_back"], default["busy"]) == (8, 8, 0)
+        assert (default["depth"], default["held_back"], default["oldest_wait_s"]) == (8, 8, 0)
         assert default["advice"] == "8 held back by rate, concurrency or max_running"
+
+        listed = {each.id: each for each in asyncio.run(listing(cluster))}[jobs[2].id]
+        assert listed.status == "queued" and listed.doing.startswith("pay_* is limited to 2 at once")
+        metrics = FleetCollector(Settings(redis_url=cluster.url)).collect()
+        gauges = {s.name: s.value for m in metrics for s in m.samples if s.labels == {"category": "default"}}
+        assert (gauges["reprieve_queue_depth"], gauges["reprieve_held_back"]) == (0, 8)
 
         run.cancel(jobs[2].id)
         (tmp_path / "n0").touch()
@@ -80,3 +100,17 @@ def test_held_calls_use_no_slot_show_as_queued_and_outlive_a_worker(fleet, tmp_p
         assert sorted(started(tmp_path, 3 + len(lost))[3:]) == ["n4", "n5"][: len(lost)]
     with client.start_run(workspace=tmp_path) as after:
         assert after.call("pay_hold", {"name": "n0"}).status == "succeeded"
+
+
+def test_a_retried_call_goes_before_those_that_came_after_it(fleet, tmp_path):
+    cluster, client, workers = fleet
+    with client.start_run(workspace=tmp_path) as run, ThreadPoolExecutor() as threads:
+        calls = [threads.submit(run.call, "pay_hold", {"name": "first"}, soft=60) for _ in range(2)]
+        started(tmp_path, 2)
+        victim = asyncio.run(listing(cluster))[0].worker
+        later = run.call("pay_hold", {"name": "later"}, background=True)
+        workers[victim].stop(signal.SIGKILL)
+        assert set(started(tmp_path, 3)) == {"first"} and run.get(later.id).status == "queued"
+        (tmp_path / "first").touch()
+        assert [call.result().status for call in calls] == ["succeeded"] * 2
+        running(run, later)

@@ -33,7 +33,7 @@ if call.token ~= input.token then
   if input.gates and not call.gates then
     -- Its client is of release 0.1, or submitted it before any worker had published the rules.
     call.gates = input.gates
-    enqueue_or_hold(run, call)
+    gating.enqueue(run, call)
     save_call(call)
     return
   end

@@ -28,7 +28,7 @@ if report.leftover then
     if not gate.period then
       job.gates, job.turn = job.gates or {}, call.turn
       table.insert(job.gates, gate)
-      take_place(gate, job.id)
+      gating.take_place(gate, job.id)
     end
   end
   add_call(run, job)

@@ -59,8 +59,8 @@ local function refusal()
     return refused(nil, 'the ' .. call.category .. ' queue already holds ' .. rules.max_queue_depth ..
       ' calls (max_queue_depth): try later, or add workers')
   end
-  if call.gates and redis.call('ZCARD', key.line(line_of(call))) >= rules.max_queue_depth then
-    return refused(nil, (full_gate(call) or call.gates[1]).limit .. ', and ' .. rules.max_queue_depth ..
+  if call.gates and redis.call('ZCARD', key.line(gating.line_of(call))) >= rules.max_queue_depth then
+    return refused(nil, (gating.first_full(call) or call.gates[1]).limit .. ', and ' .. rules.max_queue_depth ..
       ' calls already wait their turn (max_queue_depth): try later')
   end
   if holder and not load_worker(holder) then return state_is_gone(run, call) end
@@ -85,7 +85,7 @@ end
 redis.call('HSET', key.store(run.id), field.args(call.id), ARGV[2])
 write(run, 'SADD', key.unfinished(run.id), call.id)
 if input.background then list_as_job(run, call, 'request') end
-enqueue_or_hold(run, call)
+gating.enqueue(run, call)
 task_described(call, 'sent')
 local json = save_call(call)
 -- A foreground caller needs only its deadline now. The rest comes with the result.

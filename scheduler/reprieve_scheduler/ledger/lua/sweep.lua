@@ -63,7 +63,7 @@ begin_another_share()
 review_offers()
 reconsider_diversions()
 begin_another_share()
-sweep_gates()
+gating.sweep()
 begin_another_share()
 
 for _, id in ipairs(redis.call('HRANDFIELD', key.renewing, 4)) do

@@ -8,16 +8,17 @@
 -- @include routing
 -- @include runs
 -- @include workers
-local GATES_SWEPT, PLACES_SWEPT, JUST_NOW = 16, 16, 1
+-- The functions are in a table because a script, with all its libraries, may have only 200 local names.
+local gating = {}
 
 -- A line's name lists its category and then its gates.
-local function line_of(call)
+function gating.line_of(call)
   local names = {call.category}
   for i, gate in ipairs(call.gates) do names[i + 1] = gate.name end
   return encode(names)
 end
 
-local function is_full(gate)
+function gating.is_full(gate)
   exert(10)
   local free = gate.most - redis.call('SCARD', key.gate_places(gate.name))
   if free <= 0 or not gate.period then return free <= 0 end
@@ -27,17 +28,17 @@ local function is_full(gate)
 end
 
 -- A full gate of the call's, and if the one called `preferred` is full, that one.
-local function full_gate(call, preferred)
+function gating.first_full(call, preferred)
   local found
   for _, gate in ipairs(call.gates) do
-    if (not found or gate.name == preferred) and is_full(gate) then found = gate end
+    if (not found or gate.name == preferred) and gating.is_full(gate) then found = gate end
   end
   return found
 end
 
-local function take_place(gate, id) write_shared('SADD', key.gate_places(gate.name), id) end
+function gating.take_place(gate, id) write_shared('SADD', key.gate_places(gate.name), id) end
 
-local function give_up_place(gate, call)
+function gating.give_up_place(gate, call)
   if redis.call('SREM', key.gate_places(gate.name), call.id) == 0 or not (gate.period and call.started) then return end
   local starts = key.gate_starts(gate.name)
   redis.call('LPUSH', starts, string.format('%.4f', now))
@@ -46,7 +47,7 @@ local function give_up_place(gate, call)
 end
 
 -- Each gate lists its lines by the turn of their heads.
-local function file_line(line)
+function gating.file_line(line)
   local names, turn = decode(line), redis.call('ZRANGE', key.line(line), 0, 0, 'WITHSCORES')[2]
   exert(15 * #names)
   for i = 2, #names do
@@ -60,17 +61,17 @@ local function file_line(line)
   end
 end
 
-local function leave_line(line, id)
+function gating.leave_line(line, id)
   if id then
     redis.call('ZREM', key.line(line), id)
     redis.call('ZREM', key.held_back(decode(line)[1]), id)
   end
-  file_line(line)
+  gating.file_line(line)
 end
 
-local function admit(run, call)
+function gating.admit(run, call)
   exert(150)
-  for _, gate in ipairs(call.gates) do take_place(gate, call.id) end
+  for _, gate in ipairs(call.gates) do gating.take_place(gate, call.id) end
   -- Workers may have come and gone while it waited.
   if call.diverted or call.queue == key.queue(call.category) then
     set_queue(call, diversion(call))
@@ -82,7 +83,7 @@ local function admit(run, call)
 end
 
 -- Admits the calls that these gates hold back, the earliest turn first. A line that another gate holds is passed over.
-local function open_gates(names)
+function gating.open(names)
   local passed = {}
   for _, name in ipairs(names) do passed[name] = 0 end
   repeat
@@ -100,58 +101,59 @@ local function open_gates(names)
     local id = redis.call('ZRANGE', key.line(line), 0, 0)[1]
     local call = id and load_call(id)
     local run = call and call.status == 'queued' and call.held_by and load_run(call.run)
-    local gate = run and full_gate(call, name)
+    local gate = run and gating.first_full(call, name)
     if gate then
       passed[name] = gate.name ~= name and passed[name] + 1 or nil
     else
-      leave_line(line, id)
+      gating.leave_line(line, id)
       if run then
         call.admitted, call.held_by = now, nil
-        admit(run, call)
+        gating.admit(run, call)
         save_call(call)
       end
     end
   until has_had_its_share()
 end
 
-local function open_gates_of(call)
+function gating.open_for(call)
   local names = {}
   for i, gate in ipairs(call.gates) do names[i] = gate.name end
-  open_gates(names)
+  gating.open(names)
 end
 
 -- Queues a call, or holds it back. One that is retried keeps its turn.
-local function enqueue_or_hold(run, call)
+function gating.enqueue(run, call)
   if not call.gates then return enqueue(run, call) end
-  local line = line_of(call)
+  local line = gating.line_of(call)
   if not call.turn then
     call.turn = write_shared('INCR', key.turns)
-    open_gates_of(call)
+    gating.open_for(call)
   end
-  local gate = full_gate(call)
+  local gate = gating.first_full(call)
   local is_first = redis.call('ZCOUNT', key.line(line), '-inf', call.turn) == 0
-  if is_first and not gate then return admit(run, call) end
+  if is_first and not gate then return gating.admit(run, call) end
   -- The lane and stamp name no message. Release 0.1 needs them to end a queued call.
   call.status, call.held_by, call.lane, call.stamp = 'queued', (gate or call.gates[1]).name, BACK, '0'
   write_shared('ZADD', key.line(line), call.turn, call.id)
   write_shared('ZADD', key.held_back(call.category), call.submitted, call.id)
-  file_line(line)
+  gating.file_line(line)
   schedule_look(call)
 end
 
--- Once the call is saved, `open_gates_of` must follow.
-local function leave_gates(call)
-  if call.held_by then leave_line(line_of(call), call.id) end
-  for _, gate in ipairs(call.gates) do give_up_place(gate, call) end
+-- Once the call is saved, `gating.open_for` must follow.
+function gating.leave(call)
+  if call.held_by then gating.leave_line(gating.line_of(call), call.id) end
+  for _, gate in ipairs(call.gates) do gating.give_up_place(gate, call) end
   call.held_by = nil
 end
 
 -- As `prospects_of`. A gate is the cause only if some worker could take the call.
-local function prospects_at_gates(call)
+function gating.prospects_of(call)
+  local JUST_NOW = 1
   local takers, cause = prospects_of(call)
   if takers == 0 or not call.gates then return takers, cause end
   if call.held_by then
-    local gate = full_gate(call, call.held_by)
+    local gate = gating.first_full(call, call.held_by)
     for _, each in ipairs(call.gates) do gate = gate or each.name == call.held_by and each end
     return 0, gate.limit .. ', so calls wait their turn'
   end
@@ -160,16 +162,17 @@ local function prospects_at_gates(call)
 end
 
 -- Release 0.1 ends a call without giving up its places. A worker may also die before it opens a gate on time.
-local function sweep_gates()
-  local names = redis.call('SRANDMEMBER', key.gates, GATES_SWEPT)
+function gating.sweep()
+  local SAMPLE = 16
+  local names = redis.call('SRANDMEMBER', key.gates, SAMPLE)
   for _, name in ipairs(names) do
-    for _, id in ipairs(has_had_its_share() and {} or redis.call('SRANDMEMBER', key.gate_places(name), PLACES_SWEPT)) do
+    for _, id in ipairs(has_had_its_share() and {} or redis.call('SRANDMEMBER', key.gate_places(name), SAMPLE)) do
       local call = load_call(id)
-      if call and call.finished then leave_gates(call) end
+      if call and call.finished then gating.leave(call) end
       if not call then redis.call('SREM', key.gate_places(name), id) end
     end
     if redis.call('EXISTS', key.gate_lines(name)) == 0 then redis.call('SREM', key.gates, name) end
   end
   begin_another_share()
-  open_gates(names)
+  gating.open(names)
 end

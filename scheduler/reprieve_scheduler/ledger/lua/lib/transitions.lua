@@ -80,7 +80,7 @@ local function finish(run, call, ending, report, result)
   elseif call.status == 'running' then
     redis.call('HDEL', key.held(call.worker), call.token)
   end
-  if call.turn then leave_gates(call) end
+  if call.turn then gating.leave(call) end
   local accepted = call.status ~= nil
   call.status, call.error, call.expiry, call.hang = ending.status, ending.error, ending.expiry, ending.hang or nil
   call.finished, call.exit_code, call.stop, call.token, call.waiting = now, report.exit_code, nil, nil, nil
@@ -105,7 +105,7 @@ local function finish(run, call, ending, report, result)
   if accepted then task_ended(call) end
   local seen = view(call, save_call(call), result)
   announce(call, seen)
-  if call.turn then open_gates_of(call) end
+  if call.turn then gating.open_for(call) end
   return seen
 end
 
@@ -119,7 +119,7 @@ local function stop(run, call, ending, force)
 end
 
 local function never_started(call)
-  local takers, cause = prospects_at_gates(call)
+  local takers, cause = gating.prospects_of(call)
   cause = cause or takers > 0 and 'every ' .. call.category .. ' worker was busy' or 'no worker serves the ' ..
     call.category .. ' category (start one with `reprieve worker --category ' .. call.category .. '`)'
   return {status = 'timed_out', clock = 'queue:' .. call.category, error = 'never started: ' .. cause}
@@ -156,9 +156,9 @@ local function rescue(run, call, why, result)
   redis.call('DEL', key.output(call.id))
   task_event(call, 'retried', {exception = 'its worker was lost'})
   call.retries, call.start_by = 1, least(call.hard_at, least(now + run.rules.max_queue, run.deadline))
-  if call.turn then leave_gates(call) end
+  if call.turn then gating.leave(call) end
   call.worker, call.token, call.started, call.chars = nil, nil, nil, nil
-  enqueue_or_hold(run, call)
+  gating.enqueue(run, call)
   save_call(call)
-  if call.turn then open_gates_of(call) end
+  if call.turn then gating.open_for(call) end
 end

@@ -18,7 +18,7 @@ end
 
 local function view(call, json, result)
   local takers, cause
-  if call.status == 'queued' then takers, cause = prospects_at_gates(call) end
+  if call.status == 'queued' then takers, cause = gating.prospects_of(call) end
   return opening_with_result(call, result) .. ',"now":' .. now .. ',"call":' .. (json or encode(call)) ..
     ',"shell_changes":' .. encode(shell_changes_of(call) or cjson.null) ..
     ',"quiet":' .. (quiet_for(call) or 'null') ..
