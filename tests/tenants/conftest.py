@@ -1,10 +1,13 @@
+import sys
+
 import pytest
 
 from reprieve.client.internals import as_tenant
-from tests.support.cluster import Cluster
+from tests.support.cluster import ROOT, Cluster
 
 TOKENS = {"blue": "blue-0123456789abcdef", "green": "green-0123456789abcdef"}
-GREENS_TOOLS = ["shell", "read_*"]
+GREENS_TOOLS = ["shell", "read_*", "depend", "mcp__notes__remember"]
+NOTES = {"command": [sys.executable, str(ROOT / "tests/servers/sample_mcp_server.py")]}
 
 
 @pytest.fixture(scope="package")
@@ -20,7 +23,7 @@ def teams(tmp_path_factory):
     with Cluster(folder, breaker={"failures": 2}) as cluster:
         cluster.tenants = tenants
         cluster.first_worker = cluster.worker(
-            tenants=tenants, tools={"shell": {"idle": 30}}, env={"COPIED": f"Bearer {TOKENS['blue']}"}
+            tenants=tenants, mcp={"notes": NOTES}, env={"COPIED": f"Bearer {TOKENS['blue']}"}
         )
         yield cluster
 

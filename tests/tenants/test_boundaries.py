@@ -1,4 +1,5 @@
 import json
+import subprocess
 
 import pytest
 
@@ -101,12 +102,68 @@ async def test_the_worker_follows_links_at_every_call(teams, blue):
 async def test_a_tool_that_a_tenant_lacks(teams, blue, green):
     async with await green.start_run() as run:
         for lister in (green, run, await run.child()):
-            assert {tool.name for tool in await lister.tools()} == {"shell", "read_file"}
+            assert {tool.name for tool in await lister.tools()} == {
+                "shell",
+                "read_file",
+                "depend",
+                "mcp__notes__remember",
+            }
         outcome = await run.call("write_file", {"path": "x", "content": "x"})
         assert outcome.status == "refused" and "tenant green has no tool 'write_file'" in outcome.error
         assert "write_file" not in (await run.call("write_fil", {})).error
     assert not (teams.folder / "green/x").exists()
     assert "write_file" in {tool.name for tool in await blue.tools()}
+
+
+async def test_a_breaker_is_a_tenants_own(trusted, blue, green):
+    mine, *others = [await client.start_run() for client in (green, blue, trusted)]
+    down, up = ({"service": "db", "reachable": reachable} for reachable in (False, True))
+    for _ in range(2):
+        await mine.call("depend", down)
+    for run in others:
+        assert (await run.call("depend", up)).status == "succeeded"
+    assert "keeps timing out" in (await (await green.start_run()).call("depend", up)).error
+
+
+async def test_limits_are_learned_apart(teams, blue):
+    async with await blue.start_run() as run:
+        await run.call("shell", {"command": "uname"})
+
+    def samples(**settings):
+        rows = json.loads(teams.command("limits", "--json", **settings).stdout)
+        return [row["samples"] for row in rows if row["key"] == "uname"]
+
+    assert (samples(tenant="blue"), samples()) == ([1], [])
+
+
+async def test_a_tenants_runs_share_an_mcp_server_of_their_own(blue, green):
+    async def remember(client, note):
+        async with await client.start_run() as run:
+            call = await run.call("mcp__notes__remember", {"note": note})
+            return (await run.wait(call.id)).output.split()
+
+    assert await remember(blue, "one") == ["one"]
+    assert await remember(green, "two") == ["two"]
+    assert await remember(blue, "three") == ["one", "three"]
+
+
+async def test_a_runs_variables_cannot_steer_a_built_in_tool(teams, trusted, blue):
+    theirs, mine = teams.folder / "green/repo", teams.folder / "blue/repo"
+    for folder, name in ((theirs, "greens"), (mine, "blues")):
+        subprocess.run(["git", "init", "-q", "-b", name, folder], check=True)
+    env = {"GIT_DIR": str(theirs / ".git")}
+    for client, branch in ((trusted, "greens"), (blue, "blues")):
+        async with await client.start_run(mine, env=env) as run:
+            assert branch in (await run.wait((await run.call("git_status")).id)).output
+            assert env["GIT_DIR"] in (await run.call("shell", {"command": "echo $GIT_DIR"})).output
+
+
+async def test_calls_avoid_a_worker_that_does_not_know_the_tenant(teams, blue):
+    stranger = teams.worker("shell")
+    async with await blue.start_run() as run:
+        calls = [await run.call("shell", {"command": f"echo {number}"}) for number in range(6)]
+        assert [call.status for call in calls] == ["succeeded"] * 6
+    stranger.stop()
 
 
 def test_the_setting_and_the_flag(teams):

@@ -45,6 +45,8 @@ def test_without_tenants_nothing_more_is_published():
         ({"tenants": {"blue": {"workspace_roots": []}}}, "at least 1 item"),
         ({"tenants": {"Blue": {}}}, "lower-case"),
         ({"tenants": {"team-a": {}, "team_a": {"tokens": [A]}}}, "too alike"),
+        ({"mcp_origins": ["https://app.example.com/"]}, "with no path"),
+        ({"mcp_origins": ["*"]}, "write an origin as"),
         ({"tenant": "a:b"}, "lower-case"),
     ],
 )

@@ -84,9 +84,12 @@ def limits(tool: Annotated[str | None, typer.Argument()] = None, as_json: AsJson
 
 async def _limits(connection: Connection, only: str | None) -> list[dict[str, Any]]:
     catalog = await connection.dispatcher.catalog()
-    histories = {(name, ""): History(name, "", 0, None) for name in catalog.tools}
+    tenant = connection.settings.tenant
+    histories = {
+        (name, ""): History(name, "", 0, None) for name in catalog.tools if catalog.has_tool(tenant, name)
+    }
     for history in await connection.dispatcher.latency.histories(
-        connection.ledger, catalog.policy_for, ids.place_of(str(Path.cwd()))
+        connection.ledger, catalog.policy_for, ids.place_of(str(Path.cwd())), tenant
     ):
         histories[history.tool, history.key] = history
     if only and (only, "") not in histories:

@@ -17,7 +17,7 @@ app = typer.Typer()
 
 @app.command()
 def mcp(
-    http: Annotated[bool, typer.Option("--http", help="Serve HTTP. Needs REPRIEVE_MCP_TOKENS.")] = False,
+    http: Annotated[bool, typer.Option("--http", help="Serve HTTP. Needs a bearer token.")] = False,
     workspace: Annotated[Path, typer.Option(help="The folder that tools work in.")] = Path(),
     max_wait: Annotated[
         str, typer.Option(metavar="DURATION", help="The longest that a request waits for a call or job.")

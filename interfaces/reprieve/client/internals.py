@@ -23,9 +23,9 @@ def ledger_of(run: AsyncRun) -> Ledger:
     return run._ledger
 
 
-async def catalog_of(holder: AsyncClient | AsyncRun) -> Catalog:
-    """As it was last read."""
-    return await holder._connection.dispatcher.catalog()
+async def catalog_of(holder: AsyncClient | AsyncRun, *, fresh: bool = False) -> Catalog:
+    """As it was last read, unless `fresh`. It holds every tenant's tools and rules."""
+    return await holder._connection.dispatcher.catalog(fresh=fresh)
 
 
 async def jobs_in_brief(run: AsyncRun) -> list[Outcome]:

@@ -4,6 +4,7 @@ A run's name includes its owner, so any server on the stack can tell whose a job
 """
 
 import asyncio
+import os
 import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -11,6 +12,7 @@ from dataclasses import dataclass
 
 from reprieve.client.async_client import AsyncClient
 from reprieve.client.async_run import AsyncRun
+from reprieve.client.internals import as_tenant, catalog_of
 from reprieve_scheduler import ids
 from reprieve_scheduler.errors import NotFound, UsageError
 
@@ -21,6 +23,8 @@ _CALL_ID = re.compile(r"\w{1,40}-\w{1,40}", re.ASCII)
 class Caller:
     owner: str
     conversation: str
+    tenant: str | None = None
+    """The one that its token names."""
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[\w.-]{1,64}", self.conversation, re.ASCII):
@@ -40,11 +44,23 @@ class Conversations:
     def _prefix(self, caller: Caller) -> str:
         return f"mcp:{caller.owner}:{self._place}:"
 
+    def client_of(self, caller: Caller) -> AsyncClient:
+        return as_tenant(self._client, caller.tenant) if caller.tenant else self._client
+
+    async def _workspace_of(self, caller: Caller) -> str:
+        """The server's, unless that is outside the caller's roots. For a tenant, "." is the first of them."""
+        if not caller.tenant:
+            return self._workspace
+        rule = (await catalog_of(self._client, fresh=True)).rules.tenant_rules.get(caller.tenant)
+        return "." if rule and not rule.has_workspace(os.path.realpath(self._workspace)) else self._workspace
+
     async def run_of(self, caller: Caller, *, fresh: bool = False) -> AsyncRun:
         """With `fresh`, look the run up in Redis again, which replaces one that has been closed."""
         if fresh or caller not in self.held:
             name = self._prefix(caller) + caller.conversation
-            run = await self._client.start_run(self._workspace, agent="mcp", name=name)
+            run = await self.client_of(caller).start_run(
+                await self._workspace_of(caller), agent="mcp", name=name
+            )
             self._release(caller)
             self.held[caller] = run
         if self._linger:
@@ -71,7 +87,7 @@ class Conversations:
             return
         run = None
         with suppress(NotFound):
-            run = await self._client.attach(run_id) if run_id else None
+            run = await self.client_of(caller).attach(run_id) if run_id else None
         try:
             yield run if run and (run.name or "").startswith(self._prefix(caller)) else None
         finally:

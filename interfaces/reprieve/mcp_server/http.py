@@ -1,9 +1,9 @@
 """Any number of clients over streamable HTTP, each with a bearer token."""
 
-import hashlib
 import re
 import signal
 import socket
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -16,9 +16,10 @@ from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from mcp.server.transport_security import TransportSecuritySettings
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from starlette.middleware.authentication import AuthenticationMiddleware
+from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import Request
 from starlette.routing import Route, Router
-from starlette.types import Message, Receive, Scope, Send
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from reprieve.client.async_client import AsyncClient
 from reprieve.client.internals import catalog_of
@@ -27,55 +28,58 @@ from reprieve.mcp_server.tasks import Context
 from reprieve.mcp_server.tools import Options, build_server
 from reprieve_scheduler.errors import SettingsError
 from reprieve_scheduler.settings.model import Settings
+from reprieve_scheduler.settings.tenants import Bearers, check_token
 
-_TOKEN = re.compile(r"[\w.~+/=-]{16,}", re.ASCII)
 _SHUTDOWN_SECONDS = 2
-# The Host header is not checked, so that proxies work. A DNS rebinding attack would still lack a token.
-_SECURITY = TransportSecuritySettings(
-    validate_host=False, allowed_origins=["http://127.0.0.1:*", "http://localhost:*", "http://[::1]:*"]
-)
+_LOCAL_ORIGINS = ("http://127.0.0.1:*", "http://localhost:*", "http://[::1]:*")
 
 
 class _Tokens:
-    """Kept and compared as digests, so that neither timing nor a run's name gives one away."""
-
     def __init__(self, settings: Settings) -> None:
-        given = settings.mcp_tokens.get_secret_value() if settings.mcp_tokens else ""
-        tokens = given.replace(",", " ").split()
-        if not tokens:
+        try:
+            self._bearers = Bearers(settings.tenants, map(check_token, settings.tokens_for_mcp()))
+        except ValueError as error:
+            raise SettingsError(f"setting mcp_tokens: {error}") from None
+        if not self._bearers:
             raise SettingsError(
-                "--http needs a bearer token: set REPRIEVE_MCP_TOKENS, such as to `openssl rand -hex 32`"
+                "--http needs a bearer token: set REPRIEVE_MCP_TOKENS or a tenant's tokens, "
+                "such as to `openssl rand -hex 32`"
             )
-        if not all(map(_TOKEN.fullmatch, tokens)):
-            raise SettingsError(
-                "setting mcp_tokens: a token must be 16 or more letters, digits and -._~+/=; "
-                "put commas between tokens"
-            )
-        self._owners = {_owner(token) for token in tokens}
 
     async def verify_token(self, token: str) -> AccessToken | None:
-        owner = _owner(token)
-        return AccessToken(token="", client_id=owner, scopes=[]) if owner in self._owners else None
-
-
-def _owner(token: str) -> str:
-    return hashlib.blake2b(token.encode(), digest_size=16, person=b"reprieve-mcp").hexdigest()
+        """The SDK lets a session be used only with the `client_id` that began it."""
+        if not (bearer := self._bearers.of(token)):
+            return None
+        return AccessToken(token="", client_id=bearer.id, subject=bearer.tenant, scopes=[])
 
 
 def _identify(context: Context) -> Caller:
     assert context.request
-    return Caller(context.request.user.username, context.request.query_params.get("conversation", "default"))
+    user, conversation = context.request.user, context.request.query_params.get("conversation", "default")
+    return Caller(user.username, conversation, user.access_token.subject)
+
+
+def _for_browsers(app: ASGIApp, origins: Sequence[str]) -> ASGIApp:
+    """A browser asks, without the token, whether a page of another origin may send its request."""
+    return CORSMiddleware(
+        app,
+        allow_origin_regex="|".join(re.escape(origin).replace(r"\*", r"\d+") for origin in origins),
+        allow_methods=["GET", "POST", "DELETE"],
+        allow_headers=["*"],
+        expose_headers=["Mcp-Session-Id"],
+    )
 
 
 class _Endpoint:
     """Answers in plain JSON, except to a request for progress or a subscription, which needs a stream."""
 
-    def __init__(self, server: Server[Any], largest_body: int) -> None:
+    def __init__(self, server: Server[Any], largest_body: int, origins: Sequence[str]) -> None:
         self._largest_body = largest_body
         manager = partial(
             StreamableHTTPSessionManager,
             server,
-            security_settings=_SECURITY,
+            # The Host header is not checked, so that proxies work. DNS rebinding would still lack a token.
+            security_settings=TransportSecuritySettings(validate_host=False, allowed_origins=list(origins)),
             max_request_body_size=largest_body,
         )
         self.plain, self.streaming = manager(json_response=True, json_cancel_on_disconnect=True), manager()
@@ -106,7 +110,8 @@ class _Endpoint:
 
 
 def serve_http(options: Options, address: str, port: int) -> None:
-    tokens = _Tokens(Settings())
+    settings = Settings()
+    tokens = _Tokens(settings)
     family, host = (socket.AF_INET6, f"[{address}]") if ":" in address else (socket.AF_INET, address)
     try:
         listener = socket.create_server((address, port), family=family)
@@ -116,21 +121,28 @@ def serve_http(options: Options, address: str, port: int) -> None:
             f"cannot listen on {host}:{port} ({cause}): choose another --port or --address"
         ) from None
     with listener:
-        uvloop.run(_serve(listener, f"http://{host}:{port}/mcp", tokens, options))
+        uvloop.run(_serve(listener, f"http://{host}:{port}/mcp", tokens, options, settings.mcp_origins))
 
 
-async def _serve(listener: socket.socket, url: str, tokens: _Tokens, options: Options) -> None:
+async def _serve(
+    listener: socket.socket, url: str, tokens: _Tokens, options: Options, origins: Sequence[str] | None
+) -> None:
     async with AsyncClient() as client:
         rules = (await catalog_of(client)).rules
         conversations = Conversations(client, options.workspace, linger=2 * options.max_wait)
         # Escaping can triple the size of text outside ASCII.
         largest_body = 3 * rules.max_argument_size + 2**16
-        endpoint = _Endpoint(await build_server(client, conversations, _identify, options), largest_body)
+        server = await build_server(client, conversations, _identify, options)
+        endpoint = _Endpoint(server, largest_body, _LOCAL_ORIGINS if origins is None else origins)
         guarded = RequireAuthMiddleware(endpoint, required_scopes=[])
         app = AuthenticationMiddleware(Router([Route("/mcp", guarded)]), BearerAuthBackend(tokens))
         web = uvicorn.Server(
             uvicorn.Config(
-                app, lifespan="off", ws="none", log_config=None, timeout_graceful_shutdown=_SHUTDOWN_SECONDS
+                _for_browsers(app, origins) if origins else app,
+                lifespan="off",
+                ws="none",
+                log_config=None,
+                timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
             )
         )
         for number in (signal.SIGINT, signal.SIGTERM):

@@ -9,7 +9,6 @@ from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, Too
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from reprieve.mcp_server.tasks import Context
-from reprieve_scheduler.dispatch.toolspec import ToolInfo
 from reprieve_scheduler.errors import ReprieveError
 
 _LOOK_EVERY = 2
@@ -19,7 +18,8 @@ _MOST_SESSIONS = 1024
 
 
 class ToolChanges:
-    def __init__(self, read: Callable[[], Awaitable[list[ToolInfo]]], current: list[ToolInfo]) -> None:
+    def __init__(self, read: Callable[[], Awaitable[object]], current: object) -> None:
+        """`read` gives all that the lists depend on."""
         self._read, self._current = read, current
         self._bus = InMemorySubscriptionBus()
         self.listen = ListenHandler(self._bus)
@@ -27,7 +27,7 @@ class ToolChanges:
         """Clients of the revisions before subscriptions, which are told without asking."""
         self._watching = asyncio.create_task(self._keep_looking())
 
-    async def tools_for(self, context: Context) -> list[ToolInfo]:
+    async def note_listing(self, context: Context) -> None:
         id = context.request.headers.get("mcp-session-id") if context.request else None
         self._sessions.pop(id, None)
         try:
@@ -37,7 +37,6 @@ class ToolChanges:
                 self._sessions[id] = context.session
                 if len(self._sessions) > _MOST_SESSIONS:
                     del self._sessions[next(iter(self._sessions))]
-        return self._current
 
     async def _keep_looking(self) -> None:
         while True:

@@ -11,6 +11,7 @@ from mcp.server.models import InitializationOptions
 from mcp_types import INTERNAL_ERROR, CallToolRequestParams, ListToolsResult, Tool, ToolAnnotations
 
 from reprieve.client.async_client import AsyncClient
+from reprieve.client.internals import catalog_of
 from reprieve.mcp_server import tasks
 from reprieve.mcp_server.content import fitted
 from reprieve.mcp_server.conversations import Conversations
@@ -54,18 +55,22 @@ async def build_server(
     client: AsyncClient, conversations: Conversations, identify: tasks.Identify, options: Options
 ) -> Server[Any]:
     # Reading the tools now makes a wrong address fail here, and not in the model's first call.
-    if published := await client.tools():
+    if published := (await catalog_of(client, fresh=True)).listing():
         check_choice("--tools", options.tools, published)
 
-    async def offered() -> list[ToolInfo]:
-        return offered_tools(await client.tools(), options.tools)
+    async def everyones() -> object:
+        catalog = await catalog_of(client, fresh=True)
+        patterns = {name: rule.tools for name, rule in catalog.rules.tenant_rules.items()}
+        return offered_tools(catalog.listing(), options.tools), patterns
 
-    changes, room = ToolChanges(offered, offered_tools(published, options.tools)), Settings().output_chars
-    handlers = _Handlers(client, conversations, identify, options)
+    changes, room = ToolChanges(everyones, await everyones()), Settings().output_chars
+    handlers = _Handlers(conversations, identify, options)
 
     async def list_tools(context: tasks.Context, _params: object) -> ListToolsResult:
         try:
-            return ListToolsResult(tools=[_as_mcp_tool(tool) for tool in await changes.tools_for(context)])
+            await changes.note_listing(context)
+            own = await conversations.client_of(identify(context)).tools()
+            return ListToolsResult(tools=[_as_mcp_tool(tool) for tool in offered_tools(own, options.tools)])
         except ReprieveError as error:
             raise MCPError(INTERNAL_ERROR, str(error)) from None
 
@@ -98,16 +103,14 @@ def _as_mcp_tool(tool: ToolInfo) -> Tool:
 
 
 class _Handlers:
-    def __init__(
-        self, client: AsyncClient, conversations: Conversations, identify: tasks.Identify, options: Options
-    ) -> None:
-        self._client, self._conversations = client, conversations
+    def __init__(self, conversations: Conversations, identify: tasks.Identify, options: Options) -> None:
+        self._conversations = conversations
         self._identify, self._max_wait, self._chosen = identify, options.max_wait, options.tools
 
     async def call_tool(self, context: tasks.Context, params: CallToolRequestParams) -> Result:
         name, args = params.name, params.arguments or {}
         try:
-            name = await own_name(name, self._client.tools)
+            name = await own_name(name, self._conversations.client_of(self._identify(context)).tools)
             if name not in JOB_TOOL_NAMES and not is_chosen(name, self._chosen):
                 refusal = f"[{name[:200]} was refused: it is not offered here.]"
                 return result_of(ToolReply(refusal, is_error=True))

@@ -63,7 +63,7 @@ class Dispatcher:
         return answer
 
     async def _read_catalog(self, ledger: Ledger) -> MergedCatalog:
-        latest = await read_catalog(ledger, self._own_rules)
+        latest = await read_catalog(ledger, self._own_rules, self._catalog)
         if not self._catalog or latest.version != self._catalog.version:
             self._catalog = latest
         return self._catalog
@@ -84,7 +84,9 @@ class Dispatcher:
         if spec.key_argument:
             key = latency_key(spec.key_kind, args.get(spec.key_argument, ""), compound=policy == "activity")
         learned = (
-            Learned() if refusal else await self.latency.learned(ledger, policy, tool, key, request.place)
+            Learned()
+            if refusal
+            else await self.latency.learned(ledger, policy, tool, key, request.place, request.tenant)
         )
         plan = plan_limits(
             policy,

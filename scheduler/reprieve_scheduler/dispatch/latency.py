@@ -27,6 +27,10 @@ class Learned:
     silence: float = 0
 
 
+def _prefix(tenant: str | None) -> str:
+    return f"@{tenant}/" if tenant else ""
+
+
 def _names(tool: str, key: str, place: str) -> list[str]:
     """Narrowest first. A tool without keys has no middle level."""
     return [f"{tool}|{key}|{place}", f"{tool}|{key}" if key else "", tool]
@@ -40,7 +44,10 @@ class LatencyStore:
     def __init__(self) -> None:
         self._settled: dict[tuple[str, ...], tuple[float, Learned]] = {}
 
-    async def learned(self, ledger: Ledger, policy: Policy, tool: str, key: str, place: str) -> Learned:
+    async def learned(
+        self, ledger: Ledger, policy: Policy, tool: str, key: str, place: str, tenant: str | None
+    ) -> Learned:
+        tool = _prefix(tenant) + tool
         question = (policy, tool, key, place)
         if (cached := self._settled.get(question)) and time.monotonic() < cached[0]:
             return cached[1]
@@ -57,10 +64,15 @@ class LatencyStore:
         return learned
 
     async def histories(
-        self, ledger: Ledger, policy_for: Callable[[str], Policy], place: str
+        self, ledger: Ledger, policy_for: Callable[[str], Policy], place: str, tenant: str | None
     ) -> Iterator[History]:
-        """Every tool and key on record, with the baseline that a call in `place` would get."""
-        stored = await ledger.read_latency()
+        """The tenant's tools and keys on record, with the baseline that a call in `place` would get."""
+        prefix = _prefix(tenant)
+        stored = {
+            name.removeprefix(prefix): samples
+            for name, samples in (await ledger.read_latency()).items()
+            if (name.startswith(prefix) if tenant else not name.startswith("@"))
+        }
         found = set()
         for name in stored:
             tool, _, key = name.partition("|")

@@ -166,8 +166,10 @@ def _offer_from(standing: Standing, fields: Mapping[str, str]) -> Offer:
     return Offer(standing.id, catalog_from(fields), standing.categories, roots, standing.ready)
 
 
-async def read_catalog(ledger: Ledger, fallback: Rules) -> MergedCatalog:
-    stored = await ledger.read_catalog()
+async def read_catalog(ledger: Ledger, fallback: Rules, known: MergedCatalog | None = None) -> MergedCatalog:
+    stored = await ledger.read_catalog(known.version if known else None)
+    if known and stored.get("version") == known.version:
+        return known
     if not stored:
         return MergedCatalog(fallback, {})
     if "lineup" not in stored:

@@ -401,8 +401,8 @@ class Ledger:
     async def publish_catalog(self, fields: dict[str, str], merged_from: str) -> None:
         await self._run("publish_catalog", None, fields=fields, merged_from=merged_from, version=new_id())
 
-    async def read_catalog(self) -> dict[str, str]:
-        return await self._run("read_catalog", dict[str, str])
+    async def read_catalog(self, known: str | None = None) -> dict[str, str]:
+        return await self._run("read_catalog", dict[str, str], known=known)
 
     async def add_latency(self, samples: dict[str, list[float]]) -> None:
         for page in _pages(list(samples), _WRITES_AT_ONCE):

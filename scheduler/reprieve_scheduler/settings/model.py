@@ -14,7 +14,7 @@ from reprieve_scheduler.errors import SettingsError
 from reprieve_scheduler.settings import sources
 from reprieve_scheduler.settings.address import Address
 from reprieve_scheduler.settings.sections import FlowerSettings, RunnerSettings, WebSettings
-from reprieve_scheduler.settings.servers import LanguageServer, McpServer, Name
+from reprieve_scheduler.settings.servers import LanguageServer, McpServer, Name, Origin
 from reprieve_scheduler.settings.stack_directory import find_socket
 from reprieve_scheduler.settings.tenants import TenantName, TenantSettings, Tokens
 
@@ -53,6 +53,7 @@ class Settings(BaseSettings, SharedRules):
     mcp_file: Path | None = None
     lsp: dict[Name, LanguageServer] = {}
     mcp_tokens: SecretStr | None = None  # Separated by commas.
+    mcp_origins: tuple[Origin, ...] | None = None
     api_tokens: Tokens = ()
     tenant: TenantName | None = None
     tenants: dict[TenantName, TenantSettings] = {}
@@ -89,7 +90,7 @@ class Settings(BaseSettings, SharedRules):
 
     @model_validator(mode="after")
     def _check_tenants(self) -> Self:
-        owners = dict.fromkeys(self.tokens_without_tenant(), "api_tokens or mcp_tokens")
+        owners = dict.fromkeys((*self.api_tokens, *self.tokens_for_mcp()), "api_tokens or mcp_tokens")
         for name, tenant in self.tenants.items():
             if "-" in name and (twin := name.replace("-", "_")) in self.tenants:
                 # No variable can name the first, and its tokens must not make a tenant without limits.
@@ -100,14 +101,14 @@ class Settings(BaseSettings, SharedRules):
                     raise ValueError(f"{mine} and {owner} share a token: give each its own")
         return self
 
-    def tokens_without_tenant(self) -> list[SecretStr]:
+    def tokens_for_mcp(self) -> list[SecretStr]:
         for_mcp = self.mcp_tokens.get_secret_value() if self.mcp_tokens else ""
-        return [*self.api_tokens, *map(SecretStr, for_mcp.replace(",", " ").split())]
+        return list(map(SecretStr, for_mcp.replace(",", " ").split()))
 
     def tokens(self) -> list[str]:
         """Every bearer token, for whoever must keep them from tools."""
         of_tenants = [token for tenant in self.tenants.values() for token in tenant.tokens]
-        return [token.get_secret_value() for token in (*self.tokens_without_tenant(), *of_tenants)]
+        return [token.get_secret_value() for token in (*self.api_tokens, *self.tokens_for_mcp(), *of_tenants)]
 
     def address(self) -> Address:
         if not self.redis_url:

@@ -1,9 +1,18 @@
 """Settings of the MCP servers and language servers that workers talk to."""
 
+import re
 import shlex
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, PositiveInt, SecretStr, StringConstraints, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PositiveInt,
+    SecretStr,
+    StringConstraints,
+    model_validator,
+)
 
 from reprieve_policies.quantities import Duration
 from reprieve_scheduler.settings.sections import Section
@@ -13,6 +22,15 @@ Command = Annotated[
     tuple[str, ...], BeforeValidator(lambda given: shlex.split(given) if isinstance(given, str) else given)
 ]
 Extension = Annotated[str, BeforeValidator(lambda given: "." + str(given).lstrip("*.").lower())]
+
+
+def _check_origin(origin: str) -> str:
+    if not re.fullmatch(r"[a-z][a-z0-9+.-]*://([a-z0-9_.-]+|\[[0-9a-f:]+\])(:(\d+|\*))?", origin.lower()):
+        raise ValueError("write an origin as https://app.example.com, with no path, and :* for any port")
+    return origin.lower()
+
+
+Origin = Annotated[str, AfterValidator(_check_origin)]
 
 
 class McpServer(Section):

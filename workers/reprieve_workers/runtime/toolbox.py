@@ -1,6 +1,7 @@
 """A worker's tools, and which executor runs each."""
 
 import asyncio
+import logging
 import os
 from collections.abc import Collection
 from functools import partial
@@ -18,6 +19,8 @@ from reprieve_scheduler.settings.secrets import Secrets
 from reprieve_workers.runtime.execution import Execution, Executor, Result
 from reprieve_workers.tools.context import DependencyError, Refusal, ToolError
 
+log = logging.getLogger("reprieve.worker")
+
 
 class Toolbox:
     def __init__(self, settings: Settings, executors: list[Executor]) -> None:
@@ -27,6 +30,9 @@ class Toolbox:
         self._listings: dict[Executor, list[ToolSpec]] = {executor: [] for executor in self.executors}
         self._by_tool: dict[str, Executor] = {}
         self._roots = [root.expanduser().resolve() for root in settings.workspace_roots]
+        for name, tenant in settings.tenants.items():
+            if not tenant.workspace_roots:
+                log.warning("tenants.%s.workspace_roots is not set, so it may use all of this worker's", name)
 
     async def start(self, categories: Collection[str]) -> None:
         rules = self.catalog.rules

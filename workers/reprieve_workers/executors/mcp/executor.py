@@ -26,7 +26,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("reprieve.worker")
 
-_SHARED = ""
+# A session's owner is a run, or for one that runs share, this followed by their tenant, if they have one.
+_SHARED = "@"
 _HINTS = ("readOnlyHint", "destructiveHint", "openWorldHint")
 _RETRY_PAUSES = (1.0, 60.0)
 _HOLD_UP_WORKER = 20
@@ -79,7 +80,7 @@ class McpExecutor(Executor):
             raise
 
     def runs(self) -> Collection[str]:
-        return self._sessions.keys() - {_SHARED}
+        return [owner for owner in self._sessions if not owner.startswith(_SHARED)]
 
     async def end_run(self, run: str) -> None:
         if session := self._sessions.pop(run, None):
@@ -91,8 +92,8 @@ class McpExecutor(Executor):
         await asyncio.gather(*map(self.end_run, list(self._sessions)))
 
     async def _call(self, execution: Execution) -> Result:
-        owner = execution.run if self._server.stateful else _SHARED
-        if await self._drop_if_unsound(owner) and owner:
+        owner = execution.run if self._server.stateful else _SHARED + (execution.tenant or "")
+        if await self._drop_if_unsound(owner) and self._server.stateful:
             raise Refusal(
                 f"the MCP server {self._name} stopped answering, and the state it held for this run is "
                 "gone. The next call starts afresh"
@@ -109,7 +110,7 @@ class McpExecutor(Executor):
         if not session or await session.is_sound() or self._sessions.get(owner) is not session:
             return False
         del self._sessions[owner]
-        await (session.close() if owner else session.retire())
+        await (session.retire() if owner.startswith(_SHARED) else session.close())
         return session.was_up
 
     def _session_of(self, owner: str, execution: Execution | None = None) -> "Session":
@@ -117,7 +118,7 @@ class McpExecutor(Executor):
 
         if owner not in self._sessions:
             env, folder = self._environment, self._folder
-            if owner and execution:
+            if execution and self._server.stateful:
                 env, folder = env | execution.env, execution.workspace
                 if len(self.runs()) >= self._server.max_runs:
                     raise Refusal(

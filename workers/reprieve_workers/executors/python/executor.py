@@ -113,6 +113,7 @@ class RunnerPool(Executor):
                     "run": execution.run,
                     "workspace": str(execution.workspace),
                     "env": execution.env,
+                    "tenant": execution.tenant,
                     "seconds": execution.seconds_left(),
                     "memory": execution.memory,
                 }

@@ -8,6 +8,7 @@ import gc
 import inspect
 import io
 import os
+import re
 import resource
 import signal
 import socket
@@ -31,11 +32,15 @@ from reprieve_workers.tools.context import BuiltInContext, DependencyError, Refu
 from reprieve_workers.tools.function_tool import FunctionTool, explain_invalid
 
 _LONGEST_ERROR = 2000
+_HARMLESS = re.compile(r"GIT_(AUTHOR|COMMITTER)_(NAME|EMAIL|DATE)")
 _RSS_UNIT = 1 if sys.platform == "darwin" else 1024
 
 
 @contextmanager
-def _surroundings(request: dict[str, Any]) -> Iterator[None]:
+def _surroundings(request: dict[str, Any], tool: FunctionTool) -> Iterator[None]:
+    if request["tenant"] and tool.function.__module__.startswith("reprieve_workers."):
+        # With PATH, GIT_DIR or a proxy, a tenant could lead a built-in tool anywhere.
+        request["env"] = {name: value for name, value in request["env"].items() if _HARMLESS.fullmatch(name)}
     os.chdir(request["workspace"])
     shadowed = {name: os.environ.get(name) for name in request["env"]}
     os.environ.update(request["env"])
@@ -85,7 +90,7 @@ class _Runner:
         reply: dict[str, Any] = {"status": "failed"}
         value, spent = b"null", False
         try:
-            with _surroundings(request):
+            with _surroundings(request, self._tools[request["tool"]]):
                 value = self._encode(self._call(request["tool"], request["args"], context))
             if context.attachments:
                 self._encode(context.attachments)  # They count towards max_result_size too.

@@ -22,9 +22,11 @@ local function learn_latency(run, call, seconds, silence)
   local did_its_work = call.status == 'succeeded' or
     (call.status == 'failed' and seconds >= (call.usual and call.usual / 2 or 1))
   if not did_its_work then return end
-  add_sample(call.tool, seconds)
-  if call.key then add_sample(call.tool .. '|' .. call.key, seconds) end
-  local name = call.tool .. '|' .. (call.key or '')
+  -- A tenant learns apart, so that its calls cannot move another's limits. latency.py reads the same names.
+  local tool = run.tenant and '@' .. run.tenant .. '/' .. call.tool or call.tool
+  add_sample(tool, seconds)
+  if call.key then add_sample(tool .. '|' .. call.key, seconds) end
+  local name = tool .. '|' .. (call.key or '')
   add_sample(name .. '|' .. run.place, seconds)
   if call.early then
     add_silence(name, silence)
