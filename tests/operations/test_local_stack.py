@@ -4,8 +4,10 @@ import signal
 import stat
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import takewhile
+from pathlib import Path
 
 import httpx
 import psutil
@@ -78,9 +80,19 @@ def test_without_redis_it_prints_the_line_to_run(tmp_path):
     assert done.returncode == 2 and "install" in done.stderr and len(done.stderr.splitlines()) == 1
 
 
-def test_local_stops_everything_afterwards(tmp_path):
-    with local() as client:
-        sh(client.start_run(tmp_path), "echo $$ >pids; sleep 600", background=True)
+def test_local_keeps_slots_for_quick_calls_and_stops_everything_afterwards(tmp_path):
+    with local(slots=2) as client:
+        run = client.start_run(tmp_path)
+        with ThreadPoolExecutor() as agents:
+            # Shell calls fill their own slots and no more, so a file is still read.
+            waiting = "touch began.$$; until [ -e go ]; do date; sleep 0.05; done"
+            calls = [agents.submit(sh, run, waiting, soft=60) for _ in range(7)]
+            until(lambda: len(list(tmp_path.glob("began.*"))) == 2)
+            assert run.call("list_directory", {"path": "."}, soft=60).status == "succeeded"
+            assert len(list(tmp_path.glob("began.*"))) == 2
+            (tmp_path / "go").touch()
+            assert {call.result().status for call in calls} == {"succeeded"}
+        sh(run, "echo $$ >pids; sleep 600", background=True)
         [pid] = pids_in(tmp_path / "pids")
         [*_, root] = takewhile(lambda each: each.pid != os.getpid(), psutil.Process(pid).parents())
         family = [root.pid, *(each.pid for each in root.children(recursive=True))]
@@ -91,9 +103,17 @@ def test_a_private_stack_ends_with_a_program_that_is_killed(tmp_path):
     script = "import reprieve, time\nwith reprieve.local(): print('up', flush=True); time.sleep(600)"
     program = Service([sys.executable, "-c", script], tmp_path, clean_environment())
     program.until_logged("up")
-    family = program.descendants()
+    family, folder = program.descendants(), Path(part(program, "unixsocket").cwd())
     program.stop(signal.SIGKILL)
-    assert until(lambda: not any(map(alive, family)))
+    assert until(lambda: not any(map(alive, family)) and not folder.exists())
+
+
+def test_a_program_that_never_leaves_its_stack_still_exits(tmp_path):
+    script = "import reprieve; stack = reprieve.local(); stack.__enter__()"
+    done = subprocess.run(
+        [sys.executable, "-c", script], cwd=tmp_path, env=clean_environment(), capture_output=True, timeout=60
+    )
+    assert (done.returncode, done.stderr) == (0, b"")
 
 
 def test_the_demo_goes_as_told(tmp_path):
@@ -132,12 +152,11 @@ os.posix_spawn = spawn"""
     [
         ("guardian_main", "os.chdir = lambda _: 1 / 0", "could not launch .*: ZeroDivisionError"),
         ("guardian_main", "os._exit(7)", "could not launch .*: its guardian process exited with code 7"),
-        ("stack.part", "sys.modules['celery'] = None", "quick worker failed .*: ModuleNotFoundError"),
-        ("stack.private", "import socket; socket.socketpair = None", "private stack failed: TypeError"),
+        ("stack.part", "sys.modules['celery'] = None", "the worker failed .*: ModuleNotFoundError"),
         (
-            "stack.private",
+            "-c",
             "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (1500, 1500))",
-            "cannot write the settings of the quick worker",
+            "cannot write the settings of the worker",
         ),
     ],
 )

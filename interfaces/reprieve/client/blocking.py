@@ -3,6 +3,7 @@
 import asyncio
 import functools
 import os
+import sys
 import threading
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from concurrent.futures import Future
@@ -19,7 +20,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
-class _LoopThread:
+class LoopThread:
     def __init__(self) -> None:
         self._pid = os.getpid()
         self._admission = threading.Lock()
@@ -81,8 +82,9 @@ class _LoopThread:
                 await asyncio.wait(others)
             await last()
 
-        if os.getpid() != self._pid:
-            return  # After a fork, the thread and the connections are still the parent's.
+        # After a fork, the thread and the connections are still the parent's. At exit, the thread is frozen.
+        if os.getpid() != self._pid or sys.is_finalizing():
+            return
         with self._admission:
             if self.stopped:
                 return
@@ -98,7 +100,7 @@ def _blocking(
 ) -> Callable[Concatenate[Any, P], T]:
     @functools.wraps(method)
     def blocking(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> T:
-        thread: _LoopThread = self._thread
+        thread: LoopThread = self._thread
         return thread.run(method(self._inner, *args, **kwargs))
 
     return blocking
@@ -115,7 +117,7 @@ def _blocking_run(
 
 
 class Step:
-    def __init__(self, thread: _LoopThread, inner: AsyncStep) -> None:
+    def __init__(self, thread: LoopThread, inner: AsyncStep) -> None:
         self._thread, self._inner = thread, inner
         self.index = inner.index
 
@@ -123,7 +125,7 @@ class Step:
 
 
 class Run:
-    def __init__(self, thread: _LoopThread, inner: AsyncRun) -> None:
+    def __init__(self, thread: LoopThread, inner: AsyncRun) -> None:
         self._thread, self._inner = thread, inner
         self.id, self.workspace, self.agent, self.name = inner.id, inner.workspace, inner.agent, inner.name
         self.tenant, self.resumed = inner.tenant, inner.resumed
@@ -168,7 +170,7 @@ class Client:
 
     def __init__(self, redis_url: str | None = None, **settings: Any) -> None:
         self._inner = AsyncClient(redis_url, **settings)
-        self._thread = _LoopThread()
+        self._thread = LoopThread()
 
     def __enter__(self) -> Self:
         return self

@@ -1,21 +1,26 @@
 """Entry point of the processes in a stack. Each reads its settings from standard input."""
 
+import gc
 import json
 import os
 import signal
 import sys
 
-from reprieve_scheduler.errors import ReprieveError
-from reprieve_scheduler.settings.model import Settings
-from reprieve_workers.processes.guardian import EXTRA_FD
+gc.disable()  # Until it is ready. Loading makes little garbage, and looking for it takes a fifth of the time.
+
+from reprieve_scheduler.errors import ReprieveError  # noqa: E402
+from reprieve_scheduler.settings.model import Settings  # noqa: E402
+from reprieve_workers.processes.guardian import EXTRA_FD  # noqa: E402
 
 
 def _report(status: str) -> None:
     """Tell the stack "ready", or why this process is exiting."""
+    gc.enable()
     os.write(EXTRA_FD, status.encode(errors="replace"))
 
 
-def main(role: str, label: str = "", *categories: str) -> int:
+def main(role: str, label: str = "", *groups: str) -> int:
+    """Each group is categories, separated by commas, that have `slots` to themselves."""
     os.set_inheritable(EXTRA_FD, False)
     signal.signal(signal.SIGQUIT, lambda *_: sys.exit(0))
     try:
@@ -27,7 +32,9 @@ def main(role: str, label: str = "", *categories: str) -> int:
             return 0
         from reprieve_workers.celery.worker import run_worker
 
-        return run_worker(settings, categories, label, on_ready=lambda: _report("ready"))
+        shares = [group.split(",") for group in groups]
+        categories = [category for share in shares for category in share]
+        return run_worker(settings, categories, label, lambda: _report("ready"), shares)
     except ReprieveError as error:
         _report(str(error))
         return 2

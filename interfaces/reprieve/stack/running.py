@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+import shutil
 import signal
 import sys
 import tempfile
@@ -30,9 +31,11 @@ _RESTART_PAUSES = (0.2, 10.0)
 class _Part:
     """A process of the stack. Ours get their settings on standard input, and write a status to EXTRA_FD."""
 
-    def __init__(self, guardian: Guardian, name: str, argv: list[str], settings: bytes = b"") -> None:
-        self._guardian, self.name, self._argv = guardian, name, argv
-        self._folder = Path.cwd()
+    def __init__(
+        self, guardian: Guardian, output: int, name: str, argv: list[str], settings: bytes = b""
+    ) -> None:
+        self._guardian, self._output, self.name, self._argv = guardian, output, name, argv
+        self._folder, self._environment = Path.cwd(), dict(os.environ)
         self._restarter: asyncio.Task[None] | None = None
         try:
             self._stdin, self._status_file = tempfile.TemporaryFile(), tempfile.TemporaryFile()  # noqa: SIM115
@@ -45,13 +48,18 @@ class _Part:
         self._spawn()
 
     def _spawn(self) -> None:
-        fds = {0: self._stdin.fileno(), 1: 2, 2: 2, EXTRA_FD: self._status_file.fileno()}
+        fds = {
+            0: self._stdin.fileno(),
+            1: self._output,
+            2: self._output,
+            EXTRA_FD: self._status_file.fileno(),
+        }
         # The last process moved the position in both files.
         os.lseek(fds[0], 0, os.SEEK_SET)
         os.lseek(fds[EXTRA_FD], 0, os.SEEK_SET)
         os.ftruncate(fds[EXTRA_FD], 0)
         self._tree = self._guardian.spawn(
-            self._argv, env=os.environ, cwd=self._folder, fds=fds, expendable=False
+            self._argv, env=self._environment, cwd=self._folder, fds=fds, expendable=False
         )
 
     def _status(self) -> str:
@@ -69,7 +77,7 @@ class _Part:
                 raise SettingsError(f"Reprieve could not launch {self._argv[0]}: {error.strerror}")
             if self._tree.exited.is_set():
                 raise SettingsError(f"{self.name} failed at start-up: {self._cause_of_exit()}")
-            await asyncio.sleep(0.02)
+            await asyncio.sleep(0.01)
         self._restarter = asyncio.create_task(self._keep_alive())
 
     async def _keep_alive(self) -> None:
@@ -107,20 +115,27 @@ class Stack:
 
 
 def _worker_groups(settings: Settings) -> dict[str, list[str]]:
-    """Quick categories get a worker of their own, so that a test suite never holds up a file read."""
+    """Quick categories get slots of their own, so that a test suite never holds up a file read."""
     others = [name for name in settings.categories if name not in (*_QUICK, "shell")]
     return {"quick": list(_QUICK), "shell": ["shell"], "slow": others}
 
 
 @asynccontextmanager
 async def running_stack(settings: Settings, *, data: Path | None, flower: bool) -> AsyncIterator[Stack]:
-    """Starts a private Redis unless `redis_url` is set. Without a `data` folder, nothing of it is kept."""
+    """Starts a private Redis unless `redis_url` is set.
+
+    Without a `data` folder it serves one program: nothing is kept or logged, and there is one worker.
+    """
     async with AsyncExitStack() as cleanup:
         # Only this user can enter the folder, so Redis needs no password.
         # It is in /tmp, not TMPDIR, because a socket's path must be short.
-        private = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="reprieve-", dir="/tmp")))
+        private = Path(tempfile.mkdtemp(prefix="reprieve-", dir="/tmp"))
+        cleanup.callback(shutil.rmtree, private, ignore_errors=True)
         guardian = Guardian()
         cleanup.push_async_callback(guardian.close)
+        guardian.run_at_our_death(["/bin/sh", "-c", 'read _; rm -rf "$0"', str(private)], "")
+        output = os.dup(2) if data else os.open(os.devnull, os.O_WRONLY)
+        cleanup.callback(os.close, output)
         socket = None if settings.redis_url else private / "redis.sock"
         if socket:
             url = SecretStr(f"unix://{quote(str(socket))}")
@@ -128,7 +143,7 @@ async def running_stack(settings: Settings, *, data: Path | None, flower: bool) 
         ledger = Ledger(settings)
         cleanup.push_async_callback(ledger.link.close)
         if socket:
-            redis = _Part(guardian, "Redis", _redis_command(socket, data or private))
+            redis = _Part(guardian, output, "Redis", _redis_command(socket, data or private))
             cleanup.push_async_callback(redis.stop, signal.SIGTERM, 10)
             try:
                 await redis.until_ready(lambda: _answers(ledger))
@@ -138,17 +153,16 @@ async def running_stack(settings: Settings, *, data: Path | None, flower: bool) 
         await ledger.read_catalog()
 
         def ours(name: str, *arguments: str) -> _Part:
-            return _Part(
-                guardian,
-                name,
-                [sys.executable, "-P", "-m", "reprieve.stack.part", *arguments],
-                settings.for_child(),
-            )
+            argv = [sys.executable, "-P", "-m", "reprieve.stack.part", *arguments]
+            return _Part(guardian, output, name, argv, settings.for_child())
 
         groups = _worker_groups(settings)
-        parts = [
-            ours(f"the {label} worker", "worker", label, *categories) for label, categories in groups.items()
-        ]
+        shares = {label: ",".join(categories) for label, categories in groups.items()}
+        parts = (
+            [ours(f"the {label} worker", "worker", label, share) for label, share in shares.items()]
+            if data
+            else [ours("the worker", "worker", "local", *shares.values())]
+        )
         parts += [ours("Flower", "flower")] if flower else []
 
         async def stop_parts() -> None:
@@ -169,6 +183,7 @@ def _redis_command(socket: Path, data: Path) -> list[str]:
         "logfile": data / "redis.log",
         "appendonly": "yes",
         "save": "",
+        "hz": 50,  # A worker's brief requests for a message end on Redis's ticks.
         "maxmemory-policy": "noeviction",
     }
     (data / "redis.log").write_text("")

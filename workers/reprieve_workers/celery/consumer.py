@@ -1,12 +1,20 @@
-"""Celery's consumer, reconnecting promptly."""
+"""Celery's consumer, with our intake, and reconnecting promptly."""
 
 from typing import Any
 
 from celery.worker.consumer import Consumer
 from celery.worker.state import maybe_shutdown
 
+from reprieve_workers.celery import intake
+
 
 class PromptConsumer(Consumer):  # type: ignore[misc]
+    def connection_for_read(self, heartbeat: float | None = None) -> Any:
+        connection = self.app.connection_for_read(heartbeat=heartbeat)
+        connection.transport_cls = intake.Transport
+        connection.transport.free_slots = self.pool.free_slots
+        return self.ensure_connected(connection)
+
     def ensure_connected(self, conn: Any) -> Any:
         # Celery's own back-off grows to 30 s, which would outlast most calls' soft limits.
         conn = conn.ensure_connection(interval_start=0.2, interval_step=0, callback=maybe_shutdown)

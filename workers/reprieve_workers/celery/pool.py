@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import Counter, deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -11,6 +11,7 @@ from typing import Any
 from celery.concurrency.base import BasePool
 from celery.worker import state
 
+from reprieve_scheduler.ledger.keys import key
 from reprieve_scheduler.ledger.records import WorkerRecord
 from reprieve_workers.runtime.runtime import Runtime
 
@@ -34,8 +35,11 @@ class RuntimePool(BasePool):  # type: ignore[misc]
     limit: int
     body_can_be_buffer = True
 
-    def connect(self, runtime: Runtime, loop: asyncio.AbstractEventLoop, hub: Any) -> None:
-        self._runtime, self._loop, self._hub = runtime, loop, hub
+    def connect(
+        self, runtime: Runtime, loop: asyncio.AbstractEventLoop, hub: Any, shares: Sequence[Sequence[str]]
+    ) -> None:
+        """Each of `shares` is a group of categories, and gets an equal part of the slots."""
+        self._runtime, self._loop, self._hub, self._shares = runtime, loop, hub, shares
         self._taken: set[_Ticket] = set()
         self._placed: set[_Ticket] = set()
         self._wanting_place: dict[_Ticket, None] = {}
@@ -44,6 +48,14 @@ class RuntimePool(BasePool):  # type: ignore[misc]
     @property
     def num_processes(self) -> int:
         return self.limit + len(self._placed)
+
+    def free_slots(self, queues: Sequence[str]) -> dict[str, int]:
+        free = dict.fromkeys(queues, self.num_processes - len(state.reserved_requests))
+        for share in self._shares:
+            busy = sum(ticket.category in share for ticket in self._taken - self._placed)
+            for queue in free.keys() & {key("queue", category) for category in share}:
+                free[queue] = min(free[queue], self.limit // len(self._shares) - busy)
+        return free
 
     def with_load(self, record: WorkerRecord) -> WorkerRecord:
         busy, jobs = self._taken - self._placed, self._placed | set(self._wanting_place)
@@ -96,9 +108,9 @@ class RuntimePool(BasePool):  # type: ignore[misc]
         loop.call_repeatedly(_CHORES_EVERY, self._do_chores)
 
     def _when_needed(self, chore: Callable[[], None]) -> None:
-        """Waking Celery is costly, and can wait unless it has stopped taking messages for lack of a slot."""
+        """Waking Celery is costly. After a lone call it has slots to spare, so that can wait."""
         self._chores.append(chore)
-        if len(state.reserved_requests) >= self.num_processes:
+        if len(self._taken) > 1 or self.limit <= max(1, len(self._shares)):
             self._hub.call_soon(self._do_chores)
 
     def _do_chores(self) -> None:

@@ -70,13 +70,13 @@ class _FollowingWithTls(_Following, redis.SSLConnection):
     pass
 
 
-class _Channel(kombu_redis.Channel):  # type: ignore[misc]
+class Channel(kombu_redis.Channel):  # type: ignore[misc]
     connection_class: Any = _Following
     connection_class_ssl: Any = _FollowingWithTls
 
 
 class Transport(kombu_redis.Transport):  # type: ignore[misc]
-    Channel = _Channel
+    Channel: type[kombu_redis.Channel] = Channel
 
 
 def follow_primary(settings: Settings) -> str | None:

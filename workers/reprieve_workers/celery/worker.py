@@ -39,13 +39,14 @@ class Worker:
         categories: Sequence[str],
         label: str | None,
         on_ready: Callable[[], None] | None,
+        shares: Sequence[Sequence[str]],
     ) -> None:
         for category in categories:
             try:
                 settings.require_category(category, "--category")
             except ValueError as error:
                 raise SettingsError(str(error)) from None
-        self._settings = settings
+        self._settings, self._shares = settings, shares
         self._categories = list(dict.fromkeys(categories or settings.categories))
         label = label or (categories[0] if len(categories) == 1 else "worker")
         # New at each start, so that a restarted worker cannot renew its dead predecessor's lease.
@@ -89,13 +90,13 @@ class Worker:
             hostname=self.name,
             pool_cls=RuntimePool,
             consumer_cls=PromptConsumer,
-            concurrency=self._settings.slots,
+            concurrency=self._settings.slots * max(1, len(self._shares)),
             ready_callback=self._on_ready,
             without_mingle=True,
             without_gossip=True,
             task_events=True,
         )
-        celery.pool.connect(self._runtime, self._loop, celery.hub)
+        celery.pool.connect(self._runtime, self._loop, celery.hub, self._shares)
         signals.task_revoked.connect(self._on_revoked)
         return celery
 
@@ -104,7 +105,9 @@ class Worker:
         gc.freeze()  # Nothing loaded so far becomes garbage, so collections need not pause calls to scan it.
         if self._tell_ready:
             self._tell_ready()
-        log.info("%s is ready: %d slots for %s", self.name, self._settings.slots, ", ".join(self._categories))
+        log.info(
+            "%s is ready: %d slots for %s", self.name, self._celery.pool.limit, ", ".join(self._categories)
+        )
 
     def _on_revoked(self, request: Any, terminated: bool, **_: object) -> None:
         if not terminated:  # Celery dropped its message unseen, and the ledger still has it queued.
@@ -160,10 +163,12 @@ def run_worker(
     categories: Sequence[str] = (),
     label: str | None = None,
     on_ready: Callable[[], None] | None = None,
+    shares: Sequence[Sequence[str]] = (),
 ) -> int:
+    """With `shares`, each of those groups of categories has `slots` to itself."""
     logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
     if masker := Secrets(settings.rules()).masker:
         for handler in logging.getLogger().handlers:
             handler.setFormatter(_MaskingFormatter(handler.formatter or logging.Formatter(), masker))
     logging.getLogger("reprieve").setLevel(logging.INFO)
-    return Worker(settings, categories, label, on_ready).run()
+    return Worker(settings, categories, label, on_ready, shares).run()

@@ -21,7 +21,6 @@ import psutil
 
 from reprieve_workers.processes.family import descendants, signal_all
 from reprieve_workers.processes.inspector import name_of_descriptor
-from reprieve_workers.processes.open_files import allow_many_files
 
 log = logging.getLogger("reprieve.worker")
 
@@ -90,7 +89,6 @@ class Tree:
 
 class Guardian:
     def __init__(self) -> None:
-        allow_many_files()
         self.frozen_limit = math.inf
         """How long this process may be frozen before its trees are killed."""
         self._trees: dict[int, Tree] = {}
@@ -148,7 +146,8 @@ class Guardian:
         self._pulsing.cancel()
         self.send({"do": "at_death", "program": None})
         self._loop.remove_reader(self._socket)
-        self._socket.close()
+        with suppress(OSError), self._socket:
+            self._socket.shutdown(socket.SHUT_RDWR)  # Closing is not enough if a fork of ours holds it too.
         with suppress(subprocess.TimeoutExpired):
             await asyncio.to_thread(self._process.wait, 10)
         self._loop.remove_reader(self._events)

@@ -16,6 +16,7 @@ from reprieve_scheduler.redis.notices import Notices
 from reprieve_scheduler.settings.model import Settings
 from reprieve_scheduler.settings.signs_of_life import show_life
 from reprieve_workers.processes.guardian import Guardian
+from reprieve_workers.processes.open_files import allow_many_files
 from reprieve_workers.runtime import death_notice
 from reprieve_workers.runtime.execution import Executor, Result
 from reprieve_workers.runtime.heartbeat import Heartbeat, Pool
@@ -35,6 +36,7 @@ class Runtime:
         categories: Collection[str],
         make_executors: Callable[[Settings, Guardian], list[Executor]],
     ) -> None:
+        allow_many_files()
         self._settings, self._categories = settings, categories
         self._ledger, self._notices, self._guardian = Ledger(settings), Notices(settings), Guardian()
         toolbox = Toolbox(settings, make_executors(settings, self._guardian))
@@ -68,7 +70,7 @@ class Runtime:
             on_done()  # The call stays queued in the ledger, and the sweep sends its message again.
             return
         supervisor = Supervisor(self.worker, id, on_background)
-        supervisor.start(supervisor.claim_and_run(tool)).add_done_callback(lambda _: on_done())
+        supervisor.start(supervisor.claim_and_run(tool, on_done))
 
     def leave_within(self, seconds: float) -> None:
         self._leave_at = min(time.monotonic() + seconds, self._leave_at)

@@ -105,21 +105,31 @@ class Supervisor:
         task.add_done_callback(lambda _: self._worker.supervisors.pop(self.token))
         return task
 
-    async def claim_and_run(self, tool: str) -> None:
+    async def claim_and_run(self, tool: str, free_slot: Callable[[], None]) -> None:
+        try:
+            result = await self._claim_and_oversee(tool)
+        finally:
+            free_slot()  # Before the report, which takes a round trip and needs no slot.
+        if result:
+            await self._report(result)
+
+    async def _claim_and_oversee(self, tool: str) -> Result | None:
         gates = gates_for(self._worker.toolbox.catalog.rules, tool)
-        if claim := await self._worker.ledger.claim(
+        claim = await self._worker.ledger.claim(
             self.id, self.token, self._worker.name, self._settings.lease, gates
-        ):
-            if objection := self._worker.toolbox.objection(claim):
-                await self._worker.toolbox.decline(self._worker.ledger, self.token, claim, objection)
-                return
-            self.claimed = True
-            if claim.terms.inputs:
-                self._worker.tasks.launch(self.read_instructions())
-            execute: Callable[[Execution], Awaitable[Result]] = self._worker.toolbox.execute
-            if self._settings.redis_replicas and not claim.terms.idempotent:
-                execute = partial(once_replicated, self._worker.ledger, self.token, execute)
-            await self._oversee(claim, execute)
+        )
+        if not claim:
+            return None
+        if objection := self._worker.toolbox.objection(claim):
+            await self._worker.toolbox.decline(self._worker.ledger, self.token, claim, objection)
+            return None
+        self.claimed = True
+        if claim.terms.inputs:
+            self._worker.tasks.launch(self.read_instructions())
+        execute: Callable[[Execution], Awaitable[Result]] = self._worker.toolbox.execute
+        if self._settings.redis_replicas and not claim.terms.idempotent:
+            execute = partial(once_replicated, self._worker.ledger, self.token, execute)
+        return await self._oversee(claim, execute)
 
     def stop(self, outcome: Result, hurry: bool = False) -> None:
         """Only the first reason counts, and a call that has already ended keeps its own result."""
@@ -155,7 +165,7 @@ class Supervisor:
             else:
                 self.instructions_seen = told.count
 
-    async def _oversee(self, claim: Claim, execute: Callable[[Execution], Awaitable[Result]]) -> None:
+    async def _oversee(self, claim: Claim, execute: Callable[[Execution], Awaitable[Result]]) -> Result:
         self._terms = terms = claim.terms
         self._started = time.monotonic()
         self.execution = execution = Execution(
@@ -198,7 +208,7 @@ class Supervisor:
                 "lost", error=f"worker {self._worker.name} froze or lost its guardian, which ended it"
             )
             result = self._hard_limit() if execution.tree.killed_for == "overdue" else lost
-        await self._report(execution, result)
+        return result
 
     def _set_timers(self) -> None:
         terms = self._terms
@@ -291,8 +301,9 @@ class Supervisor:
             self._watch.note_talk(self._inputs_seen)
         self._reporter.note_output(self.execution)
 
-    async def _report(self, execution: Execution, result: Result) -> None:
-        ended = time.monotonic()
+    async def _report(self, result: Result) -> None:
+        assert self.execution
+        execution, ended = self.execution, time.monotonic()
         # Neither a wait for input nor the life of a leftover process says how long the tool takes.
         is_sample = not (self._is_leftover or result.transport or execution.on_input)
         # A hang that someone ended with a signal says nothing of the silence to expect.
@@ -339,7 +350,7 @@ class Supervisor:
         # Until the ledger has this job, nothing may be sent for it.
         await self._reporter.turn.acquire()
         listed.add_done_callback(lambda _: self._become_listed())
-        await self._oversee(Claim(terms=terms, args={}, env={}), follow)
+        await self._report(await self._oversee(Claim(terms=terms, args={}, env={}), follow))
 
     def _become_listed(self) -> None:
         self.claimed = True
