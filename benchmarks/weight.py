@@ -7,10 +7,10 @@ from collections import defaultdict
 from contextlib import ExitStack
 from statistics import median
 
+from benchmarks.installation import installation, memory, private_stack
 from benchmarks.measuring import cluster, ms, show
 from benchmarks.peers import start_taskiq
 from benchmarks.stopwatch import async_rate, async_timings, timings
-from benchmarks.weight.installation import installation, memory, private_stack
 from compat.versions import RELEASE, TODAY
 
 VERSIONS = (RELEASE, TODAY)

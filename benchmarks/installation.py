@@ -21,7 +21,7 @@ def memory(process, leaving_out=()):
 
 
 def _program(version, name, folder, env):
-    argv = [version / "python", "-m", f"benchmarks.weight.{name}"]
+    argv = [version / "python", "-m", f"benchmarks.weight_apps.{name}"]
     return subprocess.Popen(
         argv, cwd=folder, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
     )
@@ -45,7 +45,7 @@ def installation(version, round_trip=0):
     """`round_trip` is the seconds between the worker and Redis. The caller is always beside Redis."""
     with ExitStack() as running:
         stack = running.enter_context(
-            cluster(reprieve=[version / "reprieve"], tool_modules=["benchmarks.weight.tools"])
+            cluster(reprieve=[version / "reprieve"], tool_modules=["benchmarks.weight_apps.tools"])
         )
         url = stack.url
         if round_trip:
