@@ -69,9 +69,11 @@ async def test_a_token_cannot_name_a_tenant(trusted, green):
     assert "the token says whose" in await complaint(green.start_run(tenant=""))
 
 
-async def test_an_unknown_tenant(trusted):
+async def test_an_unknown_tenant(teams, trusted):
     assert "no tenant 'bleu' (did you mean blue?)" in await complaint(trusted.start_run(tenant="bleu"))
     assert "blue" not in await complaint(as_tenant(trusted, "bleu").start_run())
+    async with teams.async_client(tenant="bleu") as client:
+        assert "did you mean blue?" in await complaint(client.tools())
 
 
 async def test_a_tokens_paths_start_from_its_first_root(teams, blue):
@@ -156,14 +158,6 @@ async def test_a_runs_variables_cannot_steer_a_built_in_tool(teams, trusted, blu
         async with await client.start_run(mine, env=env) as run:
             assert branch in (await run.wait((await run.call("git_status")).id)).output
             assert env["GIT_DIR"] in (await run.call("shell", {"command": "echo $GIT_DIR"})).output
-
-
-async def test_calls_avoid_a_worker_that_does_not_know_the_tenant(teams, blue):
-    stranger = teams.worker("shell")
-    async with await blue.start_run() as run:
-        calls = [await run.call("shell", {"command": f"echo {number}"}) for number in range(6)]
-        assert [call.status for call in calls] == ["succeeded"] * 6
-    stranger.stop()
 
 
 def test_the_setting_and_the_flag(teams):

@@ -38,7 +38,8 @@ def tools(as_json: AsJson = False) -> None:
     if as_json:
         print_json([asdict(tool) for tool in found])
     elif not found:
-        print(_NO_WORKER_YET)
+        tenant = Settings().tenant
+        print(f"No worker offers a tool to tenant {tenant}." if tenant else _NO_WORKER_YET)
     else:
         rows = (
             [

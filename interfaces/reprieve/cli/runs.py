@@ -79,7 +79,8 @@ def show(id: RunArgument = None, run: RunOption = None, as_json: AsJson = False)
         duration(left["seconds"]),
         *(f"{left[unit]:,} {unit}" for unit in ("steps", "tokens") if left[unit] is not None),
     ]
-    print(f"run {facts['id']} ({facts['agent'] or 'unnamed'}) is {facts['state']}, in {facts['workspace']}")
+    who = (facts["agent"] or "unnamed") + (f", of tenant {facts['tenant']}" if facts["tenant"] else "")
+    print(f"run {facts['id']} ({who}) is {facts['state']}, in {facts['workspace']}")
     print(
         f"used: {duration(facts['elapsed_s'])}, {facts['steps']} steps, {facts['tokens']:,} tokens, "
         f"{facts['calls']} calls ({facts['unfinished']} unfinished)"

@@ -119,5 +119,7 @@ class AsyncClient:
         return await hold_run(self._connection, state.run, owner=False)
 
     async def tools(self) -> list[ToolInfo]:
-        """The tools that workers have published."""
+        """The tools that workers have published, or those that its tenant has."""
+        if self._scope:
+            await rule_of(self._connection.dispatcher, self._scope, trusted=self._trusted)
         return (await self._connection.dispatcher.catalog(fresh=True)).listing(self._scope)
