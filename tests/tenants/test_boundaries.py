@@ -4,8 +4,9 @@ import subprocess
 import pytest
 
 from reprieve import NotFound, UsageError
-from reprieve.client.internals import as_tenant
+from reprieve.client.internals import as_tenant, ledger_of
 from reprieve.toolcalls.calling import reply_to
+from reprieve_scheduler.dispatch.listing import open_runs, unfinished_calls
 from tests.tenants.conftest import TOKENS
 
 pytestmark = pytest.mark.anyio
@@ -61,6 +62,15 @@ async def test_anothers_job_cannot_be_reached_through_ones_own_run(blue, green):
             assert reply.is_error and "private" not in reply.text
         assert (await mine.call("shell", args, background=True)).same_as is None
         assert (await theirs.get(job.id)).status == "running"
+
+
+async def test_listings(trusted, blue, green):
+    async with await blue.start_run() as a, await green.start_run() as b, await trusted.start_run() as c:
+        for run in (a, b, c):
+            await run.call("shell", {"command": "sleep 600"}, background=True)
+        for listing in (open_runs, unfinished_calls):
+            for scope, seen in [("blue", {"blue"}), ("", {None}), (None, {"blue", "green", None})]:
+                assert {each.tenant for each in await listing(ledger_of(a), scope)} == seen
 
 
 async def test_a_token_cannot_name_a_tenant(trusted, green):

@@ -1,4 +1,7 @@
-"""Every unfinished call and every open run, for an operator. Looking keeps no run from being abandoned."""
+"""Every unfinished call and every open run. Looking keeps no run from being abandoned.
+
+A client passes its `scope`, and gets only that tenant's, or with "", only those that have no tenant.
+"""
 
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
@@ -61,7 +64,7 @@ class RunInfo:
     expiry: Expiry | None
 
 
-async def unfinished_calls(ledger: Ledger) -> list[UnfinishedCall]:
+async def unfinished_calls(ledger: Ledger, scope: str | None = None) -> list[UnfinishedCall]:
     """Oldest first. It includes those that are still stopping after their runs have closed."""
     # Each queued call is in `due`, and each running one is held by a worker, so idle runs cost nothing.
     # A call may move either way between the two while they are read, so `due` is read before and after.
@@ -73,13 +76,15 @@ async def unfinished_calls(ledger: Ledger) -> list[UnfinishedCall]:
     ids |= {id async for id in _scan(ledger, "ZSCAN", key("due"))}
     found = await ledger.read_unfinished(list(ids))
     found.calls.sort(key=lambda view: (view.call.submitted, view.call.order))
-    return [_unfinished_call(view, found.owners[view.call.run]) for view in found.calls]
+    calls = (_unfinished_call(view, found.owners[view.call.run]) for view in found.calls)
+    return [call for call in calls if scope in (None, call.tenant or "")]
 
 
-async def open_runs(ledger: Ledger) -> list[RunInfo]:
+async def open_runs(ledger: Ledger, scope: str | None = None) -> list[RunInfo]:
     """Oldest first."""
     states = await ledger.read_runs(list({id async for id in _scan(ledger, "ZSCAN", key("runs"))}))
-    return [run_info(state) for state in sorted(states, key=lambda state: state.run.started)]
+    runs = map(run_info, sorted(states, key=lambda state: state.run.started))
+    return [run for run in runs if scope in (None, run.tenant or "")]
 
 
 def run_info(state: RunState) -> RunInfo:
