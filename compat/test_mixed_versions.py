@@ -79,3 +79,17 @@ def test_todays_worker_holds_back_the_calls_of_the_releases_client(project):
     assert "(concurrency)" in project.cli(TODAY, "jobs")[1]["queued_because"]
     project.cli(RELEASE, "cancel", first["id"])
     assert project.cli(RELEASE, "wait", second["id"])["status"] == "succeeded"
+
+
+@pytest.mark.parametrize(
+    ("worker", "diagnosis"),
+    [(RELEASE, "unexplained timeout"), (TODAY, "call cut short")],
+    ids=["release", "today"],
+)
+def test_both_reports_read_a_command_that_printed_until_its_hard_limit(project, worker, diagnosis):
+    project.worker(worker, "shell")
+    command = "command=while :; do echo compiling; sleep 0.1; done"
+    assert project.cli(worker, "call", "shell", command, "--hard=3", exits=1)["status"] == "timed_out"
+    old, new = (project.cli(version, "report") for version in (RELEASE, TODAY))
+    assert old["statuses"] == new["statuses"] == {"timed_out": 1}
+    assert [row["diagnosis"] for row in new["diagnoses"]] == [diagnosis] and not new["hangs"]

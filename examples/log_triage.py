@@ -4,6 +4,9 @@
     python examples/log_triage.py    # or name some of: healthy hung thrash large
     reprieve report
 
+Then take the report's advice and run it again. Its tool limits go in reprieve.toml and its budget in BUDGET.
+No setting cures the thrashing: add "Do not retry a failed call." to PROMPT.
+
 The model is a script, so no API key is needed. `triage` is the loop that a real one would sit in.
 """
 
@@ -16,6 +19,7 @@ from pathlib import Path
 from reprieve import Budget, Client, Expired, Landing
 
 BUDGET = Budget(wall=12, steps=8, tokens=40_000, step=3, calls_per_step=5, reserve=0.4)
+PROMPT = "Find out why checkout is failing."
 
 
 @dataclass
@@ -27,7 +31,7 @@ class Result:
 
 def triage(client, workspace, model, agent="triage"):
     with client.start_run(workspace, budget=BUDGET, agent=agent) as run:
-        transcript = ["Find out why checkout is failing."]
+        transcript = [PROMPT]
         try:
             while True:
                 with run.step() as step:
@@ -60,7 +64,10 @@ class ScriptedModel:
         seen = "\n".join(transcript)
         if "deployed" in seen:
             return f"{self.sum_up(seen)} They began with the last deploy."
-        if self._asked and "No such file" not in seen:
+        missing = "No such file" in seen
+        if "timed out" in seen or (missing and "Do not retry" in seen):
+            return f"{self.sum_up(seen)} The list of deploys could not be read."
+        if self._asked and not missing:
             return []
         # Like many a real model, it answers an error by trying the same thing harder.
         attempts, self._asked = 8 if self._asked else 1, True
@@ -73,8 +80,8 @@ class ScriptedModel:
 
 def stage(scenario, folder):
     """Write the incident's files, and return the names of its logs."""
-    count, lines = (40, 300) if scenario == "large" else (3, 5)
-    text = "09:00:00 ERROR payments: pool exhausted\n" + "09:00:01 INFO checkout: request served\n" * lines
+    count = 10 if scenario == "large" else 3
+    text = "09:00:00 ERROR payments: pool exhausted\n" + "09:00:01 INFO checkout: request served\n" * 5
     logs = [f"checkout-{number}.log" for number in range(count)]
     for name in logs:
         (folder / name).write_text(text)

@@ -15,7 +15,7 @@ def fill_open_run(run):
         calls = {
             "succeeded": sh(run, "cd sub; export KEPT=née; echo once | tee -a ../ran", call_id="first"),
             "failed": sh(run, "echo oops; exit 3"),
-            "timed_out": sh(run, gated("never"), hard=0.3),
+            "timed_out": sh(run, "echo before; sleep 600", idle=0.3),
             "refused": run.call("measure", {"wrong": 1}),
             "value": run.call("measure", {"word": "four"}),
             "long": sh(run, "seq 20000"),

@@ -6,8 +6,16 @@ import pytest
 
 from reprieve import Budget
 from reprieve.report.findings import Selection, sum_up
-from reprieve_policies.analysis.diagnosis import HANGING, LONG, STARVED, THRASHING, diagnose
-from reprieve_policies.analysis.history import Call, Event, Fate, Journal, Run, Step
+from reprieve_policies.analysis.diagnosis import (
+    CUT_SHORT,
+    HANGING,
+    LONG,
+    STARVED,
+    THRASHING,
+    UNEXPLAINED,
+    diagnose,
+)
+from reprieve_policies.analysis.history import Call, Event, Fate, Journal, Run, Step, Stop
 from reprieve_policies.limits.rules import Rules, ToolRule
 from reprieve_scheduler.dispatch.catalog import Catalog
 
@@ -22,7 +30,8 @@ def call(start, seconds, tool="grep", **changes):
 
 
 def timeout(start, seconds, tool="grep", **changes):
-    return call(start, seconds, tool, status="timed_out", clock=f"tool:{tool}", **changes)
+    hung = {"stop": Stop("hung", "hard", idle=seconds)}
+    return call(start, seconds, tool, status="timed_out", clock=f"tool:{tool}", **hung | changes)
 
 
 def step(start, seconds, calls, clock=None):
@@ -36,6 +45,7 @@ def run(calls=(), steps=(), clock="run_wall_clock", id="r", **facts):
 
 STEADY = [call(at, 4) for at in range(10, 100, 5)]
 EVEN_STEPS = [step(at, 5, 1) for at in range(10, 100, 5)]
+WORKING = Stop("working", "hard")
 JOB = call(5, 95, status="cancelled", promoted_by="soft")
 
 
@@ -48,6 +58,10 @@ def expiry_with_job(quiet):
 CASES = {
     "a quiet call that the run stopped": (run([call(5, 95, hang=True)]), HANGING),
     "timeouts in a run with no budget": (run([timeout(0, 20), timeout(20, 20)], clock=None), HANGING),
+    "work until a hard limit": (run([timeout(0, 90, stop=WORKING)]), CUT_SHORT),
+    "a short hang, then long work": (run([timeout(0, 30), timeout(30, 70, stop=WORKING)]), CUT_SHORT),
+    "work until the run's clock": (run([call(0, 100, stop=Stop("working"))]), LONG),
+    "a server at its hard limit": (run([timeout(0, 90, stop=Stop("waiting", "hard"))], clock=None), None),
     "a child's hang": (run(children=[run([timeout(0, 90)], id="c")]), HANGING),
     "a quiet job, closed without landing": (run([JOB], expiry=expiry_with_job(94)), HANGING),
     "a working job, closed without landing": (run([JOB], expiry=expiry_with_job(0.1)), LONG),
@@ -61,7 +75,7 @@ CASES = {
     "one slow call at a step's deadline": (run(steps=[step(0, 60, 1, "step_deadline")]), LONG),
     "one capped step among many": (run(steps=[step(0, 2, 5, "step_call_cap"), *EVEN_STEPS]), LONG),
     "time spent in the queue": (run([call(80, 5, submitted=0)]), STARVED),
-    "a call that never started": (run([timeout(0, 90, started=None, ran=None)]), STARVED),
+    "a call that never started": (run([timeout(0, 90, started=None, ran=None, stop=None)]), STARVED),
     "steady work": (run(STEADY, EVEN_STEPS), LONG),
     "steady work that finished": (run(STEADY, EVEN_STEPS, clock=None), None),
 }
@@ -85,14 +99,27 @@ def fired(clock, times, call=None, kind="expiry"):
 @pytest.mark.parametrize(("wall", "tool", "warned"), [(9, 1, True), (8, 1, False), (1, 0, False)])
 def test_the_warning_that_one_clock_does_the_firing(wall, tool, warned):
     consequences = fired("run_wall_clock", 50, "c") + fired("tool:a", 50, "c", "promotion")
-    found = findings(events=fired("run_wall_clock", wall) + fired("tool:a", tool, "c") + consequences)
+    found = findings(
+        [run()], events=fired("run_wall_clock", wall) + fired("tool:a", tool, "c") + consequences
+    )
     assert any("run_wall_clock did 90%" in warning for warning in found["warnings"]) == warned
     assert len(found["warnings"]) == warned
 
 
+@pytest.mark.parametrize(("quiet", "kind"), [(85, HANGING), (20, UNEXPLAINED), (None, UNEXPLAINED)])
+def test_a_timeout_with_no_stop_is_a_hang_only_if_its_expiry_saw_a_long_silence(quiet, kind):
+    old = timeout(0, 90, stop=None)
+    in_flight = [{"id": old.id, "elapsed_s": 90, "quiet_s": quiet}] if quiet else []
+    journal = Journal(calls=[old], events=[Event("expiry", 90, "r", None, old.clock, old.id, in_flight)])
+    journal.explain_silent_timeouts()
+    found = findings([run(journal.calls)], calls=journal.calls)
+    assert [row["diagnosis"] for row in found["diagnoses"]] == [kind]
+    assert bool(found["hangs"]) == bool(found["suggestions"]["tools"]) == (kind == HANGING)
+
+
 def test_the_warning_that_jobs_are_rerun():
     fates = [Fate(None, "shell", fate) for fate in ("rerun", "rerun", "collected")]
-    assert "rerun (2) than collected (1)" in findings(fates=fates)["warnings"][0]
+    assert "rerun (2) than collected (1)" in findings([run()], fates=fates)["warnings"][0]
 
 
 def test_suggested_tool_limits():
@@ -105,12 +132,13 @@ def test_suggested_tool_limits():
         timeout(0, 500, "flaky"),
         call(0, 1, "rare"),
     ]
-    suggested = findings(calls=calls, rules=Rules(tools={"strict": {"on_soft": "kill"}}))["suggestions"]
+    rules = Rules(policy="quantile", tools={"strict": {"on_soft": "kill"}})
+    suggested = findings(calls=calls, rules=rules)["suggestions"]
     assert suggested["tools"] == {
         odd: {"soft": 19},
         "edit_file": {"soft": 10},
         "build": {"soft": 120},
-        "flaky": {"soft": 3, "idle": 6},
+        "flaky": {"soft": 3, "idle": 60},
     }
     pasted = Rules(**tomllib.loads(suggested["toml"]))
     for tool, limits in suggested["tools"].items():
@@ -120,12 +148,42 @@ def test_suggested_tool_limits():
         )
 
 
+def test_no_soft_limit_is_suggested_that_would_turn_promotion_by_activity_off():
+    calls = [call(0, 1, "shell"), call(0, 1, "grep")] * 3
+    assert findings(calls=calls)["suggestions"]["tools"] == {"grep": {"soft": 2}}
+
+
+@pytest.mark.parametrize(
+    ("stop", "on_soft", "limits"),
+    [
+        (WORKING, None, {"hard": 200}),
+        (Stop("working", "idle", idle=20), None, {"idle": 40}),
+        (Stop("working", "soft"), "kill", {"soft": 120, "hard": 120}),
+        (Stop("hung", "idle", idle=100), None, None),
+    ],
+)
+def test_the_limit_that_stopped_working_calls_is_the_one_raised(stop, on_soft, limits):
+    stopped = call(0, 60, status="timed_out", clock=f"{stop.limit}:grep", soft=60, hard=100, stop=stop)
+    found = findings(calls=[stopped], rules=Rules(tools={"grep": {"on_soft": on_soft}}))
+    assert found["suggestions"]["tools"].get("grep") == limits
+
+
+def test_a_long_run_gets_more_of_each_budget_that_it_would_next_run_out_of():
+    budget = {"wall": 1000, "steps": 10, "tokens": 1000, "reserve": 0.2}
+    runs = [
+        run([], [], None, "short", step_count=2, budget=budget),
+        run([], [], "run_step_cap", "long", step_count=10, tokens=600, budget=budget),
+    ]
+    [suggested] = findings(runs)["suggestions"]["budgets"]
+    assert suggested["budget"] == budget | {"steps": 20, "tokens": 1500}
+
+
 def test_a_suggested_budget_comes_from_normal_steps_and_successful_runs():
     budget = {"wall": 300, "steps": 99, "reserve": 0.1}
     runs = [
         *(run([], [step(0, n, 3)], None, f"ok{n}", step_count=n, budget=budget) for n in (4, 6, 20)),
         run([timeout(0, 90)], [step(0, 90, 1)], id="hung", step_count=70, budget=budget),
-        run([], [step(0, 50, 1, "step_deadline")], id="long", step_count=99, budget=budget),
+        run([], [step(0, 50, 1, "step_deadline")], None, "slow", landed=100, step_count=99, budget=budget),
         replace(run([], [], None, "latest", budget={"reserve": 0.1}, step_count=6), started=10**9),
     ]
     [suggested] = findings(runs)["suggestions"]["budgets"]

@@ -64,8 +64,36 @@ def test_three_ways_to_run_out_get_three_diagnoses(played, triage):
     }
     assert len({row["remedy"] for row in triage["diagnoses"]}) == 3
     assert [(row["key"], row["hangs"]) for row in triage["latency"] if row["hangs"]] == [("cat", 1)]
+    assert [(row["process"], row["kind"]) for row in triage["hangs"]] == [("cat", "pipe")]
     assert triage["runs"] == 4
     assert sum(row["fired"] for row in triage["clocks"] if row["clock"].startswith("run_")) == 3
+
+
+def test_each_remedy_changes_its_ending(cluster, triage, tmp_path_factory, monkeypatch):
+    def play(scenario):
+        return log_triage.play(client, scenario, tmp_path_factory.mktemp(scenario))
+
+    advised = cluster()
+    (advised.folder / "reprieve.toml").write_text(triage["suggestions"]["toml"])
+    monkeypatch.setattr(log_triage, "BUDGET", eval(triage["suggestions"]["budgets"][0]["python"]))
+    advised.worker("file", "shell")
+    client = advised.client()
+    for scenario in ("healthy", "large"):
+        assert play(scenario).answer.endswith("They began with the last deploy.")
+    assert play("hung").answer.endswith("The list of deploys could not be read.")
+
+    [remedy] = (row["remedy"] for row in triage["diagnoses"] if row["diagnosis"] == "thrashing step")
+    assert remedy.startswith("No setting cures this: fix the prompt") and play("thrash").landing
+    monkeypatch.setattr(log_triage, "PROMPT", f"{log_triage.PROMPT} Do not retry a failed call.")
+    assert play("thrash").landing is None
+
+
+@pytest.mark.parametrize("flags", [[], ["--json"], ["--html", "typo.html"]], ids=str)
+def test_a_mistyped_agent_is_no_all_clear(stack, played, flags):
+    said = [str(report(stack, "--agent", "triag", *flags))]
+    said += [(stack.folder / "typo.html").read_text()] if "--html" in flags else []
+    for text in said:
+        assert "No run of triag is on record (did you mean triage?)." in text and "No run ran" not in text
 
 
 def test_what_the_terminal_suggests_can_be_pasted(stack, triage):
@@ -74,7 +102,7 @@ def test_what_the_terminal_suggests_can_be_pasted(stack, triage):
     limits, budgets = (block.split("\n", 2)[2] for block in text.split("\n\n")[-2:])
     assert Settings(**tomllib.loads(limits)).tools["read_file"].soft >= 2
     assert {type(eval(line)) for line in budgets.splitlines()} == {Budget}
-    assert triage["suggestions"]["budgets"][0]["budget"]["wall"] == log_triage.BUDGET.wall
+    assert triage["suggestions"]["budgets"][0]["budget"]["wall"] >= log_triage.BUDGET.wall
 
 
 def test_the_page_stands_alone_and_keeps_names_as_text(stack, played):
@@ -99,8 +127,11 @@ def test_a_browser_draws_the_hang_across_the_timeline(stack, played):
         hang = page.locator('.bad[title*="hung"]')
         bar, lane = hang.bounding_box(), hang.locator("..").bounding_box()
         assert lane["width"] / 4 < bar["width"] < lane["width"] and bar["height"] > 0
-        page.set_viewport_size({"width": 380, "height": 700})
-        assert page.evaluate("document.documentElement.scrollWidth") == 380
+        report(stack, "--html", "one.html")
+        page.reload()
+        page.set_viewport_size({"width": 390, "height": 700})
+        edges = "[...document.querySelectorAll('body *')].map(each => each.getBoundingClientRect().right)"
+        assert max(page.evaluate(edges)) <= 390 == page.evaluate("document.documentElement.scrollWidth")
 
 
 def test_a_firing_counts_once_and_each_job_has_a_fate(stack, tmp_path):

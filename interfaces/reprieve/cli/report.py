@@ -16,7 +16,7 @@ from reprieve_policies.analysis.history import Journal, Run
 from reprieve_policies.quantities import parse_duration
 from reprieve_scheduler.dispatch.catalog import Catalog
 from reprieve_scheduler.dispatch.connection import Connection
-from reprieve_scheduler.errors import NotFound, UsageError, did_you_mean
+from reprieve_scheduler.errors import NotFound, UsageError
 from reprieve_scheduler.ledger.journal import complete_from, read_journal, redis_now
 
 app = typer.Typer()
@@ -54,12 +54,10 @@ def report(
         print_json(findings)
     elif html:
         print(f"Wrote {html}")
-    elif findings["runs"]:
+    if not as_json and not findings["runs"]:
+        _say(" ".join(findings["warnings"]))
+    elif not as_json and not html:
         _print(findings)
-    else:
-        nearest = did_you_mean(agent, {run.agent or "" for run in journal.runs.values()}) if agent else ""
-        whose, when = f" of {agent}" if agent else "", " in this window" if since or until else ""
-        _say(f"No run{whose} is on record{when}{nearest}.")
 
 
 async def _read(
@@ -73,7 +71,8 @@ async def _read(
     )
     if start >= end:
         raise UsageError("--since must be earlier than --until, which is now by default")
-    selection = Selection(agent, start, end, await complete_from(ledger, catalog.rules.history))
+    complete = await complete_from(ledger, catalog.rules.history)
+    selection = Selection(agent, start, end, complete, is_window=bool(since or until))
     return await read_journal(ledger, start, end), catalog, selection
 
 
@@ -108,6 +107,7 @@ def _print(findings: Findings) -> None:
         _say(f"Warning: {warning}", "yellow")
     for section in (
         *sections.diagnosis_sections(findings),
+        *sections.stop_sections(findings),
         *sections.count_sections(findings),
         *sections.latency_sections(findings),
         *sections.suggestion_sections(findings),

@@ -85,7 +85,9 @@ def timeline(run: Run) -> list[Element]:
         return (moment - run.started) / length
 
     def marks_of(call: Call) -> Iterator[Element]:
-        outcome = ", ".join(filter(None, [call.status, call.clock, "hung" * call.hung]))
+        outcome = ", ".join(
+            filter(None, [call.status, call.clock, "hung" * call.hung, "working" * call.cut_short])
+        )
         title = f"{call.label}: {outcome}, after {format_duration(max(0, call.ended - call.submitted))}"
         if call.status == "refused":
             yield _mark("dot", share(call.ended), title=title)

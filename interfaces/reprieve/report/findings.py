@@ -10,10 +10,12 @@ from typing import Any, TypeVar
 
 from reprieve_policies.analysis.diagnosis import REMEDIES, Diagnosis, diagnose
 from reprieve_policies.analysis.history import Call, Event, Fate, Journal, Run
+from reprieve_policies.analysis.stops import awaited, cure_for_cut, cure_for_hang
 from reprieve_policies.analysis.suggestions import healthy_durations, suggest_budget, suggest_limits
 from reprieve_policies.limits.baseline import percentile
 from reprieve_policies.limits.budget import Budget
 from reprieve_scheduler.dispatch.catalog import Catalog
+from reprieve_scheduler.errors import did_you_mean
 
 T = TypeVar("T")
 Entry = TypeVar("Entry", Call, Event, Fate, Run)
@@ -30,6 +32,7 @@ class Selection:
     since: float
     until: float
     complete_from: float
+    is_window: bool = False
 
     def of(self, entries: Iterable[Entry]) -> list[Entry]:
         return [entry for entry in entries if self.agent is None or self.agent == entry.agent]
@@ -71,9 +74,11 @@ def sum_up(journal: Journal, catalog: Catalog, selection: Selection) -> Findings
         ],
         "clocks": clocks,
         "diagnoses": [_diagnosed(run, diagnoses[run.id]) for run in runs if run.id in diagnoses],
+        "hangs": _hangs(calls),
+        "cut_short": _cut_short(calls),
         "jobs": jobs,
         "latency": _latency(calls),
-        "warnings": list(_warnings(clocks, jobs, selection)),
+        "warnings": [*([] if runs else [_no_runs(journal, selection)]), *_warnings(clocks, jobs, selection)],
         "suggestions": _tool_settings(calls, catalog) | {"budgets": _budgets(by_agent, diagnoses)},
     }
 
@@ -108,6 +113,41 @@ def _diagnosed(run: Run, diagnosis: Diagnosis) -> dict[str, Any]:
     }
 
 
+def _stops(calls: list[Call], describe: Callable[[Call], dict[str, Any]]) -> list[dict[str, Any]]:
+    """A row for each group of calls that are described alike, the costliest first."""
+    groups = grouped(calls, lambda call: (call.tool, call.key, *describe(call).values()))
+    rows = [
+        {
+            "tool": group[0].tool,
+            "key": group[0].key,
+            "calls": len(group),
+            "total_s": round(sum(call.ran or 0 for call in group), 3),
+            **describe(group[0]),
+        }
+        for group in groups.values()
+    ]
+    return sorted(rows, key=lambda row: -row["total_s"])
+
+
+def _hangs(calls: list[Call]) -> list[dict[str, Any]]:
+    def describe(call: Call) -> dict[str, Any]:
+        return {
+            "kind": call.stop and call.stop.kind,
+            "process": call.stop and call.stop.process,
+            "waiting_on": awaited(call),
+            "remedy": cure_for_hang(call),
+        }
+
+    return _stops([call for call in calls if call.hung], describe)
+
+
+def _cut_short(calls: list[Call]) -> list[dict[str, Any]]:
+    def describe(call: Call) -> dict[str, Any]:
+        return {"limit": call.stop and call.stop.limit, "remedy": cure_for_cut(call)}
+
+    return _stops([call for call in calls if call.cut_short], describe)
+
+
 def _jobs(fates: list[Fate]) -> dict[str, Any]:
     def tally(group: list[Fate]) -> dict[str, int]:
         counts = Counter(job.fate for job in group)
@@ -140,6 +180,12 @@ def _latency(calls: list[Call]) -> list[dict[str, Any]]:
     return sorted(rows, key=lambda row: -row["total_s"])
 
 
+def _no_runs(journal: Journal, selection: Selection) -> str:
+    agent, known = selection.agent, {run.agent for run in journal.runs.values() if run.agent}
+    whose, when = f" of {agent}" if agent else "", " in this window" if selection.is_window else ""
+    return f"No run{whose} is on record{when}{did_you_mean(agent, known) if agent else ''}."
+
+
 def _warnings(clocks: list[dict[str, Any]], jobs: dict[str, Any], selection: Selection) -> Iterable[str]:
     firings = sum(row["fired"] for row in clocks)
     if firings >= _FEWEST_FIRINGS and (share := clocks[0]["fired"] / firings) >= _DOMINANT_SHARE:
@@ -163,15 +209,22 @@ def _tool_settings(calls: list[Call], catalog: Catalog) -> dict[str, Any]:
     tools, tables = {}, []
     for tool, group in sorted(grouped(calls, lambda call: call.tool).items()):
         category = catalog.rules.categories[catalog.category_of(tool)]
-        # At p95, a soft limit that kills would kill one healthy call in twenty.
         kills = (catalog.rule_for(tool).on_soft or category.on_soft) == "kill"
-        if kills or not (limits := suggest_limits(group, category)):
+        watched = catalog.policy_for(tool) == "activity"
+        if not (limits := suggest_limits(group, category, watched=watched, kills=kills)):
             continue
-        tools[tool], keys = limits, len({call.key for call in group})
-        note = f"  # replaces the limits learned for each of its {keys:,} keys" if keys > 1 else ""
+        tools[tool], note = limits, _side_effects(limits, group)
         lines = (f'{name} = "{seconds}s"\n' for name, seconds in limits.items())
         tables.append(f"[tools.{json.dumps(glob.escape(tool), ensure_ascii=False)}]{note}\n{''.join(lines)}")
     return {"tools": tools, "toml": "".join(tables)}
+
+
+def _side_effects(limits: dict[str, int], calls: list[Call]) -> str:
+    keys = len({call.key for call in calls})
+    notes = [f"applies to all its {keys:,} keys"] * (keys > 1)
+    if "hard" in limits:
+        notes.append('hard also ends background jobs, unless they pass hard="run"')
+    return f"  # {'; '.join(notes)}" if notes else ""
 
 
 def _budgets(by_agent: dict[str | None, list[Run]], diagnoses: dict[str, Diagnosis]) -> list[dict[str, Any]]:

@@ -33,6 +33,7 @@ def _body(findings: Findings, calls: list[Call], drawn: list[Run]) -> Iterator[E
     yield tag("p", sections.headline(findings))
     yield from (tag("p", warning, "warning") for warning in findings["warnings"])
     yield from map(_section, sections.diagnosis_sections(findings))
+    yield from map(_section, sections.stop_sections(findings))
     verdicts = {
         run["run"]: f"{run['diagnosis'].capitalize()}: {run['evidence']}." for run in findings["diagnoses"]
     }
@@ -49,8 +50,13 @@ def _section(section: sections.Section, figures: Iterable[Element] = ()) -> Elem
     parts = [tag("h2", section.title), *[tag("p", section.text)] * bool(section.text), *figures]
     if section.rows:
         header = tag("tr", [tag("th", name, scope="col") for name in section.headers])
-        rows = [tag("tr", [tag("td", cell) for cell in row]) for row in section.rows]
-        parts.append(tag("div", [tag("table", [header, *rows])], "scroll"))
+        # On a phone each row is a block of its own, where a cell shows its column's name.
+        names = [{"data-name": name} for name in section.headers]
+        rows = [
+            tag("tr", [tag("td", cell, "", **name) for cell, name in zip(row, names, strict=True)])
+            for row in section.rows
+        ]
+        parts.append(tag("table", [tag("thead", [header]), tag("tbody", rows)]))
     if section.left_out:
         parts.append(tag("p", f"And {section.left_out:,} more, which --json lists.", "note"))
     if section.code:

@@ -10,6 +10,7 @@ from reprieve_policies.quantities import format_duration
 
 MOST_ROWS = 15
 _MOST_RUNS = 5
+_ALL_CLEAR = "No run ran out of budget, hung or thrashed. Calls that are still running are not counted."
 
 
 @dataclass(frozen=True)
@@ -53,13 +54,30 @@ def _table(title: str, headers: str, rows: list[list[Any]], text: str = "", most
 
 
 def diagnosis_sections(findings: Findings) -> Iterator[Section]:
-    if not findings["diagnoses"]:
-        yield Section("Diagnoses", "No run ran out of budget, hung or thrashed.")
+    if findings["runs"] and not findings["diagnoses"]:
+        troubled = findings["hangs"] or "timed_out" in findings["statuses"]
+        text = "No run has a diagnosis, but some calls hung or timed out." if troubled else _ALL_CLEAR
+        yield Section("Diagnoses", text)
     groups = grouped(findings["diagnoses"], lambda run: run["diagnosis"])
     for kind, runs in sorted(groups.items(), key=lambda group: (-len(group[1]), group[0])):
         rows = [[run["run"], agent_name(run["agent"]), run["clock"], run["evidence"]] for run in runs]
         title = f"{kind.capitalize()}: {counted(len(runs), 'run')}"
         yield _table(title, "Run Agent Clock Evidence", rows, runs[0]["remedy"], _MOST_RUNS)
+
+
+def stop_sections(findings: Findings) -> Iterator[Section]:
+    def facts(row: dict[str, Any]) -> list[Any]:
+        return [tool_label(row), row["calls"], format_duration(row["total_s"])]
+
+    def cause(row: dict[str, Any]) -> str:
+        if not row["waiting_on"]:
+            return str(row["remedy"])
+        return f"{row['process'] or 'It'} was waiting on {row['waiting_on']}. {row['remedy']}"
+
+    if hangs := [[*facts(row), cause(row)] for row in findings["hangs"]]:
+        yield _table("What hangs were waiting on", "Tool Calls Time Cause", hangs)
+    if cut := [[*facts(row), row["remedy"]] for row in findings["cut_short"]]:
+        yield _table("Calls that a limit stopped while they worked", "Tool Calls Time Remedy", cut)
 
 
 def count_sections(findings: Findings) -> Iterator[Section]:
@@ -98,12 +116,12 @@ def latency_sections(findings: Findings) -> Iterator[Section]:
 
 def suggestion_sections(findings: Findings) -> Iterator[Section]:
     if toml := findings["suggestions"]["toml"]:
-        text = "For the workers' reprieve.toml: soft at each tool's p95, in place of the learned limit."
+        text = "For the workers' reprieve.toml, in the tool's table if it has one. Then restart the workers."
         yield Section("Suggested tool limits", text, code=toml)
     if budgets := findings["suggestions"]["budgets"]:
         text = (
-            "Each agent's latest budget, with step and calls_per_step at twice its largest normal step, "
-            "and steps at twice a typical successful run."
+            "For start_run(budget=) in each agent's code: its latest budget, with room for twice its largest "
+            "normal step, a typical successful run, and any long run."
         )
         # Quoted, so that no name can end the comment.
         lines = (

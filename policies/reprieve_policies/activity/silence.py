@@ -82,6 +82,9 @@ class Silence:
         self.longest = 0.0
         """The longest silence so far that could have promoted the call."""
 
+    def length_at(self, now: float) -> float:
+        return max(0, now - self._worked_at)
+
     def note_work(self, now: float) -> None:
         self._worked_at, self._cpu, self._io = now, 0, 0
         self._last_seen, self.verdict = None, Verdict()

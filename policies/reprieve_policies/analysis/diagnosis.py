@@ -5,19 +5,25 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from reprieve_policies.analysis.history import Call, Run, Step
+from reprieve_policies.analysis.stops import awaited
 from reprieve_policies.quantities import format_duration
 
 HANGING, THRASHING, STARVED, LONG = "hanging call", "thrashing step", "starved of workers", "long run"
+CUT_SHORT, UNEXPLAINED = "call cut short", "unexplained timeout"
 
 REMEDIES = {
-    HANGING: "Fix the dependency, and give its tool an idle or hard limit so that the agent hears of a hang "
-    "early. A larger budget would only be spent waiting.",
-    THRASHING: "Fix the prompt or the tool result that keeps the model retrying, and bound each step with "
-    "step and calls_per_step. A larger budget would only buy more retries.",
+    HANGING: "No setting cures a hang: fix what it was waiting on. Until then, an idle limit on its tool "
+    "ends the call early, so that the agent can go on without it.",
+    CUT_SHORT: "It was still working when its limit stopped it, so raise that limit. A loop that spins or "
+    "polls also looks like work: if its output showed no progress, fix the command instead.",
+    UNEXPLAINED: "Release 0.1 ran it, and did not record whether it was stuck or slow. Read its "
+    "output: if it was making progress, raise hard. Upgraded workers tell the two apart.",
+    THRASHING: "No setting cures this: fix the prompt or the tool result that keeps the model retrying. step "
+    "and calls_per_step only bound what each step costs, and a larger budget would buy more retries.",
     STARVED: "Add workers or slots for the category; `reprieve status` shows which are short. "
     "That will not help calls that waited under `rate`, `concurrency` or `max_running`.",
-    LONG: "Nothing was stuck. Raise the budget that ran out, split the task into child runs, or carry on "
-    "from the landing with start_run(resume=).",
+    LONG: "No hang or loop explains it. Raise the budget, split the task into child runs, or carry on from "
+    "the landing with start_run(resume=).",
 }
 
 # A fault explains a run only if it took this much of it. One early timeout does not explain an hour.
@@ -36,7 +42,7 @@ def diagnose(run: Run) -> Diagnosis | None:
     family = list(run.family())
     calls = [call for member in family for call in member.calls]
     steps = [step for member in family for step in member.steps]
-    found = _hanging(run, calls) or _overrun_steps(run, steps)
+    found = _stopped_calls(run, calls) or _overrun_steps(run, steps)
     if found or not run.clock:
         return found
     return _starved(run, calls) or _repeating(calls) or _long(run, calls)
@@ -59,24 +65,40 @@ def _out_of(seconds: float, run: Run) -> str:
     return f"{format_duration(seconds)} of the run's {format_duration(_length(run))}"
 
 
-def _hanging(run: Run, calls: list[Call]) -> Diagnosis | None:
-    # A run that is closed without landing cancels its jobs, so only its expiry saw that they were quiet.
+def _hung(run: Run, calls: list[Call]) -> list[Call]:
+    # Release 0.1 records no stops, so only the expiry saw that a job cancelled at closing was quiet.
     in_flight = run.expiry.in_flight if run.expiry else ()
     quiet = {call["id"] for call in in_flight if call.get("quiet_s", 0) > call["elapsed_s"] / 2}
-    hung = [
-        call
-        for call in calls
-        if call.hung
-        or (call.id in quiet and call.status == "cancelled" and call.promoted_by in ("soft", "step"))
-    ]
-    if not hung:
+
+    def was_quiet(call: Call) -> bool:
+        return not call.stop and call.status == "cancelled" and call.promoted_by in ("soft", "step")
+
+    return [call for call in calls if call.hung or (call.id in quiet and was_quiet(call))]
+
+
+def _stopped_calls(run: Run, calls: list[Call]) -> Diagnosis | None:
+    """Of the kinds of stopped call, the one that cost the run most."""
+    suspects = {
+        HANGING: _hung(run, calls),
+        CUT_SHORT: [call for call in calls if call.cut_short],
+        UNEXPLAINED: [call for call in calls if call.unexplained],
+    }
+    costs = {
+        kind: _covered(run, ((call.left_queue, call.ended) for call in group))
+        for kind, group in suspects.items()
+        if group
+    }
+    kind = max(costs, key=costs.__getitem__, default=None)
+    if not kind or costs[kind] < _TELLING_SHARE * _length(run):
         return None
-    lost = _covered(run, ((call.left_queue, call.ended) for call in hung))
-    if lost < _TELLING_SHARE * _length(run):
-        return None
-    worst = max(hung, key=lambda call: call.ran or 0)
-    others = f" and {len(hung) - 1} more" if hung[1:] else ""
-    return Diagnosis(HANGING, f"{worst.label}{others} hung for {_out_of(lost, run)}")
+    worst, others = max(suspects[kind], key=lambda call: call.ran or 0), len(suspects[kind]) - 1
+    who, lost = f"{worst.label} and {others} more" if others else worst.label, _out_of(costs[kind], run)
+    if kind == CUT_SHORT and worst.stop:
+        return Diagnosis(kind, f"{who} worked for {lost}, until stopped by the {worst.stop.limit} limit")
+    if kind == UNEXPLAINED:
+        return Diagnosis(kind, f"{who} ran for {lost}, and timed out")
+    cause = f", waiting on {thing}" if (thing := awaited(worst)) else ""
+    return Diagnosis(kind, f"{who} hung for {lost}{cause}")
 
 
 def _overrun_steps(run: Run, steps: list[Step]) -> Diagnosis | None:

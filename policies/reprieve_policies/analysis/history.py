@@ -5,9 +5,29 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+# An expiry knows of activity only from heartbeats, so a shorter silence in one proves nothing.
+_TELLING_SILENCE = 10
+
+
+class Stop(NamedTuple):
+    """What a running call was doing when it was timed out or cancelled."""
+
+    state: str
+    """`hung`, `working`, or `waiting` with no sign of a fault, as a server does."""
+    limit: str | None = None
+    """The limit of its own that stopped it: `soft`, `hard` or `idle`."""
+    by_caller: bool | None = None
+    """The call itself set that limit."""
+    idle: float | None = None
+    """Seconds without output or CPU use, which is what an idle limit counts."""
+    kind: str | None = None
+    """These three are those of its `WaitingOn`."""
+    process: str | None = None
+    detail: str | None = None
+
 
 class Call(NamedTuple):
-    """After `ended`, in the order of the stored row."""
+    """Between `ended` and `stop`, in the order of the stored row."""
 
     ended: float
     id: str
@@ -26,13 +46,23 @@ class Call(NamedTuple):
     clock: str | None
     hang: bool
     fingerprint: str
+    stop: Stop | None = None
 
     @property
     def hung(self) -> bool:
-        """Found quiet when its run stopped it, or started and then ended by a limit of its own."""
-        if self.hang or not self.clock:
-            return self.hang
-        return self.started is not None and self.clock.startswith(("tool:", "idle:"))
+        if self.stop:
+            return self.stop.state == "hung"
+        return self.hang or (self.clock is not None and self.clock.startswith("idle:"))
+
+    @property
+    def unexplained(self) -> bool:
+        """Its limit stopped it under release 0.1, which did not record what it was doing."""
+        return not self.stop and self.started is not None and (self.clock or "").startswith("tool:")
+
+    @property
+    def cut_short(self) -> bool:
+        """It was still working when a limit of its own stopped it."""
+        return self.stop is not None and self.stop.state == "working" and self.stop.limit is not None
 
     @property
     def left_queue(self) -> float:
@@ -110,6 +140,20 @@ class Journal:
     steps: list[Step] = field(default_factory=list)
     fates: list[Fate] = field(default_factory=list)
     events: list[Event] = field(default_factory=list)
+
+    def explain_silent_timeouts(self) -> None:
+        """For a call with no `stop`, its expiry may still show that it had long been silent."""
+        silences = {
+            call["id"]: call["quiet_s"]
+            for event in self.events
+            if event.kind == "expiry"
+            for call in event.in_flight
+            if call["id"] == event.call
+            and call.get("quiet_s", 0) >= max(_TELLING_SILENCE, call["elapsed_s"] / 2)
+        }
+        for place, call in enumerate(self.calls):
+            if call.id in silences and call.unexplained and call.promoted_by != "request":
+                self.calls[place] = call._replace(stop=Stop("hung", idle=silences[call.id]))
 
     def assemble_runs(self, earlier: "Journal") -> None:
         """Give each run its calls, steps and children, including those from an `earlier` stretch of time."""

@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from reprieve_policies.analysis.history import Call, Event, Fate, Journal, Run, Step
+from reprieve_policies.analysis.history import Call, Event, Fate, Journal, Run, Step, Stop
 from reprieve_scheduler.ledger.keys import key
 from reprieve_scheduler.ledger.store import Ledger
 
@@ -39,11 +39,11 @@ async def complete_from(ledger: Ledger, history: int) -> float:
 
 
 async def _read(ledger: Ledger, since: float, until: float) -> Journal:
-    journal = Journal()
+    journal, stops = Journal(), dict[str, Stop]()
     async for page in _pages(ledger, "history", since, until):
         for (id, (kind, _)), entry in page:
             if kind == b"call":
-                journal.calls.append(Call(_moment(id), *entry))
+                journal.calls.append(Call(_moment(id), *entry, stops.pop(entry[0], None)))  # type: ignore[call-arg]
             elif kind == b"step":
                 facts = entry["run"], entry["index"], entry["started"], entry["seconds"], entry["calls"]
                 journal.steps.append(Step(*facts, entry.get("clock")))
@@ -51,8 +51,11 @@ async def _read(ledger: Ledger, since: float, until: float) -> Journal:
                 journal.runs[entry["id"]] = _run(entry)
             elif kind == b"fate":
                 journal.fates.append(Fate(entry.get("agent"), entry["tool"], entry["fate"]))
+            elif kind == b"stop":
+                stops[entry["id"]] = Stop(*map(entry.get, Stop._fields))
     async for page in _pages(ledger, "events", since, until):
         journal.events += (_event(entry) for _, entry in page)
+    journal.explain_silent_timeouts()
     return journal
 
 

@@ -15,6 +15,7 @@ from reprieve_scheduler.ledger.records import (
     Status,
     StoredResult,
     View,
+    WaitRecord,
     WorkerRecord,
 )
 
@@ -168,6 +169,8 @@ class Report:
     ran: float | None = None
     sample: float | None = None  # Its latency, if that says how long the tool takes.
     silence: float = 0  # Its longest, if that is one to expect of it again.
+    quiet: float | None = None  # If it was stopped: for how many seconds it had done no work.
+    waiting: WaitRecord | None = None  # If it was stopped: what it was waiting on.
     transport: bool = False  # It could not reach its dependency.
     shell: dict[str, str] | None = None  # What it changed in the shell state.
     leftover: str | None = None  # The token for a new job, which holds what the call left running.

@@ -149,7 +149,7 @@ class CallRecord(NewCall):
     exit_code: int | None = None
     error: str | None = None
     expiry: ExpiryRecord | None = None
-    hang: bool | None = None  # It had long been quiet when its run's clock or a landing stopped it.
+    hang: bool | None = None  # It had long done no work when its run's clock or a landing stopped it.
     left_running: str | None = None  # The job that holds the processes it left behind.
     shell_changes: ShellChanges | None = None  # Set once a promoted or stopped command's have been applied.
     fate: Literal["collected", "rerun", "abandoned"] | None = None  # What became of a job's result.

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from reprieve_policies.activity.silence import Silence
+from reprieve_policies.activity.waits import WaitingOn
 from reprieve_policies.limits.gates import gates_for
 from reprieve_policies.quantities import format_duration
 from reprieve_scheduler import ids
@@ -89,6 +90,7 @@ class Supervisor:
             worker.ledger, worker.tasks, self.token, worker.settings.output_kept, self._waiting
         )
         self._watch: Watch | None = None
+        self._standstill: tuple[float, WaitingOn | None] | None = None
         self._is_leftover = self._promoted = False
 
     @property
@@ -136,6 +138,9 @@ class Supervisor:
         if self._stopped or (self._work and self._work.done()):
             return
         self._stopped = outcome
+        if self._watch:
+            # Taken now, because a program that is told to stop wakes up and prints.
+            self._standstill = self._watch.standstill(time.monotonic())
         if self.execution and hurry:
             self.execution.grace = min(self.execution.grace, _HURRIED_GRACE)
         if self._work:
@@ -289,7 +294,10 @@ class Supervisor:
             self._promote(early=True)
 
     def _waiting(self) -> WaitRecord | None:
-        if not (self._is_job and self._watch and (on := self._watch.verdict.waiting_on)):
+        return self._as_record(self._watch.verdict.waiting_on) if self._is_job and self._watch else None
+
+    def _as_record(self, on: WaitingOn | None) -> WaitRecord | None:
+        if not on:
             return None
         process, detail = (text and self._masker.clipped(text) for text in (on.process, on.detail))
         return WaitRecord(kind=on.kind, process=process, detail=detail, inputs=self._inputs_seen)
@@ -320,6 +328,8 @@ class Supervisor:
             transport=result.transport,
             shell=execution.shell_changes,
         )
+        if self._standstill:
+            report.quiet, report.waiting = round(self._standstill[0], 2), self._as_record(self._standstill[1])
         reported = self._loop.create_future()
         if result.leftover:
             job = Supervisor(self._worker, ids.id_of_call(execution.run, self.token))

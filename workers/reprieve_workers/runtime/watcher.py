@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from reprieve_policies.activity.evidence import Process, Signs
 from reprieve_policies.activity.silence import Silence, Verdict
-from reprieve_policies.activity.waits import Cause, Wait, find_wait
+from reprieve_policies.activity.waits import Cause, Wait, WaitingOn, find_wait
 from reprieve_workers.processes.inspector import Inspector
 from reprieve_workers.processes.meter import Census, Meter
 from reprieve_workers.runtime.execution import Execution
@@ -68,6 +68,12 @@ class Watch:
             self._signs, self._wait = signs, None
             self.silence.note_work(now)
             self._take_verdict()
+
+    def standstill(self, now: float) -> tuple[float, WaitingOn | None]:
+        """For how long it is known to have done no work, and its wait, even one too short to be named."""
+        known_until = self.read_at if self._meter and not self._wait else now
+        on = self.verdict.waiting_on or (self._wait.on if self._wait else None)
+        return self.silence.length_at(known_until), on
 
     def needs_reading(self) -> bool:
         """While none of its processes has run, the last reading still holds."""

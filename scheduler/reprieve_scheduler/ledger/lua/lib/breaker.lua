@@ -1,5 +1,5 @@
 -- The circuit breaker of each dependency. A tenant has its own.
--- @include limits
+-- @include hangs
 
 local function breaker_key(run, call)
   return run.tenant and key.tenant_breaker(run.tenant, call.dependency) or key.breaker(call.dependency)
@@ -22,11 +22,8 @@ end
 -- A limit that the caller chose says nothing about the dependency, so only the shared limits count.
 local function timed_out_by_shared_limit(call)
   if call.hang then return not call.own_soft end
-  local kind = call.expiry and string.match(call.expiry.clock, '^(%a+):')
-  if kind == 'idle' then return not call.own_idle end
-  if kind ~= 'tool' then return false end
-  if killing_clock(call) and call.soft_at < (call.hard_at or math.huge) then return not call.own_soft end
-  return not call.own_hard
+  local limit, by_caller = limit_behind(call, call.expiry and call.expiry.clock)
+  return limit and not by_caller
 end
 
 local function learn_health(run, call, transport_failed)

@@ -1,5 +1,6 @@
 -- How steps and runs end.
 -- @include expiries
+-- @include hangs
 -- @include journal
 -- @include runs
 -- @include transitions

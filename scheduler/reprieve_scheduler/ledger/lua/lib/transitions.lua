@@ -5,6 +5,7 @@
 -- @include effort
 -- @include expiries
 -- @include gates
+-- @include hangs
 -- @include journal
 -- @include lanes
 -- @include learning
@@ -46,14 +47,6 @@ local function promote(run, call, early)
   announce(call, view(call, save_call(call)))
 end
 
--- A call hangs if its caller has stopped waiting and it has been quiet for most of its life.
-local function is_hanging(call)
-  if call.status ~= 'running' or call.promoted_by == 'request' then return false end
-  if now < call.soft_at - 0.05 and not call.promoted_by then return false end
-  local elapsed = now - call.started
-  return quiet_for(call) >= math.min(elapsed / 2, 30) and elapsed > 2 * (call.usual or 0)
-end
-
 -- An expiry lists the calls in flight, so it is written down now, before this call has ended.
 local function attach_expiry(run, call, ending)
   if not ending.clock or ending.expiry then return ending end
@@ -79,6 +72,11 @@ local function finish(run, call, ending, report, result)
     dequeue(run, call)
   elseif call.status == 'running' then
     redis.call('HDEL', key.held(call.worker), call.token)
+    if ending.status == 'timed_out' or ending.status == 'cancelled' then
+      if report.quiet and ending.hang ~= nil then ending.hang = is_hanging(call, report) end
+      -- An entry of its own, just before the call's row, because release 0.1 cannot read a longer row.
+      remember(run, 'stop', describe_stop(call, ending, report))
+    end
   end
   if call.turn then gating.leave(call) end
   local accepted = call.status ~= nil

@@ -1,0 +1,37 @@
+"""What to say of a call that hung, or that a limit stopped while it worked."""
+
+from reprieve_policies.analysis.history import Call
+
+# For each kind of wait: what it waits on, and the cure. No limit cures a hang: it only ends it sooner.
+_WAITS = {
+    "network": ("the network", "Check that peer, and give the program a timeout, as curl's --max-time does."),
+    "input": (
+        "input",
+        "Nobody answered its prompt. Give the program its flag for no questions, or answer it.",
+    ),
+    "lock": ("a lock", "Stop the lock's holder, or do not run the two at once."),
+    "pipe": ("a pipe", "Nothing was at the pipe's other end. Start that program, or do not open the pipe."),
+    "timer": ("a sleep", "Shorten the sleep or, if it is meant, start the call with background=True."),
+}
+_UNSEEN = "It showed no work, and no cause was seen. Run it by hand; if it is only slow, give it longer."
+
+
+def awaited(call: Call) -> str | None:
+    """Such as `the network (10.0.0.5:443)`. None if that was not seen."""
+    if not call.stop or call.stop.kind not in _WAITS:
+        return None
+    thing = _WAITS[call.stop.kind][0]
+    return f"{thing} ({call.stop.detail})" if call.stop.detail else thing
+
+
+def cure_for_hang(call: Call) -> str:
+    if call.stop and call.stop.kind in _WAITS:
+        return _WAITS[call.stop.kind][1]
+    return f"It did no work: {call.stop.detail}." if call.stop and call.stop.detail else _UNSEEN
+
+
+def cure_for_cut(call: Call) -> str:
+    assert call.stop
+    if call.stop.by_caller:
+        return f"Raise {call.stop.limit} in the call itself, which outranks every setting."
+    return f"Raise {call.stop.limit} for the tool, as under the suggested tool limits."

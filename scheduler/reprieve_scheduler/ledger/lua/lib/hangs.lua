@@ -1,0 +1,55 @@
+-- Whether a call that is being stopped had hung, or was only slow.
+-- @include calls
+-- @include limits
+local LONG_SILENCE = 30
+
+-- A server, or a session that has answered its input, has nothing to do and is meant to wait.
+local function is_at_rest(call, waiting)
+  return waiting ~= nil and (waiting.kind == 'listening' or waiting.kind == 'input' and call.inputs ~= nil)
+end
+
+local function is_blocked(call) return call.waiting ~= nil and call.waiting.kind ~= 'timer' end
+
+-- The worker's `report` is the better witness: it counts a silent download as work, and a progress meter as none.
+local function has_stopped_working(call, report)
+  local needed = math.min((report.ran or now - call.started) / 2, LONG_SILENCE, (call.idle or math.huge) / 2)
+  if report.quiet then return report.quiet >= needed end
+  return is_blocked(call) or quiet_for(call) >= needed
+end
+
+-- A call hangs if its caller has stopped waiting and it has done no work for much of its life.
+local function is_hanging(call, report)
+  report = report or {}
+  if call.status ~= 'running' or call.promoted_by == 'request' then return false end
+  if now < call.soft_at - 0.05 and not call.promoted_by then return false end
+  return has_stopped_working(call, report) and not is_at_rest(call, report.waiting or call.waiting) and
+    now - call.started > 2 * (call.usual or 0)
+end
+
+-- Which of the call's own limits a clock stands for, if any, and whether its caller chose that limit.
+local function limit_behind(call, clock_name)
+  local kind = string.match(clock_name or '', '^(%a+):')
+  if kind == 'idle' then return 'idle', call.own_idle end
+  if kind ~= 'tool' then return nil end
+  if killing_clock(call) and call.soft_at < (call.hard_at or math.huge) then return 'soft', call.own_soft end
+  return 'hard', call.own_hard
+end
+
+-- What a running call was doing as it was stopped: the Stop of the report's history.py.
+local function describe_stop(call, ending, report)
+  local limit, by_caller = limit_behind(call, ending.clock)
+  local waiting, working = report.waiting or call.waiting, not has_stopped_working(call, report)
+  local hung = ending.hang
+  if limit then
+    hung = not (working or is_at_rest(call, waiting) or call.promoted_by == 'request' and limit ~= 'idle')
+  elseif hung == nil then
+    -- Anything may be cancelled, at any time, so that takes more proof.
+    hung = is_hanging(call, report) and (is_blocked(call) or not waiting and quiet_for(call) >= LONG_SILENCE)
+  end
+  waiting = not working and waiting or {}
+  return {
+    id = call.id, state = hung and 'hung' or working and 'working' or 'waiting', limit = limit, by_caller = by_caller,
+    idle = quiet_for(call), kind = waiting.kind, process = waiting.process,
+    detail = waiting.kind ~= 'input' and waiting.detail or nil, -- A prompt is output, which the history never holds.
+  }
+end
