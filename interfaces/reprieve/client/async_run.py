@@ -6,6 +6,7 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import ExitStack, asynccontextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal, Self
 
 from pydantic import ValidationError
@@ -75,6 +76,7 @@ class AsyncRun:
         self._watch = watch
         self._owner = owner
         self._held = True
+        self._actor = "agent"  # Who the audit trail names when this handle cancels or closes.
         self.id, self.workspace, self.agent, self.name = (
             record.id,
             record.workspace,
@@ -158,7 +160,9 @@ class AsyncRun:
             except asyncio.CancelledError:
                 # A task of its own, because some frameworks cancel every await that follows the first.
                 why = "its caller was interrupted"
-                cancelling = asyncio.ensure_future(ledger.trying_for(1).cancel(self.id, request.id, why))
+                cancelling = asyncio.ensure_future(
+                    ledger.trying_for(1).cancel(self.id, request.id, why, self._actor)
+                )
                 cancelling.add_done_callback(lambda task: task.cancelled() or task.exception())
                 await asyncio.wait([cancelling])
                 raise
@@ -211,7 +215,7 @@ class AsyncRun:
 
     async def cancel(self, id: str) -> Outcome:
         """Stop a call and wait until it has stopped. A job's outcome still arrives as a completion."""
-        await self._ledger.cancel(self.id, ids.checked(id), "its owner cancelled it")
+        await self._ledger.cancel(self.id, ids.checked(id), "its owner cancelled it", self._actor)
         return outcome_from(await self._wait(id, _STOP_WITHIN, acknowledge=False))
 
     async def send(
@@ -314,7 +318,7 @@ class AsyncRun:
     async def close(self) -> None:
         """End the run, its children and their jobs. Results stay readable for the retention time."""
         try:
-            await self._stop_everything(self._ledger.close_run, _STOP_WITHIN / 2)
+            await self._stop_everything(partial(self._ledger.close_run, by=self._actor), _STOP_WITHIN / 2)
         finally:
             await self.detach()
 

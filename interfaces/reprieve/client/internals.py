@@ -19,6 +19,11 @@ def as_tenant(client: AsyncClient, tenant: str | None) -> AsyncClient:
     return confined
 
 
+def act_as(run: AsyncRun, actor: str) -> None:
+    """Names who cancels and closes through this handle, such as "token:blue", for the audit trail."""
+    run._actor = actor
+
+
 def ledger_of(run: AsyncRun) -> Ledger:
     return run._ledger
 

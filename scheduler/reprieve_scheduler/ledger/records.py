@@ -53,6 +53,7 @@ class Ending:
     expiry: ExpiryRecord | None = None
     hang: bool | None = None
     hurry: bool | None = None  # A caller or a landing is waiting, so its processes get a short grace.
+    by: str | None = None  # Who cancelled it, as in `CallRecord.cancelled_by`.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -150,6 +151,8 @@ class CallRecord(NewCall):
     error: str | None = None
     expiry: ExpiryRecord | None = None
     hang: bool | None = None  # It had long done no work when its run's clock or a landing stopped it.
+    # "agent", "cli:USER", "flower:USER", "token:TENANT", "celery", "run_close" or "run_landing".
+    cancelled_by: str | None = None
     left_running: str | None = None  # The job that holds the processes it left behind.
     shell_changes: ShellChanges | None = None  # Set once a promoted or stopped command's have been applied.
     fate: Literal["collected", "rerun", "abandoned"] | None = None  # What became of a job's result.
@@ -257,6 +260,7 @@ class RunRecord(NewRun):
     landed: float | None = None
     closed: float | None = None
     closed_why: str | None = None
+    closed_by: str | None = None  # As in `CallRecord.cancelled_by`, or "abandonment".
 
 
 @dataclass(kw_only=True)
@@ -274,6 +278,7 @@ class Walk:
     root: str
     how: Literal["close", "land"]
     why: str | None = None
+    by: str | None = None
     force: bool
     path: list[Visit]  # From the root to the run at hand.
     stopping: int  # The calls so far that their workers are still stopping.

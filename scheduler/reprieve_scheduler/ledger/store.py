@@ -135,11 +135,11 @@ class Ledger:
             stopping = await self._run("land", int | None, run=run, force=force)
         return stopping
 
-    async def close_run(self, run: str, force: bool) -> int:
+    async def close_run(self, run: str, force: bool, by: str = "agent") -> int:
         """As for `land`."""
         stopping = None
         while stopping is None:
-            stopping = await self._run("close_run", int | None, run=run, force=force)
+            stopping = await self._run("close_run", int | None, run=run, force=force, by=by)
         return stopping
 
     async def store_landing(self, landing: LandingRecord, reported: list[str]) -> None:
@@ -266,8 +266,9 @@ class Ledger:
         """The cursor from which to read the answer."""
         return await self._run("send", int, to_json(sparse(message)), run=run, id=id, nonce=new_id())
 
-    async def cancel(self, run: str | None, id: str, why: str) -> None:
-        await self._run("cancel", None, run=run, id=id, why=why)
+    async def cancel(self, run: str | None, id: str, why: str, by: str = "agent") -> None:
+        """`why` is for the model, and `by` for the audit trail: see `CallRecord.cancelled_by`."""
+        await self._run("cancel", None, run=run, id=id, why=why, by=by)
 
     # Runs and calls, for onlookers
 

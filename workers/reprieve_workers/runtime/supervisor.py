@@ -54,7 +54,7 @@ class WorkerContext:
     """By attempt token."""
 
     def revoke(self, id: str) -> None:
-        self.tasks.launch(self.ledger.cancel(None, id, "it was revoked through Celery or Flower"))
+        self.tasks.launch(self.ledger.cancel(None, id, "it was revoked through Celery or Flower", "celery"))
 
     def pace(self, token: str, period: float) -> None:
         """A tool with a `rate` has begun, so another may begin a period from now."""

@@ -3,4 +3,4 @@
 -- @include walks
 local run = load_run(input.run)
 if not run then return 0 end
-return end_family(run, 'close', 'by its owner', input.force)
+return end_family(run, 'close', 'by its owner', input.force, input.by)

@@ -40,7 +40,8 @@ if report.leftover then
   task_event(job, 'started')
   -- The call was told to stop just as it ended, so what it left running must stop instead.
   if call.stop or run.closed then
-    stop(run, job, {status = 'cancelled', error = call.stop and call.stop.error or 'its run was closed'})
+    local cause = call.stop or {error = 'its run was closed', by = 'run_close'}
+    stop(run, job, {status = 'cancelled', error = cause.error, by = cause.by})
   end
 end
 

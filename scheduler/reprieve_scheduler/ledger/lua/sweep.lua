@@ -88,7 +88,7 @@ for _, id in ipairs(due_runs) do
   if not run or run.closed then
     redis.call('ZREM', key.runs, id)
   elseif now >= run.touched + run.rules.abandon_after and not held[id] then
-    end_family(run, 'close', 'abandoned', false)
+    end_family(run, 'close', 'abandoned', false, 'abandonment')
   else
     redis.call('ZADD', key.runs, run.touched + run.rules.abandon_after, id)
   end

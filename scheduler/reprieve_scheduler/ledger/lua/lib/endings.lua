@@ -18,11 +18,11 @@ end
 
 -- How a call ends because its run has closed or landed.
 local function ending_with_run(run, call, how)
-  if how == 'close' then return {status = 'cancelled', error = 'its run was closed'} end
+  if how == 'close' then return {status = 'cancelled', error = 'its run was closed', by = 'run_close'} end
   local clock_name = run.expiry and run.expiry.clock
   return {
     status = clock_name and 'timed_out' or 'cancelled', error = 'its run landed', hurry = true, hang = is_hanging(call),
-    clock = clock_name, expiry = clock_name and expiry_of(run, clock_name, call),
+    clock = clock_name, expiry = clock_name and expiry_of(run, clock_name, call), by = not clock_name and 'run_landing' or nil,
   }
 end
 

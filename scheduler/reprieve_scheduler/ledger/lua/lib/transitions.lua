@@ -80,6 +80,7 @@ local function finish(run, call, ending, report, result)
   end
   if call.turn then gating.leave(call) end
   local accepted = call.status ~= nil
+  call.cancelled_by = (call.stop or ending).by
   call.status, call.error, call.expiry, call.hang = ending.status, ending.error, ending.expiry, ending.hang or nil
   call.finished, call.exit_code, call.stop, call.token, call.waiting = now, report.exit_code, nil, nil, nil
   call.schema, call.unfit, call.diverted = nil, nil, nil

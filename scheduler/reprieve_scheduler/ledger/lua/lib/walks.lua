@@ -8,9 +8,9 @@
 -- @include transitions
 local PAGE, LEFT_TO_OWNER = 50, 1
 
-local function mark_closed(run, why)
+local function mark_closed(run, why, by)
   end_step(run)
-  run.closed, run.closed_why = now, why
+  run.closed, run.closed_why, run.closed_by = now, why, by
   if run.name then redis.call('DEL', name_key(run)) end
   keep_until(run, now + run.rules.retention)
   save_run(run)
@@ -29,7 +29,7 @@ end
 local function enter(walk, run)
   local phase = 'calls'
   if walk.how == 'close' and not run.closed then
-    mark_closed(run, run.id == walk.root and walk.why or 'its parent closed')
+    mark_closed(run, run.id == walk.root and walk.why or 'its parent closed', walk.by)
     phase = 'jobs'
   elseif walk.how == 'land' and not run.landed then
     mark_landed(run, load_run(walk.root))
@@ -94,11 +94,11 @@ local function walk_on(name, walk)
 end
 
 -- `how` is close or land. `force` ends calls without waiting for their workers.
-local function end_family(root, how, why, force)
+local function end_family(root, how, why, force, by)
   local name = root.id .. ':' .. how .. (force and ':force' or '')
   local walk = parse(redis.call('HGET', key.walks, name))
   if not walk then
-    walk = {root = root.id, how = how, why = why, force = force, stopping = 0, path = {}}
+    walk = {root = root.id, how = how, why = why, by = by, force = force, stopping = 0, path = {}}
     enter(walk, root)
   end
   walk.driven = why ~= 'abandoned' and now or 0
