@@ -11,7 +11,7 @@ from reprieve.cli.conventions import Exit, choose_redis
 from reprieve_scheduler.errors import ReprieveError, Unreachable
 
 # The modules that hold commands, in the order of --help. Each has an `app`.
-_MODULES = ("services", "calls", "inspection", "report", "replay", "mcp", "runs")
+_MODULES = ("services", "calls", "inspection", "monitoring", "report", "replay", "mcp", "runs")
 
 
 def _print_version(asked: bool) -> None:
@@ -41,7 +41,8 @@ def load(words: list[str]) -> typer.Typer:
         rich_markup_mode=None,
     )
     quick = {each.callback.__name__ for each in calls.app.registered_commands if each.callback}
-    for name in ["calls"] if quick.intersection(words[:1]) else _MODULES:
+    others = ["monitoring"] if words[:1] == ["ps"] else _MODULES
+    for name in ["calls"] if quick.intersection(words[:1]) else others:
         app.add_typer(import_module(f"reprieve.cli.{name}").app)
     return app
 

@@ -13,6 +13,7 @@ from reprieve.cli.conventions import (
     AsJson,
     CallArgument,
     RunOption,
+    as_operator,
     exit_for,
     folder_run,
     run_holding,
@@ -194,7 +195,7 @@ def wait(
 def cancel(id: CallArgument, run: RunOption = None, as_json: AsJson = False) -> None:
     """Stop a call and all its processes. Exits 0 once it has ended."""
     with Client() as client:
-        outcome = run_holding(client, id, run).cancel(id)
+        outcome = as_operator(run_holding(client, id, run)).cancel(id)
     _show(outcome, as_json)
     if not outcome.done:
         raise exit_for(outcome)

@@ -2,7 +2,9 @@
 
 import asyncio
 import os
+import pwd
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from enum import IntEnum
 from pathlib import Path
 from typing import Annotated, TypeVar
@@ -10,6 +12,8 @@ from typing import Annotated, TypeVar
 import typer
 
 from reprieve.client.blocking import Client, Run
+from reprieve.client.either_run import as_async_run
+from reprieve.client.internals import act_as
 from reprieve_policies.quantities import parse_duration
 from reprieve_scheduler import ids
 from reprieve_scheduler.dispatch.connection import Connection
@@ -61,6 +65,15 @@ def run_holding(client: Client, call: str, run_id: str | None) -> Run:
         if run_id:
             raise
         raise NotFound(f"there is no call {call}: `reprieve jobs` lists this folder's") from None
+
+
+def as_operator(run: Run) -> Run:
+    """The audit trail then names this account for what the handle cancels or closes."""
+    account = str(os.getuid())
+    with suppress(KeyError):  # A container's user may have no name.
+        account = pwd.getpwuid(os.getuid()).pw_name
+    act_as(as_async_run(run), f"cli:{account}")
+    return run
 
 
 def with_connection(work: Callable[[Connection], Awaitable[T]]) -> T:

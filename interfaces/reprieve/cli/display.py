@@ -17,7 +17,10 @@ _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
 def print_json(data: Any) -> None:
-    print(json.dumps(data, indent=2, ensure_ascii=False))
+    text = json.dumps(data, indent=2, ensure_ascii=False)
+    print(
+        re.sub("[\x7f-\x9f]", lambda control: f"\\u{ord(control[0]):04x}", text)
+    )  # Terminals obey these too.
 
 
 def duration(seconds: float | None) -> str:
@@ -54,3 +57,12 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
     with terminal.capture() as captured:
         terminal.print(table(headers, rows))
     print("\n".join(line.rstrip() for line in captured.get().splitlines()))
+
+
+def print_columns(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """A line for each row, never wrapped. For thousands of rows, which Rich is slow to lay out."""
+    lines = [
+        [_CONTROLS.sub(" ", "-" if cell is None else str(cell)) for cell in row] for row in (headers, *rows)
+    ]
+    widths = [min(40, max(map(len, column))) for column in zip(*lines, strict=True)]
+    print("\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines))

@@ -1,4 +1,4 @@
-"""Starting, showing and closing runs."""
+"""Starting, listing, showing and closing runs."""
 
 from dataclasses import asdict
 from pathlib import Path
@@ -6,37 +6,20 @@ from typing import Annotated, Any
 
 import typer
 
-from reprieve.cli.conventions import AsJson, RunOption, folder_run, with_connection
-from reprieve.cli.display import duration, print_json
+from reprieve.cli.conventions import AsJson, RunOption, as_operator, folder_run, with_connection
+from reprieve.cli.display import duration, print_columns, print_json
 from reprieve.client.blocking import Client
 from reprieve_policies.limits.budget import Budget
+from reprieve_scheduler.dispatch.listing import run_info
 from reprieve_scheduler.errors import UsageError
-from reprieve_scheduler.results.outcome import expiry_from
 
-app = typer.Typer(name="run", help="Start, show and close runs.", no_args_is_help=True)
+app = typer.Typer(name="run", help="Start, list, show and close runs.", no_args_is_help=True)
 
 RunArgument = Annotated[str | None, typer.Argument(metavar="[ID]", help="Default: this folder's run.")]
 
 
 def _describe(id: str) -> dict[str, Any]:
-    state = with_connection(lambda connection: connection.ledger.read_run(id))
-    run = state.run
-    return {
-        "id": id,
-        "state": "closed" if run.closed else "landed" if run.landed else "open",
-        "agent": run.agent,
-        "tenant": run.tenant,
-        "workspace": run.workspace,
-        "parent": run.parent,
-        "steps": run.steps,
-        "tokens": run.tokens,
-        "calls": run.calls,
-        "unfinished": state.unfinished,
-        "elapsed_s": round((run.closed or state.now) - run.started, 3),
-        "budget": asdict(run.budget),
-        "remaining": asdict(state.remaining),
-        "expiry": asdict(expiry_from(run.expiry)) if run.expiry else None,
-    }
+    return asdict(run_info(with_connection(lambda connection: connection.ledger.read_run(id))))
 
 
 @app.command()
@@ -95,5 +78,33 @@ def close(id: RunArgument = None, run: RunOption = None, as_json: AsJson = False
     """Close a run and end its jobs."""
     with Client() as client:
         handle = folder_run(client, id or run)
-        handle.close()
+        as_operator(handle).close()
     print_json(_describe(handle.id)) if as_json else print(f"Closed run {handle.id}.")
+
+
+@app.command("list")
+def list_runs(as_json: AsJson = False) -> None:
+    """List the open runs, oldest first."""
+    with Client() as client:
+        found = client.runs()
+    if as_json:
+        print_json([asdict(run) for run in found])
+    elif not found:
+        print("No open runs.")
+    else:
+        print_columns(
+            ["ID", "AGENT", "TENANT", "STATE", "AGE", "CALLS", "UNFINISHED", "WORKSPACE"],
+            (
+                [
+                    run.id,
+                    run.agent,
+                    run.tenant,
+                    run.state,
+                    duration(run.elapsed_s),
+                    run.calls,
+                    run.unfinished,
+                    run.workspace,
+                ]
+                for run in found
+            ),
+        )

@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from reprieve.client.async_run import AsyncRun, hold_run
 from reprieve_policies.limits.budget import Budget
@@ -15,9 +15,12 @@ from reprieve_scheduler.dispatch.runs import start_run
 from reprieve_scheduler.dispatch.tenancy import require_workspace, rule_of
 from reprieve_scheduler.dispatch.toolspec import ToolInfo
 from reprieve_scheduler.errors import ReprieveError, UsageError
-from reprieve_scheduler.ledger.records import RunIdentity
+from reprieve_scheduler.ledger.records import RunIdentity, RunRecord
 from reprieve_scheduler.results.landing import landing_from
 from reprieve_scheduler.settings.model import Settings
+
+if TYPE_CHECKING:
+    from reprieve_scheduler.dispatch.listing import RunInfo
 
 log = logging.getLogger("reprieve.client")
 
@@ -96,7 +99,7 @@ class AsyncClient:
                 log.warning(
                     "run %r is already open as %s, and keeps its own %s", name, started.run.id, ignored
                 )
-        run = await hold_run(self._connection, started.run, owner=True)
+        run = await self._hold(started.run, owner=True)
         run.resumed = landing_from(landing) if landing else None
         return run
 
@@ -116,7 +119,19 @@ class AsyncClient:
             # So that a program which only looks, now and then, still sees dead workers' calls resolved.
             await self._connection.ledger.sweep()
         state = await self._connection.ledger.read_run(ids.checked(run_id), self._scope)
-        return await hold_run(self._connection, state.run, owner=False)
+        return await self._hold(state.run, owner=False)
+
+    async def _hold(self, record: RunRecord, owner: bool) -> AsyncRun:
+        run = await hold_run(self._connection, record, owner)
+        if not self._trusted:
+            run._actor = f"token:{self._scope}" if self._scope else "token"
+        return run
+
+    async def runs(self) -> "list[RunInfo]":
+        """The open runs, oldest first. A client that has a tenant sees only that tenant's."""
+        from reprieve_scheduler.dispatch.listing import open_runs
+
+        return await open_runs(self._connection.ledger, self._scope)
 
     async def tools(self) -> list[ToolInfo]:
         """The tools that workers have published, or those that its tenant has."""

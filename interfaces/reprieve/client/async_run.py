@@ -215,7 +215,10 @@ class AsyncRun:
 
     async def cancel(self, id: str) -> Outcome:
         """Stop a call and wait until it has stopped. A job's outcome still arrives as a completion."""
-        await self._ledger.cancel(self.id, ids.checked(id), "its owner cancelled it", self._actor)
+        # A folder's run belongs to whoever types commands there.
+        by_operator = self._actor.startswith("cli:") and self.agent != "cli"
+        why = "an operator cancelled it" if by_operator else "its owner cancelled it"
+        await self._ledger.cancel(self.id, ids.checked(id), why, self._actor)
         return outcome_from(await self._wait(id, _STOP_WITHIN, acknowledge=False))
 
     async def send(

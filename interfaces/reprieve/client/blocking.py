@@ -185,3 +185,4 @@ class Client:
     start_run = _blocking_run(AsyncClient.start_run)
     attach = _blocking_run(AsyncClient.attach)
     tools = _blocking(AsyncClient.tools)
+    runs = _blocking(AsyncClient.runs)

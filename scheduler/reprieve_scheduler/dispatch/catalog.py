@@ -103,6 +103,7 @@ class Catalog:
             max_jobs=rules.max_jobs,
             max_queue_depth=rules.max_queue_depth,
             history=rules.history,
+            audit_size=rules.audit_size if rules.audit else 0,
             breaker_failures=rules.breaker.failures,
             breaker_cooldown=rules.breaker.cooldown,
         )

@@ -79,6 +79,12 @@ class Dispatcher:
             placement = catalog.place(tool, args, request.workspace, request.tenant)
         except BadArguments as error:
             refusal = str(error)
+        audited = None
+        if rules.audit:
+            from reprieve_scheduler.dispatch.audit import audited_arguments, masker_for
+
+            masker = masker_for(rules)
+            audited, refusal = audited_arguments(args, masker), refusal and masker.text(refusal)
 
         category, policy, key = placement.category, catalog.policy_for(tool), ""
         if spec.key_argument:
@@ -138,6 +144,7 @@ class Dispatcher:
             refusal=refusal,
             max_soft=given.max_soft,
             background=request.background,
+            audited=audited,
         )
 
 

@@ -69,12 +69,16 @@ TEMPLATES = {
     "history": _OURS + "history",
     "events": _OURS + "events",
     "counters": _OURS + "counters",
+    # The stream of the audit trail, and how many bytes its entries hold.
+    "audit": _OURS + "audit",
+    "audit_bytes": _OURS + "audit-bytes",
     "run_channel": _OURS + "notices:run:%s",
     "worker_channel": _OURS + "notices:worker:%s",
 }
 
 FIELDS = {
     "args": "%s:args",
+    "audited": "%s:audited",  # Until it ends: its arguments as the audit trail is to keep them.
     "result": "%s:result",
     "active": "%s:active",
     "input": "%s:input:%s",

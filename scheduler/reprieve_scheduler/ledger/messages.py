@@ -173,6 +173,7 @@ class Report:
     waiting: WaitRecord | None = None  # If it was stopped: what it was waiting on.
     transport: bool = False  # It could not reach its dependency.
     shell: dict[str, str] | None = None  # What it changed in the shell state.
+    audited: str | None = None  # Its arguments for the audit trail, if they held a secret of the worker's.
     leftover: str | None = None  # The token for a new job, which holds what the call left running.
 
 

@@ -196,6 +196,7 @@ class EnforcedRules:
     history: int
     breaker_failures: int
     breaker_cooldown: float
+    audit_size: int = 0  # 0: there is no audit trail.
 
 
 @dataclass(kw_only=True)

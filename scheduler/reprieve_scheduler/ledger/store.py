@@ -168,6 +168,7 @@ class Ledger:
         refusal: str | None = None,
         max_soft: float | None = None,
         background: bool = False,
+        audited: str | None = None,
     ) -> View | Queued | None:
         """None if `catalog`, the version that the call was planned from, is no longer current."""
         answer = await self._run(
@@ -175,6 +176,7 @@ class Ledger:
             Submitted,
             args,
             to_json(rules),
+            *([audited] if audited else []),
             run=run,
             call=call,
             catalog=catalog,

@@ -16,6 +16,7 @@ from reprieve_policies.activity.waits import WaitingOn
 from reprieve_policies.limits.gates import gates_for
 from reprieve_policies.quantities import format_duration
 from reprieve_scheduler import ids
+from reprieve_scheduler.dispatch.audit import audited_arguments
 from reprieve_scheduler.ledger.messages import Claim, Promotion, Report, Terms
 from reprieve_scheduler.ledger.records import WaitRecord
 from reprieve_scheduler.ledger.store import Ledger
@@ -330,6 +331,8 @@ class Supervisor:
         )
         if self._standstill:
             report.quiet, report.waiting = round(self._standstill[0], 2), self._as_record(self._standstill[1])
+        if self._settings.audit and self._masker.data(execution.args) != execution.args:
+            report.audited = audited_arguments(execution.args, self._masker)
         reported = self._loop.create_future()
         if result.leftover:
             job = Supervisor(self._worker, ids.id_of_call(execution.run, self.token))

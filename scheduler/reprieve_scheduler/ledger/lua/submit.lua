@@ -74,6 +74,7 @@ end
 fit_limits(call, run, input.max_soft, input.background)
 local ending = refusal()
 add_call(run, call)
+if ARGV[4] then redis.call('HSET', key.store(run.id), field.audited(call.id), ARGV[4]) end -- For the audit trail.
 if ending then return finish(run, call, ending) end
 
 local twin = redis.call('HGET', key.store(run.id), field.job_like(call.fingerprint))

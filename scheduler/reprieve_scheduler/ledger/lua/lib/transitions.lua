@@ -1,4 +1,5 @@
 -- The changes of a call's state. An `ending` has the fields of Ending in records.py.
+-- @include audit
 -- @include breaker
 -- @include calls
 -- @include celery
@@ -101,6 +102,7 @@ local function finish(run, call, ending, report, result)
     record_event(run, 'expiry', call.expiry, call)
   end
   remember_call(run, call)
+  audit(run, call, report.audited)
   if accepted then task_ended(call) end
   local seen = view(call, save_call(call), result)
   announce(call, seen)
