@@ -14,6 +14,7 @@ NAMES = (
     "many_runs",
     "tool_costs",
     "stalls",
+    "listing",
     "soak",
     "outages",
     "hangs",

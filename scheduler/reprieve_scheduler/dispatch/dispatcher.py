@@ -14,6 +14,7 @@ from reprieve_scheduler.dispatch.arguments import BadArguments, encode_arguments
 from reprieve_scheduler.dispatch.latency import LatencyStore, Learned
 from reprieve_scheduler.dispatch.offers import MergedCatalog, Placement, read_catalog
 from reprieve_scheduler.dispatch.toolspec import ToolSpec
+from reprieve_scheduler.dispatch.trace_context import callers_context
 from reprieve_scheduler.ledger.messages import Queued
 from reprieve_scheduler.ledger.records import NewCall, View
 from reprieve_scheduler.ledger.store import Ledger
@@ -121,6 +122,7 @@ class Dispatcher:
             interactive=(tool == "shell" and True in (args.get("interactive"), args.get("tty"))) or None,
             idempotent=rule.idempotent or None,
             memory=rule.memory,
+            trace=callers_context() if rules.traces else None,
             soft=plan.soft,
             hard=plan.hard,
             idle=plan.idle,

@@ -72,6 +72,8 @@ TEMPLATES = {
     # The stream of the audit trail, and how many bytes its entries hold.
     "audit": _OURS + "audit",
     "audit_bytes": _OURS + "audit-bytes",
+    # Bounded list of traced calls that have ended, for a worker to export.
+    "spans": _OURS + "spans",
     "run_channel": _OURS + "notices:run:%s",
     "worker_channel": _OURS + "notices:worker:%s",
 }

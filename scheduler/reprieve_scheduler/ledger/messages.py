@@ -115,6 +115,7 @@ class Terms:
     idle: float | None = None
     memory: int | None = None
     idempotent: bool = False
+    trace: dict[str, str] | None = None
     period: float | None = None  # The seconds of its `rate`.
     inputs: int = 0  # How many were sent while it was queued.
     shell: dict[str, str] = field(default_factory=dict)  # The run's shell state.

@@ -95,6 +95,7 @@ class NewCall:
     interactive: bool | None = None  # It can be sent input.
     idempotent: bool | None = None  # It may be retried once if its worker is lost.
     memory: int | None = None  # Bytes that each of its processes may use.
+    trace: dict[str, str] | None = None  # If it is traced: the W3C headers of its caller's span.
     soft: float  # Seconds from submission until its caller stops waiting.
     hard: float | None = None  # Seconds from its start until it must stop. None: until the run ends.
     idle: float | None = None  # Seconds without output or CPU use that stop it.

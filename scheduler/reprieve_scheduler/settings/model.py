@@ -13,6 +13,7 @@ from reprieve_policies.quantities import Duration, Size
 from reprieve_scheduler.errors import SettingsError
 from reprieve_scheduler.settings import sources
 from reprieve_scheduler.settings.address import Address
+from reprieve_scheduler.settings.otel import otel_is_configured
 from reprieve_scheduler.settings.sections import FlowerSettings, RunnerSettings, WebSettings
 from reprieve_scheduler.settings.servers import LanguageServer, McpServer, Name, Origin
 from reprieve_scheduler.settings.stack_directory import find_socket
@@ -30,6 +31,7 @@ class Settings(BaseSettings, SharedRules):
         hide_input_in_errors=True,
     )
 
+    traces: bool = Field(default_factory=otel_is_configured)
     redis_url: SecretStr | None = None
     redis_password: SecretStr | None = None
     redis_sentinel_password: SecretStr | None = None

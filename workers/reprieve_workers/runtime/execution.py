@@ -52,6 +52,13 @@ class Execution:
     moved_to: Callable[[], str | None] = lambda: None
     """The directory that a command has moved to, if it has, as the shell state stores it."""
 
+    trace: dict[str, str] = field(default_factory=dict)
+    """The W3C headers of its span. Apart from `env`, which also starts servers that outlive the call."""
+
+    def variables(self) -> dict[str, str]:
+        """For a process that works for this call alone."""
+        return self.env | {name.upper(): value for name, value in self.trace.items()}
+
     def seconds_left(self) -> float | None:
         return None if self.deadline == math.inf else self.deadline - time.monotonic()
 

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Collection
 from contextlib import suppress
 
-from reprieve_scheduler.errors import ReprieveError
+from reprieve_scheduler.errors import ReprieveError, SettingsError
 from reprieve_scheduler.ledger.keys import key
 from reprieve_scheduler.ledger.store import Ledger
 from reprieve_scheduler.redis.notices import Notices
@@ -48,6 +48,13 @@ class Runtime:
     async def open(self) -> None:
         await check_redis(self._ledger)
         await self.worker.toolbox.start(self._categories)
+        if self._settings.traces:
+            try:
+                from reprieve_workers.runtime.tracing import Tracing
+            except ModuleNotFoundError:
+                raise SettingsError("traces needs the otel extra: install it, or turn traces off") from None
+            self.worker.tracing = Tracing(self._ledger)
+            self.worker.tasks.launch(self.worker.tracing.keep_exporting())
         await self._heartbeat.publish_tools()
         self.worker.tasks.launch(self.worker.watcher.run())
         await self._notices.listen(key("worker_channel", self.worker.name), self._hear)
@@ -98,6 +105,8 @@ class Runtime:
         executors = self.worker.toolbox.executors
         await asyncio.gather(*(executor.close() for executor in executors), return_exceptions=True)
         await self._guardian.close()
+        if self.worker.tracing:
+            await self.worker.tracing.close()
         await self._notices.close()
         await self._ledger.link.close()
 

@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from reprieve_policies.activity.silence import Silence
 from reprieve_policies.activity.waits import WaitingOn
@@ -28,6 +28,9 @@ from reprieve_workers.runtime.reporter import Reporter
 from reprieve_workers.runtime.tasks import Tasks
 from reprieve_workers.runtime.toolbox import Toolbox
 from reprieve_workers.runtime.watcher import FIRST_LOOK_AFTER, Watch, Watcher
+
+if TYPE_CHECKING:
+    from reprieve_workers.runtime.tracing import Tracing
 
 log = logging.getLogger("reprieve.worker")
 
@@ -53,6 +56,7 @@ class WorkerContext:
     watcher: Watcher = field(default_factory=Watcher)
     supervisors: dict[str, "Supervisor"] = field(default_factory=dict)
     """By attempt token."""
+    tracing: "Tracing | None" = None
 
     def revoke(self, id: str) -> None:
         self.tasks.launch(self.ledger.cancel(None, id, "it was revoked through Celery or Flower", "celery"))
@@ -191,6 +195,8 @@ class Supervisor:
         )
         if terms.period:
             execution.on_begin = partial(self._worker.pace, self.token, terms.period)
+        if self._worker.tracing and terms.trace is not None:
+            execution.trace = self._worker.tracing.context_of(self.id, terms.trace)
         self._set_timers()
         self._work = asyncio.ensure_future(execute(execution))
         if self._stopped:

@@ -73,6 +73,6 @@ return '{"args":' .. stored[1] .. ',"env":' .. stored[2] .. ',"terms":' .. encod
   soft = call.soft, soft_in = call.soft_at - now, hard_in = call.hard_at and call.hard_at - now,
   hard_clock = by_run and 'run_wall_clock' or 'tool:' .. call.tool, run_in = run.deadline and run.deadline - now,
   killing_clock = killing_clock(call), inputs = call.inputs, idle = call.idle, memory = call.memory,
-  early = call.early, usual_silence = call.usual_silence, period = period,
+  trace = call.trace, early = call.early, usual_silence = call.usual_silence, period = period,
   tenant = run.tenant, idempotent = call.idempotent, shell = call.tool == 'shell' and read_hash(key.shell(run.id)) or nil,
 }) .. '}'

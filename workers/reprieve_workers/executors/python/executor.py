@@ -112,7 +112,7 @@ class RunnerPool(Executor):
                     "args": execution.args,
                     "run": execution.run,
                     "workspace": str(execution.workspace),
-                    "env": execution.env,
+                    "env": execution.variables(),
                     "tenant": execution.tenant,
                     "seconds": execution.seconds_left(),
                     "memory": execution.memory,

@@ -113,9 +113,9 @@ class ShellExecutor(Executor):
     def _environment_for(self, execution: Execution, tty: bool) -> dict[str, str]:
         if tty:  # Here git's password prompt can be answered.
             unattended = {name: value for name, value in UNATTENDED.items() if name != "GIT_TERMINAL_PROMPT"}
-            base = self._environment | AT_TERMINAL | execution.env | unattended
+            base = self._environment | AT_TERMINAL | execution.variables() | unattended
         else:
-            base = self._environment | execution.env | UNATTENDED
+            base = self._environment | execution.variables() | UNATTENDED
         return shell_state.environment_of(
             execution.shell, {name: value for name, value in base.items() if name not in wrapper.PROMPTS}
         )

@@ -103,6 +103,9 @@ local function finish(run, call, ending, report, result)
   end
   remember_call(run, call)
   audit(run, call, report.audited)
+  if call.trace and write_shared('RPUSH', key.spans, encode({call = call, agent = run.agent})) > 10000 then
+    redis.call('LPOP', key.spans)
+  end
   if accepted then task_ended(call) end
   local seen = view(call, save_call(call), result)
   announce(call, seen)
