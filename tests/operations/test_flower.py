@@ -1,37 +1,44 @@
-import shutil
+"""Flower's own pages and controls, in a browser."""
 
+import json
+import signal
+import sys
+
+import httpx
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from tests.support.cluster import Cluster, alive, free_port, until
+from tests.support.cluster import ROOT, Cluster, alive, until
+from tests.support.flower import SCREENS, browser, needs_chromium, opened, start_flower, toast  # noqa: F401
 from tests.support.gates import gated, pids_in, running, sh
 
-pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium")
-expect.set_options(timeout=30_000)
+pytestmark = needs_chromium
 
 
 @pytest.fixture(scope="module")
 def stack(tmp_path_factory):
-    with Cluster(tmp_path_factory.mktemp("flower"), flower={"password": "petals"}) as stack:
-        stack.flower_port = free_port()
-        stack.worker("shell", "default", "file")
-        stack.service("flower", "--port", stack.flower_port).until_logged("http://")
-        until(lambda: stack.redis.pubsub_numpat() == 2)  # Control commands, and Flower's events.
+    counter = {"command": [sys.executable, f"{ROOT}/tests/servers/legacy_mcp_server.py"], "stateful": True}
+    settings = {"flower": {"password": "petals"}, "mcp": {"counter": counter}, "background_places": 0}
+    with Cluster(tmp_path_factory.mktemp("flower"), **settings) as stack:
+        stack.first = stack.worker("shell", "default", "file", "mcp", slots=1)
+        stack.flower = start_flower(stack)
         yield stack
 
 
-@pytest.fixture(scope="module")
-def page(stack):
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        login = {"username": "reprieve", "password": "petals", "send": "always"}
-        yield browser.new_page(base_url=f"http://127.0.0.1:{stack.flower_port}", http_credentials=login)
-        browser.close()
+@pytest.fixture
+def page(browser, stack):  # noqa: F811
+    with opened(browser, stack.flower.url) as page:
+        yield page
+
+
+@pytest.fixture(params=SCREENS)
+def screen(request, page):
+    page.set_viewport_size(SCREENS[request.param])
 
 
 @pytest.fixture
 def run(stack, tmp_path):
-    with stack.client().start_run(tmp_path) as run:
+    with stack.client().start_run(tmp_path, agent="team/é", pin=True) as run:
         yield run
 
 
@@ -57,11 +64,14 @@ def test_tasks_carry_their_tools_name_and_true_state_and_leak_nothing(page, run)
     page.goto("/tasks")
     for outcome, state in endings:
         expect(page.locator("tr", has_text=outcome.id)).to_contain_text(state)
+    page.get_by_role("searchbox").fill("timed_out kwargs:agent=team/é")
+    expect(page.locator("#tasks-table tbody tr")).to_contain_text([endings[2][0].id])
+    expect(page.locator("#tasks-table tbody tr")).to_have_count(1)
     seen = page.content() + str(facts) + page.request.get("/api/workers?refresh=1").text()
     assert "SECRET" not in seen and "'918273" not in seen and " 918273" not in seen
 
 
-def test_a_promoted_job_is_retagged_can_be_found_and_terminated(stack, page, run, tmp_path):
+def test_a_promoted_job_is_retagged_can_be_found_and_terminated(stack, page, screen, run, tmp_path):
     inline = sh(run, "true")
     job = sh(run, "setsid sleep 600 & echo $! >pids; wait", soft=0.2)
     [pid] = pids_in(tmp_path / "pids")
@@ -72,7 +82,10 @@ def test_a_promoted_job_is_retagged_can_be_found_and_terminated(stack, page, run
     expect(page.locator("tr", has_text=inline.id)).to_have_count(0)
     expect(page.locator("tr", has_text=job.id)).to_contain_text("shell [job]")
     page.goto(f"/task/{job.id}")
-    page.on("dialog", lambda dialog: dialog.accept())
+    page.get_by_role("link", name="shell [job]").click()
+    expect(page.locator("tr", has_text=job.id)).to_be_visible()
+    expect(page.locator("tr", has_text=inline.id)).to_have_count(0)
+    page.go_back()
     page.locator("#task-terminate").click()
     assert run.wait(job.id, 30).status == "cancelled" and not alive(pid)
     shown(page, job, "REVOKED")
@@ -85,9 +98,145 @@ def test_a_job_that_ends_well_shows_so(page, run, tmp_path):
     assert shown(page, job, "SUCCESS")["name"] == "shell [job]"
 
 
-def test_queue_lengths_show_even_with_no_worker(stack, page, run):
-    for _ in range(3):
-        run.call("git_status", background=True)
-    page.goto("/broker")
-    expect(page.locator("tr", has_text="reprieve.git").locator("td").nth(1)).to_have_text("3")
-    assert stack.password not in page.content()
+def status(stack):
+    found = json.loads(stack.command("status", "--json").stdout)
+    return {each["name"]: each for each in found["categories"] + found["workers"]}
+
+
+def noted(stack, worker):
+    return json.loads(stack.redis.hget("reprieve:v1:workers", worker.name))
+
+
+def test_depths_agree_with_status_for_pinned_stateful_and_unserved_calls(stack, page, run):
+    assert run.call("mcp__counter__count", soft=60).status == "succeeded"
+    running(run, run.call("shell", gated(), background=True))
+    for tool, args, count in (("shell", gated(), 5), ("mcp__counter__count", {}, 2), ("git_status", {}, 3)):
+        for _ in range(count):
+            run.call(tool, args, background=True)
+    assert not stack.redis.exists("reprieve.shell", "reprieve.mcp"), "they wait in their worker's own queue"
+    depths = {name: each["depth"] for name, each in status(stack).items() if "depth" in each}
+    assert {name: depth for name, depth in depths.items() if depth} == {"shell": 5, "mcp": 2, "git": 3}
+    assert page.request.get("/api/queues/length").json()["active_queues"] == [
+        {"name": f"reprieve.{name}", "messages": depth} for name, depth in depths.items()
+    ]
+    for size in SCREENS.values():
+        page.set_viewport_size(size)
+        page.goto("/broker")
+        assert page.locator("tbody td:nth-child(4):visible").all_inner_texts() == list(
+            map(str, depths.values())
+        )
+        assert stack.password not in page.content()
+    page.goto("/jobs")
+    for name, depth in depths.items():
+        expect(page.locator(f"[data-category={name}]")).to_contain_text(f"· {depth} queued")
+
+
+def test_a_queued_call_can_be_revoked_and_no_phantom_worker_appears(stack, page, screen, run):
+    queued = run.call("git_status", background=True)
+    shown(page, queued, "PENDING")
+    page.goto(f"/task/{queued.id}")
+    page.get_by_role("button", name="Revoke").click()
+    assert run.wait(queued.id, 30).status == "cancelled"
+    assert shown(page, queued, "REVOKED")["worker"] is None
+    assert "Nothing to cancel" in page.request.post(f"/api/task/revoke/{queued.id}").json()["message"]
+    page.goto("/workers")
+    expect(page.locator("#workers-table tbody")).to_contain_text(stack.first.name)
+    assert "queue@" not in page.content() + page.request.get("/api/workers?status=1").text()
+
+
+def test_grow_and_shrink_change_what_runs(stack, page, screen, run):
+    page.goto(f"/worker/{stack.first.name}")
+
+    def press(button, slots):
+        page.get_by_label("Pool size", exact=True).fill(str(slots))
+        return toast(page, page.get_by_role("button", name=button))
+
+    assert press("Grow", -5).endswith("pool: the number of slots must be 1 or more, not -5")
+    assert "must be 1 or more" in press("Shrink", -5)
+    assert press("Shrink", 1).endswith("pool: cannot take 1 of 1 slots: stop the worker instead")
+    first = running(run, run.call("shell", gated(), background=True))
+    second = run.call("shell", gated(), background=True)
+    assert "Growing" in press("Grow", 1)
+    running(run, second)
+    assert "Shrinking" in press("Shrink", 1)
+    run.cancel(first.id)
+    assert sh(run, "true", soft=0.2).status == "queued"
+    page.get_by_role("button", name="Actions").click()
+    assert "refreshed" in toast(page, page.get_by_role("button", name="Refresh", exact=True))
+    page.get_by_role("button", name="Actions").click()
+    assert "Refreshed" in toast(page, page.get_by_role("button", name="Refresh All"))
+
+
+def test_a_cancelled_consumer_is_known_to_callers_and_can_be_added_again(stack, page, screen, run):
+    name = stack.first.name
+    page.goto(f"/worker/{name}")
+    page.get_by_role("tab", name="Queues").click()
+
+    def cancel(queue):
+        return toast(page, page.locator(f'[id="worker-cancel-consumer-{queue}"]'))
+
+    def add(queue):
+        page.get_by_label("New consumer").fill(queue)
+        return toast(page, page.get_by_role("button", name="Add"))
+
+    assert "always reads its own queue" in cancel(f"reprieve.worker.{name}")
+    assert "serves only reprieve.shell, " in add("git")
+    assert "takes no more default calls" in cancel("reprieve.default")
+    until(lambda: noted(stack, stack.first).get("paused"))
+    call = run.call("add", {"a": 1, "b": 2}, soft=0.2)
+    assert call.status == "queued" and "no worker serves the default category" in str(call)
+    assert "no worker" in page.request.get("/jobs?category=default").text().partition("jobs-rows")[2]
+    page.reload()
+    expect(page.locator("#worker-queues td:first-child")).to_have_count(4)
+    assert "takes default calls" in add("default")
+    assert run.wait(call.id, 30).value == 3
+    until(lambda: not noted(stack, stack.first).get("paused"))
+
+
+def test_controls_that_cannot_work_are_not_shown_and_are_refused(stack, page):
+    name = stack.first.name
+    page.goto(f"/worker/{name}")
+    page.get_by_role("button", name="Actions").click()
+    offered = set(map(str.strip, page.locator("main button:visible").all_inner_texts()))
+    assert offered == {"Actions", "Shut Down", "Refresh", "Refresh All", "Grow", "Shrink"}
+    expect(page.get_by_role("tab", name="Limits")).to_have_count(0)
+    for route, words in {
+        f"task/timeout/reprieve.call?workername={name}&soft=1": "set soft or hard",
+        f"task/rate-limit/reprieve.call?workername={name}&ratelimit=1": "set rate",
+        f"worker/pool/restart/{name}": "no pool of processes",
+        f"worker/pool/autoscale/{name}?min=1&max=2": "does not scale itself",
+        "task/send-task/reprieve.call": "would never run",
+    }.items():
+        answer = page.request.post(f"/api/{route}")
+        assert answer.status == 403 and words in answer.text()
+
+
+def test_only_the_health_check_answers_without_a_login(stack, page):
+    for path in ("/metrics", "/jobs", "/broker", "/worker/any", "/api/queues/length"):
+        assert httpx.get(stack.flower.url + path).status_code == 401
+    assert httpx.post(f"{stack.flower.url}/api/task/revoke/any").status_code == 401
+    assert httpx.get(f"{stack.flower.url}/healthcheck").text == "OK"
+    assert "flower_events_total" in page.request.get("/metrics").text()
+
+
+def test_shut_down_drains_and_a_job_can_still_be_terminated(stack, page, screen, run, request):
+    # Its category is newer than Flower.
+    late = stack.worker("late", categories={"late": {}}, tools={"nap": {"category": "late"}})
+    request.addfinalizer(lambda: late.stop(signal.SIGQUIT))
+    job = running(run, run.call("nap", {"seconds": 600}, background=True))
+    assert "reprieve.late" in page.request.get("/broker").text()
+    page.goto(f"/worker/{late.name}")
+    assert page.request.post(f"/api/worker/queue/cancel-consumer/{late.name}?queue=late").ok
+    until(lambda: noted(stack, late).get("paused"))
+    now = status(stack)
+    assert (now[late.name]["state"], now["late"]["workers"], now["late"]["slots"]) == ("paused", 0, 0)
+    for _ in range(2):
+        page.get_by_role("button", name="Actions").click()
+        assert "Shutting down" in toast(page, page.get_by_role("button", name="Shut Down"))
+        page.keyboard.press("Escape")
+    assert "draining" in page.request.post(f"/api/worker/queue/add-consumer/{late.name}?queue=late").text()
+    until(lambda: noted(stack, late)["draining"])
+    assert run.get(job.id).status == "running"
+    page.goto(f"/task/{job.id}")
+    page.get_by_role("button", name="Terminate").click()
+    assert run.wait(job.id, 30).status == "cancelled" and late.process.wait(30) == 0

@@ -140,7 +140,7 @@ def health(as_json: AsJson = False) -> None:
     live = workers_alive_here(Settings()) or [
         each.name
         for each in with_connection(_fleet).workers
-        if each.name.endswith(here) and each.state in ("ready", "draining")
+        if each.name.endswith(here) and each.state != "unresponsive"
     ]
     print_json({"workers": live}) if as_json else print("\n".join(live) or "No worker on this host answers.")
     raise typer.Exit(Exit.SUCCEEDED if live else Exit.OTHER_FINAL)

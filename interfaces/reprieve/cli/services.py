@@ -33,7 +33,8 @@ def _with_flower_login(settings: Settings) -> tuple[Settings, str]:
         settings = settings.model_copy(
             update={"flower": flower.model_copy(update={"password": SecretStr(shown)})}
         )
-    return settings, f"http://{flower.address}:{flower.port}  login: {flower.user} / {shown}"
+    home = flower.path("/") if flower.url_prefix else ""
+    return settings, f"http://{flower.address}:{flower.port}{home}  login: {flower.user} / {shown}"
 
 
 @app.command()
@@ -114,7 +115,7 @@ def serve_flower(
     address: Annotated[str | None, typer.Option(help="Where to listen. Default: 127.0.0.1.")] = None,
 ) -> None:
     """Run Flower, behind a login."""
-    from reprieve_workers.celery.flower import run_flower
+    from reprieve_workers.flower.server import run_flower
 
     settings, login = _with_flower_login(Settings(flower=present(port=port, address=address)))
     catalog = with_connection(lambda connection: connection.dispatcher.catalog())

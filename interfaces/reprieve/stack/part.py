@@ -26,7 +26,7 @@ def main(role: str, label: str = "", *groups: str) -> int:
     try:
         settings = Settings(**json.load(sys.stdin))
         if role == "flower":
-            from reprieve_workers.celery.flower import run_flower
+            from reprieve_workers.flower.server import run_flower
 
             run_flower(settings, on_ready=lambda: _report("ready"))
             return 0

@@ -16,7 +16,7 @@ class WorkerStatus:
     name: str
     categories: list[str]
     state: str
-    """ready, draining or unresponsive."""
+    """ready, draining, unresponsive, or paused if it has been told to leave all its categories."""
     slots: int
     busy: int
     jobs: int
@@ -69,9 +69,11 @@ async def read_fleet(ledger: Ledger, catalog: MergedCatalog) -> Fleet:
 
 
 def _worker(record: WorkerRecord, now: float) -> WorkerStatus:
-    state = "unresponsive" if record.lease_until <= now else "draining" if record.draining else "ready"
+    categories = sorted(record.serves.keys() - (record.paused or {}).keys())
+    state = "draining" if record.draining else "ready" if categories else "paused"
+    state = "unresponsive" if record.lease_until <= now else state
     busy, jobs = sum(record.busy.values()), sum(record.jobs.values())
-    return WorkerStatus(record.name, sorted(record.serves), state, record.slots, busy, jobs)
+    return WorkerStatus(record.name, categories, state, record.slots, busy, jobs)
 
 
 def _category(

@@ -64,17 +64,22 @@ class RunInfo:
     expiry: Expiry | None
 
 
-async def unfinished_calls(ledger: Ledger, scope: str | None = None) -> list[UnfinishedCall]:
-    """Oldest first. It includes those that are still stopping after their runs have closed."""
+async def unfinished_ids(ledger: Ledger) -> dict[str, Status]:
+    """Each with the status that it had a moment ago."""
     # Each queued call is in `due`, and each running one is held by a worker, so idle runs cost nothing.
     # A call may move either way between the two while they are read, so `due` is read before and after.
-    ids = {id async for id in _scan(ledger, "ZSCAN", key("due"))}
+    ids: dict[str, Status] = {id: "queued" async for id in _scan(ledger, "ZSCAN", key("due"))}
     for workers in ("workers", "retiring"):
         for name in await ledger.command("HKEYS", key(workers)):
             tokens = _scan(ledger, "HSCAN", key("held", name.decode()))
-            ids |= {token.partition("/")[0] async for token in tokens}
-    ids |= {id async for id in _scan(ledger, "ZSCAN", key("due"))}
-    found = await ledger.read_unfinished(list(ids))
+            ids |= {token.partition("/")[0]: "running" async for token in tokens}
+    ids |= {id: "queued" async for id in _scan(ledger, "ZSCAN", key("due"))}
+    return ids
+
+
+async def unfinished_calls(ledger: Ledger, scope: str | None = None) -> list[UnfinishedCall]:
+    """Oldest first. It includes those that are still stopping after their runs have closed."""
+    found = await ledger.read_unfinished(list(await unfinished_ids(ledger)))
     found.calls.sort(key=lambda view: (view.call.submitted, view.call.order))
     calls = (_unfinished_call(view, found.owners[view.call.run]) for view in found.calls)
     return [call for call in calls if scope in (None, call.tenant or "")]

@@ -82,6 +82,12 @@ class Unfinished(Page):
 
 
 @dataclass(kw_only=True)
+class TaskEvents:
+    events: LuaList[dict[str, object]]  # In Celery's format.
+    rest: LuaList[str]  # The ids of calls that did not fit.
+
+
+@dataclass(kw_only=True)
 class Taken(Page):
     more: int  # How many completions are still waiting.
 

@@ -314,6 +314,7 @@ class WorkerRecord:
     busy: dict[str, int] = field(default_factory=dict)  # Slots held, by category.
     jobs: dict[str, int] = field(default_factory=dict)  # Jobs running, by category.
     draining: bool = False
+    paused: dict[str, bool] | None = None  # The categories whose queues an operator has told it to leave.
     suspected: float | None = None  # The moment from which the sweep counts its silence.
     cursor: str | None = None  # In this silence, how far the sweep has looked through its calls.
     worked_around: bool | None = None  # In this silence, its calls that can be retried have been.

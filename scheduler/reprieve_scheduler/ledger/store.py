@@ -32,6 +32,7 @@ from reprieve_scheduler.ledger.messages import (
     StoredOutput,
     Submitted,
     Taken,
+    TaskEvents,
     Unfinished,
 )
 from reprieve_scheduler.ledger.recent import RecentWrites
@@ -292,6 +293,10 @@ class Ledger:
                 found.owners |= page.owners
                 rest = page.rest
         return found
+
+    async def read_task_events(self, ids: list[str]) -> TaskEvents:
+        found = await self._run("read_task_events", TaskEvents, ids=ids[:_READS_AT_ONCE])
+        return TaskEvents(events=found.events, rest=found.rest + ids[_READS_AT_ONCE:])
 
     # Calls, for their workers
 

@@ -24,6 +24,11 @@ class FlowerSettings(Section):
     port: int = Field(default=5555, ge=1, le=65535)
     user: str = "reprieve"
     password: SecretStr | None = None
+    url_prefix: str = Field(default="", pattern=r"^/?([\w-]+/?)*$")
+    show_commands: bool = False
+
+    def path(self, page: str) -> str:
+        return f"/{self.url_prefix.strip('/')}".rstrip("/") + page
 
 
 class ToolSettings(Section):

@@ -1,1 +1,1 @@
-"""The Celery side of a worker, and Flower."""
+"""The Celery side of a worker."""

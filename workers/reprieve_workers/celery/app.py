@@ -1,33 +1,17 @@
 """The Celery application that workers and Flower share."""
 
-import logging
 import os
 from collections.abc import Iterable
-from typing import Any
 
 from celery import Celery
 from kombu import Exchange, Queue
-from kombu.pidbox import Node
 
 from reprieve_scheduler.ledger.keys import BACK_LANE, FRONT_LANE
 from reprieve_scheduler.settings.model import Settings
+from reprieve_workers.celery.mailbox import Mailbox
 from reprieve_workers.celery.transport import follow_primary
 
-log = logging.getLogger("reprieve.worker")
-
 TASK = "reprieve.call"
-# The second would have us take, and drop, the other application's tasks.
-_ONLY_BY_NAME = ("shutdown", "add_consumer")
-
-
-class _Mailbox(Node):  # type: ignore[misc]
-    """Every Celery application in a database hears every other's broadcasts. Flower names its target."""
-
-    def handle_message(self, body: dict[str, Any], message: object = None) -> object:
-        if body.get("method") in _ONLY_BY_NAME and not (body.get("destination") or body.get("pattern")):
-            log.warning("ignored Celery's %s, which named no worker: give it --destination", body["method"])
-            return None
-        return super().handle_message(body, message)
 
 
 def _needs_our_pool() -> None:
@@ -66,7 +50,7 @@ def make_app(settings: Settings, queues: Iterable[str]) -> Celery:
         worker_hijack_root_logger=False,
         worker_redirect_stdouts=False,
     )
-    app.control.mailbox.node_cls = _Mailbox
+    app.control.mailbox.node_cls = Mailbox
     # Task events come from the ledger, which knows when a message is a duplicate or a call is lost.
     app.task(name=TASK, send_events=False, shared=False, lazy=False)(_needs_our_pool)
     return app

@@ -11,6 +11,7 @@ from typing import Any
 from celery.concurrency.base import BasePool
 from celery.worker import state
 
+from reprieve_scheduler.errors import UsageError
 from reprieve_scheduler.ledger.keys import key
 from reprieve_scheduler.ledger.records import WorkerRecord
 from reprieve_workers.runtime.runtime import Runtime
@@ -25,6 +26,12 @@ class _Ticket:
     category: str
 
 
+def _slots(n: object) -> int:
+    if not isinstance(n, int) or n < 1:
+        raise UsageError(f"the number of slots must be 1 or more, not {n}")
+    return n
+
+
 class RuntimePool(BasePool):  # type: ignore[misc]
     """Celery takes a message only while its requests number fewer than `num_processes`.
 
@@ -34,11 +41,14 @@ class RuntimePool(BasePool):  # type: ignore[misc]
 
     limit: int
     body_can_be_buffer = True
+    draining = False
+    paused: frozenset[str] = frozenset()
+    """The categories whose queues an operator has told it to leave."""
 
     def connect(
         self, runtime: Runtime, loop: asyncio.AbstractEventLoop, hub: Any, shares: Sequence[Sequence[str]]
     ) -> None:
-        """Each of `shares` is a group of categories, and gets an equal part of the slots."""
+        """Each of `shares` is a group of categories, and gets an equal part of the slots, to within one."""
         self._runtime, self._loop, self._hub, self._shares = runtime, loop, hub, shares
         self._taken: set[_Ticket] = set()
         self._placed: set[_Ticket] = set()
@@ -51,10 +61,10 @@ class RuntimePool(BasePool):  # type: ignore[misc]
 
     def free_slots(self, queues: Sequence[str]) -> dict[str, int]:
         free = dict.fromkeys(queues, self.num_processes - len(state.reserved_requests))
-        for share in self._shares:
+        for index, share in enumerate(self._shares):
             busy = sum(ticket.category in share for ticket in self._taken - self._placed)
             for queue in free.keys() & {key("queue", category) for category in share}:
-                free[queue] = min(free[queue], self.limit // len(self._shares) - busy)
+                free[queue] = min(free[queue], (self.limit + index) // len(self._shares) - busy)
         return free
 
     def with_load(self, record: WorkerRecord) -> WorkerRecord:
@@ -62,6 +72,7 @@ class RuntimePool(BasePool):  # type: ignore[misc]
         return replace(
             record,
             slots=self.limit,
+            paused=dict.fromkeys(self.paused, True) or None,
             busy=Counter(ticket.category for ticket in busy),
             jobs=Counter(ticket.category for ticket in jobs),
         )
@@ -70,11 +81,11 @@ class RuntimePool(BasePool):  # type: ignore[misc]
         return id in state.revoked
 
     def grow(self, n: int = 1) -> None:
-        self.limit += n
+        self.limit += _slots(n)
 
     def shrink(self, n: int = 1) -> None:
-        if n >= self.limit:
-            raise ValueError(f"cannot take {n} of {self.limit} slots: stop the worker instead")
+        if self.limit - _slots(n) < max(1, len(self._shares)):
+            raise UsageError(f"cannot take {n} of {self.limit} slots: stop the worker instead")
         self.limit -= n
 
     def on_apply(

@@ -66,7 +66,7 @@ class Worker:
             for number in (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT):
                 signal.signal(number, self._on_signal)
             self._celery.start()
-            # Celery also stops by itself, on its remote shutdown command.
+            # Celery also stops by itself, on an error that it cannot recover from.
             runtime.leave_within(self._settings.drain)
             self._wait_for(runtime.drain())
             return int(self._celery.exitcode or 0)
@@ -125,7 +125,7 @@ class Worker:
             seconds = _DRAIN_AT_CTRL_C
         self._runtime.leave_within(seconds)
         if not self._draining:
-            self._draining = True
+            self._draining = self._celery.pool.draining = True
             if seconds:
                 log.info("draining for up to %g s; signal again to end running calls now", seconds)
             self._runtime.worker.tasks.launch(self._drain())

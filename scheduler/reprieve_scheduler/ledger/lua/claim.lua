@@ -60,8 +60,7 @@ if call.token ~= input.token then
   end
   write_shared('HSET', key.held(input.worker), input.token, call.inputs or 0)
   save_call(call)
-  task_described(call, 'received')
-  task_event(call, 'started')
+  task_started(run, call)
 end
 
 local stored = redis.call('HMGET', key.store(run.id), field.args(call.id), field.env)

@@ -36,8 +36,7 @@ if report.leftover then
   list_as_job(run, job, 'request')
   write_shared('HSET', key.held(job.worker), job.token, 0)
   save_call(job)
-  task_described(job, 'received')
-  task_event(job, 'started')
+  task_started(run, job)
   -- The call was told to stop just as it ended, so what it left running must stop instead.
   if call.stop or run.closed then
     local cause = call.stop or {error = 'its run was closed', by = 'run_close'}

@@ -87,7 +87,7 @@ redis.call('HSET', key.store(run.id), field.args(call.id), ARGV[2])
 write(run, 'SADD', key.unfinished(run.id), call.id)
 if input.background then list_as_job(run, call, 'request') end
 gating.enqueue(run, call)
-task_described(call, 'sent')
+task_described(run, call, 'sent')
 local json = save_call(call)
 -- A foreground caller needs only its deadline now. The rest comes with the result.
 return input.background and view(call, json) or encode({soft = call.soft, soft_clock = call.soft_clock})

@@ -19,15 +19,23 @@ local function message_stamp(message) return tonumber(string.match(message, '"de
 
 local function task_event(call, kind, event)
   event = event or {}
-  event.type, event.uuid, event.timestamp = 'task-' .. kind, call.id, event.timestamp or now
+  event.type, event.uuid, event.timestamp = 'task-' .. kind, call.id, event.timestamp or call.finished or now
   event.hostname = call.worker or 'queue@reprieve'
   -- A job is marked in its name, because a state of its own would hide Flower's Terminate button and outrank REVOKED.
   event.name = call.promoted_by and call.tool .. ' [job]' or call.tool
   task_events[#task_events + 1] = event
 end
 
-local function task_described(call, kind)
-  task_event(call, kind, {args = '()', kwargs = encode({run = call.run}), routing_key = call.queue, retries = call.retries})
+local function task_described(run, call, kind)
+  task_event(call, kind, {
+    args = '()', kwargs = encode({agent = run.agent, tenant = run.tenant, run = run.id}), routing_key = call.queue,
+    retries = call.retries, timestamp = kind == 'sent' and call.submitted or call.started,
+  })
+end
+
+local function task_started(run, call)
+  task_described(run, call, 'received')
+  task_event(call, 'started', {timestamp = call.started})
 end
 
 local function task_ended(call)

@@ -14,7 +14,7 @@ local function is_fit(call, offer) return not (call.unfit and call.unfit[offer])
 local function takers_of(call)
   local takers, others = {}, false
   for _, worker in ipairs(all_workers()) do
-    if worker.serves[call.category] and not worker.draining then
+    if worker.serves[call.category] and not worker.draining and not (worker.paused or {})[call.category] then
       if not is_fit(call, offer_of(worker)) then
         others = true
       elseif worker.lease_until > now then

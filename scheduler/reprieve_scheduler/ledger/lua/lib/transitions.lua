@@ -41,7 +41,7 @@ local function promote(run, call, early)
   list_as_job(run, call, call.promotion_asked and 'request' or by_step and 'step' or 'soft')
   if call.status == 'queued' then
     schedule_look(call)
-    task_described(call, 'sent')
+    task_described(run, call, 'sent')
   else
     task_event(call, 'started', {timestamp = call.started})
   end

@@ -1,0 +1,24 @@
+-- Tells again the events of these calls, for a Flower that missed some. They are answered, not published.
+-- @include calls
+-- @include celery
+-- @include effort
+-- @include runs
+local rest = {}
+for _, id in ipairs(input.ids) do
+  if has_had_its_share() then
+    rest[#rest + 1] = id
+  else
+    local call, run = load_call(id), load_run(run_of(id))
+    exert(50)
+    if call and run then
+      task_described(run, call, 'sent')
+      if call.started then task_started(run, call) end
+      if call.finished then task_ended(call) end
+    else
+      task_event({id = id}, 'failed', {exception = 'unknown: Redis no longer has this call'})
+    end
+  end
+end
+local events = task_events
+task_events = {}
+return encode({events = events, rest = rest})

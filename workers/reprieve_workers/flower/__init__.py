@@ -1,0 +1,1 @@
+"""Flower, extended through its Tornado application."""

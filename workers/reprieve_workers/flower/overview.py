@@ -1,0 +1,96 @@
+"""Reads the ledger for Flower's pages."""
+
+import asyncio
+import time
+from collections.abc import Awaitable
+from dataclasses import dataclass
+from typing import TypeVar
+
+from reprieve_policies.activity.waits import WaitingOn
+from reprieve_scheduler.dispatch.fleet import Fleet, read_fleet
+from reprieve_scheduler.dispatch.listing import UnfinishedCall, unfinished_calls
+from reprieve_scheduler.dispatch.offers import read_catalog
+from reprieve_scheduler.errors import Unreachable
+from reprieve_scheduler.ledger.store import Ledger
+from reprieve_scheduler.settings.model import Settings
+
+T = TypeVar("T")
+
+_FRESH_FOR = 1.0
+_ANSWER_WITHIN = 4
+_WAITS = {
+    "input": "input",
+    "listening": "connections",
+    "lock": "a lock",
+    "pipe": "a pipe",
+    "network": "the network",
+    "timer": "a timer",
+    "other": "something else",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    call: UnfinishedCall
+    state: str
+    command: str
+    doing: str
+    waits_on: str
+    text: str
+    """What a filter looks through. It holds nothing that the page hides."""
+
+
+@dataclass(frozen=True, slots=True)
+class Overview:
+    fleet: Fleet
+    rows: list[Row]
+
+
+async def promptly(work: Awaitable[T]) -> T:
+    """A person is waiting, so an outage is reported rather than waited out."""
+    try:
+        return await asyncio.wait_for(work, _ANSWER_WITHIN)
+    except TimeoutError:
+        raise Unreachable(f"Redis has not answered for {_ANSWER_WITHIN} s") from None
+
+
+class Overviews:
+    """Everyone who has the Jobs page open shares one reading, so that more viewers cost Redis no more."""
+
+    def __init__(self, ledger: Ledger, settings: Settings) -> None:
+        self._ledger, self._settings = ledger, settings
+        self._reading: asyncio.Task[Overview] | None = None
+        self._begun = 0.0
+
+    async def fleet(self) -> Fleet:
+        return await read_fleet(self._ledger, await read_catalog(self._ledger, self._settings.rules()))
+
+    async def latest(self) -> Overview:
+        if not self._reading or (self._reading.done() and time.monotonic() - self._begun > _FRESH_FOR):
+            self._reading, self._begun = asyncio.create_task(promptly(self._read())), time.monotonic()
+        return await asyncio.shield(self._reading)
+
+    def forget(self) -> None:
+        self._reading = None
+
+    async def _read(self) -> Overview:
+        fleet, calls = await self.fleet(), await unfinished_calls(self._ledger)
+        return Overview(fleet, [_row(call, self._settings.flower.show_commands) for call in calls])
+
+
+def _row(call: UnfinishedCall, show_commands: bool) -> Row:
+    command = call.label if show_commands else call.key or ""
+    # After its colon, `doing` repeats what the call waits on, with the detail that may have to stay hidden.
+    doing = call.doing.partition(": ")[0] if call.waiting_on else call.doing
+    waits_on = _waits_on(call.waiting_on, show_commands) if call.waiting_on else ""
+    state = "job" if call.promoted and call.status == "running" else call.status
+    shown = (call.id, call.agent, call.tenant, call.tool, call.worker, state, command, doing, waits_on)
+    return Row(call, state, command, doing, waits_on, "\n".join(filter(None, shown)).casefold())
+
+
+def _waits_on(wait: WaitingOn, show_commands: bool) -> str:
+    """The detail is a path, an address or a prompt, so it comes from the call's arguments or output."""
+    subject = f"{wait.process} waits" if wait.process else "waits"
+    return f"{subject} for {_WAITS[wait.kind]}" + (
+        f": {wait.detail}" if show_commands and wait.detail else ""
+    )

@@ -1,0 +1,34 @@
+"""Serves our templates beside Flower's, and makes a few small changes to those as they are loaded."""
+
+import logging
+from pathlib import Path
+
+from tornado.template import Loader, Template
+
+log = logging.getLogger("reprieve.flower")
+
+_OURS = Path(__file__).parent / "templates"
+_MENU = '<ul class="app-nav navbar-nav">'
+_AMENDMENTS = {
+    "base.html": {
+        "</head>": """<link rel="stylesheet" href="{{ reverse_url('asset', 'style.css') }}"></head>""",
+    },
+    "navbar.html": {_MENU: _MENU + "{% include menu_item.html %}"},
+    "task.html": {
+        # A queued call is PENDING, because no worker receives one before it can start it.
+        'task.state == "RECEIVED"': 'task.state in ("PENDING", "RECEIVED")',
+        # The Tasks page does not read a plus as a space, and a job's name has one.
+        "url_escape(task.name)": "url_escape(task.name, plus=False)",
+    },
+}
+
+
+class AmendingLoader(Loader):
+    def _create_template(self, name: str) -> Template:
+        folder = _OURS if (_OURS / name).exists() else Path(self.root)
+        source = (folder / name).read_text(encoding="utf-8")
+        for old, new in _AMENDMENTS.get(name, {}).items():
+            if old not in source:
+                log.warning("this release of Flower has no %s in %s, so that part stays as it is", old, name)
+            source = source.replace(old, new)
+        return Template(source, name=name, loader=self)
