@@ -1,5 +1,6 @@
 """The Jobs page in a browser. This Flower has a URL prefix, and Redis is on a socket, in database 2."""
 
+import re
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -28,6 +29,7 @@ def stack():
         Cluster(folder, redis_options=["--unixsocket", f"{folder}/s"], flower=FLOWER, max_jobs=100) as stack,
     ):
         stack.settings["redis_url"] = f"unix://:{stack.password}@{folder}/s?db=2"
+        stack.settings["tenants"] = {"acme": {}}
         stack.worker("shell")
         stack.flower = start_flower(stack)
         yield stack
@@ -72,7 +74,10 @@ def test_an_operator_finds_an_agents_job_and_cancels_it(stack, page, run, tmp_pa
     if screen == "phone":
         page.get_by_label("Toggle navigation").click()
     page.get_by_role("link", name="Jobs").click()
-    with stack.client().start_run(tmp_path, agent=MARKUP) as other, ThreadPoolExecutor() as threads:
+    with (
+        stack.client().start_run(tmp_path, agent=MARKUP, tenant="acme") as other,
+        ThreadPoolExecutor() as threads,
+    ):
         asking = run.call("shell", {"command": "echo $$ >pids; read -p 'SECRET? ' answer", "tty": True})
         waited_for = threads.submit(other.call, "shell", gated(before="echo $$ >more"))
         pids_in(tmp_path / "more")
@@ -82,7 +87,7 @@ def test_an_operator_finds_an_agents_job_and_cancels_it(stack, page, run, tmp_pa
         for words in ("builder", run.id, "shell", "job", "of 20 min hard", "waits for input"):
             expect(row(page, asking)).to_contain_text(words)
         expect(page.locator("#jobs-rows tr").nth(1)).to_contain_text(" soft")
-        expect(row(page, queued)).to_contain_text("no worker")
+        expect(row(page, queued)).to_contain_text(re.compile("acme.*no worker", re.DOTALL))
         expect(page.locator("[data-category=git]")).to_contain_text("1 queued")
         expect(page.locator("[data-category=shell]")).to_contain_text("1 worker")
         assert "SECRET" not in page.content() and not page.locator("main img").count()
