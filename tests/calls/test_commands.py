@@ -91,6 +91,24 @@ def test_a_command_that_kills_its_keeper_leaves_nothing(run, tmp_path):
     until(lambda: not alive(pid))
 
 
+def test_a_keeper_serves_another_command_and_holds_nothing_of_the_last(cluster, tmp_path):
+    stack = cluster()
+    stack.worker("shell")
+    run, keepers = stack.client().start_run(tmp_path), []
+
+    def again():
+        keepers.append(int(sh(run, "echo $PPID").output))
+        return keepers.count(keepers[-1]) == 4
+
+    until(again)
+    # While it waits it holds only its standard streams and three channels, and may be killed.
+    keeper = psutil.Process(keepers[-1])
+    until(lambda: keeper.cwd() == "/" and keeper.num_fds() <= 6)
+    keeper.kill()
+    until(lambda: not alive(keeper.pid))
+    assert sh(run, "echo still").output == "still\n"
+
+
 def test_the_hard_limit_keeps_the_output_and_names_its_clock(run):
     outcome = sh(run, "printf start; sleep 30", hard=1)
     assert (outcome.status, outcome.output, outcome.expiry.clock) == ("timed_out", "start", "tool:shell")

@@ -137,3 +137,27 @@ def test_runs_take_turns_for_runners_and_idle_runners_go(cluster):
     (stack.folder / "gate").touch()
     assert {flooder.wait(job.id, 30).status for job in flood} == {"succeeded"}
     until(lambda: sum(map(alive, pids_in(stack.folder / "runners", 4))) == 2)
+
+
+LIKE_A_PROGRAM = """
+import atexit, os, pathlib, random, signal, time
+from reprieve import tool
+
+atexit.register(pathlib.Path(f"exited.{os.getpid()}").absolute().touch)
+AT_IMPORT = [os.getpid(), random.random(), time.tzname[0], os.getsid(0), str(signal.getsignal(signal.SIGHUP))]
+
+@tool
+def at_import() -> list:
+    return AT_IMPORT
+"""
+
+
+def test_a_forked_runner_starts_and_ends_like_a_program_of_its_own(cluster):
+    stack = cluster(tool_modules=["like_a_program"], runners={"max_calls": 1})
+    (stack.folder / "like_a_program.py").write_text(LIKE_A_PROGRAM)
+    stack.worker("default", env={"TZ": "XYZ-3"})
+    run = stack.client().start_run(stack.folder)
+    first, second = (run.call("at_import").value for _ in range(2))
+    assert first[0] != second[0] and first[1] != second[1]
+    assert first[2:] == ["XYZ", first[0], "0"]
+    assert until((stack.folder / f"exited.{first[0]}").exists)

@@ -8,20 +8,16 @@ import signal
 import socket
 import threading
 from collections.abc import Callable, Coroutine, Sequence
+from importlib import import_module
 from typing import Any, TypeVar
 
 import uvloop
-from celery import signals
-from celery.worker import WorkController, state
 
 from reprieve_scheduler.errors import SettingsError
 from reprieve_scheduler.ledger.keys import key
 from reprieve_scheduler.masking import Masker
 from reprieve_scheduler.settings.model import Settings
 from reprieve_scheduler.settings.secrets import Secrets
-from reprieve_workers.celery.app import make_app
-from reprieve_workers.celery.consumer import PromptConsumer
-from reprieve_workers.celery.pool import RuntimePool
 from reprieve_workers.executors.registry import all_executors
 from reprieve_workers.runtime.runtime import Runtime
 
@@ -61,7 +57,12 @@ class Worker:
         thread.start()
         self._runtime = runtime = self._wait_for(self._make_runtime())
         try:
-            self._wait_for(runtime.open())
+            # Celery takes as long to load as the tools do, so both load at once.
+            opening = asyncio.run_coroutine_threadsafe(runtime.open(), self._loop)
+            try:
+                import_module("reprieve_workers.celery.consumer")
+            finally:
+                opening.result()
             self._celery = self._make_celery()
             for number in (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT):
                 signal.signal(number, self._on_signal)
@@ -83,6 +84,13 @@ class Worker:
         return Runtime(self._settings, self.name, self._categories, all_executors)
 
     def _make_celery(self) -> Any:
+        from celery import signals
+        from celery.worker import WorkController
+
+        from reprieve_workers.celery.app import make_app
+        from reprieve_workers.celery.consumer import PromptConsumer
+        from reprieve_workers.celery.pool import RuntimePool
+
         queues = [key("queue", category) for category in self._categories]
         app = make_app(self._settings, [*queues, key("direct_queue", self.name)])
         celery = WorkController(
@@ -145,8 +153,8 @@ class Worker:
         self._celery.pool.on_celery_thread(stop_consuming)
         await asyncio.wait([stopped], timeout=1)
         await self._runtime.drain()
-        state.should_stop = 0
-        self._celery.pool.on_celery_thread(state.maybe_shutdown)
+        self._celery.state.should_stop = 0
+        self._celery.pool.on_celery_thread(self._celery.state.maybe_shutdown)
 
 
 class _MaskingFormatter(logging.Formatter):

@@ -21,6 +21,7 @@ import psutil
 
 from reprieve_workers.processes.family import descendants, signal_all
 from reprieve_workers.processes.inspector import name_of_descriptor
+from reprieve_workers.processes.requests import send_request
 
 log = logging.getLogger("reprieve.worker")
 
@@ -107,19 +108,23 @@ class Guardian:
         fds: Mapping[int, int],
         memory: int | None = None,
         expendable: bool = True,
+        module: str | None = None,
     ) -> Tree:
         """`fds` maps the program's descriptors to ours, which we may close afterwards.
 
+        With `module`, which must be ours, the program is a fork that calls that module's `main` with `argv`.
         If the program cannot start, the tree ends at once with `start_error` set.
         """
-        program = argv[0] if "/" in argv[0] else shutil.which(argv[0], path=env.get("PATH")) or argv[0]
+        if not module and "/" not in argv[0]:
+            argv = [shutil.which(argv[0], path=env.get("PATH")) or argv[0], *argv[1:]]
         tree = Tree(self, next(self._ids))
         tree.input = name_of_descriptor(fds[0]) if 0 in fds else None
         self._trees[tree.id] = tree
         request = {
             "do": "spawn",
             "id": tree.id,
-            "argv": [program, *argv[1:]],
+            "argv": list(argv),
+            "module": module,
             "env": dict(env),
             "cwd": str(cwd),
         }
@@ -131,8 +136,7 @@ class Guardian:
     def send(self, request: dict[str, Any], descriptors: Sequence[int] = ()) -> None:
         body = json.dumps(request | {"frozen_limit": self.frozen_limit}).encode()
         try:
-            socket.send_fds(self._socket, [len(body).to_bytes(4)], descriptors)
-            self._socket.sendall(body)
+            send_request(self._socket, body, descriptors)
         except OSError:
             self._process.kill()  # The guardian is dead or stuck. When its socket closes, _replace runs.
 

@@ -1,6 +1,6 @@
 """The guardian process. It kills every tree when its owner dies or freezes, and any that is overdue.
 
-It has one thread and few imports, so that forking a keeper is safe, quick and small.
+It has one thread and imports none of the user's code, so that forking it is safe.
 """
 
 import gc
@@ -14,11 +14,14 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from importlib import import_module
 from typing import Any
 
 from reprieve_workers.processes.family import descendants, needing_ctrl_c, signal_all
 from reprieve_workers.processes.keeper import adopt_orphans, keep, report, report_failure
 from reprieve_workers.processes.meter import Census, Meter
+from reprieve_workers.processes.requests import receive_request
+from reprieve_workers.processes.spares import Spares
 
 _KILL_AGAIN_AFTER = 0.05
 _LAST_GRACE = 1.0
@@ -30,13 +33,14 @@ _SAMPLING_SHARE = 0.015
 
 
 class _Tree:
-    def __init__(self, id: int, keeper: int) -> None:
+    def __init__(self, id: int, keeper: int, cpu_before: float = 0) -> None:
         self.id, self.keeper = id, keeper
         self.program = 0
         self.overdue_at = self.kill_at = math.inf
         self.needs_term = False
         self.spared_until = 0.0
         self.meter = Meter(keeper)
+        self.meter.cpu = cpu_before
 
     def stop(self, grace: float) -> None:
         self.needs_term = self.needs_term or self.kill_at == math.inf
@@ -58,6 +62,7 @@ class _Guardian:
     def __init__(self, requests: socket.socket, events: int) -> None:
         self._requests, self._events = requests, events
         self._trees: dict[int, _Tree] = {}
+        self._spares = Spares()
         self._owner_alive = True
         self._frozen_at = math.inf
         self._at_death: dict[str, Any] | None = None
@@ -71,17 +76,21 @@ class _Guardian:
         for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, lambda *_: None)  # The guardian exits only after its owner.
         while self._owner_alive or self._trees:
-            sources = [self._signals, self._requests] if self._owner_alive else [self._signals]
+            sources = [self._signals, self._spares.offers, *([self._requests] if self._owner_alive else [])]
             asleep_at = time.monotonic()
             ready = select.select(sources, [], [], self._time_to_next_duty())[0]
             # If we were frozen too, the whole machine was, and that time is not held against the owner.
             self._frozen_at += max(0, time.monotonic() - asleep_at - _LONGEST_SLEEP)
+            if self._spares.offers in ready:
+                self._trees.pop(self._spares.hear_offer(), None)
             if self._signals in ready:
                 self._signals.recv(4096)
                 self._reap()
             if self._requests in ready:
                 self._read_requests()
             self._enforce()
+        signal.set_wakeup_fd(-1)
+        self._spares.dismiss()
 
     def _time_to_next_duty(self) -> float:
         moments = (
@@ -92,23 +101,21 @@ class _Guardian:
     def _read_requests(self) -> None:
         while select.select([self._requests], [], [], 0)[0]:
             try:
-                header, descriptors, _, _ = socket.recv_fds(self._requests, 4, 8)
-                size, body = int.from_bytes(header), b""
-                while len(body) < size and (more := self._requests.recv(size - len(body))):
-                    body += more
-                request = json.loads(body)
-            except (OSError, ValueError):
+                body, descriptors = receive_request(self._requests)
+            except OSError:
                 self._owner_alive, self._frozen_at = False, math.inf
                 self._stop_all()
                 self._start_death_notice()
                 return
+            request = json.loads(body)
             self._frozen_at = time.monotonic() + request["frozen_limit"]
-            self._carry_out(request, descriptors)
+            if request["do"] == "spawn":
+                self._spawn(request, body, descriptors)
+            else:
+                self._carry_out(request)
 
-    def _carry_out(self, request: dict[str, Any], descriptors: list[int]) -> None:
-        if request["do"] == "spawn":
-            self._spawn(request, descriptors)
-        elif request["do"] == "stop":
+    def _carry_out(self, request: dict[str, Any]) -> None:
+        if request["do"] == "stop":
             if tree := self._trees.get(request["id"]):
                 tree.program = request["program"]
                 tree.stop(request["grace"])
@@ -133,24 +140,29 @@ class _Guardian:
                 notice.stdin.write(program["input"].encode())
                 notice.stdin.flush()
 
-    def _spawn(self, request: dict[str, Any], descriptors: list[int]) -> None:
+    def _spawn(self, request: dict[str, Any], body: bytes, descriptors: list[int]) -> None:
+        id, module = request["id"], request["module"]
+        if module:
+            _preload(module)
+        if not module and (spare := self._spares.employ(body, descriptors)):
+            self._trees[id] = _Tree(id, spare.pid, spare.cpu)
+        elif keeper := self._fork_keeper(request, descriptors):
+            self._trees[id] = _Tree(id, keeper)
+        for descriptor in descriptors:
+            os.close(descriptor)
+
+    def _fork_keeper(self, request: dict[str, Any], descriptors: list[int]) -> int | None:
         try:
-            keeper = os.fork()
+            if keeper := os.fork():
+                return keeper
         except OSError as error:
             report_failure(self._events, request["id"], error)
             report(self._events, "gone", request["id"])
-        else:
-            if keeper == 0:
-                try:
-                    signal.set_wakeup_fd(-1)
-                    self._requests.close()
-                    keep(request, descriptors, self._events)
-                    os._exit(0)
-                finally:
-                    os._exit(1)
-            self._trees[request["id"]] = _Tree(request["id"], keeper)
-        for descriptor in descriptors:
-            os.close(descriptor)
+            return None
+        signal.set_wakeup_fd(-1)
+        for end in (self._requests, self._signals, self._signal_sink):
+            end.close()
+        return keep(request, descriptors, self._events, self._spares)
 
     def _reap(self) -> None:
         by_keeper = {tree.keeper: tree for tree in self._trees.values()}
@@ -158,7 +170,7 @@ class _Guardian:
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
                 if tree := by_keeper.pop(ended[0], None):
                     if ended[1]:
-                        self._kill_strays(list(by_keeper))
+                        self._kill_strays([*by_keeper, *(spare.pid for spare in self._spares.waiting)])
                     del self._trees[tree.id]
                     report(self._events, "gone", tree.id)
 
@@ -216,6 +228,16 @@ class _Guardian:
                 report(self._events, "busy", tree.id)
         self._sampled_at = began
         self._sample_at = began + (time.process_time() - cpu_before) / _SAMPLING_SHARE
+
+
+def _preload(module: str) -> None:
+    """Its forks then share what it imports. If that fails, each fork fails again, where it is heard."""
+    if module not in sys.modules:
+        gc.disable()
+        with suppress(Exception):
+            import_module(module)
+        gc.freeze()
+        gc.enable()
 
 
 if __name__ == "__main__":

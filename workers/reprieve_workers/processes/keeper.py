@@ -5,6 +5,7 @@ On Linux it adopts every orphan, so nothing escapes through `setsid` or a double
 
 import ctypes
 import fcntl
+import json
 import os
 import resource
 import signal
@@ -12,9 +13,12 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
-from typing import Any
+from importlib import import_module
+from typing import Any, NoReturn
 
 from reprieve_workers.processes.family import descendants, signal_all
+from reprieve_workers.processes.requests import receive_request
+from reprieve_workers.processes.spares import Spares
 
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _LIFELINE_FD = 98
@@ -48,29 +52,57 @@ def report_failure(events: int, id: int, error: Exception) -> None:
     report(events, "failed", id, *cause[:200].split())
 
 
-def keep(request: dict[str, Any], descriptors: list[int], events: int) -> None:
-    for number in _SIGNALS:
-        signal.signal(number, lambda *_: None)  # Unlike SIG_IGN, the program does not inherit a handler.
-    adopt_orphans()
-    guardian = os.getppid()
+def keep(request: dict[str, Any], descriptors: list[int], events: int, spares: Spares) -> NoReturn:
+    keeper, guardian, code = os.getpid(), os.getppid(), 1
     try:
-        process = _start(request, descriptors)
+        for number in _SIGNALS:
+            signal.signal(number, lambda *_: None)  # Unlike SIG_IGN, the program does not inherit a handler.
+        adopt_orphans()
+        spares.become_keeper()
+        while _keep_tree(request, descriptors, events, spares, guardian):
+            os.chdir("/")  # Or it would hold the workspace, and the disk that that is on.
+            try:
+                with spares.offer(request["id"]) as channel:
+                    body, descriptors = receive_request(channel)
+            except OSError:
+                break
+            request = json.loads(body)
+        code = 0
+    finally:
+        if os.getpid() == keeper:  # A forked module ends as any Python program does.
+            os._exit(code)
+
+
+def _keep_tree(
+    request: dict[str, Any], descriptors: list[int], events: int, spares: Spares, guardian: int
+) -> bool:
+    """Returns whether this keeper is fit for another."""
+    try:
+        program, lifeline = _start(request, descriptors)
     except Exception as error:
         report_failure(events, request["id"], error)
-        return
-    program = process.pid
+        return False
+    if not program:
+        spares.close()
+        os.close(events)
+        os.close(lifeline)
+        import_module(request["module"]).main(*request["argv"])
+        sys.exit()
     _end_with(guardian, program)
     report(events, "started", request["id"], program, os.getpid())
     while (ended := os.wait())[0] != program:
         pass
     # Report the exit code together with whether any child remains. If the owner had to wait for our own
     # exit to learn that, a delay on a busy machine would look like a leftover process.
-    report(events, "exited", request["id"], os.waitstatus_to_exitcode(ended[1]), int(_has_family(program)))
+    left_some = _has_family(program)
+    report(events, "exited", request["id"], os.waitstatus_to_exitcode(ended[1]), int(left_some))
     with suppress(ChildProcessError):
         while True:
             os.wait()
     while _has_family(program):
         time.sleep(0.1)
+    os.close(lifeline)
+    return not (left_some or request["memory"])
 
 
 def _end_with(guardian: int, program: int) -> None:
@@ -112,12 +144,30 @@ def _has_family(program: int) -> bool:
     return True
 
 
-def _start(request: dict[str, Any], descriptors: list[int]) -> subprocess.Popen[bytes]:
+def _start(request: dict[str, Any], descriptors: list[int]) -> tuple[int, int]:
+    """Returns the program's pid, which in a forked module is 0, and our end of its lifeline."""
     os.chdir(request["cwd"])
     limit_memory(request["memory"], for_good=True)
-    lifeline, _held_until_we_exit = os.pipe()
+    lifeline, our_end = os.pipe()
     given = dict(zip(request["targets"], descriptors, strict=True)) | {_LIFELINE_FD: lifeline}
     extra = [os.dup2(descriptor, target) for target, descriptor in given.items() if target > 2]
+    if not request["module"]:
+        program = _execute(request, given, extra)
+    elif not (program := os.fork()):
+        _settle_in(request["env"], given)
+        return 0, our_end
+    with suppress(ProcessLookupError):
+        _tie_to_us(lifeline, program)
+    for descriptor in {*given.values(), *extra}:
+        os.close(descriptor)
+    if request["expendable"]:
+        # When memory runs out, the kernel should pick a tool rather than the worker.
+        with suppress(OSError), open(f"/proc/{program}/oom_score_adj", "wb", buffering=0) as score:  # noqa: PTH123
+            score.write(b"500")
+    return program, our_end
+
+
+def _execute(request: dict[str, Any], given: dict[int, int], extra: list[int]) -> int:
     # Some builds of Python, such as conda-forge's, cannot start a session with os.posix_spawn.
     process = subprocess.Popen(
         request["argv"],
@@ -128,12 +178,20 @@ def _start(request: dict[str, Any], descriptors: list[int]) -> subprocess.Popen[
         pass_fds=extra,
         start_new_session=True,
     )
-    with suppress(ProcessLookupError):
-        _tie_to_us(lifeline, process.pid)
-    for descriptor in {*given.values(), *extra}:
+    process.returncode = 0  # We reap it. Popen would try too, when its pid may be another's.
+    return process.pid
+
+
+def _settle_in(env: dict[str, str], given: dict[int, int]) -> None:
+    """Make a fork of the keeper like a Python program that has just started."""
+    os.setsid()
+    for target, descriptor in given.items():
+        os.dup2(descriptor, target)
+    for descriptor in given.values():
         os.close(descriptor)
-    if request["expendable"]:
-        # When memory runs out, the kernel should pick a tool rather than the worker.
-        with suppress(OSError), open(f"/proc/{process.pid}/oom_score_adj", "wb", buffering=0) as score:  # noqa: PTH123
-            score.write(b"500")
-    return process
+    for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGCHLD):
+        signal.signal(number, signal.SIG_DFL)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    os.environ.clear()
+    os.environ.update(env)
+    time.tzset()

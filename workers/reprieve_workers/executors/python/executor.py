@@ -4,7 +4,6 @@ import asyncio
 import logging
 import os
 import socket
-import sys
 import time
 from collections import Counter, deque
 from collections.abc import Callable
@@ -211,7 +210,8 @@ class RunnerPool(Executor):
         ours, theirs = socket.socketpair()
         with theirs:
             tree = self._guardian.spawn(
-                [sys.executable, "-P", "-m", "reprieve_workers.executors.python.runner", str(EXTRA_FD)],
+                [str(EXTRA_FD)],
+                module="reprieve_workers.executors.python.runner",
                 env=self._environment,
                 cwd=self._folder,
                 fds={1: pipe.inlet, 2: pipe.inlet, EXTRA_FD: theirs.fileno()},

@@ -13,10 +13,7 @@ from reprieve_workers.tools.function_tool import DECLARED, MARK, FunctionTool, t
 
 def load_tools(modules: list[str]) -> dict[str, FunctionTool]:
     """Users' tools replace built-in ones of the same name."""
-    tools: dict[str, FunctionTool] = {}
     users: dict[str, FunctionTool] = {}
-    for name in MODULES:
-        tools |= {tool.name: tool for tool in _tools_in(importlib.import_module(name))}
     sys.path.insert(0, str(Path.cwd()))
     for name in modules:
         if not (found := _tools_in(importlib.import_module(name))):
@@ -24,7 +21,7 @@ def load_tools(modules: list[str]) -> dict[str, FunctionTool]:
         for tool in found:
             if users.setdefault(tool.name, tool) != tool:
                 raise ImportError(f"two tools are named {tool.name}: rename one with @tool(name=...)")
-    return tools | users
+    return _BUILT_IN | users
 
 
 def _tools_in(module: ModuleType) -> list[FunctionTool]:
@@ -54,3 +51,7 @@ def _reject_unbound_methods(module: ModuleType, found: set[str]) -> None:
                         f"tool {mark.name} is a method, and needs an object: "
                         f"write tool({owner.__name__}().{name}) below the class, instead of @tool"
                     )
+
+
+# Found at import, so that every forked runner shares them.
+_BUILT_IN = {tool.name: tool for name in MODULES for tool in _tools_in(importlib.import_module(name))}

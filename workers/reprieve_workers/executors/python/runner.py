@@ -1,6 +1,8 @@
 """A runner process: imports the Python tools once, then runs one call at a time.
 
-It talks to its worker in lines of JSON. What it prints is the current call's output.
+It is a fork that already holds our own modules. The user's are imported afresh, since their threads and
+connections would not survive a fork. It talks to its worker in lines of JSON.
+What it prints is the current call's output.
 """
 
 import asyncio
@@ -187,14 +189,17 @@ def _print_traceback(error: BaseException) -> None:
     traceback.print_exception(type(error), error, frames)
 
 
-def main(descriptor: int) -> None:
-    os.set_inheritable(descriptor, False)
-    channel = socket.socket(fileno=descriptor)
+def main(descriptor: str) -> None:
+    channel = socket.socket(fileno=int(descriptor))
+    channel.set_inheritable(False)
     requests = channel.makefile("rb")
     adopt_orphans()
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(encoding="utf-8", errors="replace")
+    # The streams that came with the fork were made for other files.
+    out, err = (
+        io.TextIOWrapper(io.FileIO(each, "w", closefd=False), "utf-8", "replace", write_through=True)
+        for each in (1, 2)
+    )
+    vars(sys).update(stdout=out, __stdout__=out, stderr=err, __stderr__=err)
     config = from_json(requests.readline())
     try:
         tools = load_tools(config["modules"])
@@ -218,7 +223,3 @@ def main(descriptor: int) -> None:
     channel.sendall(to_json(hello) + b"\n")
     while not runner.stopping and (line := requests.readline()):
         channel.sendall(runner.answer(from_json(line)))
-
-
-if __name__ == "__main__":
-    main(int(sys.argv[1]))

@@ -4,7 +4,6 @@ import asyncio
 import os
 from contextlib import ExitStack
 
-from reprieve_workers.executors.shell.tty.console import Console
 from reprieve_workers.processes.pipes import OutputPipe
 from reprieve_workers.processes.terminal import Terminal
 from reprieve_workers.runtime.execution import Execution
@@ -14,6 +13,8 @@ Streams = tuple[OutputPipe, dict[int, int]]
 
 
 def open_terminal(execution: Execution, cleanup: ExitStack) -> Streams:
+    from reprieve_workers.executors.shell.tty.console import Console  # Its emulator is slow to load.
+
     terminal = Terminal()
     console = Console(terminal, execution)
     terminal.sink, execution.on_input = console.feed, console.send
