@@ -23,6 +23,7 @@ def test_a_killed_workers_calls_are_retried_or_lost_and_nothing_is_orphaned(clus
         job = run.call("tally_then_wait", TALLY | {"tally": "job"}, background=True)
         for name in ("pids", "tally", "job"):
             pids_in(tmp_path / name)
+        until(lambda: stack.redis.keys("*:output:*"))
         family = doomed.descendants()
         doomed.stop(signal.SIGKILL)
         until(lambda: not any(map(alive, family)))
