@@ -58,26 +58,28 @@ __all__ = [
     "tool",
 ]
 
-# Searched in order and on demand, so that a runner process which only needs `tool` starts quickly.
-_HOMES = (
-    "reprieve_workers.tools.context",
-    "reprieve_workers.tools.function_tool",
-    "reprieve_policies.limits.budget",
-    "reprieve_scheduler.errors",
-    "reprieve_scheduler.results.facts",
-    "reprieve_scheduler.results.outcome",
-    "reprieve_scheduler.results.landing",
-    "reprieve.client.async_run",
-    "reprieve.client.async_client",
-    "reprieve.client.blocking",
-    "reprieve.stack.private",
-)
+# Loaded on demand, so that a program pays only for the names that it uses.
+_HOMES = {
+    "reprieve.client.async_client": "AsyncClient",
+    "reprieve.client.async_run": "AsyncRun AsyncStep",
+    "reprieve.client.blocking": "Client Run Step",
+    "reprieve.stack.private": "local",
+    "reprieve_policies.activity.waits": "WaitingOn",
+    "reprieve_policies.limits.budget": "Budget Remaining",
+    "reprieve_scheduler.dispatch.toolspec": "ToolInfo",
+    "reprieve_scheduler.errors": "NewerFormat NotFound ReprieveError RunClosed SettingsError Unreachable UsageError",
+    "reprieve_scheduler.results.facts": "Expiry InFlight Limits",
+    "reprieve_scheduler.results.landing": "Landing",
+    "reprieve_scheduler.results.outcome": "Expired Outcome Output",
+    "reprieve_workers.tools.context": "Context DependencyError ToolError",
+    "reprieve_workers.tools.function_tool": "tool",
+}
 
 
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'reprieve' has no attribute {name!r}")
-    return next(getattr(home, name) for home in map(import_module, _HOMES) if hasattr(home, name))
+    return getattr(import_module(next(home for home, names in _HOMES.items() if name in names.split())), name)
 
 
 def __dir__() -> list[str]:

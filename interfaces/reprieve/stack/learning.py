@@ -11,6 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from reprieve_scheduler.errors import ReprieveError
 from reprieve_scheduler.ledger.store import Ledger
+from reprieve_scheduler.settings.model import Settings
 
 Samples = dict[str, list[float]]
 
@@ -19,7 +20,8 @@ _MOST_KEYS = 5000
 
 
 @asynccontextmanager
-async def keeping_learning(ledger: Ledger, file: Path) -> AsyncIterator[None]:
+async def keeping_learning(settings: Settings, file: Path) -> AsyncIterator[None]:
+    ledger = Ledger(settings)
     await ledger.add_latency(_read(file))
     saved = await ledger.read_latency()
 
@@ -42,6 +44,7 @@ async def keeping_learning(ledger: Ledger, file: Path) -> AsyncIterator[None]:
     finally:
         saving.cancel()
         await save()
+        await ledger.link.close()
 
 
 def _read(file: Path) -> Samples:

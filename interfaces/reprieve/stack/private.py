@@ -2,14 +2,17 @@
 
 from collections.abc import Iterator
 from contextlib import AsyncExitStack, contextmanager
+from functools import partial
+from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from reprieve.client.blocking import Client, LoopThread
-from reprieve.stack.learning import keeping_learning
+from reprieve.client.loop_thread import LoopThread
 from reprieve.stack.running import running_stack
-from reprieve_scheduler.ledger.store import Ledger
 from reprieve_scheduler.settings.model import Settings
+
+if TYPE_CHECKING:
+    from reprieve.client.blocking import Client
 
 
 @contextmanager
@@ -26,11 +29,14 @@ def private_stack(learning: Path | None = None, /, **settings: Any) -> Iterator[
     cleanup = AsyncExitStack()
 
     async def start() -> str:
-        stack = await cleanup.enter_async_context(running_stack(chosen, data=None, flower=False))
+        # The client takes half as long to load as the worker does, so both load at once.
+        load_client = partial(import_module, "reprieve.client.blocking")
+        starting = running_stack(chosen, data=None, flower=False, meanwhile=load_client)
+        stack = await cleanup.enter_async_context(starting)
         if learning:
-            ledger = Ledger(stack.settings)
-            cleanup.push_async_callback(ledger.link.close)
-            await cleanup.enter_async_context(keeping_learning(ledger, learning))
+            from reprieve.stack.learning import keeping_learning
+
+            await cleanup.enter_async_context(keeping_learning(stack.settings, learning))
         assert stack.settings.redis_url
         return stack.settings.redis_url.get_secret_value()
 
@@ -42,7 +48,10 @@ def private_stack(learning: Path | None = None, /, **settings: Any) -> Iterator[
 
 
 @contextmanager
-def local(**settings: Any) -> Iterator[Client]:
+def local(**settings: Any) -> Iterator["Client"]:
     """A client of a private Redis and worker, stopped afterwards. Keyword arguments are settings."""
-    with private_stack(**settings) as connection, Client(**connection) as client:
-        yield client
+    with private_stack(**settings) as connection:
+        from reprieve.client.blocking import Client
+
+        with Client(**connection) as client:
+            yield client

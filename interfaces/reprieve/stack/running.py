@@ -18,7 +18,7 @@ from pydantic import SecretStr
 
 from reprieve.stack.programs import find_redis
 from reprieve_scheduler.errors import ReprieveError, SettingsError, Unreachable
-from reprieve_scheduler.ledger.store import Ledger
+from reprieve_scheduler.redis.link import Link
 from reprieve_scheduler.settings.model import Settings
 from reprieve_workers.processes.guardian import EXTRA_FD, Guardian
 
@@ -121,10 +121,13 @@ def _worker_groups(settings: Settings) -> dict[str, list[str]]:
 
 
 @asynccontextmanager
-async def running_stack(settings: Settings, *, data: Path | None, flower: bool) -> AsyncIterator[Stack]:
+async def running_stack(
+    settings: Settings, *, data: Path | None, flower: bool, meanwhile: Callable[[], object] = lambda: None
+) -> AsyncIterator[Stack]:
     """Starts a private Redis unless `redis_url` is set.
 
     Without a `data` folder it serves one program: nothing is kept or logged, and there is one worker.
+    `meanwhile` is called while the workers start.
     """
     async with AsyncExitStack() as cleanup:
         # Only this user can enter the folder, so Redis needs no password.
@@ -140,17 +143,17 @@ async def running_stack(settings: Settings, *, data: Path | None, flower: bool) 
         if socket:
             url = SecretStr(f"unix://{quote(str(socket))}")
             settings = settings.model_copy(update={"redis_url": url, "redis_password": None})
-        ledger = Ledger(settings)
-        cleanup.push_async_callback(ledger.link.close)
+        link = Link(settings.address, settings.redis_timeout)
+        cleanup.push_async_callback(link.close)
         if socket:
             redis = _Part(guardian, output, "Redis", _redis_command(socket, data or private))
             cleanup.push_async_callback(redis.stop, signal.SIGTERM, 10)
             try:
-                await redis.until_ready(lambda: _answers(ledger))
+                await redis.until_ready(lambda: _answers(link))
             except ReprieveError as error:
                 logged = (data or private).joinpath("redis.log").read_text(errors="replace").splitlines()
                 raise SettingsError(": ".join([str(error), *logged[-1:]])) from None
-        await ledger.read_catalog()
+        await link.require("PING")
 
         def ours(name: str, *arguments: str) -> _Part:
             argv = [sys.executable, "-P", "-m", "reprieve.stack.part", *arguments]
@@ -169,6 +172,7 @@ async def running_stack(settings: Settings, *, data: Path | None, flower: bool) 
             await asyncio.gather(*(part.stop(signal.SIGQUIT, settings.grace + 5) for part in parts))
 
         cleanup.push_async_callback(stop_parts)
+        meanwhile()
         for part in parts:
             await part.until_ready()
         yield Stack(settings, socket, groups)
@@ -190,9 +194,9 @@ def _redis_command(socket: Path, data: Path) -> list[str]:
     return [find_redis(), *(word for name, value in options.items() for word in (f"--{name}", str(value)))]
 
 
-async def _answers(ledger: Ledger) -> bool:
+async def _answers(link: Link) -> bool:
     try:
-        return bool(await ledger.command("PING"))
+        return bool(await link.require("PING"))
     except Unreachable:
         return False
 

@@ -1,18 +1,11 @@
-"""Checks a call's arguments before anything is enqueued."""
+"""Encodes a call's arguments, within the limits on their size and depth."""
 
 import json
 from collections.abc import Mapping
 from pathlib import PurePath
 from typing import Any
 
-from jsonschema import Draft202012Validator
-from jsonschema.exceptions import ValidationError, best_match
-from jsonschema.validators import validator_for
-from referencing import Registry
-
 from reprieve_policies.limits.rules import Rules
-from reprieve_scheduler.dispatch.toolspec import ToolSpec
-from reprieve_scheduler.errors import did_you_mean
 
 
 class BadArguments(Exception):
@@ -55,37 +48,3 @@ def encode_arguments(args: Mapping[str, Any], rules: Rules) -> bytes:
             "(max_argument_size): put the data in a file and pass its path"
         )
     return encoded
-
-
-class ArgumentChecker:
-    def __init__(self, spec: ToolSpec) -> None:
-        self._tool = spec.name
-        # An empty registry, so that a schema from an MCP server cannot make us fetch a URL.
-        kind = validator_for(spec.parameters, default=Draft202012Validator)
-        self._validator = kind(spec.parameters, registry=Registry())
-
-    def check(self, args: dict[str, Any]) -> None:
-        try:
-            errors = list(self._validator.iter_errors(args))
-        except Exception:  # A broken schema is no fault of the call's. The tool itself will judge.
-            return
-        if errors:
-            # A misspelt name also makes the right one missing, and is the more useful to hear of.
-            unknown = [error for error in errors if error.validator == "additionalProperties"]
-            raise BadArguments(f"bad arguments for {self._tool}: {_explain(best_match(unknown or errors))}")
-
-
-def _explain(error: ValidationError) -> str:
-    where = ".".join(map(str, error.absolute_path))
-    if (
-        error.validator == "additionalProperties"
-        and isinstance(error.schema, dict)
-        and isinstance(error.instance, dict)
-    ):
-        known = list(error.schema.get("properties", ()))
-        extra = next(name for name in error.instance if name not in known)
-        taken = ", ".join(known) or "none"
-        text = f"unknown argument {extra[:80]!r}{did_you_mean(extra, known)}; it takes {taken}"
-    else:
-        text = error.message if len(error.message) <= 200 else f"{error.message[:80]}…{error.message[-120:]}"
-    return f"{where}: {text}" if where else text

@@ -5,15 +5,18 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic import TypeAdapter
 
 from reprieve_policies.limits.rules import Policy, Rules, ToolRule
-from reprieve_scheduler.dispatch.arguments import ArgumentChecker, BadArguments
+from reprieve_scheduler.dispatch.arguments import BadArguments
 from reprieve_scheduler.dispatch.toolspec import ToolInfo, ToolSpec
 from reprieve_scheduler.errors import did_you_mean
 from reprieve_scheduler.ledger.records import EnforcedRules
+
+if TYPE_CHECKING:
+    from reprieve_scheduler.dispatch.schema_checks import ArgumentChecker
 
 _SPECS = TypeAdapter(list[ToolSpec])
 
@@ -24,7 +27,7 @@ class Catalog:
     tools: dict[str, ToolSpec]
     version: str = ""  # Empty until a worker has published.
     _rules_by_tool: dict[str, ToolRule] = field(default_factory=dict)
-    _checkers: dict[str, ArgumentChecker] = field(default_factory=dict)
+    _checkers: dict[str, "ArgumentChecker"] = field(default_factory=dict)
     _schemas: dict[str, str] = field(default_factory=dict)
 
     def rule_for(self, tool: str) -> ToolRule:
@@ -58,6 +61,9 @@ class Catalog:
         if problem := self.why_not(tool):
             return problem
         if tool not in self._checkers:
+            # It is slow to load, and a worker needs it only when a client knew another schema.
+            from reprieve_scheduler.dispatch.schema_checks import ArgumentChecker
+
             self._checkers[tool] = ArgumentChecker(self.tools[tool])
         try:
             self._checkers[tool].check(args)
