@@ -20,9 +20,14 @@ x-reprieve: &reprieve
 
 x-worker: &worker
   <<: *reprieve
+  environment:
+    <<: *redis-login
+    REPRIEVE_SANDBOX__ENABLED: ${REPRIEVE_SANDBOX__ENABLED:-false}
+    REPRIEVE_SANDBOX__HOMES: /var/tmp
   volumes:
     - ./deploy/settings:/etc/reprieve:ro
     - workspace:/workspace
+    - homes:/var/tmp
   # Longer than drain, grace and redis_timeout together.
   stop_grace_period: 3660s
   healthcheck:
@@ -112,4 +117,5 @@ services:
 volumes:
   redis:
   workspace:
+  homes:
   prometheus:

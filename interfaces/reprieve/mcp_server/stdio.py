@@ -7,7 +7,6 @@ import sys
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
 import anyio
 import uvloop
@@ -21,7 +20,7 @@ from reprieve.stack.running import stop_on_signal
 from reprieve_scheduler import ids
 from reprieve_scheduler.errors import ReprieveError, Unreachable, UsageError
 from reprieve_scheduler.settings.model import Settings
-from reprieve_scheduler.settings.stack_directory import find_socket, state_folder
+from reprieve_scheduler.settings.stack_directory import find_socket, state_folder, url_of
 
 
 class _Input(anyio.AsyncFile[str]):
@@ -52,7 +51,7 @@ def _stack_around(workspace: Path) -> dict[str, Any] | None:
     """Settings for a stack started in or above the workspace. Any other stack would refuse it."""
     with socket.socket(socket.AF_UNIX) as probe, suppress(Unreachable, OSError):
         probe.connect(path := find_socket(workspace.resolve()))
-        return {"redis_url": f"unix://{quote(path)}", "redis_password": None}
+        return {"redis_url": url_of(path), "redis_password": None}
     return None
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+import secrets
 import shutil
 import signal
 import sys
@@ -12,7 +13,6 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from urllib.parse import quote
 
 from pydantic import SecretStr
 
@@ -20,6 +20,7 @@ from reprieve.stack.programs import find_redis
 from reprieve_scheduler.errors import ReprieveError, SettingsError, Unreachable
 from reprieve_scheduler.redis.link import Link
 from reprieve_scheduler.settings.model import Settings
+from reprieve_scheduler.settings.stack_directory import PASSWORD_FILE, url_of
 from reprieve_workers.processes.guardian import EXTRA_FD, Guardian
 
 log = logging.getLogger("reprieve.stack")
@@ -130,7 +131,7 @@ async def running_stack(
     `meanwhile` is called while the workers start.
     """
     async with AsyncExitStack() as cleanup:
-        # Only this user can enter the folder, so Redis needs no password.
+        # Only this user can enter the folder, so Redis needs no password, except against sandboxed commands.
         # It is in /tmp, not TMPDIR, because a socket's path must be short.
         private = Path(tempfile.mkdtemp(prefix="reprieve-", dir="/tmp"))
         cleanup.callback(shutil.rmtree, private, ignore_errors=True)
@@ -140,13 +141,20 @@ async def running_stack(
         output = os.dup(2) if data else os.open(os.devnull, os.O_WRONLY)
         cleanup.callback(os.close, output)
         socket = None if settings.redis_url else private / "redis.sock"
+        login = ""
+        if socket and settings.sandbox.enabled:
+            password = secrets.token_hex(16)
+            (private / PASSWORD_FILE).write_text(password)
+            login = f"requirepass {password}\n"
+            sandbox = settings.sandbox.model_copy(update={"homes": settings.sandbox.homes or private})
+            settings = settings.model_copy(update={"sandbox": sandbox})
         if socket:
-            url = SecretStr(f"unix://{quote(str(socket))}")
+            url = SecretStr(url_of(str(socket)))
             settings = settings.model_copy(update={"redis_url": url, "redis_password": None})
         link = Link(settings.address, settings.redis_timeout)
         cleanup.push_async_callback(link.close)
         if socket:
-            redis = _Part(guardian, output, "Redis", _redis_command(socket, data or private))
+            redis = _Part(guardian, output, "Redis", _redis_command(socket, data or private), login.encode())
             cleanup.push_async_callback(redis.stop, signal.SIGTERM, 10)
             try:
                 await redis.until_ready(lambda: _answers(link))
@@ -191,7 +199,8 @@ def _redis_command(socket: Path, data: Path) -> list[str]:
         "maxmemory-policy": "noeviction",
     }
     (data / "redis.log").write_text("")
-    return [find_redis(), *(word for name, value in options.items() for word in (f"--{name}", str(value)))]
+    flags = [word for name, value in options.items() for word in (f"--{name}", str(value))]
+    return [find_redis(), "-", *flags]  # A password comes on standard input, where `ps` cannot show it.
 
 
 async def _answers(link: Link) -> bool:

@@ -14,9 +14,9 @@ from reprieve_scheduler.errors import SettingsError
 from reprieve_scheduler.settings import sources
 from reprieve_scheduler.settings.address import Address
 from reprieve_scheduler.settings.otel import otel_is_configured
-from reprieve_scheduler.settings.sections import FlowerSettings, RunnerSettings, WebSettings
+from reprieve_scheduler.settings.sections import FlowerSettings, RunnerSettings, SandboxSettings, WebSettings
 from reprieve_scheduler.settings.servers import LanguageServer, McpServer, Name, Origin
-from reprieve_scheduler.settings.stack_directory import find_socket
+from reprieve_scheduler.settings.stack_directory import find_socket, url_of
 from reprieve_scheduler.settings.tenants import TenantName, TenantSettings, Tokens
 
 
@@ -50,6 +50,7 @@ class Settings(BaseSettings, SharedRules):
     max_result_size: Size = 8 * 2**20
     runners: RunnerSettings = RunnerSettings()
     web: WebSettings = WebSettings()
+    sandbox: SandboxSettings = SandboxSettings()
     flower: FlowerSettings = FlowerSettings()
     mcp: dict[Name, McpServer] = {}
     mcp_file: Path | None = None
@@ -114,7 +115,7 @@ class Settings(BaseSettings, SharedRules):
 
     def address(self) -> Address:
         if not self.redis_url:
-            return Address(path=find_socket())
+            return Address.parse(url_of(find_socket()))
         passwords = (self.redis_password, self.redis_sentinel_password)
         return Address.parse(
             self.redis_url.get_secret_value(),

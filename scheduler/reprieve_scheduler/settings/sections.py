@@ -1,5 +1,7 @@
 """The nested tables of the settings file."""
 
+from pathlib import Path
+
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, SecretStr
 
 from reprieve_policies.quantities import Size
@@ -29,6 +31,15 @@ class FlowerSettings(Section):
 
     def path(self, page: str) -> str:
         return f"/{self.url_prefix.strip('/')}".rstrip("/") + page
+
+
+class SandboxSettings(Section):
+    enabled: bool = False
+    read: tuple[Path, ...] = ()
+    write: tuple[Path, ...] = ()
+    network: bool = True
+    env: tuple[str, ...] = ()
+    homes: Path | None = None
 
 
 class ToolSettings(Section):

@@ -4,12 +4,15 @@ import hashlib
 import json
 from contextlib import suppress
 from pathlib import Path
+from urllib.parse import quote
 
 from platformdirs import user_state_path
 
 from reprieve_scheduler.errors import Unreachable
 
 _RECORD = "stack.json"
+PASSWORD_FILE = "password"
+"""Beside the socket, if its Redis has one."""
 
 
 def _stacks() -> Path:
@@ -41,6 +44,13 @@ def require_stack_in(project: Path) -> None:
         f"no stack is up in {project}: start the worker in the folder of `reprieve up`, "
         "or set REPRIEVE_REDIS_URL"
     )
+
+
+def url_of(socket: str) -> str:
+    login = ""
+    with suppress(FileNotFoundError):
+        login = f":{Path(socket).with_name(PASSWORD_FILE).read_text()}@"
+    return f"unix://{login}{quote(socket)}"
 
 
 def find_socket(enclosing: Path | None = None) -> str:

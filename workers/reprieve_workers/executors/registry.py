@@ -7,6 +7,7 @@ from reprieve_workers.executors.lsp.executor import LspExecutor
 from reprieve_workers.executors.mcp.definitions import servers_in
 from reprieve_workers.executors.mcp.executor import McpExecutor
 from reprieve_workers.executors.python.executor import RunnerPool
+from reprieve_workers.executors.sandbox.sandbox import Sandbox
 from reprieve_workers.executors.shell.executor import ShellExecutor
 from reprieve_workers.processes.guardian import Guardian
 from reprieve_workers.runtime.execution import Executor
@@ -15,6 +16,7 @@ from reprieve_workers.runtime.execution import Executor
 def all_executors(settings: Settings, guardian: Guardian) -> list[Executor]:
     secrets = Secrets(settings.rules())
     environment = secrets.taken_out_of(tool_environment(settings))
+    sandbox = Sandbox(settings, environment) if settings.sandbox.enabled else None
 
     def of_server(prefix: str, *others: str) -> dict[str, str]:
         """A server starts before its calls, and is one process for all its tools."""
@@ -22,12 +24,18 @@ def all_executors(settings: Settings, guardian: Guardian) -> list[Executor]:
         return environment | secrets.of(f"{prefix}*", *named, *others)
 
     return [
-        ShellExecutor(guardian, environment),
-        LspExecutor(settings.lsp, guardian, of_server("lsp_")),
-        RunnerPool(guardian, environment, settings),
+        *([sandbox.homes] if sandbox else []),
+        ShellExecutor(guardian, environment, sandbox),
+        LspExecutor(settings.lsp, guardian, of_server("lsp_"), sandbox),
+        RunnerPool(guardian, environment, settings, sandbox),
         *(
             McpExecutor(
-                name, server, guardian, of_server(f"mcp__{name}__", *server.rename.values()), settings
+                name,
+                server,
+                guardian,
+                of_server(f"mcp__{name}__", *server.rename.values()),
+                settings,
+                sandbox,
             )
             for name, server in servers_in(settings).items()
         ),

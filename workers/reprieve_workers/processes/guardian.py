@@ -19,6 +19,7 @@ from typing import Any, Literal
 
 import psutil
 
+from reprieve_workers.processes.confinement import Confinement, make_ruleset
 from reprieve_workers.processes.family import descendants, signal_all
 from reprieve_workers.processes.inspector import name_of_descriptor
 from reprieve_workers.processes.requests import send_request
@@ -109,6 +110,7 @@ class Guardian:
         memory: int | None = None,
         expendable: bool = True,
         module: str | None = None,
+        confinement: Confinement | None = None,
     ) -> Tree:
         """`fds` maps the program's descriptors to ours, which we may close afterwards.
 
@@ -119,6 +121,12 @@ class Guardian:
             argv = [shutil.which(argv[0], path=env.get("PATH")) or argv[0], *argv[1:]]
         tree = Tree(self, next(self._ids))
         tree.input = name_of_descriptor(fds[0]) if 0 in fds else None
+        try:
+            rulesets = [make_ruleset(confinement.grants)] if confinement else []
+        except OSError as error:
+            tree.start_error = error
+            _end(tree)
+            return tree
         self._trees[tree.id] = tree
         request = {
             "do": "spawn",
@@ -127,10 +135,14 @@ class Guardian:
             "module": module,
             "env": dict(env),
             "cwd": str(cwd),
+            "sandbox": {"network": confinement.network} if confinement else None,
         }
         self.send(
-            request | {"targets": list(fds), "memory": memory, "expendable": expendable}, list(fds.values())
+            request | {"targets": list(fds), "memory": memory, "expendable": expendable},
+            [*fds.values(), *rulesets],
         )
+        for ruleset in rulesets:
+            os.close(ruleset)
         return tree
 
     def send(self, request: dict[str, Any], descriptors: Sequence[int] = ()) -> None:

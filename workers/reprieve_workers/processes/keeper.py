@@ -13,9 +13,11 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from functools import partial
 from importlib import import_module
 from typing import Any, NoReturn
 
+from reprieve_workers.processes.confinement import confine
 from reprieve_workers.processes.family import descendants, signal_all
 from reprieve_workers.processes.requests import receive_request
 from reprieve_workers.processes.spares import Spares
@@ -149,10 +151,11 @@ def _start(request: dict[str, Any], descriptors: list[int]) -> tuple[int, int]:
     os.chdir(request["cwd"])
     limit_memory(request["memory"], for_good=True)
     lifeline, our_end = os.pipe()
+    ruleset = descriptors.pop() if request["sandbox"] else None
     given = dict(zip(request["targets"], descriptors, strict=True)) | {_LIFELINE_FD: lifeline}
     extra = [os.dup2(descriptor, target) for target, descriptor in given.items() if target > 2]
     if not request["module"]:
-        program = _execute(request, given, extra)
+        program = _execute(request, given, extra, ruleset)
     elif not (program := os.fork()):
         _settle_in(request["env"], given)
         return 0, our_end
@@ -167,7 +170,7 @@ def _start(request: dict[str, Any], descriptors: list[int]) -> tuple[int, int]:
     return program, our_end
 
 
-def _execute(request: dict[str, Any], given: dict[int, int], extra: list[int]) -> int:
+def _execute(request: dict[str, Any], given: dict[int, int], extra: list[int], ruleset: int | None) -> int:
     # Some builds of Python, such as conda-forge's, cannot start a session with os.posix_spawn.
     process = subprocess.Popen(
         request["argv"],
@@ -177,7 +180,11 @@ def _execute(request: dict[str, Any], given: dict[int, int], extra: list[int]) -
         stderr=given.get(2),
         pass_fds=extra,
         start_new_session=True,
+        # We stay outside the sandbox, beyond the program's reach.
+        preexec_fn=None if ruleset is None else partial(confine, ruleset, **request["sandbox"]),
     )
+    if ruleset is not None:
+        os.close(ruleset)
     process.returncode = 0  # We reap it. Popen would try too, when its pid may be another's.
     return process.pid
 

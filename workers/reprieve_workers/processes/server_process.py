@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
+from reprieve_workers.processes.confinement import Confinement
 from reprieve_workers.processes.guardian import Guardian, Tree
 from reprieve_workers.processes.pipes import OutputPipe
 
@@ -18,7 +19,14 @@ class ServerProcess:
 
     writer: asyncio.WriteTransport
 
-    def __init__(self, guardian: Guardian, argv: Sequence[str], env: Mapping[str, str], cwd: Path) -> None:
+    def __init__(
+        self,
+        guardian: Guardian,
+        argv: Sequence[str],
+        env: Mapping[str, str],
+        cwd: Path,
+        confinement: Confinement | None,
+    ) -> None:
         self._program, self._complaint = argv[0], b""
         self._errors = OutputPipe()
         self._errors.sink = self._keep_complaint
@@ -26,7 +34,7 @@ class ServerProcess:
         self._output, self._input = os.fdopen(our_output, "wb"), os.fdopen(our_input, "rb")
         self.reader = asyncio.StreamReader(_LONGEST_MESSAGE)
         fds = {0: their_input, 1: their_output, 2: self._errors.inlet}
-        self._tree: Tree = guardian.spawn(argv, env=env, cwd=cwd, fds=fds)
+        self._tree: Tree = guardian.spawn(argv, env=env, cwd=cwd, fds=fds, confinement=confinement)
         os.close(their_input)
         os.close(their_output)
         self._errors.start()

@@ -6,6 +6,8 @@ import re
 from reprieve_scheduler.errors import SettingsError
 from reprieve_scheduler.ledger.store import Ledger
 from reprieve_scheduler.redis.info import read_info, troubles
+from reprieve_scheduler.redis.wire import Wire
+from reprieve_scheduler.settings.model import Settings
 
 log = logging.getLogger("reprieve.worker")
 
@@ -36,6 +38,26 @@ async def check_redis(ledger: Ledger) -> None:
             "another Celery application has used this Redis database, and each hears the other's "
             "control commands and events: give Reprieve a database of its own in redis_url"
         )
+
+
+async def require_password(settings: Settings, ledger: Ledger) -> None:
+    """A sandboxed command that could use Redis could have any worker run anything. So try it."""
+    for address in (ledger.link.address, *settings.address().sentinels):
+        wire = Wire(settings.redis_timeout, None)
+        try:
+            await wire.open(address)
+        except OSError:
+            is_open = not address.password  # A Sentinel may be down.
+        else:
+            try:
+                is_open = not str(await wire.ask(("PING",), settings.redis_timeout)).startswith("NOAUTH")
+            finally:
+                wire.abort()
+        if is_open:
+            raise SettingsError(
+                f"the sandbox is on, but Redis at {address} asks for no password, so a sandboxed command "
+                "could use it: set its requirepass, or switch its default user off"
+            )
 
 
 async def _has_another_celery_app(ledger: Ledger) -> bool:

@@ -20,7 +20,7 @@ from reprieve_workers.processes.open_files import allow_many_files
 from reprieve_workers.runtime import death_notice
 from reprieve_workers.runtime.execution import Executor, Result
 from reprieve_workers.runtime.heartbeat import Heartbeat, Pool
-from reprieve_workers.runtime.redis_checks import check_redis
+from reprieve_workers.runtime.redis_checks import check_redis, require_password
 from reprieve_workers.runtime.supervisor import Supervisor, WorkerContext
 from reprieve_workers.runtime.toolbox import Toolbox
 
@@ -47,6 +47,8 @@ class Runtime:
 
     async def open(self) -> None:
         await check_redis(self._ledger)
+        if self._settings.sandbox.enabled:
+            await require_password(self._settings, self._ledger)
         await self.worker.toolbox.start(self._categories)
         if self._settings.traces:
             try:

@@ -13,7 +13,7 @@ from reprieve_workers.tools.function_tool import built_in
 from reprieve_workers.tools.locks import locked
 from reprieve_workers.tools.pages import Offset, page_chars, show, show_page
 from reprieve_workers.tools.paths import confine, existing_directory
-from reprieve_workers.tools.programs import needs, read_from
+from reprieve_workers.tools.programs import launcher, needs, read_from
 
 Repository = Annotated[str, Field(description="Its directory.")]
 Paths = Annotated[tuple[str, ...], Field(description="Only these, within the repository.")]
@@ -129,7 +129,8 @@ class _Git:
     def _pathspecs(self, paths: Sequence[str]) -> list[str]:
         """Each path is marked as literal, since `--literal-pathspecs` would also apply inside hooks."""
         # With this variable on, git would read the mark as a part of the name.
-        is_literal = os.environ.get("GIT_LITERAL_PATHSPECS", "").lower() in ("1", "true", "yes", "on")
+        variable = launcher.get().environment.get("GIT_LITERAL_PATHSPECS", "")
+        is_literal = variable.lower() in ("1", "true", "yes", "on")
         return [("" if is_literal else ":(literal)") + self.relative(path) for path in paths]
 
     def show(self, arguments: list[str], paths: Sequence[str], offset: int, if_empty: str) -> None:
@@ -150,9 +151,10 @@ class _Git:
         command = ["git", *arguments, "--", *self._pathspecs(paths)]
         # Git fails rather than waits when another writer has the index.
         with locked(self._context, [Path(self._ask("rev-parse", "--absolute-git-dir"))]):
-            exit_code = subprocess.run(command, cwd=self._directory, input=stdin.encode()).returncode
-        if exit_code:
-            self._context.exit_code = exit_code
+            git = launcher.get().start(command, cwd=self._directory, stdin=subprocess.PIPE)
+            git.communicate(stdin.encode())
+        if git.returncode:
+            self._context.exit_code = git.returncode
             raise ToolError(f"git {arguments[0]} failed; its output says why")
 
     def has_staged_outside(self) -> bool:

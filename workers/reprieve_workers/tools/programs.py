@@ -1,17 +1,31 @@
 """Runs the programs that tools are built on."""
 
+import os
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
 from reprieve_workers.tools.context import ToolError
 
 COMPLAINT_BYTES = 2000
+
+
+class Launcher(NamedTuple):
+    """How a built-in tool starts a program. The sandbox sets its own."""
+
+    start: Callable[..., subprocess.Popen[bytes]] = subprocess.Popen
+    environment: Mapping[str, str] = os.environ
+    temporary: str | None = None
+    is_sandboxed: bool = False
+
+
+launcher = ContextVar("launcher", default=Launcher())  # noqa: B039 (it is immutable)
 
 
 def needs(program: str, package: str) -> Callable[[], str | None]:
@@ -38,8 +52,8 @@ def read_from(
     if any("\0" in argument for argument in command):
         raise ToolError(f"{command[0]} cannot be given text that contains a NUL character")
     # Errors go to a file. A pipe could fill up and block the program while we are reading its output.
-    with tempfile.TemporaryFile() as stderr:
-        with subprocess.Popen(
+    with tempfile.TemporaryFile(dir=launcher.get().temporary) as stderr:
+        with launcher.get().start(
             command, cwd=directory, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=stderr
         ) as process:
             assert process.stdout

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 from reprieve_workers.tools.context import Context
-from reprieve_workers.tools.programs import read_from
+from reprieve_workers.tools.programs import launcher, read_from
 
 RIPGREP = ("rg", "--no-config", "--color=never")
 _LOG_ENTRY = re.compile(r"^(?:rg: )?DEBUG\|", re.MULTILINE)
@@ -72,7 +72,9 @@ class Walk:
         ]
 
     def _read_ignore_rules(self) -> None:
-        folders = (self.root, *self.root.parents)
+        folders = [self.root, *self.root.parents]
+        if launcher.get().is_sandboxed:  # A repository above the workspace cannot be read.
+            folders = [folder for folder in folders if folder.is_relative_to(self.context.workspace)]
         repository = next((folder for folder in folders if os.path.lexists(folder / ".git")), None)
         # From the top, because ripgrep 13 and 14 misapply the anchored rules of folders above their start.
         top = repository or self.context.workspace

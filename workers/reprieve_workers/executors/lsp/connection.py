@@ -10,6 +10,7 @@ from typing import Any
 
 from reprieve_scheduler.settings.servers import LanguageServer
 from reprieve_workers.executors.lsp.framing import framed, read_message
+from reprieve_workers.processes.confinement import Confinement
 from reprieve_workers.processes.guardian import Guardian
 from reprieve_workers.processes.server_process import ServerProcess
 from reprieve_workers.tools.context import DependencyError, ToolError
@@ -55,7 +56,13 @@ _CAPABILITIES = {
 
 class Connection:
     def __init__(
-        self, name: str, server: LanguageServer, guardian: Guardian, env: Mapping[str, str], workspace: Path
+        self,
+        name: str,
+        server: LanguageServer,
+        guardian: Guardian,
+        env: Mapping[str, str],
+        workspace: Path,
+        confinement: Confinement | None,
     ) -> None:
         self.name, self._server, self._workspace = name, server, workspace
         self.capabilities: dict[str, Any] = {}
@@ -72,7 +79,7 @@ class Connection:
         self._replies: dict[str, dict[str, Any] | None] = {}
         """None for a request that is still unanswered."""
         self._handlers = self._make_handlers()
-        self._holder = asyncio.create_task(self._hold(guardian, env))
+        self._holder = asyncio.create_task(self._hold(guardian, env, confinement))
 
     @property
     def alive(self) -> bool:
@@ -151,8 +158,12 @@ class Connection:
         self._news.set()
         self._news = asyncio.Event()
 
-    async def _hold(self, guardian: Guardian, env: Mapping[str, str]) -> None:
-        async with ServerProcess(guardian, self._server.command, env, self._workspace) as process:
+    async def _hold(
+        self, guardian: Guardian, env: Mapping[str, str], confinement: Confinement | None
+    ) -> None:
+        async with ServerProcess(
+            guardian, self._server.command, env, self._workspace, confinement
+        ) as process:
             self._writer = process.writer
             greeting = asyncio.create_task(self._initialize())
             try:

@@ -3,7 +3,7 @@
 import asyncio
 import inspect
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 from shutil import which
@@ -17,6 +17,7 @@ from reprieve_workers.executors.lsp.connection import MALFORMED, Connection
 from reprieve_workers.executors.lsp.project import Project
 from reprieve_workers.executors.lsp.questions import QUESTIONS, Subject
 from reprieve_workers.executors.lsp.sources import lines_of, packages_stamp, read_source
+from reprieve_workers.executors.sandbox.sandbox import Sandbox
 from reprieve_workers.processes.guardian import Guardian
 from reprieve_workers.runtime.execution import Execution, Executor, Result
 from reprieve_workers.tools.context import Context, Refusal, ToolError
@@ -38,10 +39,15 @@ class _Warm:
 
 class LspExecutor(Executor):
     def __init__(
-        self, servers: dict[str, LanguageServer], guardian: Guardian, environment: dict[str, str]
+        self,
+        servers: dict[str, LanguageServer],
+        guardian: Guardian,
+        environment: dict[str, str],
+        sandbox: Sandbox | None,
     ) -> None:
         self._servers, self._guardian, self._environment = servers, guardian, environment
-        self._warm: dict[tuple[str, Path], _Warm] = {}
+        self._sandbox = sandbox
+        self._warm: dict[tuple[str, Path, str], _Warm] = {}
         self._cooling: asyncio.Task[None] | None = None
 
     async def start(self, serves: Callable[[ToolSpec], bool]) -> list[ToolSpec]:
@@ -65,7 +71,7 @@ class LspExecutor(Executor):
         except ValidationError as error:
             raise Refusal(explain_invalid(execution.tool, error)) from None
         path = existing_file(Context(execution.workspace, execution.run, None), about.path)
-        warm = await self._server_for(path, execution.workspace)
+        warm = await self._server_for(path, execution.workspace, execution.run)
         warm.calls += 1
         try:
             text = await asyncio.to_thread(read_source, path)
@@ -81,6 +87,13 @@ class LspExecutor(Executor):
             answer += f"\n[This may be incomplete. The language server says: {' '.join(trouble.split())}]"
         execution.output.write(visible(f"{answer}\n"))
         return Result()
+
+    def runs(self) -> Collection[str]:
+        return {run for _, _, run in self._warm if run}
+
+    async def end_run(self, run: str) -> None:
+        ended = [self._warm.pop(key) for key in list(self._warm) if key[2] == run]
+        await asyncio.gather(*(warm.project.connection.close() for warm in ended))
 
     async def close(self) -> None:
         if self._cooling:
@@ -98,19 +111,22 @@ class LspExecutor(Executor):
             return f"{', '.join(programs)} is not on the worker's PATH: install it"
         return None
 
-    async def _server_for(self, path: Path, workspace: Path) -> _Warm:
+    async def _server_for(self, path: Path, workspace: Path, run: str) -> _Warm:
         names = [name for name, each in self._servers.items() if path.name.lower().endswith(each.extensions)]
         if not names:
             known = ", ".join(ending for each in self._servers.values() for ending in each.extensions)
             raise Refusal(f"no language server is set for {path.name}, only for {known}")
         name, server = names[0], self._servers[names[0]]
-        packages, warm = packages_stamp(workspace), self._warm.get((name, workspace))
+        place = self._sandbox and self._sandbox.place(workspace, run, self._environment)
+        key = name, workspace, run if place else ""  # In the sandbox it has one run's home.
+        packages, warm = packages_stamp(workspace), self._warm.get(key)
         if warm and warm.packages != packages and not warm.calls:
-            await self._warm.pop((name, workspace)).project.connection.close()
-        warm = self._warm.get((name, workspace))
+            await self._warm.pop(key).project.connection.close()
+        warm = self._warm.get(key)
         if not warm or not warm.project.connection.alive:
-            connection = Connection(name, server, self._guardian, self._environment, workspace)
-            warm = self._warm[name, workspace] = _Warm(Project(connection, server, workspace), packages)
+            env, confinement = (place.environment, place.confinement) if place else (self._environment, None)
+            connection = Connection(name, server, self._guardian, env, workspace, confinement)
+            warm = self._warm[key] = _Warm(Project(connection, server, workspace), packages)
             self._cooling = self._cooling or asyncio.create_task(self._keep_cooling())
         return warm
 

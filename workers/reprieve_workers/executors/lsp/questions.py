@@ -124,8 +124,8 @@ def _places(subject: Subject, answer: Any) -> str:
     @cache
     def source(path: Path) -> list[str]:
         with suppress(OSError, ToolError):  # Files outside the workspace are named, never read.
-            if path.resolve().is_relative_to(subject.workspace) and path.is_file():
-                return lines_of(read_source(path))
+            if (real := path.resolve()).is_relative_to(subject.workspace) and real.is_file():
+                return lines_of(read_source(real))
         return []
 
     places, entries = _as_list(answer), []

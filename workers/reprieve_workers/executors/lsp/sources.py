@@ -13,13 +13,30 @@ Stamps = dict[str, tuple[int, int]]
 _LARGEST_SOURCE = 8 * 2**20
 _NOT_SOURCE = {"node_modules", "target", "__pycache__", "site-packages"}
 _PACKAGE_FOLDERS = ("node_modules/", "*venv/lib/python*/site-packages/")
+_PASSING_THROUGH = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
 _LINE_END = re.compile(r"\r\n|\r|\n")
 
 
 def read_source(path: Path) -> str:
-    if path.stat().st_size > _LARGEST_SOURCE:
+    """`path` has no symlink in it. One that has appeared since could lead out of the workspace."""
+    with os.fdopen(_open_without_links(path), "rb") as file:
+        content = file.read(_LARGEST_SOURCE + 1) or b""
+    if len(content) > _LARGEST_SOURCE:
         raise ToolError(f"{path.name} is over {_LARGEST_SOURCE // 2**20} MB, too large for a language server")
-    return path.read_bytes().decode("utf-8-sig", errors="replace")
+    return content.decode("utf-8-sig", errors="replace")
+
+
+def _open_without_links(path: Path) -> int:
+    folder = os.open("/", _PASSING_THROUGH)
+    try:
+        for name in path.parts[1:-1]:
+            above, folder = folder, os.open(name, _PASSING_THROUGH, dir_fd=folder)
+            os.close(above)
+        return os.open(path.name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+    except OSError as error:
+        raise ToolError(f"{path.name} cannot be read: {error.strerror}") from None
+    finally:
+        os.close(folder)
 
 
 def lines_of(text: str) -> list[str]:

@@ -16,6 +16,7 @@ from reprieve_scheduler.errors import missing_extra
 from reprieve_scheduler.settings.model import Settings
 from reprieve_scheduler.settings.servers import McpServer
 from reprieve_workers.executors.mcp.results import result_of
+from reprieve_workers.executors.sandbox.sandbox import Sandbox
 from reprieve_workers.processes.guardian import Guardian
 from reprieve_workers.runtime.execution import Execution, Executor, Result
 from reprieve_workers.tools.context import DependencyError, Refusal
@@ -41,10 +42,11 @@ class McpExecutor(Executor):
         guardian: Guardian,
         environment: dict[str, str],
         settings: Settings,
+        sandbox: Sandbox | None,
     ) -> None:
         self._name, self._server, self._prefix = name, server, f"mcp__{name}__"
         self._guardian, self._environment, self._settings = guardian, environment, settings
-        self._folder = Path.cwd()
+        self._folder, self._sandbox = Path.cwd(), sandbox
         self._sessions: dict[str, Session] = {}
         self._own_names: dict[str, str] = {}
         self._specs: list[ToolSpec] = []
@@ -117,15 +119,21 @@ class McpExecutor(Executor):
         from reprieve_workers.executors.mcp.session import Session
 
         if owner not in self._sessions:
-            env, folder = self._environment, self._folder
+            env, folder, place = self._environment, self._folder, None
             if execution and self._server.stateful:
-                env, folder = env | execution.env, execution.workspace
+                folder = execution.workspace
+                if not self._sandbox:
+                    env = env | execution.env
+                elif not self._server.url:
+                    # The run's variables reach the process, but do not fill in the server's settings.
+                    place = self._sandbox.place(folder, execution.run, env)
+                    place.environment.update(execution.env)
                 if len(self.runs()) >= self._server.max_runs:
                     raise Refusal(
                         f"this worker already holds the MCP server {self._name} for {len(self.runs())} runs "
                         "(max_runs): try again when one has closed"
                     )
-            self._sessions[owner] = Session(self._name, self._server, self._guardian, env, folder)
+            self._sessions[owner] = Session(self._name, self._server, self._guardian, env, folder, place)
             if not self._server.stateful:
                 self._sessions[owner].on_tools_changed = self._outdated.set
         return self._sessions[owner]

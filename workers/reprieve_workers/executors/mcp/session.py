@@ -20,6 +20,7 @@ from reprieve_workers.executors.mcp.definitions import INSIDE_WORKER, expand
 from reprieve_workers.executors.mcp.http_errors import MAYBE_FORGOTTEN, OUTAGE
 from reprieve_workers.executors.mcp.results import as_output
 from reprieve_workers.executors.mcp.transports import over_http, over_stdio
+from reprieve_workers.executors.sandbox.sandbox import Place
 from reprieve_workers.processes.guardian import Guardian
 from reprieve_workers.processes.server_process import ServerProcess
 from reprieve_workers.runtime.execution import Execution
@@ -40,7 +41,13 @@ class Forgotten(DependencyError):
 
 class Session:
     def __init__(
-        self, name: str, server: McpServer, guardian: Guardian, env: Mapping[str, str], folder: Path
+        self,
+        name: str,
+        server: McpServer,
+        guardian: Guardian,
+        env: Mapping[str, str],
+        folder: Path,
+        place: Place | None,
     ) -> None:
         self._name, self._server = name, server
         self.on_tools_changed: Callable[[], None] = lambda: None
@@ -52,7 +59,7 @@ class Session:
         self._maybe_stuck = self._retired = False
         self._probing = asyncio.Lock()
         # The SDK's client must be entered and left by one task, and no call lasts long enough.
-        self._holder = asyncio.create_task(self._hold(guardian, env, folder))
+        self._holder = asyncio.create_task(self._hold(guardian, env, folder, place))
 
     @property
     def was_up(self) -> bool:
@@ -132,7 +139,9 @@ class Session:
             if self._retired and not self._calls:
                 self._closing.set()
 
-    async def _hold(self, guardian: Guardian, env: Mapping[str, str], folder: Path) -> None:
+    async def _hold(
+        self, guardian: Guardian, env: Mapping[str, str], folder: Path, place: Place | None
+    ) -> None:
         server = self._server
         try:
             async with AsyncExitStack() as cleanup:
@@ -144,7 +153,9 @@ class Session:
                         own = {k: expand(v.get_secret_value(), env) for k, v in server.env.items()}
                         argv = [expand(word, env) for word in server.command]
                         cwd = folder / expand(server.cwd or ".", env)
-                        self._process = ServerProcess(guardian, argv, {**env, **own, INSIDE_WORKER: "1"}, cwd)
+                        base, confinement = (place.environment, place.confinement) if place else (env, None)
+                        variables = {**base, **own, INSIDE_WORKER: "1"}
+                        self._process = ServerProcess(guardian, argv, variables, cwd, confinement)
                         transport = over_stdio(await cleanup.enter_async_context(self._process))
                     async with (
                         asyncio.timeout(server.startup) as patience,

@@ -16,6 +16,7 @@ from reprieve_scheduler.dispatch.toolspec import ToolSpec
 from reprieve_scheduler.encoding import to_json
 from reprieve_scheduler.errors import SettingsError
 from reprieve_scheduler.settings.model import Settings
+from reprieve_workers.executors.sandbox.sandbox import Sandbox
 from reprieve_workers.processes.guardian import EXTRA_FD, Guardian, Tree
 from reprieve_workers.processes.pipes import OutputPipe
 from reprieve_workers.runtime.execution import Execution, Executor, Result
@@ -72,9 +73,11 @@ class _Runner(asyncio.Protocol):
 
 
 class RunnerPool(Executor):
-    def __init__(self, guardian: Guardian, environment: dict[str, str], settings: Settings) -> None:
+    def __init__(
+        self, guardian: Guardian, environment: dict[str, str], settings: Settings, sandbox: Sandbox | None
+    ) -> None:
         self._guardian, self._environment, self._settings = guardian, environment, settings
-        self._folder = Path.cwd()
+        self._folder, self._sandbox = Path.cwd(), sandbox
         self._idle: deque[_Runner] = deque()
         self._waiting: list[tuple[str, asyncio.Future[_Runner]]] = []
         self._held: Counter[str] = Counter()
@@ -99,6 +102,7 @@ class RunnerPool(Executor):
             self._idle.pop().retire(self._settings.grace)
 
     async def execute(self, execution: Execution) -> Result:
+        sandbox = self._sandbox_for(execution)
         runner = await self._acquire(execution.run)
         execution.begin()
         execution.occupy(runner.tree)
@@ -113,6 +117,7 @@ class RunnerPool(Executor):
                     "workspace": str(execution.workspace),
                     "env": execution.variables(),
                     "tenant": execution.tenant,
+                    "sandbox": sandbox,
                     "seconds": execution.seconds_left(),
                     "memory": execution.memory,
                 }
@@ -135,6 +140,16 @@ class RunnerPool(Executor):
             if reply
             else Result("failed", error=f"the tool's process {runner.tree.describe_end()}")
         )
+
+    def _sandbox_for(self, execution: Execution) -> dict[str, Any] | None:
+        if not self._sandbox:
+            return None
+        place = self._sandbox.place(execution.workspace, execution.run, {})
+        return {
+            "own": place.own,
+            "env": place.environment,
+            "secrets": self._sandbox.secrets.of(execution.tool),
+        }
 
     async def _acquire(self, run: str) -> _Runner:
         turn: asyncio.Future[_Runner] = asyncio.get_running_loop().create_future()
@@ -220,13 +235,19 @@ class RunnerPool(Executor):
         _, runner = await asyncio.get_running_loop().create_unix_connection(
             lambda: _Runner(tree, pipe), sock=ours
         )
-        config = {
+        config: dict[str, Any] = {
             "modules": settings.tool_modules,
             "describe": describe,
             "settings": {"output_chars": settings.output_chars, "web": settings.web.model_dump()},
             "max_result_size": settings.max_result_size,
             "max_memory": settings.runners.max_memory,
         }
+        if sandbox := self._sandbox:
+            config["sandbox"] = [
+                sandbox.folders.for_programs,
+                sandbox.folders.for_file_tools,
+                sandbox.network,
+            ]
         try:
             hello = await asyncio.wait_for(runner.ask(config), _IMPORT_PATIENCE)
         except TimeoutError:

@@ -19,6 +19,7 @@ import threading
 import traceback
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -28,8 +29,10 @@ from pydantic_core import PydanticSerializationError, from_json, to_json
 
 from reprieve_scheduler.encoding import TOO_DEEP, why_unreadable
 from reprieve_scheduler.settings.sections import ToolSettings
+from reprieve_workers.executors.python.confined import Confiner
 from reprieve_workers.executors.python.loading import load_tools
 from reprieve_workers.processes.keeper import adopt_orphans, limit_memory
+from reprieve_workers.tools import IN_WORKSPACE
 from reprieve_workers.tools.context import BuiltInContext, DependencyError, Refusal, ToolError
 from reprieve_workers.tools.function_tool import FunctionTool, explain_invalid
 
@@ -44,8 +47,10 @@ def _surroundings(request: dict[str, Any], tool: FunctionTool) -> Iterator[None]
         # With PATH, GIT_DIR or a proxy, a tenant could lead a built-in tool anywhere.
         request["env"] = {name: value for name, value in request["env"].items() if _HARMLESS.fullmatch(name)}
     os.chdir(request["workspace"])
-    shadowed = {name: os.environ.get(name) for name in request["env"]}
-    os.environ.update(request["env"])
+    # This process is outside any sandbox, where a run's LD_PRELOAD or PATH must not take effect.
+    variables = request["sandbox"]["secrets"] if request["sandbox"] else request["env"]
+    shadowed = {name: os.environ.get(name) for name in variables}
+    os.environ.update(variables)
     usual = limit_memory(request["memory"], for_good=False)
     try:
         yield
@@ -70,6 +75,7 @@ class _Runner:
         self._tools = tools
         self._settings = ToolSettings.model_validate(config["settings"])
         self._max_result_size, self._max_memory = config["max_result_size"], config["max_memory"]
+        self._confiner = Confiner(*config["sandbox"]) if "sandbox" in config else None
         self._loop = asyncio.new_event_loop()
         self._listening: BuiltInContext | None = None
         self._task: asyncio.Future[Any] | None = None
@@ -93,7 +99,7 @@ class _Runner:
         value, spent = b"null", False
         try:
             with _surroundings(request, self._tools[request["tool"]]):
-                value = self._encode(self._call(request["tool"], request["args"], context))
+                value = self._encode(self._call(request, context))
             if context.attachments:
                 self._encode(context.attachments)  # They count towards max_result_size too.
                 reply["attachments"] = context.attachments
@@ -123,7 +129,8 @@ class _Runner:
         reply["exit_code"] = context.exit_code
         return b'{"value":%b,%b\n' % (value, to_json(reply)[1:])
 
-    def _call(self, name: str, args: dict[str, Any], context: BuiltInContext) -> Any:
+    def _call(self, request: dict[str, Any], context: BuiltInContext) -> Any:
+        name, args = request["tool"], request["args"]
         tool = self._tools[name]
         try:
             positional, named = tool.parameters.bind(args, context)
@@ -131,7 +138,11 @@ class _Runner:
             raise Refusal(explain_invalid(name, error)) from None
         try:
             self._listening = context if tool.parameters.takes_context else None
-            value = tool.function(*positional, **named)
+            call = partial(tool.function, *positional, **named)
+            if self._confiner and getattr(tool.function, "__module__", None) in IN_WORKSPACE:
+                own, env = request["sandbox"]["own"], request["sandbox"]["env"]
+                call = partial(self._confiner.call, call, own, env | request["env"], env["TMPDIR"])
+            value = call()
             if inspect.isasyncgen(value):
                 value = _collect(value)
             if inspect.isawaitable(value):

@@ -1,6 +1,7 @@
 """The `shell` tool: a fresh bash for each command, started from the run's shell state."""
 
 import asyncio
+import os
 import shutil
 import signal
 from collections.abc import Callable
@@ -13,10 +14,12 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from reprieve_scheduler.dispatch.toolspec import ToolSpec
 from reprieve_workers.executors.environment import AT_TERMINAL, UNATTENDED
+from reprieve_workers.executors.sandbox.sandbox import Sandbox
 from reprieve_workers.executors.shell import state as shell_state
 from reprieve_workers.executors.shell import wrapper
 from reprieve_workers.executors.shell.saved_state import read_changes
 from reprieve_workers.executors.shell.streams import open_pipes, open_terminal
+from reprieve_workers.processes.confinement import ON_A_FILE
 from reprieve_workers.processes.guardian import EXTRA_FD, Guardian, Tree
 from reprieve_workers.processes.pipes import OutputPipe
 from reprieve_workers.runtime.execution import Execution, Executor, Result
@@ -26,6 +29,7 @@ _DESCRIPTION = (
     "Run a bash command. A slow one is not killed: it becomes a job, whose result comes later. "
     "The directory, variables and functions carry over once its result is in, unless background=true."
 )
+_IN_SANDBOX = " It is sandboxed: write only in the workspace, $HOME and $TMPDIR (not /tmp)."
 # Time for the tail of a pipeline or a process substitution to end, before it counts as left running.
 _STRAGGLER_WAIT = 0.1
 
@@ -43,15 +47,15 @@ class _Arguments(BaseModel):
 
 
 class ShellExecutor(Executor):
-    def __init__(self, guardian: Guardian, environment: dict[str, str]) -> None:
-        self._guardian = guardian
+    def __init__(self, guardian: Guardian, environment: dict[str, str], sandbox: Sandbox | None) -> None:
+        self._guardian, self._sandbox = guardian, sandbox
         self._environment = environment
         self._bash = shutil.which("bash")
 
     async def start(self, serves: Callable[[ToolSpec], bool]) -> list[ToolSpec]:
         spec = ToolSpec(
             name="shell",
-            description=_DESCRIPTION,
+            description=_DESCRIPTION + (_IN_SANDBOX if self._sandbox else ""),
             parameters=schema_of(_Arguments),
             key_argument="command",
             key_kind="command",
@@ -66,6 +70,7 @@ class ShellExecutor(Executor):
             return Result("refused", error=explain_invalid("shell", error))
         if "\0" in arguments.command:
             return Result("refused", error="the command contains a NUL character, which bash cannot read")
+        place = self._sandbox and self._sandbox.place(execution.workspace, execution.run, self._environment)
         cwd = shell_state.cwd_of(execution.shell) or str(execution.workspace)
         if not Path(cwd).is_dir():
             # Running it somewhere else could do harm.
@@ -81,10 +86,12 @@ class ShellExecutor(Executor):
         except OSError as error:
             problem = f"nothing ran: the worker could not store the command ({error.strerror})"
             return Result("failed", error=problem)
-        env = self._environment_for(execution, arguments.tty)
+        env = _environment_for(execution, place.environment if place else self._environment, arguments.tty)
         with exchange, ExitStack() as cleanup:
             if arguments.tty:
                 pipe, fds = open_terminal(execution, cleanup)
+                if place:  # Its own terminal, and nobody else's.
+                    place.confinement.grants.append((os.ttyname(pipe.inlet), ON_A_FILE))
             else:
                 pipe, fds = await open_pipes(execution, cleanup, arguments.interactive)
             tree = self._guardian.spawn(
@@ -93,6 +100,7 @@ class ShellExecutor(Executor):
                 cwd=cwd,
                 fds=fds | {EXTRA_FD: exchange.fileno()},
                 memory=execution.memory,
+                confinement=place.confinement if place else None,
             )
             directory = _LiveDirectory(tree, cwd)
             execution.moved_to = directory.hand_over
@@ -109,16 +117,21 @@ class ShellExecutor(Executor):
                 execution.shell_changes = changes or None
                 if not_kept and (tree.exit_code or 0) >= 0 and not tree.start_error:
                     execution.output.write(f"\n[{not_kept}]\n")
+                if self._sandbox and (
+                    hint := self._sandbox.note_on(execution.output.snapshot().output, tree.exit_code)
+                ):
+                    execution.output.write(f"\n[{hint}]\n")
 
-    def _environment_for(self, execution: Execution, tty: bool) -> dict[str, str]:
-        if tty:  # Here git's password prompt can be answered.
-            unattended = {name: value for name, value in UNATTENDED.items() if name != "GIT_TERMINAL_PROMPT"}
-            base = self._environment | AT_TERMINAL | execution.variables() | unattended
-        else:
-            base = self._environment | execution.variables() | UNATTENDED
-        return shell_state.environment_of(
-            execution.shell, {name: value for name, value in base.items() if name not in wrapper.PROMPTS}
-        )
+
+def _environment_for(execution: Execution, ours: dict[str, str], tty: bool) -> dict[str, str]:
+    if tty:  # Here git's password prompt can be answered.
+        unattended = {name: value for name, value in UNATTENDED.items() if name != "GIT_TERMINAL_PROMPT"}
+        base = ours | AT_TERMINAL | execution.variables() | unattended
+    else:
+        base = ours | execution.variables() | UNATTENDED
+    return shell_state.environment_of(
+        execution.shell, {name: value for name, value in base.items() if name not in wrapper.PROMPTS}
+    )
 
 
 class _LiveDirectory:

@@ -1,0 +1,105 @@
+import socket
+import sys
+from pathlib import Path
+
+import pytest
+import redis
+
+import reprieve
+from reprieve_scheduler.errors import SettingsError
+from reprieve_scheduler.settings.model import Settings
+from reprieve_workers.executors.sandbox.sandbox import Sandbox
+from reprieve_workers.executors.sandbox.variables import passed_on
+from reprieve_workers.processes import confinement
+from reprieve_workers.tools.context import Refusal
+
+
+@pytest.fixture
+def sandbox(tmp_path, monkeypatch):
+    for name in ("office", "tools/bin", "tools/lib/work/blue"):
+        (tmp_path / name).mkdir(parents=True)
+    monkeypatch.chdir(tmp_path / "office")
+
+    def make(roots=(".",), **section):
+        section = {"enabled": True, "homes": tmp_path} | section
+        settings = Settings(redis_url="redis://127.0.0.1:1", workspace_roots=roots, sandbox=section)
+        return Sandbox(settings, {"PATH": f"{tmp_path}/tools/bin:/usr/bin"})
+
+    return make
+
+
+@pytest.mark.parametrize(("abi", "problem"), [(0, "no Landlock"), (5, "ABI 5, which cannot stop signals")])
+def test_a_kernel_that_lacks_something(sandbox, monkeypatch, abi, problem):
+    monkeypatch.setattr(confinement, "landlock_abi", lambda: abi)
+    with pytest.raises(SettingsError, match=problem):
+        sandbox()
+
+
+@pytest.mark.parametrize(
+    ("section", "problem"),
+    [
+        ({"read": ["missing"]}, "does not exist"),
+        ({"read": [".."]}, "which holds"),
+        ({"write": ["../tools"]}, "the worker runs code from"),
+        ({"homes": "missing"}, "cannot keep the runs' homes"),
+    ],
+)
+def test_settings_that_would_open_it(sandbox, section, problem):
+    with pytest.raises(SettingsError, match=problem):
+        sandbox(**section)
+
+
+def test_folders_that_cannot_be_workspaces(sandbox, tmp_path):
+    made = sandbox()
+    for folder, problem in {
+        tmp_path / "tools": "runs code from",
+        Path(sys.prefix).resolve(): "runs code from",
+        tmp_path / "tools/lib/work": "every run can read",
+        made.homes.root / "other" / "home": "a run's home",
+    }.items():
+        with pytest.raises(Refusal, match=problem):
+            made.place(folder, "run", {})
+
+
+def test_workspace_roots_are_left_out_of_a_folder_that_all_can_read(sandbox, tmp_path):
+    library = tmp_path / "tools/lib"
+    (library / "libtool.so").touch()
+    made = sandbox(roots=[library / "work"])
+    granted = [path for path, _ in made.place(library / "work/blue", "run", {}).confinement.grants]
+    assert [path for path in granted if path.startswith(str(library))] == [
+        f"{library}/libtool.so",
+        f"{library}/work/blue",
+    ]
+
+
+def test_a_variable_with_a_login_passes_only_by_name():
+    variables = {"https_proxy": "http://proxy.test", "PIP_INDEX_URL": "https://me:key@index.test/simple"}
+    assert variables.keys() & passed_on(variables, ()).keys() == {"https_proxy"}
+    assert variables.keys() <= passed_on(variables, ["PIP_*"]).keys()
+
+
+def test_a_redis_that_lets_anyone_in(cluster, tmp_path):
+    stack = cluster(sandbox={"enabled": True, "homes": tmp_path})
+    stack.redis.execute_command("ACL", "SETUSER", "worker", "on", ">its-password", "~*", "&*", "+@all")
+    stack.redis.execute_command("ACL", "SETUSER", "default", "nopass")
+    done = stack.command("worker", redis_url=f"redis://worker:its-password@127.0.0.1:{stack.port}")
+    assert done.returncode and "asks for no password" in done.stderr
+
+
+def test_a_private_stack_without_network(tmp_path):
+    with (
+        reprieve.local(sandbox={"enabled": True, "network": False}) as client,
+        client.start_run(tmp_path) as run,
+        socket.create_server(("127.0.0.1", 0)) as server,
+    ):
+        for protocol in ("tcp", "udp"):
+            command = f"echo hello > /dev/{protocol}/127.0.0.1/{server.getsockname()[1]}"
+            outcome = run.call("shell", {"command": command}, soft=60)
+            assert outcome.status == "failed" and "no network, not even localhost" in outcome.output
+        home = Path(run.call("shell", {"command": "echo $HOME"}, soft=60).output.strip())
+        private = home.parents[2]
+        assert run.call("shell", {"command": f"cat {private}/password"}, soft=60).status == "failed"
+        stranger = redis.Redis(unix_socket_path=f"{private}/redis.sock", retry=None)
+        with pytest.raises(redis.AuthenticationError):
+            stranger.ping()
+    assert not private.exists()

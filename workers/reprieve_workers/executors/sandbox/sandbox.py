@@ -1,0 +1,109 @@
+"""Gives each call its confinement and its variables, or refuses it."""
+
+import logging
+import os
+import re
+import subprocess
+import sys
+from collections.abc import Mapping
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import NamedTuple
+
+from reprieve_scheduler.errors import SettingsError
+from reprieve_scheduler.settings.model import Settings
+from reprieve_scheduler.settings.secrets import Secrets
+from reprieve_workers.executors.sandbox.folders import Folders
+from reprieve_workers.executors.sandbox.homes import Homes
+from reprieve_workers.executors.sandbox.variables import passed_on
+from reprieve_workers.processes import confinement
+from reprieve_workers.processes.confinement import WRITE, Confinement, Grant
+from reprieve_workers.tools.context import Refusal, ToolError
+
+log = logging.getLogger("reprieve.worker")
+
+_DENIED = re.compile(r"permission denied|operation not permitted|EACCES|EPERM|out of pty", re.IGNORECASE)
+_OFFLINE = re.compile(
+    r"resolve host|name resolution|EAI_AGAIN|ENOTFOUND|(couldn't|could not|failed to) connect", re.IGNORECASE
+)
+
+
+class Place(NamedTuple):
+    """Where one run's processes work."""
+
+    own: list[Grant]
+    confinement: Confinement
+    environment: dict[str, str]
+
+
+class Sandbox:
+    """Raises SettingsError if this machine cannot give what the settings ask."""
+
+    def __init__(self, settings: Settings, environment: Mapping[str, str]) -> None:
+        _require_landlock()
+        self._settings, self.network = settings.sandbox, settings.sandbox.network
+        self._environment = passed_on(environment, self._settings.env)
+        self.secrets = Secrets(settings.rules())
+        self.homes = Homes(settings)
+        self.folders = Folders(settings, self._environment, self.homes.root)
+        self._objection = lru_cache(1024)(self.folders.objection)
+        self._try_it()
+
+    def place(self, workspace: Path, run: str, outside: Mapping[str, str]) -> Place:
+        """`outside` is the environment that the program would have with no sandbox. It keeps its secrets."""
+        if problem := self._objection(workspace):
+            raise Refusal(
+                f"nothing ran: {workspace} cannot be a workspace while the sandbox is on, because {problem}. "
+                "The run must be started in a folder of its own"
+            )
+        try:
+            home, temporary = map(str, self.homes.of(run))
+        except OSError as error:
+            raise ToolError(f"nothing ran: the run's home folder cannot be made ({error.strerror})") from None
+        own = [(str(workspace), WRITE), (home, WRITE), (temporary, WRITE)]
+        secrets = {name: outside[name] for name in self.secrets.names if name in outside}
+        return Place(
+            own,
+            Confinement([*self.folders.for_programs, *own], self.network),
+            self._environment | secrets | {"HOME": home, "TMPDIR": temporary},
+        )
+
+    def note_on(self, output: str, exit_code: int | None) -> str | None:
+        """For a command that failed. Programs cannot tell the sandbox's denials from others, nor can we."""
+        offline = not self.network
+        if not exit_code or not (_DENIED.search(output) or (offline and _OFFLINE.search(output))):
+            return None
+        writable = ", ".join(["the workspace", "$HOME", *map(str, self._settings.write)])
+        return (
+            f"The sandbox may be the cause. Commands can write only in {writable} and $TMPDIR (not /tmp), "
+            "and beyond those read only system files and installed programs. "
+            + ("They have no network, not even localhost. " if offline else "")
+            + "They cannot use sudo, or signal what another call started: stop that with job_cancel."
+        )
+
+    def _try_it(self) -> None:
+        try:
+            ruleset = confinement.make_ruleset(self.folders.for_programs)
+            try:
+                confine = partial(confinement.confine, ruleset, self.network)
+                subprocess.run(["/bin/sh", "-c", ":"], env={}, preexec_fn=confine, check=True)
+            finally:
+                os.close(ruleset)
+        except (OSError, subprocess.SubprocessError) as error:
+            raise SettingsError(f"the sandbox is on, but no program can start inside it: {error}") from None
+
+
+def _require_landlock() -> None:
+    abi = confinement.landlock_abi()
+    if abi < confinement.OLDEST_ABI:
+        found = f"Landlock ABI {abi}, which cannot stop signals" if abi else "no Landlock that we can use"
+        raise SettingsError(
+            f"the sandbox is on, but this system ({sys.platform}) has {found}: it needs Linux 6.12 or later "
+            "on x86-64 or ARM64, with Landlock enabled, and allowed by any container around it"
+        )
+    if abi < confinement.ABI_WITH_UNIX_SOCKETS:
+        log.warning(
+            "Landlock ABI %d cannot keep sandboxed commands from Unix sockets: "
+            "see that this user can reach none that gives control, such as Docker's or systemd's",
+            abi,
+        )
