@@ -13,6 +13,7 @@ NAMES = (
     "scaling",
     "many_runs",
     "tool_costs",
+    "sandbox",
     "stalls",
     "listing",
     "soak",
