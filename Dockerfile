@@ -9,10 +9,12 @@ RUN apt-get update \
     && rm -rf /var/lib/apt/lists/*
 
 COPY . /tmp/reprieve
-RUN pip install --no-cache-dir "/tmp/reprieve[mcp]" ${PIP_PACKAGES} && rm -rf /tmp/reprieve
+RUN pip install --no-cache-dir "/tmp/reprieve[api,mcp,otel]" ${PIP_PACKAGES} && rm -rf /tmp/reprieve
 
 # A new volume takes its owner from this folder.
 RUN useradd --create-home --uid 1000 reprieve && install -d -o reprieve -g reprieve /workspace
+# A file, because a variable would outrank the settings that are mounted over this folder.
+RUN mkdir /etc/reprieve && echo 'workspace_roots = ["/workspace"]' >/etc/reprieve/reprieve.toml
 USER reprieve
 WORKDIR /etc/reprieve
 CMD ["reprieve", "worker"]

@@ -3,7 +3,7 @@ BIN := .venv/bin
 RELEASE := 8bfb6b38a059a5973bc78fc0166fc9fbcf2280b7
 export PATH := $(CURDIR)/.programs/bin:$(PATH)
 
-.PHONY: demo test compat floors lint bench chaos compiled programs test-programs
+.PHONY: demo test compat floors lint bench chaos image compiled programs test-programs
 
 demo: .venv/core programs
 	$(BIN)/reprieve demo
@@ -31,6 +31,10 @@ bench: .venv/bench compat/.venv/$(RELEASE) compiled programs
 chaos: .venv/dev compiled programs
 	$(BIN)/python -m chaos $(SEEDS)
 
+image: programs
+	@scripts/install-programs buildah debootstrap
+	scripts/try-image $(BASE)
+
 # pip compiles what it installs. Under PYTHONDONTWRITEBYTECODE, every process would compile a checkout anew.
 compiled: | $(BIN)/python
 	@$(BIN)/python -m compileall -q interfaces workers scheduler policies
@@ -39,7 +43,7 @@ programs:
 	@scripts/install-programs redis ripgrep
 
 test-programs:
-	@scripts/install-programs redis sentinel ripgrep luacheck chromium node compose playwright-mcp promtool
+	@scripts/install-programs redis sentinel ripgrep luacheck chromium node compose playwright-mcp promtool typescript
 
 # The pip that comes with Python 3.11 cannot resolve the development dependencies.
 $(BIN)/python:

@@ -8,7 +8,7 @@ from pydantic import BeforeValidator
 
 _SECONDS = {"": 1, "ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _BYTES = {"": 1, "b": 1, "kb": 2**10, "mb": 2**20, "gb": 2**30}
-_QUANTITY = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*([a-z]*)\s*")
+_QUANTITY = re.compile(r"\s*+(\d++\.?\d*+|\.\d++)\s*+([a-z]*+)\s*+")  # Possessive, or long text takes hours.
 _LONGEST = 3650 * 86400
 _RATE = re.compile(r"\s*(\d{1,20})\s*/\s*([\d.]*)\s*([a-z]+)\s*")
 _MOST_STARTS = 100_000  # Redis keeps the moment of each.

@@ -11,7 +11,7 @@ from reprieve.cli.conventions import Exit, choose_redis
 from reprieve_scheduler.errors import ReprieveError, Unreachable
 
 # The modules that hold commands, in the order of --help. Each has an `app`.
-_MODULES = ("services", "calls", "inspection", "monitoring", "report", "replay", "mcp", "runs")
+_MODULES = ("services", "calls", "inspection", "monitoring", "report", "replay", "mcp", "serve", "runs")
 
 
 def _print_version(asked: bool) -> None:

@@ -77,6 +77,7 @@ class AsyncRun:
         self._owner = owner
         self._held = True
         self._actor = "agent"  # Who the audit trail names when this handle cancels or closes.
+        self._interruption_cancels = True
         self.id, self.workspace, self.agent, self.name = (
             record.id,
             record.workspace,
@@ -158,6 +159,8 @@ class AsyncRun:
                     cleanup.callback(looking.cancel)
                 return await wait_inline(ledger, inbox, self.id, request.id, soft_at)
             except asyncio.CancelledError:
+                if not self._interruption_cancels:
+                    raise
                 # A task of its own, because some frameworks cancel every await that follows the first.
                 why = "its caller was interrupted"
                 cancelling = asyncio.ensure_future(
@@ -252,6 +255,14 @@ class AsyncRun:
             )
         return [outcome_from(view) for view in found.calls]
 
+    async def _unseen_completions(self, seen: set[str], seconds: float) -> tuple[list[str], bool]:
+        async def read() -> tuple[list[str], bool]:
+            found = await self._ledger.list_calls(self.id, "completions", _MOST_COMPLETIONS, brief=True)
+            return [view.call.id for view in found.calls if view.call.id not in seen], found.closed
+
+        with self._watch.inbox(COMPLETIONS) as inbox:
+            return await wait_until(inbox, read, any, seconds)
+
     async def ack(self, id: str) -> None:
         """Take a completion off the channel. The outcome stays readable with `get`."""
         await self._ledger.read_call(self.id, ids.checked(id), acknowledge=True)
@@ -259,14 +270,18 @@ class AsyncRun:
     @asynccontextmanager
     async def step(self) -> AsyncIterator[AsyncStep]:
         """One model call and the tool calls it asks for. Raises Expired when a run clock is out."""
+        step = await self._begin_step()
+        try:
+            yield step
+        finally:
+            with suppress(ReprieveError):  # The next step, or closing, ends it too.
+                await self._ledger.trying_for(1).end_step(self.id, step.index)
+
+    async def _begin_step(self) -> AsyncStep:
         began = await self._ledger.begin_step(self.id)
         if isinstance(began, ExpiryRecord):
             raise Expired(expiry_from(began))
-        try:
-            yield AsyncStep(self, began)
-        finally:
-            with suppress(ReprieveError):  # The next step, or closing, ends it too.
-                await self._ledger.trying_for(1).end_step(self.id, began)
+        return AsyncStep(self, began)
 
     async def spend(self, tokens: int, *, strict: bool = False) -> None:
         """Charge tokens. With `strict`, raise Expired and charge nothing unless they fit the remainder."""

@@ -38,6 +38,21 @@ async def jobs_in_brief(run: AsyncRun) -> list[Outcome]:
     return await run._jobs(brief=True)
 
 
+def let_calls_outlive_callers(run: AsyncRun) -> None:
+    """From now on, interrupting a call on this handle ends only the wait for it."""
+    run._interruption_cancels = False
+
+
+async def begin_step(run: AsyncRun) -> AsyncStep:
+    """For a step that lasts longer than this handle. Raises Expired when a run clock is out."""
+    return await run._begin_step()
+
+
+async def unseen_completions(run: AsyncRun, seen: set[str], seconds: float) -> tuple[list[str], bool]:
+    """The ids of completions not in `seen`, as soon as there is one, and whether the run is closed."""
+    return await run._unseen_completions(seen, seconds)
+
+
 def retention_of(run: AsyncRun) -> float:
     return run._record.rules.retention
 

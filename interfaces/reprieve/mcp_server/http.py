@@ -26,6 +26,7 @@ from reprieve.client.internals import catalog_of
 from reprieve.mcp_server.conversations import Caller, Conversations
 from reprieve.mcp_server.tasks import Context
 from reprieve.mcp_server.tools import Options, build_server
+from reprieve.stack.listening import listen
 from reprieve_scheduler.errors import SettingsError
 from reprieve_scheduler.settings.model import Settings
 from reprieve_scheduler.settings.tenants import Bearers, check_token
@@ -112,16 +113,8 @@ class _Endpoint:
 def serve_http(options: Options, address: str, port: int) -> None:
     settings = Settings()
     tokens = _Tokens(settings)
-    family, host = (socket.AF_INET6, f"[{address}]") if ":" in address else (socket.AF_INET, address)
-    try:
-        listener = socket.create_server((address, port), family=family)
-    except OSError as error:
-        cause = str(error.strerror).partition(" (")[0]
-        raise SettingsError(
-            f"cannot listen on {host}:{port} ({cause}): choose another --port or --address"
-        ) from None
-    with listener:
-        uvloop.run(_serve(listener, f"http://{host}:{port}/mcp", tokens, options, settings.mcp_origins))
+    with listen(address, port) as (listener, url):
+        uvloop.run(_serve(listener, f"{url}/mcp", tokens, options, settings.mcp_origins))
 
 
 async def _serve(

@@ -1,0 +1,99 @@
+"""What requests hold. The names are those of the Python client."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+from reprieve_policies.limits.budget import Budget as RunBudget
+from reprieve_policies.quantities import parse_duration, parse_hard
+
+ID_PATTERN = r"^[0-9A-Za-z_-]{1,64}$"
+LARGEST_COUNT = 10**13
+
+
+def _parse_timeout(value: object) -> float:
+    return 0 if value in (0, "0") else parse_duration(value)
+
+
+Duration = Annotated[float, BeforeValidator(parse_duration, json_schema_input_type=float | str)]
+Hard = Annotated[float | str, BeforeValidator(parse_hard, json_schema_input_type=float | str)]
+Timeout = Annotated[float, BeforeValidator(_parse_timeout, json_schema_input_type=float | str)]
+Count = Annotated[int, Field(ge=1, le=LARGEST_COUNT)]
+Until = str | Annotated[list[str], Field(fail_fast=True)] | None
+
+
+class _Body(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, use_attribute_docstrings=True)
+
+
+class Budget(_Body):
+    """A run's limits, each optional. Durations are seconds, or text such as "5m"."""
+
+    wall: Duration | None = None
+    steps: Count | None = None
+    tokens: Count | None = None
+    step: Duration | None = None
+    """Each step's deadline."""
+    calls_per_step: Count | None = None
+    reserve: Annotated[float, Field(ge=0, lt=1)] | None = None
+    """The share of `wall` and `tokens` held back for landing. By default a tenth."""
+
+
+class NewChild(_Body):
+    budget: Budget | None = None
+    agent: str | None = None
+
+    def limits(self) -> RunBudget | None:
+        return RunBudget(**self.budget.model_dump(exclude_none=True)) if self.budget else None
+
+
+class NewRun(NewChild):
+    workspace: Annotated[str, Field(pattern=r"^[^\x00]*$")] | None = None
+    """As workers see it. By default the tenant's first root, or with no tenant, the server's folder."""
+    env: dict[str, str] | None = None
+    pin: bool | None = None
+    resume: Annotated[str, Field(pattern=ID_PATTERN)] | None = None
+    """A landed run to pick up from."""
+    name: str | None = None
+    """If an open run has this name, that one is returned, so the request is safe to repeat."""
+
+
+class NewCall(_Body):
+    tool: str
+    args: dict[str, Any] | None = None
+    call_id: str | None = None
+    """The same `call_id` in a run is the same call, executed once, so the request is safe to repeat."""
+    soft: Duration | None = None
+    hard: Hard | None = None
+    idle: Duration | None = None
+    on_soft: Literal["promote", "kill"] | None = None
+    max_soft: Duration | None = None
+    """Promote the call after this long at the latest."""
+    background: bool | None = None
+    until: Until = None
+    """Answer once the output holds this text, or one of these. The call goes on as a job."""
+
+
+class Wait(_Body):
+    timeout: Timeout | None = None
+    """By default, no limit."""
+    until: Until = None
+
+
+class Input(_Body):
+    text: str
+    newline: bool | None = None
+    """True unless stated."""
+    eof: bool | None = None
+    wait: Timeout | None = None
+    """How long to wait for the job's answer."""
+
+
+class Spending(_Body):
+    tokens: int = Field(ge=0, le=LARGEST_COUNT)
+    strict: bool | None = None
+    """Refuse, and charge nothing, unless they fit the remainder."""
+
+
+class Conclusion(_Body):
+    summary: str

@@ -1,0 +1,71 @@
+"""Every failure is answered with a Problem."""
+
+import logging
+from dataclasses import asdict
+from http import HTTPStatus
+
+from fastapi import Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from starlette.exceptions import HTTPException
+
+from reprieve.api.replies import Problem
+from reprieve_scheduler.errors import NotFound, ReprieveError, RunClosed, Unreachable, UsageError
+from reprieve_scheduler.results.outcome import Expired
+
+log = logging.getLogger("reprieve.api")
+
+_LONGEST_DETAIL = 600
+_RETRY_AFTER = {"Retry-After": "1"}
+
+
+class Interrupted(ReprieveError):
+    """The client has hung up, or the server is stopping."""
+
+
+HANDLED = (ReprieveError, Expired, RequestValidationError, HTTPException)
+_STATUSES: list[tuple[type[Exception], int, str]] = [
+    (NotFound, 404, "not_found"),
+    (RunClosed, 409, "run_closed"),
+    (Expired, 409, "expired"),
+    (UsageError, 422, "invalid"),
+    (RequestValidationError, 422, "invalid"),
+    (Interrupted, 503, "stopping"),
+    (Unreachable, 503, "unreachable"),
+]
+_WORDS = {400: "malformed", 413: "too_large"}
+
+
+async def answer(_request: Request, error: Exception) -> JSONResponse:
+    status, problem = problem_of(error)
+    headers = error.headers if isinstance(error, HTTPException) else _RETRY_AFTER if status == 503 else None
+    return JSONResponse(asdict(problem), status, headers)
+
+
+def problem_of(error: Exception) -> tuple[int, Problem]:
+    if isinstance(error, HTTPException):
+        status = error.status_code
+        return status, Problem(_WORDS.get(status, HTTPStatus(status).name.lower()), error.detail)
+    status, word = next((row[1:] for row in _STATUSES if isinstance(error, row[0])), (500, "internal"))
+    detail = _explain(error) if isinstance(error, RequestValidationError) else str(error)
+    if word in ("unreachable", "internal"):
+        log.warning("%s", error)  # It names Redis's address, which is not for the holder of a token.
+        detail = (
+            "Redis is away, so the request may or may not have taken effect: try again"
+            if word == "unreachable"
+            else "the server could not use its Redis: its log says why"
+        )
+    if len(detail) > _LONGEST_DETAIL:
+        detail = f"{detail[: _LONGEST_DETAIL // 2]}…{detail[-_LONGEST_DETAIL // 2 :]}"
+    return status, Problem(word, detail, getattr(error, "call_id", None), getattr(error, "expiry", None))
+
+
+def _explain(error: RequestValidationError) -> str:
+    # A misspelt name also makes the right one missing, and is the more useful to hear of.
+    first = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
+    where = ".".join(map(str, first["loc"][1:] or first["loc"]))
+    if first["type"] == "extra_forbidden":
+        return f"{where} is not a field of this request: /openapi.json lists them"
+    if first["type"] in ("model_type", "model_attributes_type"):
+        return f"{where} must be a JSON object"
+    return f"{where}: {first['msg'].removeprefix('Value error, ')}"

@@ -1,0 +1,110 @@
+"""Whose a request is, how large it may be, and whether anyone still waits for its reply."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from dataclasses import dataclass, field
+from typing import Annotated, Any, TypeVar
+
+import pydantic_core
+from fastapi import Depends, HTTPException, Path, Request, Response
+from fastapi.routing import APIRoute
+from fastapi.security import HTTPBearer
+
+from reprieve.api.bodies import ID_PATTERN
+from reprieve.api.problems import Interrupted
+from reprieve.client.async_client import AsyncClient
+from reprieve.client.async_run import AsyncRun
+from reprieve.client.internals import as_tenant, catalog_of
+from reprieve_scheduler.settings.tenants import Bearers
+
+T = TypeVar("T")
+
+bearer_token = HTTPBearer(auto_error=False)
+
+
+@dataclass(frozen=True)
+class Service:
+    client: AsyncClient
+    bearers: Bearers
+    stopping: asyncio.Event = field(default_factory=asyncio.Event)
+
+
+class _BoundedRequest(Request):
+    async def stream(self) -> Any:
+        # Escaping can triple the size of text outside ASCII.
+        most = 3 * (await catalog_of(self.state.client)).rules.max_argument_size + 2**16
+        too_large = HTTPException(413, f"the body is over {most:,} bytes: put the data in a file")
+        if int(self.headers.get("content-length", 0)) > most:
+            raise too_large
+        size = 0
+        async for chunk in super().stream():
+            if (size := size + len(chunk)) > most:
+                raise too_large
+            if chunk and not self.headers.get("content-type", "").lower().startswith("application/json"):
+                raise HTTPException(415, "send the body with Content-Type: application/json")
+            yield chunk
+
+    async def json(self) -> Any:
+        """Unlike Python's own parser, this one refuses NaN, broken Unicode and deep nesting."""
+        try:
+            return pydantic_core.from_json(await self.body(), allow_inf_nan=False)
+        except ValueError as error:
+            fault = "is nested too deeply" if "recursion" in str(error) else f"is not JSON: {error}"
+            raise HTTPException(400, f"the body {fault}") from None
+
+
+class GuardedRoute(APIRoute):
+    """Checks the token before the body is read. A dependency would run only after it is parsed."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
+        async def guarded(request: Request) -> Response:
+            service: Service = request.app.state.service
+            given = await bearer_token(request)
+            if not (bearer := given and service.bearers.of(given.credentials)):
+                why = "the token is not known here" if given else "send Authorization: Bearer TOKEN"
+                raise HTTPException(401, why, {"WWW-Authenticate": "Bearer"})
+            request.state.client = as_tenant(service.client, bearer.tenant)
+            if self.body_field:
+                await catalog_of(service.client)  # An outage met while reading the body would be a 400.
+            return await handle(_BoundedRequest(request.scope, request.receive))
+
+        return guarded
+
+
+async def _client(request: Request) -> AsyncClient:
+    client: AsyncClient = request.state.client
+    return client
+
+
+Id = Annotated[str, Path(pattern=ID_PATTERN)]
+TokenClient = Annotated[AsyncClient, Depends(_client)]
+
+
+async def _attached(run: Id, client: TokenClient) -> AsyncIterator[AsyncRun]:
+    async with await client.attach(run) as handle:
+        yield handle
+
+
+Attached = Annotated[AsyncRun, Depends(_attached)]
+
+
+async def while_wanted(request: Request, work: Awaitable[T]) -> T:
+    """Cancels `work` and raises Interrupted if the client hangs up or the server stops first."""
+
+    async def hung_up() -> None:
+        while (await request.receive())["type"] != "http.disconnect":
+            pass
+
+    working = asyncio.ensure_future(work)
+    tasks = [working, *map(asyncio.ensure_future, (hung_up(), request.app.state.service.stopping.wait()))]
+    try:
+        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)
+    if working.cancelled():
+        raise Interrupted("this server is stopping, and calls go on: repeat the request")
+    return working.result()
