@@ -67,7 +67,9 @@ _HOMES = {
     "reprieve_policies.activity.waits": "WaitingOn",
     "reprieve_policies.limits.budget": "Budget Remaining",
     "reprieve_scheduler.dispatch.toolspec": "ToolInfo",
-    "reprieve_scheduler.errors": "NewerFormat NotFound ReprieveError RunClosed SettingsError Unreachable UsageError",
+    "reprieve_scheduler.errors": (
+        "NewerFormat NotFound ReprieveError RunClosed SettingsError Unreachable UsageError"
+    ),
     "reprieve_scheduler.results.facts": "Expiry InFlight Limits",
     "reprieve_scheduler.results.landing": "Landing",
     "reprieve_scheduler.results.outcome": "Expired Outcome Output",
