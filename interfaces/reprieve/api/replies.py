@@ -50,7 +50,7 @@ class Landing:
 
     @classmethod
     def of(cls, landed: landing.Landing) -> Self:
-        calls = {
+        calls: dict[str, Any] = {
             group: [Outcome.of(call) for call in getattr(landed, group)]
             for group in ("finished", "unfinished", "refused")
         }

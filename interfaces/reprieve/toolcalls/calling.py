@@ -14,7 +14,8 @@ from reprieve.toolcalls.portable import own_name
 from reprieve.toolcalls.reply import ToolReply, reply_of
 from reprieve.toolcalls.reports import is_new_task, report, take_completions
 from reprieve.toolcalls.waiting import has_printed
-from reprieve_scheduler.dispatch.arguments import ArgumentChecker, BadArguments
+from reprieve_scheduler.dispatch.arguments import BadArguments
+from reprieve_scheduler.dispatch.schema_checks import ArgumentChecker
 from reprieve_scheduler.dispatch.toolspec import ToolInfo, ToolSpec
 from reprieve_scheduler.errors import Unreachable
 from reprieve_scheduler.results.outcome import Outcome

@@ -9,7 +9,8 @@ from reprieve.toolcalls.controls import UNTIL, checked_until
 from reprieve.toolcalls.reply import ToolReply
 from reprieve.toolcalls.reports import listing, read_page, report_answer
 from reprieve.toolcalls.waiting import running_jobs, wait_for_any, wait_for_one
-from reprieve_scheduler.dispatch.arguments import ArgumentChecker, BadArguments, encode_arguments
+from reprieve_scheduler.dispatch.arguments import BadArguments, encode_arguments
+from reprieve_scheduler.dispatch.schema_checks import ArgumentChecker
 from reprieve_scheduler.dispatch.toolspec import ToolInfo, ToolSpec
 from reprieve_scheduler.errors import NotFound, UsageError
 

@@ -15,7 +15,7 @@ import time
 from contextlib import suppress
 from functools import partial
 from importlib import import_module
-from typing import Any, NoReturn
+from typing import Any
 
 from reprieve_workers.processes.confinement import confine
 from reprieve_workers.processes.family import descendants, signal_all
@@ -54,7 +54,8 @@ def report_failure(events: int, id: int, error: Exception) -> None:
     report(events, "failed", id, *cause[:200].split())
 
 
-def keep(request: dict[str, Any], descriptors: list[int], events: int, spares: Spares) -> NoReturn:
+def keep(request: dict[str, Any], descriptors: list[int], events: int, spares: Spares) -> None:
+    """Never returns."""
     keeper, guardian, code = os.getpid(), os.getppid(), 1
     try:
         for number in _SIGNALS:
