@@ -1,4 +1,4 @@
-"""Tenants, generated requests and an outage, on a worker that offers one harmless tool."""
+"""Tenants, generated requests and an outage, with a tenant that has one harmless tool."""
 
 import pytest
 import schemathesis
@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from schemathesis.checks import not_a_server_error
 from schemathesis.specs.openapi.checks import response_schema_conformance, status_code_conformance
 
-from tests.api.conftest import TOKEN, connect, ok, problem, serve
+from tests.api.conftest import connect, ok, problem, serve
 from tests.support.cluster import Cluster
 
 BLUE, RED = "the-token-of-team-blue", "the-token-of-team-red"
@@ -18,7 +18,7 @@ JOB = {"tool": "length", "args": {"text": "four"}, "background": True}
 def stack(tmp_path_factory):
     folder = tmp_path_factory.mktemp("guards")
     tenants = {
-        "blue": {"tokens": [BLUE], "workspace_roots": [folder / "blue"]},
+        "blue": {"tokens": [BLUE], "workspace_roots": [folder / "blue"], "tools": ["length"]},
         "red": {"tokens": [RED], "workspace_roots": [folder / "red"], "tools": ["git_*"]},
     }
     for name in tenants:
@@ -54,14 +54,14 @@ def test_a_token_reaches_only_its_own_tenant(stack):
 
         for body in ({"workspace": "../blue"}, {"workspace": runs[0]["workspace"]}, {"tenant": "blue"}):
             assert problem(red.post("/runs", json=body)) == (422, "invalid")
-        assert ok(red.get("/tools")) == []
+        assert {tool["name"][:4] for tool in ok(red.get("/tools"))} == {"git_"}
         assert ok(red.post(f"/runs/{runs[1]['id']}/calls", json=JOB))["status"] == "refused"
 
 
 def test_generated_requests_meet_no_server_error(stack):
     schema = schemathesis.openapi.from_url(f"{stack.api.url}/openapi.json")
     checks = [not_a_server_error, status_code_conformance, response_schema_conformance]
-    with connect(stack.api) as api:
+    with connect(stack.api, BLUE) as api:
         assert [tool["name"] for tool in ok(api.get("/tools"))] == ["length"]
         for operation in (each.ok() for each in schema.get_all_operations()):
             # Made-up ids would all end at 404, so each operation gets a real run, with a finished job.
@@ -87,7 +87,7 @@ def fuzz(operation, real, checks):
             case.path_parameters |= {name: real[name] for name in real if name in case.path_parameters}
         if odds < 2 and isinstance(case.body, dict) and "tool" in case.body:
             case.body["tool"] = "length"
-        response = case.call(headers={"Authorization": f"Bearer {TOKEN}"})
+        response = case.call(headers={"Authorization": f"Bearer {BLUE}"})
         case.validate_response(response, checks=checks)
         statuses.add(response.status_code)
 

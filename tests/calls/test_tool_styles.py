@@ -4,6 +4,7 @@ import sys
 import pytest
 
 from reprieve_workers.executors.python import runner
+from reprieve_workers.processes.keeper import limit_memory
 from tests.support.cluster import Cluster
 
 BOX = {"box": {"width": 4}}
@@ -85,12 +86,10 @@ def test_what_cannot_be_a_tool_is_named(tmp_path, monkeypatch, source, cause):
         runner.load_tools([tmp_path.name])["f"].spec()
 
 
-def test_memory_is_ignored_where_the_system_rejects_the_limit(tmp_path, monkeypatch):
+def test_memory_is_ignored_where_the_system_rejects_the_limit(monkeypatch):
     tried = []
-    monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(resource, "setrlimit", lambda *limit: tried.append(sys.platform))
     for platform in ("darwin", "linux"):
         monkeypatch.setattr(sys, "platform", platform)
-        with runner._surroundings({"workspace": tmp_path, "env": {}, "memory": 2**30}):
-            pass
+        limit_memory(2**30, for_good=False)
     assert set(tried) == {"linux"}

@@ -45,6 +45,7 @@ def test_every_setting_is_described():
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
-        headings = re.findall(r"^#+ (.*)", ((page.parent / path) if path else page).read_text(), re.MULTILINE)
+        text = ((page.parent / path) if path else page).read_text(errors="replace")  # It may be a picture.
+        headings = re.findall(r"^#+ (.*)", text, re.MULTILINE)
         anchors = [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
         assert anchor in ["", *anchors], f"{path}#{anchor}"

@@ -54,7 +54,7 @@ def talk(tmp_path):
             return result.error or result.value.strip()
 
         async with driving(
-            lambda guardian: LspExecutor(servers, guardian, dict(os.environ)), tmp_path
+            lambda guardian: LspExecutor(servers, guardian, dict(os.environ), None), tmp_path
         ) as driven:
             await script(ask)
 

@@ -85,7 +85,7 @@ def talk(tmp_path):
 
     async def drive(script, server, http):
         def executor(guardian):
-            return McpExecutor("s", server, guardian, dict(os.environ), Settings())
+            return McpExecutor("s", server, guardian, dict(os.environ), Settings(), None)
 
         async with driving(executor, tmp_path) as driven:
             driven.http = http

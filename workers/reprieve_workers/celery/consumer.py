@@ -11,7 +11,7 @@ from reprieve_workers.celery import intake
 class PromptConsumer(Consumer):  # type: ignore[misc]
     def connection_for_read(self, heartbeat: float | None = None) -> Any:
         connection = self.app.connection_for_read(heartbeat=heartbeat)
-        connection.transport_cls = intake.Transport
+        connection.transport_cls = f"{intake.__name__}:Transport"  # By name, since `stats` sends it as JSON.
         connection.transport.free_slots = self.pool.free_slots
         return self.ensure_connected(connection)
 

@@ -22,6 +22,7 @@ import psutil
 from reprieve_workers.processes.confinement import Confinement, make_ruleset
 from reprieve_workers.processes.family import descendants, signal_all
 from reprieve_workers.processes.inspector import name_of_descriptor
+from reprieve_workers.processes.open_files import require_enough_files
 from reprieve_workers.processes.requests import send_request
 
 log = logging.getLogger("reprieve.worker")
@@ -91,6 +92,7 @@ class Tree:
 
 class Guardian:
     def __init__(self) -> None:
+        require_enough_files()
         self.frozen_limit = math.inf
         """How long this process may be frozen before its trees are killed."""
         self._trees: dict[int, Tree] = {}

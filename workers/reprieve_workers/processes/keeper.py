@@ -15,7 +15,7 @@ import time
 from contextlib import suppress
 from functools import partial
 from importlib import import_module
-from typing import Any
+from typing import Any, NoReturn
 
 from reprieve_workers.processes.confinement import confine
 from reprieve_workers.processes.family import descendants, signal_all
@@ -54,8 +54,7 @@ def report_failure(events: int, id: int, error: Exception) -> None:
     report(events, "failed", id, *cause[:200].split())
 
 
-def keep(request: dict[str, Any], descriptors: list[int], events: int, spares: Spares) -> None:
-    """Never returns."""
+def keep(request: dict[str, Any], descriptors: list[int], events: int, spares: Spares) -> NoReturn:
     keeper, guardian, code = os.getpid(), os.getppid(), 1
     try:
         for number in _SIGNALS:
@@ -72,8 +71,9 @@ def keep(request: dict[str, Any], descriptors: list[int], events: int, spares: S
             request = json.loads(body)
         code = 0
     finally:
-        if os.getpid() == keeper:  # A forked module ends as any Python program does.
+        if os.getpid() == keeper:
             os._exit(code)
+    sys.exit()  # A forked module ends as any Python program does.
 
 
 def _keep_tree(
@@ -90,7 +90,7 @@ def _keep_tree(
         os.close(events)
         os.close(lifeline)
         import_module(request["module"]).main(*request["argv"])
-        sys.exit()
+        return False
     _end_with(guardian, program)
     report(events, "started", request["id"], program, os.getpid())
     while (ended := os.wait())[0] != program:

@@ -9,12 +9,15 @@ from reprieve_scheduler.errors import SettingsError
 _FEWEST = 128
 
 
+def require_enough_files() -> None:
+    if 0 <= (limit := resource.getrlimit(resource.RLIMIT_NOFILE)[0]) < _FEWEST:
+        raise SettingsError(
+            f"the limit on open files is {limit}, and a worker needs at least {_FEWEST}: raise `ulimit -n`"
+        )
+
+
 def allow_many_files() -> None:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if 0 <= hard < _FEWEST:
-        raise SettingsError(
-            f"the limit on open files is {hard}, and a worker needs at least {_FEWEST}: raise `ulimit -n`"
-        )
     with suppress(ValueError, OSError):
         resource.setrlimit(
             resource.RLIMIT_NOFILE, (max(soft, 10_240 if hard < 0 else min(hard, 65_536)), hard)
