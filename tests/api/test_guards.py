@@ -45,7 +45,7 @@ def test_a_token_reaches_only_its_own_tenant(stack):
             for path, methods in paths.items():
                 for run in [theirs] * ("{run}" in path) + [own] * ("{id}" in path):
                     for method, operation in methods.items():
-                        url = stack.api.url + path.format(run=run, id=job, index=1)
+                        url = stack.api.url + path.format(run=run, id=job, index=1, name="job_list")
                         response = other.request(method, url, json=bodies.get(operation["operationId"]))
                         assert problem(response) == (404, "not_found"), (method, url)
         assert len(ok(blue.get(f"/runs/{theirs}/completions"))) == 1

@@ -84,6 +84,18 @@ def test_job_control(api, at):
     assert ok(api.get(f"{at}/completions")) == []
 
 
+def test_the_job_tools_that_a_notice_names_can_be_offered_and_used(api, at):
+    job = ok(api.post(f"{at}/calls", json={"tool": "shell", "args": {"command": "sleep 600"}, "soft": 0.1}))
+    offered = [tool["name"] for tool in ok(api.get("/job-tools"))]
+    assert "job_wait" in job["text"] and "job_wait" in offered
+    assert f"{at}/job-tools/job_wait" in api.post(f"{at}/calls", json={"tool": "job_wait"}).json()["detail"]
+    assert job["id"] in ok(api.post(f"{at}/job-tools/job_list"))["text"]
+    assert "cancelled" in ok(api.post(f"{at}/job-tools/job_cancel", json={"args": {"id": job["id"]}}))["text"]
+    for name in offered:
+        reply = ok(api.post(f"{at}/job-tools/{name}", json={"args": {"colour": "red"}}))
+        assert reply["is_error"] and "unknown argument" in reply["text"]
+
+
 def test_budgets_children_landing_and_resuming(api, tmp_path):
     new = {"workspace": str(tmp_path), "name": str(tmp_path), "env": {"WHO": "me"}}
     new["budget"] = {"steps": 1, "tokens": 100, "step": "1m", "calls_per_step": 1, "reserve": 0}

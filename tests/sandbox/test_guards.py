@@ -1,3 +1,4 @@
+import os
 import socket
 
 import pytest
@@ -123,3 +124,26 @@ def test_a_workspace_that_holds_the_workers_settings(site):
 def test_a_failure_of_another_kind_gets_no_note(sh):
     assert "sandbox" not in sh("cat missing").output
     assert "sandbox" not in sh("echo Permission denied").output
+
+
+def test_a_repository_that_begins_above_the_workspace_is_not_called_absent(site, ok, workspace, run):
+    assert "sandbox" not in str(run.call("git_status"))
+    ok("git init -q; git commit -q --allow-empty -m first; mkdir part; git worktree add -q tree")
+    for name in ("part", "tree"):
+        with site.client.start_run(workspace / name) as inner:
+            for outcome in (inner.call("git_status"), inner.call("shell", {"command": "git status"})):
+                assert "The sandbox hides this folder's repository" in str(outcome)
+
+
+def test_a_denied_hook_is_explained(site, run, ok, workspace, other):
+    ok("git init -q; touch file; git add .")
+    site.write(workspace, {".git/hooks/pre-commit": f"#!/bin/sh\ntouch {other}/new\n"})
+    assert "The sandbox may be the cause" in str(run.call("git_commit", {"message": "first"}))
+
+
+def test_root_is_told_of_a_workspace_that_is_not_its_own(site, sh, workspace):
+    if site.user or os.geteuid():
+        pytest.skip("needs root")
+    workspace.chmod(0o755)
+    os.chown(workspace, 12345, 12345)
+    assert "belongs to another user" in sh("touch new").output

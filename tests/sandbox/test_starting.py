@@ -20,9 +20,11 @@ def sandbox(tmp_path, monkeypatch):
         (tmp_path / name).mkdir(parents=True)
     monkeypatch.chdir(tmp_path / "office")
 
-    def make(roots=(".",), **section):
+    def make(roots=(".",), tenants=(), **section):
         section = {"enabled": True, "homes": tmp_path} | section
-        settings = Settings(redis_url="redis://127.0.0.1:1", workspace_roots=roots, sandbox=section)
+        settings = Settings(
+            redis_url="redis://127.0.0.1:1", workspace_roots=roots, tenants=dict(tenants), sandbox=section
+        )
         return Sandbox(settings, {"PATH": f"{tmp_path}/tools/bin:/usr/bin"})
 
     return make
@@ -47,6 +49,17 @@ def test_a_kernel_that_lacks_something(sandbox, monkeypatch, abi, problem):
 def test_settings_that_would_open_it(sandbox, section, problem):
     with pytest.raises(SettingsError, match=problem):
         sandbox(**section)
+
+
+def test_a_tenants_files_and_a_stacks_data_cannot_be_shared(sandbox, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    for name in ("office/green/data", "state/reprieve/stacks/one"):
+        (tmp_path / name).mkdir(parents=True)
+    with pytest.raises(SettingsError, match="lies in the workspaces of tenant green"):
+        sandbox(tenants={"green": {"workspace_roots": ["green"]}}, read=["green/data"])
+    for path in ("state", "state/reprieve/stacks/one"):
+        with pytest.raises(SettingsError, match="Reprieve's stored data"):
+            sandbox(read=[tmp_path / path])
 
 
 def test_folders_that_cannot_be_workspaces(sandbox, tmp_path):

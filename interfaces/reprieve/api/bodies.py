@@ -19,6 +19,7 @@ Duration = Annotated[float, BeforeValidator(parse_duration, json_schema_input_ty
 Hard = Annotated[float | str, BeforeValidator(parse_hard, json_schema_input_type=float | str)]
 Timeout = Annotated[float, BeforeValidator(_parse_timeout, json_schema_input_type=float | str)]
 Count = Annotated[int, Field(ge=1, le=LARGEST_COUNT)]
+JobTool = Literal["job_list", "job_output", "job_wait", "job_send", "job_cancel"]
 Until = str | Annotated[list[str], Field(fail_fast=True)] | None
 
 
@@ -72,6 +73,10 @@ class NewCall(_Body):
     background: bool | None = None
     until: Until = None
     """Answer once the output holds this text, or one of these. The call goes on as a job."""
+
+
+class JobToolCall(_Body):
+    args: dict[str, Any] | None = None
 
 
 class Wait(_Body):

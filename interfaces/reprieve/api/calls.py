@@ -16,6 +16,8 @@ from reprieve.api.problems import Interrupted, problem_of
 from reprieve.api.requests import Attached, GuardedRoute, Id, while_wanted
 from reprieve.client.async_run import AsyncRun
 from reprieve.client.internals import catalog_of, ledger_of, let_calls_outlive_callers, unseen_completions
+from reprieve.toolcalls.calling import reply_to
+from reprieve.toolcalls.job_tools import JOB_TOOL_NAMES
 from reprieve_scheduler import ids
 from reprieve_scheduler.dispatch.arguments import BadArguments, encode_arguments
 from reprieve_scheduler.dispatch.waiting import WORKER_MARGIN
@@ -32,6 +34,8 @@ _PING_EVERY = 15
 @router.post("/calls")
 async def call(request: Request, handle: Attached, body: bodies.NewCall) -> replies.Outcome:
     """Answers at the result or the soft limit, whichever is first. The call outlives the connection."""
+    if body.tool in JOB_TOOL_NAMES:
+        raise UsageError(f"{body.tool} is a job tool: POST it to /v1/runs/{handle.id}/job-tools/{body.tool}")
     try:
         encode_arguments(body.args or {}, (await catalog_of(handle)).rules)
     except BadArguments as error:
@@ -98,6 +102,15 @@ async def cancel(handle: Attached, id: Id) -> replies.Outcome:
 @router.get("/jobs")
 async def list_jobs(handle: Attached) -> list[replies.Outcome]:
     return [replies.Outcome.of(job) for job in await handle.jobs()]
+
+
+@router.post("/job-tools/{name}")
+async def use_job_tool(
+    request: Request, handle: Attached, name: bodies.JobTool, body: bodies.JobToolCall | None = None
+) -> replies.ToolReply:
+    """A model's own call of a job tool. Jobs whose endings it reports are acknowledged."""
+    reply = await while_wanted(request, reply_to(handle, name, (body and body.args) or {}))
+    return replies.ToolReply(reply.text, reply.is_error)
 
 
 # The schema leaves the event stream out, or generated types would make every caller allow for it.

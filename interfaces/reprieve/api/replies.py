@@ -78,6 +78,14 @@ class Step:
 
 @_reply
 @dataclass(frozen=True)
+class ToolReply:
+    text: str
+    """What a model should read."""
+    is_error: bool
+
+
+@_reply
+@dataclass(frozen=True)
 class Problem:
     error: str
     """A fixed word, such as `not_found`, `expired` or `unreachable`."""

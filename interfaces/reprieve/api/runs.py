@@ -8,6 +8,7 @@ from reprieve.api import bodies, replies
 from reprieve.api.requests import Attached, GuardedRoute, TokenClient
 from reprieve.client.async_run import AsyncRun
 from reprieve.client.internals import begin_step, ledger_of
+from reprieve.toolcalls.job_tools import JOB_TOOLS
 from reprieve_scheduler.dispatch.listing import run_info
 from reprieve_scheduler.dispatch.toolspec import ToolInfo
 from reprieve_scheduler.errors import NotFound
@@ -28,6 +29,12 @@ async def _leave_open(run: AsyncRun) -> replies.Run:
 @router.get("/tools")
 async def list_tools(client: TokenClient) -> list[ToolInfo]:
     return await client.tools()
+
+
+@router.get("/job-tools")
+async def list_job_tools() -> list[ToolInfo]:
+    """A job's notice tells the model to use these, so offer them beside the others."""
+    return JOB_TOOLS
 
 
 @router.post("/runs")

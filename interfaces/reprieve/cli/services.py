@@ -73,12 +73,13 @@ async def _stay_up(settings: Settings, project: Path, data: Path, flower: bool) 
                 f"Worker   {label}: {', '.join(categories)}" for label, categories in stack.workers.items()
             ]
             lines += [f"Flower   {login}"] if flower else []
+            where = ", in a folder below this one" if settings.sandbox.enabled else ""
             try:
                 if stack.socket:
                     stack_directory.advertise(project, stack.socket)
                 print(
                     *lines,
-                    "Ready. Try: reprieve call shell command='echo hello'. Ctrl-C stops it all.",
+                    f"Ready. Try{where}: reprieve call shell command='echo hello'. Ctrl-C stops it all.",
                     sep="\n",
                     flush=True,
                 )

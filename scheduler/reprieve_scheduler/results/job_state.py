@@ -59,6 +59,8 @@ def under_way(call: CallFacts, printed: bool | None = None) -> str:
     limit = f"Hard limit: {format_duration(hard)}." if hard else "No hard limit."
     ending = " ".join(filter(None, [advice, limit])) if call.promoted else ""
     room = _LONGEST_NOTICE - len(f"{subject} . {ending}")
+    if len(state) > room:
+        state = state.removesuffix(", so calls wait their turn")  # The limit's name matters more.
     text = f"{subject} {_clipped(state, room)}. {ending}".rstrip()
     for remark in _if_there_is_room(call):
         text += f" {remark}" if len(f"{text} {remark}") <= _LONGEST_NOTICE else ""

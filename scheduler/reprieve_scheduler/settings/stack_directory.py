@@ -15,13 +15,13 @@ PASSWORD_FILE = "password"
 """Beside the socket, if its Redis has one."""
 
 
-def _stacks() -> Path:
+def stacks_folder() -> Path:
     return user_state_path("reprieve") / "stacks"
 
 
 def state_folder(project: Path) -> Path:
     """Where the stack started in `project` keeps its data."""
-    return _stacks() / hashlib.sha256(bytes(project)).hexdigest()[:16]
+    return stacks_folder() / hashlib.sha256(bytes(project)).hexdigest()[:16]
 
 
 def advertise(project: Path, socket: Path) -> None:
@@ -56,7 +56,7 @@ def url_of(socket: str) -> str:
 def find_socket(enclosing: Path | None = None) -> str:
     """The stack of the nearest enclosing folder. Without `enclosing`, failing that, the one started last."""
     here, found = enclosing or Path.cwd(), []
-    for path in _stacks().glob(f"*/{_RECORD}"):
+    for path in stacks_folder().glob(f"*/{_RECORD}"):
         with suppress(FileNotFoundError):  # It is stopping.
             record = json.loads(path.read_text())
             nearness = len(record["project"]) if here.is_relative_to(record["project"]) else 0

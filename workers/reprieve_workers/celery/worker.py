@@ -1,6 +1,7 @@
 """Starts and stops one worker: Celery on the main thread, the runtime on another."""
 
 import asyncio
+import faulthandler
 import gc
 import logging
 import secrets
@@ -26,6 +27,7 @@ log = logging.getLogger("reprieve.worker")
 
 # Someone at a terminal wants the worker gone, and will not wait an hour for a dev server.
 _DRAIN_AT_CTRL_C = 5
+_CLOSE_WITHIN = 12
 
 
 class Worker:
@@ -153,6 +155,8 @@ class Worker:
         self._celery.pool.on_celery_thread(stop_consuming)
         await asyncio.wait([stopped], timeout=1)
         await self._runtime.drain()
+        # No call is left to protect. If shutting down sticks, log where, and exit.
+        faulthandler.dump_traceback_later(2 * self._settings.redis_timeout + _CLOSE_WITHIN, exit=True)
         self._celery.state.should_stop = 0
         self._celery.pool.on_celery_thread(self._celery.state.maybe_shutdown)
 

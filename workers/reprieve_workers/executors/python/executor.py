@@ -135,11 +135,12 @@ class RunnerPool(Executor):
                 self._grow()
             else:
                 self._offer(runner)
-        return (
-            Result(**reply)
-            if reply
-            else Result("failed", error=f"the tool's process {runner.tree.describe_end()}")
-        )
+        if not reply:
+            return Result("failed", error=f"the tool's process {runner.tree.describe_end()}")
+        result = Result(**reply)
+        if self._sandbox and result.error and execution.tool.startswith("git_"):
+            self._sandbox.explain(execution, result.error)
+        return result
 
     def _sandbox_for(self, execution: Execution) -> dict[str, Any] | None:
         if not self._sandbox:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from reprieve_scheduler.errors import SettingsError
 from reprieve_scheduler.settings.model import Settings
+from reprieve_scheduler.settings.stack_directory import stacks_folder
 from reprieve_workers.executors.sandbox.variables import READABLE, TOOLCHAIN_HOMES
 from reprieve_workers.processes.confinement import LIST, ON_A_FILE, READ, UNLISTED_FILES, WRITE, Grant
 
@@ -36,8 +37,14 @@ class Folders:
         unshared = self._private | dict.fromkeys(
             (root.expanduser().resolve() for root in roots), "workspaces"
         )
-        read = _configured("read", settings.sandbox.read, unshared)
-        write = _configured("write", settings.sandbox.write, unshared)
+        # The worker's own roots are left out: by default they are its folder, which may hold a toolchain.
+        closed = {stacks_folder().resolve(): "Reprieve's stored data"} | {
+            root.expanduser().resolve(): f"the workspaces of tenant {name}"
+            for name, each in settings.tenants.items()
+            for root in each.workspace_roots or ()
+        }
+        read = _configured("read", settings.sandbox.read, unshared, closed)
+        write = _configured("write", settings.sandbox.write, unshared, closed)
         for path in write:
             if code := _overlap(path, self._code):
                 raise SettingsError(
@@ -93,6 +100,7 @@ def _private_paths(settings: Settings, homes: Path) -> dict[Path, str]:
     private = dict.fromkeys(found, "the worker's settings")
     private |= dict.fromkeys(_real([address.path or ""]), "Redis's socket")
     private = dict.fromkeys(_real([Path.home()]), "the home of the worker's user") | private
+    private |= dict.fromkeys(_real([stacks_folder()]), "Reprieve's stored data")
     return private | {homes: "the runs' home folders"}
 
 
@@ -103,7 +111,10 @@ def _python_code(settings: Settings) -> Iterator[str | Path]:
     yield from (Path.cwd() / name.partition(".")[0] for name in settings.tool_modules)
 
 
-def _configured(key: str, paths: Iterable[Path], unshared: Mapping[Path, str]) -> list[Path]:
+def _configured(
+    key: str, paths: Iterable[Path], unshared: Mapping[Path, str], closed: Mapping[Path, str]
+) -> list[Path]:
+    """None may hold what is `unshared`, or lie in what is `closed`."""
     found = [path.expanduser().resolve() for path in paths]
     for path in found:
         if not path.exists():
@@ -113,6 +124,9 @@ def _configured(key: str, paths: Iterable[Path], unshared: Mapping[Path, str]) -
                 raise SettingsError(
                     f"sandbox.{key} has {path}, which holds {what} ({inside}): name a narrower folder"
                 )
+        for around, what in closed.items():
+            if path.is_relative_to(around):
+                raise SettingsError(f"sandbox.{key} has {path}, which lies in {what}: name another folder")
     return found
 
 

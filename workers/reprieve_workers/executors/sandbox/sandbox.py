@@ -2,7 +2,6 @@
 
 import logging
 import os
-import re
 import subprocess
 import sys
 from collections.abc import Mapping
@@ -13,19 +12,16 @@ from typing import NamedTuple
 from reprieve_scheduler.errors import SettingsError
 from reprieve_scheduler.settings.model import Settings
 from reprieve_scheduler.settings.secrets import Secrets
+from reprieve_workers.executors.sandbox.denials import note_on
 from reprieve_workers.executors.sandbox.folders import Folders
 from reprieve_workers.executors.sandbox.homes import Homes
 from reprieve_workers.executors.sandbox.variables import passed_on
 from reprieve_workers.processes import confinement
 from reprieve_workers.processes.confinement import WRITE, Confinement, Grant
+from reprieve_workers.runtime.execution import Execution
 from reprieve_workers.tools.context import Refusal, ToolError
 
 log = logging.getLogger("reprieve.worker")
-
-_DENIED = re.compile(r"permission denied|operation not permitted|EACCES|EPERM|out of pty", re.IGNORECASE)
-_OFFLINE = re.compile(
-    r"resolve host|name resolution|EAI_AGAIN|ENOTFOUND|(couldn't|could not|failed to) connect", re.IGNORECASE
-)
 
 
 class Place(NamedTuple):
@@ -68,18 +64,11 @@ class Sandbox:
             self._environment | secrets | {"HOME": home, "TMPDIR": temporary},
         )
 
-    def note_on(self, output: str, exit_code: int | None) -> str | None:
-        """For a command that failed. Programs cannot tell the sandbox's denials from others, nor can we."""
-        offline = not self.network
-        if not exit_code or not (_DENIED.search(output) or (offline and _OFFLINE.search(output))):
-            return None
-        writable = ", ".join(["the workspace", "$HOME", *map(str, self._settings.write)])
-        return (
-            f"The sandbox may be the cause. Commands can write only in {writable} and $TMPDIR (not /tmp), "
-            "and beyond those read only system files and installed programs. "
-            + ("They have no network, not even localhost. " if offline else "")
-            + "They cannot use sudo, or signal what another call started: stop that with job_cancel."
-        )
+    def explain(self, execution: Execution, error: str = "") -> None:
+        """Adds to the output of a call that failed, if the sandbox may be why."""
+        text = f"{execution.output.snapshot().output}\n{error}"
+        if note := note_on(text, execution.workspace, self._settings):
+            execution.output.write(f"\n[{note}]\n")
 
     def _try_it(self) -> None:
         try:

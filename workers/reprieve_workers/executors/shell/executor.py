@@ -117,10 +117,8 @@ class ShellExecutor(Executor):
                 execution.shell_changes = changes or None
                 if not_kept and (tree.exit_code or 0) >= 0 and not tree.start_error:
                     execution.output.write(f"\n[{not_kept}]\n")
-                if self._sandbox and (
-                    hint := self._sandbox.note_on(execution.output.snapshot().output, tree.exit_code)
-                ):
-                    execution.output.write(f"\n[{hint}]\n")
+                if self._sandbox and tree.exit_code:
+                    self._sandbox.explain(execution)
 
 
 def _environment_for(execution: Execution, ours: dict[str, str], tty: bool) -> dict[str, str]:
