@@ -68,7 +68,7 @@ def mismatches():
         yield f"{name}: each script needs exactly one file in lua/ and a method in store.py"
     for name in FILES:
         code = code_of(name)
-        read = set(re.findall(r"\binput\.(\w+)", code)) - {"db"}
+        read = set(re.findall(r"\binput\.(\w+)", code)) - {"db", "width"}
         for field in sorted(read ^ passed.get(name, set())):
             yield f"{name}.lua: input.{field} is {'not passed' if field in read else 'never read'}"
         for record, holders in HOLDS.items():

@@ -63,7 +63,7 @@ class _RepeatingLedger(Ledger):
         given = to_json(present(db=0, test_time=self._owner.now, **inputs))
         run = self._owner.redis.register_script(_source(script))
         try:
-            return [parse_exactly(answer, run(args=[given, *payloads])[0]) for _ in range(2)][-1]
+            return [parse_exactly(answer, run(args=[given, *payloads])[0][0]) for _ in range(2)][-1]
         except ResponseError as error:
             raise (Rejected(error) if "REPRIEVE" in str(error) else error) from None
 

@@ -4,7 +4,7 @@ import asyncio
 import hashlib
 import logging
 import time
-from functools import cache
+from functools import cache, partial
 from importlib.resources import files
 from typing import Any
 
@@ -12,7 +12,8 @@ import hiredis
 
 from reprieve_scheduler.errors import NewerFormat, NotFound, ReprieveError, RunClosed, Unreachable, UsageError
 from reprieve_scheduler.ledger import keys
-from reprieve_scheduler.redis.link import Argument, Link, is_out_of_memory
+from reprieve_scheduler.ledger.batches import Arguments, Batches
+from reprieve_scheduler.redis.link import Link, is_out_of_memory
 
 event_log = logging.getLogger("reprieve.events")
 
@@ -60,51 +61,58 @@ def _libraries(name: str) -> list[str]:
 @cache
 def assemble(name: str, when_full: bool = False) -> tuple[str, str]:
     """The script's SHA-1 and its source."""
-    library = "".join(map(read_lua, ["lib/base", *_libraries(name)]))
-    source = f"{keys.as_lua()}{library}local function main()\n{read_lua(name)}end\n{read_lua('lib/answer')}"
+    libraries = "".join(map(read_lua, dict.fromkeys([*_libraries("lib/answer"), *_libraries(name)])))
+    body = f"{libraries}local function main(input, ARGV)\n{read_lua(name)}end\n{read_lua('lib/answer')}"
+    # Lua searches a function's locals for each one that a closure uses. Those of an outer function need no
+    # search, and do not count towards the limit of 200.
+    source = f"{keys.as_lua()}{read_lua('lib/base')}return (function()\n{body}end)()"
     if when_full:
         # A full Redis still allows a deletion, and never stops a script that has begun to write.
         source = f"redis.call('DEL', '{keys.key('nothing')}')\n{source}"
     return hashlib.sha1(source.encode()).hexdigest(), source
 
 
-async def run_script(link: Link, name: str, arguments: tuple[Argument, ...], seconds: float) -> bytes:
+async def run_script(
+    link: Link, name: str, arguments: Arguments, seconds: float, batches: Batches | None = None
+) -> bytes:
     """The script's answer, as JSON. While Redis is away, it is tried again for up to `seconds`."""
     give_up = time.monotonic() + seconds
+    send = partial(_answers, link, name, give_up)
     while True:
         try:
-            reply = await _evaluate(link, *assemble(name), arguments, give_up - time.monotonic())
-            if (
-                isinstance(reply, hiredis.ReplyError)
-                and is_out_of_memory(reply)
-                and _is_light(name, arguments)
-            ):
-                reply = await _evaluate(link, *assemble(name, when_full=True), arguments, seconds)
-            if isinstance(reply, hiredis.ReplyError):
-                raise _error(link, name, reply)
-            break
+            if batches:
+                return await batches.answer(
+                    (link, name, round(give_up - time.monotonic(), 1)), arguments, send
+                )
+            return (await send(arguments))[0]
         except Unreachable:
             # A Redis that was never reached is more likely misnamed than restarting.
             if not link.has_connected or give_up - time.monotonic() < 2 * _RETRY_PAUSE:
                 raise
             await asyncio.sleep(_RETRY_PAUSE)
+
+
+async def _answers(link: Link, name: str, give_up: float, arguments: Arguments) -> list[bytes]:
+    reply = await _evaluate(link, *assemble(name), arguments, give_up - time.monotonic())
+    if isinstance(reply, hiredis.ReplyError) and is_out_of_memory(reply) and _is_light(name, arguments):
+        reply = await _evaluate(link, *assemble(name, when_full=True), arguments, give_up - time.monotonic())
+    if isinstance(reply, hiredis.ReplyError):
+        raise _error(link, name, reply)
     for event in reply[1:]:
         event_log.info("%s", event.decode())
-    return bytes(reply[0])
+    return list(reply[0])
 
 
-def size_of(arguments: tuple[Argument, ...]) -> int:
+def size_of(arguments: Arguments) -> int:
     return sum(len(each) for each in arguments if isinstance(each, str | bytes))
 
 
-def _is_light(name: str, arguments: tuple[Argument, ...]) -> bool:
+def _is_light(name: str, arguments: Arguments) -> bool:
     """Whether it may run on a full Redis. Work that was accepted can then be read, cancelled and ended."""
     return name not in _NEW_WORK and size_of(arguments) < _HEAVY_BYTES
 
 
-async def _evaluate(
-    link: Link, sha: str, source: str, arguments: tuple[Argument, ...], seconds: float
-) -> Any:
+async def _evaluate(link: Link, sha: str, source: str, arguments: Arguments, seconds: float) -> Any:
     while True:
         reply = await link.ask("EVALSHA", sha, 0, *arguments, seconds=seconds)
         if not (isinstance(reply, hiredis.ReplyError) and str(reply).startswith("NOSCRIPT")):

@@ -12,6 +12,7 @@ from reprieve_policies.limits.gates import Gate
 from reprieve_scheduler.encoding import parse, present, sparse, to_json
 from reprieve_scheduler.errors import Unreachable
 from reprieve_scheduler.ids import new_id
+from reprieve_scheduler.ledger.batches import Batches
 from reprieve_scheduler.ledger.keys import FIELDS, key
 from reprieve_scheduler.ledger.landings import encode_landing
 from reprieve_scheduler.ledger.messages import (
@@ -72,6 +73,7 @@ class Ledger:
         # A worker's heartbeats must not wait behind a large result, large arguments or a WAIT.
         self._bulk, self._claims = self.link.branch(), self.link.branch()
         self.replicas = Replicas(self.link.branch(), settings.redis_replicas, key("replicated"))
+        self._batches = Batches()
         self._reported = RecentWrites()
         self._undelivered: dict[str, list[str]] = {}
         self._db = settings.address().db if settings.redis_url else 0
@@ -88,10 +90,12 @@ class Ledger:
 
     async def _run(self, script: str, answer: "TypeForm[T]", /, *payloads: Argument, **inputs: object) -> T:
         """The script reads `inputs` as `input`, and `make lint` checks that their names agree."""
-        arguments = (to_json(present(db=self._db, **inputs)), *payloads)
+        arguments = (to_json(present(db=self._db, width=1 + len(payloads), **inputs)), *payloads)
         is_bulk = script in ("progress", "append_output", "finish") and size_of(payloads) > _BULK_BYTES
         link = self._bulk if is_bulk else self._claims if script == "claim" else self.link
-        return parse(answer, await run_script(link, script, arguments, self.timeout))
+        is_batched = script in ("submit", "claim", "finish") and size_of(arguments) <= _BULK_BYTES
+        batches = self._batches if is_batched else None
+        return parse(answer, await run_script(link, script, arguments, self.timeout, batches))
 
     # Runs
 

@@ -1,9 +1,25 @@
--- What every script ends with. The script's own text has become the function `main`.
-local answer = main()
+-- What every script ends with. The script's own text has become the function `main`, which answers one request.
+-- More requests may follow the first in ARGV, each `input.width` long: see batches.py.
+-- @include effort
+local width = input.width or #ARGV
+local answers, spent = {tostring(main(input, ARGV) or 'null')}, 0
+for first = width + 1, #ARGV, width do
+  -- A request that is left unanswered is sent again alone, and so gets its own share, or its own error.
+  spent = spent + begin_another_share()
+  if spent >= SHARE then break end
+  local succeeded, answer = pcall(main, decode(ARGV[first]), {unpack(ARGV, first, first + width - 1)})
+  if not succeeded then break end
+  answers[#answers + 1] = tostring(answer or 'null')
+end
+
+for run, save in pairs(unsaved) do save(run) end
+for name, amount in pairs(counts) do write_shared('HINCRBY', key.counters, name, string.format('%d', amount)) end
+for name in pairs(written_shared) do redis.call('EXPIRE', name, SHARED_LIFETIME) end
+for name, run in pairs(written_for) do redis.call('EXPIREAT', name, run.expires) end
 if #task_events > 0 then
   redis.call('PUBLISH', '/' .. input.db .. '.celeryev/task.multi', '{"body":' .. encode(encode(task_events)) ..
     ',"content-encoding":"utf-8","content-type":"application/json","headers":{},"properties":{"delivery_tag":"' ..
     task_events[1].uuid .. '","delivery_info":{"exchange":"celeryev","routing_key":"task.multi"}}}')
 end
--- Events go back with the answer, so that exactly one process logs each.
-return {answer and tostring(answer) or 'null', unpack(logged_events, 1, math.min(#logged_events, 5000))}
+-- Events go back with the answers, so that exactly one process logs each.
+return {answers, unpack(logged_events, 1, math.min(#logged_events, 5000))}

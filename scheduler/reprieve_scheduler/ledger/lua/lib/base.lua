@@ -6,9 +6,10 @@ local clock = redis.call('TIME')
 -- Rounded to what cjson's 14 digits can carry.
 local now = clock[1] + math.floor(clock[2] / 100) / 1e4
 local SHARED_LIFETIME = '2592000' -- 30 days
--- Both are sent when the script ends: see answer.lua.
-local task_events, logged_events = {}, {}
+-- These are acted on once, when the script ends: see answer.lua.
+local task_events, logged_events, counts, unsaved, written_shared, written_for = {}, {}, {}, {}, {}, {}
 
+-- It skips the script's end, so it must come before any `write` or `write_shared`.
 local function fail(kind, message)
   -- Redis 6.2 cannot raise a table, so this is text. Redis 8 would put a line break on the wire, so it is one line.
   error('REPRIEVE ' .. kind .. ' ' .. string.gsub(message, '[%z\1-\31]', ' '), 0)
@@ -35,15 +36,13 @@ end
 
 -- Writes to a key that belongs to no one run.
 local function write_shared(command, name, ...)
-  local answer = redis.call(command, name, ...)
-  redis.call('EXPIRE', name, SHARED_LIFETIME)
-  return answer
+  written_shared[name] = true
+  return redis.call(command, name, ...)
 end
 
 local function write(run, command, name, ...)
-  local answer = redis.call(command, name, ...)
-  redis.call('EXPIREAT', name, run.expires)
-  return answer
+  written_for[name] = run
+  return redis.call(command, name, ...)
 end
 
 -- A client repeats a request whose answer was lost. Its nonce tells the repeat from a new request.

@@ -6,4 +6,10 @@ local effort = 0
 
 local function exert(units, bytes) effort = effort + units + (bytes or 0) / BYTES_PER_UNIT end
 local function has_had_its_share() return effort >= SHARE end
-local function begin_another_share() effort = 0 end
+
+-- Answers the effort spent on the last.
+local function begin_another_share()
+  local spent = effort
+  effort = 0
+  return spent
+end

@@ -5,7 +5,7 @@
 -- @include runs
 -- @include shell
 
-local function count(name) write_shared('HINCRBY', key.counters, name, 1) end
+local function count(name, amount) counts[name] = (counts[name] or 0) + (amount or 1) end
 
 local function remember(run, kind, entry)
   exert(30)
@@ -48,8 +48,8 @@ local function remember_call(run, call)
   for _, bound in ipairs(LATENCY_BUCKETS) do
     if call.ran <= bound then bucket = bound break end
   end
-  redis.call('HINCRBY', key.counters, 'latency|' .. call.category .. '|' .. bucket, 1)
-  redis.call('HINCRBY', key.counters, 'latency_us|' .. call.category .. '|', math.floor(call.ran * 1e6))
+  count('latency|' .. call.category .. '|' .. bucket)
+  count('latency_us|' .. call.category .. '|', math.floor(call.ran * 1e6))
 end
 
 -- What became of a job's result: collected, rerun or abandoned. Only the first fate is kept.

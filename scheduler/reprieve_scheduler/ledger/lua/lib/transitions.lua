@@ -22,7 +22,7 @@ local function add_call(run, call)
   if write(run, 'RPUSH', key.recent(run.id), call.id) >= 2 * KEPT_RECENT then
     redis.call('LTRIM', key.recent(run.id), -KEPT_RECENT, -1)
   end
-  save_run(run)
+  unsaved[run] = save_run
 end
 
 local function list_as_job(run, call, by)
