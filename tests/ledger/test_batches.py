@@ -22,7 +22,8 @@ RULES = Catalog(Rules(), {}).enforced
 @pytest.fixture
 def with_ledger(redis):
     async def play(scenario):
-        ledger = Ledger(Settings(redis_url=f"redis://127.0.0.1:{redis.get_connection_kwargs()['port']}"))
+        url = "redis://:{password}@127.0.0.1:{port}".format(**redis.get_connection_kwargs())
+        ledger = Ledger(Settings(redis_url=url))
         run = NewRun(
             id="run", rules=RunRules(**vars(RULES), abandon_after=60, retention=60), workspace="/", place="p"
         )
@@ -38,9 +39,8 @@ def with_ledger(redis):
 
 
 def submit(ledger, name, run="run", **options):
-    call = NewCall(
-        id=f"{name}-{run}", call_id=f"{name}", fingerprint="f", tool="t", category="c", soft=5, reason=""
-    )
+    names = dict.fromkeys(("call_id", "fingerprint", "dependency"), str(name))
+    call = NewCall(id=f"{name}-{run}", tool="t", category="c", soft=5, reason="", **names)
     return ledger.submit(
         run, call, b'{"name": "%s"}' % str(name).encode(), rules=RULES, catalog="", **options
     )
@@ -64,7 +64,7 @@ def test_calls_made_together_share_scripts_and_keep_their_own_data(with_ledger, 
     assert sorted(view.call.order for view in views) == list(range(1, 41))
     assert (state.run.calls, state.unfinished) == (40, 0)
     assert (fleet.counters["calls|c|succeeded"], fleet.counters["latency_us|c|"]) == (40, 40_000_000)
-    assert [name for name in redis.keys() if redis.ttl(name) < 0] == []
+    assert [name for name in redis.scan_iter() if redis.ttl(name) < 0] == []
 
 
 @pytest.mark.parametrize("place", range(3))

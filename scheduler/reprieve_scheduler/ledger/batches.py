@@ -11,7 +11,7 @@ from reprieve_scheduler.redis.link import Argument
 
 Arguments = tuple[Argument, ...]
 Send = Callable[[Arguments], Awaitable[list[bytes]]]
-"""Runs the script for requests laid end to end. It answers at least the first, or raises the first's error."""
+"""Runs the script for requests laid end to end. It answers at least the first, or raises its error."""
 
 _Followers = dict["asyncio.Future[bytes | None]", Arguments]
 _MOST_FOLLOWERS = 15
