@@ -154,7 +154,9 @@ async def running_stack(
         link = Link(settings.address, settings.redis_timeout)
         cleanup.push_async_callback(link.close)
         if socket:
-            redis = _Part(guardian, output, "Redis", _redis_command(socket, data or private), login.encode())
+            # A password comes on standard input, where `ps` cannot show it.
+            command = [find_redis(), *(["-"] if login else []), *_redis_flags(socket, data or private)]
+            redis = _Part(guardian, output, "Redis", command, login.encode())
             cleanup.push_async_callback(redis.stop, signal.SIGTERM, 10)
             try:
                 await redis.until_ready(lambda: _answers(link))
@@ -186,7 +188,7 @@ async def running_stack(
         yield Stack(settings, socket, groups)
 
 
-def _redis_command(socket: Path, data: Path) -> list[str]:
+def _redis_flags(socket: Path, data: Path) -> list[str]:
     options = {
         "port": 0,
         "unixsocket": socket,
@@ -199,8 +201,7 @@ def _redis_command(socket: Path, data: Path) -> list[str]:
         "maxmemory-policy": "noeviction",
     }
     (data / "redis.log").write_text("")
-    flags = [word for name, value in options.items() for word in (f"--{name}", str(value))]
-    return [find_redis(), "-", *flags]  # A password comes on standard input, where `ps` cannot show it.
+    return [word for name, value in options.items() for word in (f"--{name}", str(value))]
 
 
 async def _answers(link: Link) -> bool:
