@@ -91,6 +91,13 @@ def test_a_command_that_kills_its_keeper_leaves_nothing(run, tmp_path):
     until(lambda: not alive(pid))
 
 
+def test_a_command_that_slows_its_keeper_slows_no_later_one(run):
+    usual = sh(run, "nice; nproc").output
+    for change in ("renice -n 19 -p $PPID", "taskset -cp $(cut -d' ' -f39 /proc/self/stat) $PPID"):
+        assert sh(run, change).status == "succeeded"
+        assert {sh(run, "nice; nproc").output for _ in range(5)} == {usual}
+
+
 def test_a_keeper_serves_another_command_and_holds_nothing_of_the_last(cluster, tmp_path):
     stack = cluster()
     stack.worker("shell")

@@ -63,6 +63,17 @@ def test_a_partitioned_workers_jobs_go_on_and_its_safe_calls_are_retried(cluster
         assert sh(run, "true", soft=60).worker == far.name
 
 
+def test_a_partitioned_worker_can_be_stopped(cluster, tmp_path):
+    stack = cluster(lease=3, lost_after=600, redis_timeout=3, grace=0.1)
+    with Proxy(stack.port) as link:
+        far = stack.worker("shell", redis_url=stack.url.replace(str(stack.port), str(link.port)))
+        run = stack.client().start_run(tmp_path)
+        job = started(run, {"command": "echo started; sleep 600"})
+        link.cut()
+        until(lambda: run.get(job.id).activity == "unreachable")  # By now Celery has sent a heartbeat.
+        assert far.stop() == 0, far.log
+
+
 def test_a_stalled_workers_jobs_give_their_real_results(cluster, tmp_path):
     stack = cluster(lease=1, lost_after=600)
     worker = stack.worker("shell")

@@ -67,6 +67,14 @@ def test_calls_made_together_share_scripts_and_keep_their_own_data(with_ledger, 
     assert [name for name in redis.scan_iter() if redis.ttl(name) < 0] == []
 
 
+def test_requests_with_different_payloads_do_not_share_a_script(with_ledger, redis):
+    async def scenario(ledger):
+        await asyncio.gather(submit(ledger, 0), submit(ledger, 1, audited=b'"kept"'), submit(ledger, 2))
+
+    with_ledger(scenario)
+    assert redis.hget(key("store", "run"), "1-run:audited") == '"kept"'
+
+
 @pytest.mark.parametrize("place", range(3))
 def test_an_error_reaches_only_the_request_that_caused_it(with_ledger, redis, caplog, place):
     async def scenario(ledger):

@@ -1,5 +1,6 @@
 """The Jobs page in a browser. This Flower has a URL prefix, and Redis is on a socket, in database 2."""
 
+import json
 import re
 import signal
 import threading
@@ -29,7 +30,7 @@ def stack():
         Cluster(folder, redis_options=["--unixsocket", f"{folder}/s"], flower=FLOWER, max_jobs=100) as stack,
     ):
         stack.settings["redis_url"] = f"unix://:{stack.password}@{folder}/s?db=2"
-        stack.settings["tenants"] = {"acme": {}}
+        stack.settings |= {"tenants": {"acme": {}}, "audit": True}
         stack.worker("shell")
         stack.flower = start_flower(stack)
         yield stack
@@ -117,6 +118,8 @@ def test_an_operator_finds_an_agents_job_and_cancels_it(stack, page, run, tmp_pa
             assert "Revoked" in toast(page, row(page, call).get_by_role("button", name="Cancel"))
             ended = owner.wait(call.id, 30)
             assert ended.status == "cancelled" and "operator" in ended.error
+        last = stack.command("audit").stdout.splitlines()[-2:]
+        assert [json.loads(line)["cancelled_by"] for line in last] == ["flower:reprieve"] * 2
         assert not alive(*pids_in(tmp_path / "pids"))
         listed(page)
 

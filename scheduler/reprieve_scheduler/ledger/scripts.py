@@ -81,9 +81,9 @@ async def run_script(
     while True:
         try:
             if batches:
-                return await batches.answer(
-                    (link, name, round(give_up - time.monotonic(), 1)), arguments, send
-                )
+                # The script finds each request by the first one's width.
+                kind = (link, name, len(arguments), round(give_up - time.monotonic(), 1))
+                return await batches.answer(kind, arguments, send)
             return (await send(arguments))[0]
         except Unreachable:
             # A Redis that was never reached is more likely misnamed than restarting.

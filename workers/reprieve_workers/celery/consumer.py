@@ -1,11 +1,16 @@
 """Celery's consumer, with our intake, and reconnecting promptly."""
 
+from functools import partialmethod
 from typing import Any
 
 from celery.worker.consumer import Consumer
+from celery.worker.heartbeat import Heart
 from celery.worker.state import maybe_shutdown
 
 from reprieve_workers.celery import intake
+
+# Celery would retry a heartbeat for as long as Redis is away, on its only thread, and never see a shutdown.
+Heart._send = partialmethod(Heart._send, retry=False)  # noqa: SLF001
 
 
 class PromptConsumer(Consumer):  # type: ignore[misc]

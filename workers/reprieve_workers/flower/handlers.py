@@ -66,7 +66,8 @@ class Cancel(BaseApiHandler):  # type: ignore[misc]
         if not (await _or_unavailable(ledger.read_unfinished([id]))).calls:
             self.write({"message": f"Nothing to cancel: no call '{id}' is queued or running"})
             return
-        await _or_unavailable(ledger.cancel(None, id, "an operator cancelled it in Flower"))
+        operator = self.settings["operator"]
+        await _or_unavailable(ledger.cancel(None, id, "an operator cancelled it in Flower", operator))
         self.settings["overviews"].forget()
         self.write({"message": f"Revoked '{id}'"})
 

@@ -76,6 +76,7 @@ def run_flower(settings: Settings, on_ready: Callable[[], None]) -> None:
             "static_url_prefix": ours.path("/static/"),
             "template_loader": AmendingLoader(tornado_settings["template_path"]),
             "ledger": ledger,
+            "operator": f"flower:{ours.user}",
             "overviews": Overviews(ledger, settings),
         },
     )

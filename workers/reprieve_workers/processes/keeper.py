@@ -61,7 +61,8 @@ def keep(request: dict[str, Any], descriptors: list[int], events: int, spares: S
             signal.signal(number, lambda *_: None)  # Unlike SIG_IGN, the program does not inherit a handler.
         adopt_orphans()
         spares.become_keeper()
-        while _keep_tree(request, descriptors, events, spares, guardian):
+        usual = _scheduling()
+        while _keep_tree(request, descriptors, events, spares, guardian) and _scheduling() == usual:
             os.chdir("/")  # Or it would hold the workspace, and the disk that that is on.
             try:
                 with spares.offer(request["id"]) as channel:
@@ -74,6 +75,14 @@ def keep(request: dict[str, Any], descriptors: list[int], events: int, spares: S
         if os.getpid() == keeper:
             os._exit(code)
     sys.exit()  # A forked module ends as any Python program does.
+
+
+def _scheduling() -> object:
+    """A command can change its keeper's, which the next command would inherit."""
+    priority = os.getpriority(os.PRIO_PROCESS, 0)
+    return (
+        (priority, os.sched_getaffinity(0), os.sched_getscheduler(0)) if sys.platform == "linux" else priority
+    )
 
 
 def _keep_tree(
