@@ -34,7 +34,8 @@ class Scenario:
     workers: int = 3
     faults: tuple = _ONE_OF_EACH * 3 + _SLOW * 2
     sentinel: bool = False
-    abandon_after: float = 12
+    abandon_after: float = 20
+    """Late in a run, killed agents take over 11 s to read the journal and come back."""
     lease: float = 4
     lost_after: float = 30
     drain: float = 15
