@@ -22,7 +22,6 @@ NAMES = (
     "agents",
     "mcp_overhead",
     "report_speed",
-    "jobs_page",
 )
 
 chosen = sys.argv[1:] or NAMES

@@ -7,7 +7,8 @@ import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
-from benchmarks.measuring import cluster, ms, show, succeeded, timings
+from benchmarks.measuring import cluster, ms, show, succeeded
+from benchmarks.stopwatch import timings
 from reprieve_workers.processes.confinement import OLDEST_ABI, landlock_abi
 
 CALLS = (
