@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Mapping
 from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -29,6 +30,7 @@ class AsyncClient:
     """Keyword arguments are settings, and outrank REPRIEVE_* variables, .env and reprieve.toml."""
 
     def __init__(self, redis_url: str | None = None, **settings: Any) -> None:
+        import_module("reprieve_scheduler.dispatch.schema_checks")  # Or the first call would wait for it.
         self._connection = Connection(Settings(**settings, **({"redis_url": redis_url} if redis_url else {})))
         self._scope = self._connection.settings.tenant
         """Whose runs it sees: one tenant's, with "" those that have no tenant, and with None everyone's."""

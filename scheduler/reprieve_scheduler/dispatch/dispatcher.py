@@ -10,7 +10,6 @@ from reprieve_policies.limits.latency_keys import latency_key
 from reprieve_policies.limits.plan import plan_limits
 from reprieve_policies.limits.rules import CallOverrides, Rules
 from reprieve_scheduler import ids
-from reprieve_scheduler.dispatch import schema_checks  # noqa: F401 - or the first call would wait for it
 from reprieve_scheduler.dispatch.arguments import BadArguments, encode_arguments
 from reprieve_scheduler.dispatch.latency import LatencyStore, Learned
 from reprieve_scheduler.dispatch.offers import MergedCatalog, Placement, read_catalog

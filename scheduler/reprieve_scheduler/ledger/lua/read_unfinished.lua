@@ -9,9 +9,10 @@ for _, id in ipairs(input.ids) do
   if has_had_its_share() then
     rest[#rest + 1] = id
   else
-    local call, run = load_call(id), load_run(run_of(id))
+    local json = stored_call(id)
+    local call, run = parse(json), load_run(run_of(id))
     if call and run and not call.finished then
-      found[#found + 1] = view(call, nil, 'null')
+      found[#found + 1] = view(call, json, 'null')
       owners[run.id] = {agent = run.agent, tenant = run.tenant}
     end
   end

@@ -151,11 +151,12 @@ def _toolchains(variables: Mapping[str, str]) -> Iterator[Path]:
 
 
 def _unreadable_to_others(top: Path) -> Iterator[Path]:
-    """Such as /etc/shadow. Root owns them, so it could read them without any capability."""
+    """Those that we can open, as root can /etc/shadow without any capability. Each costs every call time."""
     for folder, folders, files in os.walk(top):
-        for name in (*folders, *files):
+        for path in (Path(folder, name) for name in (*folders, *files)):
             with suppress(OSError):
-                if not (path := Path(folder, name)).lstat().st_mode & stat.S_IROTH:
+                is_private = not path.lstat().st_mode & stat.S_IROTH
+                if is_private and (os.access(path, os.R_OK) or os.access(path, os.X_OK)):
                     yield path
 
 

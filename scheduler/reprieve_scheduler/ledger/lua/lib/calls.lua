@@ -5,11 +5,13 @@
 -- A call's id ends with its run's.
 local function run_of(id) return string.match(id, '%-(%w+)$') or '' end
 
-local function load_call(id)
+local function stored_call(id)
   local json = redis.call('HGET', key.store(run_of(id)), id)
   exert(25, json and #json)
-  return parse(json)
+  return json
 end
+
+local function load_call(id) return parse(stored_call(id)) end
 
 local function require_call(run, id)
   return run_of(id) == run.id and load_call(id) or fail('unknown_call', 'run ' .. run.id .. ' has no call ' .. id)
