@@ -34,7 +34,6 @@ async def _cost(stack, runs, label):
 
 
 async def _measure(stack):
-    connections = len(stack.redis.client_list())
     async with stack.async_client() as client:
         runs = await asyncio.gather(*(client.start_run(stack.folder) for _ in range(100)))
         await _cost(stack, runs, "100 runs")
@@ -56,7 +55,6 @@ async def _measure(stack):
             running == RUNS,
         )
         await _cost(stack, runs, f"{RUNS:,} runs, {RUNS:,} jobs")
-        show("connections that the client holds", len(stack.redis.client_list()) - connections)
 
         waiting = asyncio.gather(*(run.completions(timeout=60) for run in runs))
         await asyncio.gather(*(run.send(job.id, run.id) for run, job in zip(runs, jobs, strict=True)))
@@ -70,6 +68,9 @@ async def _measure(stack):
             runs[:100],
             f"100 runs again, after {stack.redis.xlen('reprieve:v1:history'):,} entries of history",
         )
+        connections = len(stack.redis.client_list())
+    await asyncio.sleep(0.5)
+    show("connections that the client held", connections - len(stack.redis.client_list()))
 
 
 def main():

@@ -82,7 +82,8 @@ class _Guardian:
             # If we were frozen too, the whole machine was, and that time is not held against the owner.
             self._frozen_at += max(0, time.monotonic() - asleep_at - _LONGEST_SLEEP)
             if self._spares.offers in ready:
-                self._trees.pop(self._spares.hear_offer(), None)
+                for id in self._spares.hear_offers():
+                    self._trees.pop(id, None)
             if self._signals in ready:
                 self._signals.recv(4096)
                 self._reap()

@@ -24,16 +24,21 @@ class Spare(NamedTuple):
 class Spares:
     def __init__(self) -> None:
         self.offers, self._outlet = socket.socketpair(type=socket.SOCK_DGRAM)
+        self.offers.setblocking(False)
         self.waiting: list[Spare] = []
 
-    def hear_offer(self) -> int:
-        """In the guardian, when `offers` is readable. Returns the id of the tree that has ended."""
-        message, descriptors, _, _ = socket.recv_fds(self.offers, _OFFER.size, 1)
-        tree, pid, cpu = _OFFER.unpack(message)
-        self.waiting += [Spare(pid, cpu, socket.socket(fileno=each)) for each in descriptors]
-        if len(self.waiting) > _MOST_KEPT:
-            self.waiting.pop(0).channel.close()  # At which it exits.
-        return int(tree)
+    def hear_offers(self) -> list[int]:
+        """In the guardian. Returns the ids of the trees that have ended."""
+        ended = []
+        with suppress(BlockingIOError):
+            while True:
+                message, descriptors, _, _ = socket.recv_fds(self.offers, _OFFER.size, 1)
+                tree, pid, cpu = _OFFER.unpack(message)
+                ended.append(tree)
+                self.waiting += [Spare(pid, cpu, socket.socket(fileno=each)) for each in descriptors]
+                if len(self.waiting) > _MOST_KEPT:
+                    self.waiting.pop(0).channel.close()  # At which it exits.
+        return ended
 
     def employ(self, body: bytes, descriptors: list[int]) -> Spare | None:
         """In the guardian. Passes a request to a spare keeper, if there is one that still listens."""
