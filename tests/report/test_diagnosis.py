@@ -9,13 +9,14 @@ from reprieve.report.findings import Selection, sum_up
 from reprieve_policies.analysis.diagnosis import (
     CUT_SHORT,
     HANGING,
+    HELD,
     LONG,
     STARVED,
     THRASHING,
     UNEXPLAINED,
     diagnose,
 )
-from reprieve_policies.analysis.history import Call, Event, Fate, Journal, Run, Step, Stop
+from reprieve_policies.analysis.history import Call, Event, Fate, Hold, Journal, Run, Step, Stop
 from reprieve_policies.limits.rules import Rules, ToolRule
 from reprieve_scheduler.dispatch.catalog import Catalog
 
@@ -75,6 +76,8 @@ CASES = {
     "one slow call at a step's deadline": (run(steps=[step(0, 60, 1, "step_deadline")]), LONG),
     "one capped step among many": (run(steps=[step(0, 2, 5, "step_call_cap"), *EVEN_STEPS]), LONG),
     "time spent in the queue": (run([call(80, 5, submitted=0)]), STARVED),
+    "time held back": (run([call(80, 5, submitted=0, hold=Hold(79, "a rate"))]), HELD),
+    "a short hold, then the queue": (run([call(80, 5, submitted=0, hold=Hold(9, "a rate"))]), STARVED),
     "a call that never started": (run([timeout(0, 90, started=None, ran=None, stop=None)]), STARVED),
     "steady work": (run(STEADY, EVEN_STEPS), LONG),
     "steady work that finished": (run(STEADY, EVEN_STEPS, clock=None), None),

@@ -9,7 +9,7 @@ from reprieve_policies.analysis.stops import awaited
 from reprieve_policies.quantities import format_duration
 
 HANGING, THRASHING, STARVED, LONG = "hanging call", "thrashing step", "starved of workers", "long run"
-CUT_SHORT, UNEXPLAINED = "call cut short", "unexplained timeout"
+CUT_SHORT, UNEXPLAINED, HELD = "call cut short", "unexplained timeout", "held by a limit"
 
 REMEDIES = {
     HANGING: "No setting cures a hang: fix what it was waiting on. Until then, an idle limit on its tool "
@@ -20,8 +20,9 @@ REMEDIES = {
     "output: if it was making progress, raise hard. Upgraded workers tell the two apart.",
     THRASHING: "No setting cures this: fix the prompt or the tool result that keeps the model retrying. step "
     "and calls_per_step only bound what each step costs, and a larger budget would buy more retries.",
-    STARVED: "Add workers or slots for the category; `reprieve status` shows which are short. "
-    "That will not help calls that waited under `rate`, `concurrency` or `max_running`.",
+    STARVED: "Add workers or slots for the category; `reprieve status` shows which are short.",
+    HELD: "More workers will not help. Raise that limit if you can, or else the run's wall. A job holds its "
+    "place under `concurrency` and `max_running` until it ends: `reprieve ps` lists them.",
     LONG: "No hang or loop explains it. Raise the budget, split the task into child runs, or carry on from "
     "the landing with start_run(resume=).",
 }
@@ -45,7 +46,7 @@ def diagnose(run: Run) -> Diagnosis | None:
     found = _stopped_calls(run, calls) or _overrun_steps(run, steps)
     if found or not run.clock:
         return found
-    return _starved(run, calls) or _repeating(calls) or _long(run, calls)
+    return _waited(run, calls) or _repeating(calls) or _long(run, calls)
 
 
 def _covered(run: Run, spans: Iterable[tuple[float, float]]) -> float:
@@ -133,13 +134,17 @@ def _repeating(calls: list[Call]) -> Diagnosis | None:
     return Diagnosis(THRASHING, f"the same {label} call was made {times} times, out of {len(calls)} calls")
 
 
-def _starved(run: Run, calls: list[Call]) -> Diagnosis | None:
+def _waited(run: Run, calls: list[Call]) -> Diagnosis | None:
     queued = _covered(run, ((call.submitted, call.left_queue) for call in calls))
     working = _covered(run, ((call.left_queue, call.ended) for call in calls))
     if run.clock != "run_wall_clock" or queued <= max(_length(run) / 2, working):
         return None
-    worst = max(calls, key=lambda call: call.left_queue - call.submitted)
-    return Diagnosis(STARVED, f"calls waited in the {worst.category} queue for {_out_of(queued, run)}")
+    held = _covered(run, ((call.submitted, call.let_through) for call in calls))
+    starved = _covered(run, ((call.let_through, call.left_queue) for call in calls))
+    if held >= starved and (hold := max(calls, key=lambda call: call.let_through - call.submitted).hold):
+        return Diagnosis(HELD, f"calls waited their turn for {_out_of(held, run)}: {hold.limits}")
+    worst = max(calls, key=lambda call: call.left_queue - call.let_through)
+    return Diagnosis(STARVED, f"calls waited in the {worst.category} queue for {_out_of(starved, run)}")
 
 
 def _long(run: Run, calls: list[Call]) -> Diagnosis:

@@ -26,6 +26,14 @@ class Stop(NamedTuple):
     detail: str | None = None
 
 
+class Hold(NamedTuple):
+    """How long `rate`, `concurrency` or `max_running` kept a call from the workers."""
+
+    until: float
+    limits: str
+    """In words."""
+
+
 class Call(NamedTuple):
     """Between `ended` and `stop`, in the order of the stored row."""
 
@@ -47,6 +55,7 @@ class Call(NamedTuple):
     hang: bool
     fingerprint: str
     stop: Stop | None = None
+    hold: Hold | None = None
 
     @property
     def hung(self) -> bool:
@@ -63,6 +72,10 @@ class Call(NamedTuple):
     def cut_short(self) -> bool:
         """It was still working when a limit of its own stopped it."""
         return self.stop is not None and self.stop.state == "working" and self.stop.limit is not None
+
+    @property
+    def let_through(self) -> float:
+        return min(self.hold.until, self.left_queue) if self.hold else self.submitted
 
     @property
     def left_queue(self) -> float:

@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from reprieve_policies.analysis.history import Call, Event, Fate, Journal, Run, Step, Stop
+from reprieve_policies.analysis.history import Call, Event, Fate, Hold, Journal, Run, Step, Stop
 from reprieve_scheduler.ledger.keys import key
 from reprieve_scheduler.ledger.store import Ledger
 
@@ -39,11 +39,12 @@ async def complete_from(ledger: Ledger, history: int) -> float:
 
 
 async def _read(ledger: Ledger, since: float, until: float) -> Journal:
-    journal, stops = Journal(), dict[str, Stop]()
+    journal, stops, holds = Journal(), dict[str, Stop](), dict[str, Hold]()
     async for page in _pages(ledger, "history", since, until):
         for (id, (kind, _)), entry in page:
             if kind == b"call":
-                journal.calls.append(Call(_moment(id), *entry, stops.pop(entry[0], None)))  # type: ignore[call-arg]
+                stop, hold = stops.pop(entry[0], None), holds.pop(entry[0], None)
+                journal.calls.append(Call(_moment(id), *entry, stop, hold))  # type: ignore[call-arg]
             elif kind == b"step":
                 facts = entry["run"], entry["index"], entry["started"], entry["seconds"], entry["calls"]
                 journal.steps.append(Step(*facts, entry.get("clock")))
@@ -53,6 +54,8 @@ async def _read(ledger: Ledger, since: float, until: float) -> Journal:
                 journal.fates.append(Fate(entry.get("agent"), entry["tool"], entry["fate"]))
             elif kind == b"stop":
                 stops[entry["id"]] = Stop(*map(entry.get, Stop._fields))
+            elif kind == b"hold":
+                holds[entry["id"]] = Hold(entry["ended"], "; ".join(entry["limits"]))
     async for page in _pages(ledger, "events", since, until):
         journal.events += (_event(entry) for _, entry in page)
     journal.explain_silent_timeouts()

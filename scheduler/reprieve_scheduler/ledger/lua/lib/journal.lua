@@ -33,6 +33,12 @@ local function remember_run(run)
   })
 end
 
+local function remember_hold(run, call)
+  local limits = {}
+  for i, gate in ipairs(call.gates) do limits[i] = gate.limit end
+  remember(run, 'hold', {id = call.id, ended = call.held_by and now or call.admitted, limits = limits})
+end
+
 local function remember_call(run, call)
   local none = cjson.null
   -- A row rather than an object: there is one per call, and names would triple its size.

@@ -79,6 +79,7 @@ local function finish(run, call, ending, report, result)
       remember(run, 'stop', describe_stop(call, ending, report))
     end
   end
+  if call.held_by or call.admitted then remember_hold(run, call) end
   if call.turn then gating.leave(call) end
   local accepted = call.status ~= nil
   call.cancelled_by = (call.stop or ending).by
