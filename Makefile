@@ -8,8 +8,9 @@ export PATH := $(CURDIR)/.programs/bin:$(PATH)
 demo: .venv/core programs
 	$(BIN)/reprieve demo
 
+# By default xdist leaves the files with the fewest tests to the end, and those are our slowest.
 test: .venv/dev compiled test-programs
-	$(BIN)/pytest -q -n 3 --dist loadfile
+	$(BIN)/pytest -q -n 3 --dist loadfile --no-loadscope-reorder
 
 compat: compat/.venv/$(RELEASE) .venv/dev compiled programs
 	$(BIN)/pytest -q -n 2 --dist loadfile compat
