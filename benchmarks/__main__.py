@@ -3,6 +3,7 @@
 import importlib
 import os
 import platform
+import subprocess
 import sys
 
 NAMES = (
@@ -27,12 +28,14 @@ NAMES = (
 chosen = sys.argv[1:] or NAMES
 if unknown := set(chosen) - set(NAMES):
     sys.exit(f"no benchmark named {', '.join(unknown)}: choose from {', '.join(NAMES)}")
-print(
-    f"{os.cpu_count()} cores, {platform.system()}, Python {platform.python_version()}, "
-    f"load {os.getloadavg()[0]:.1f}"
-)
-for name in chosen:
-    module = importlib.import_module(f"benchmarks.{name}")
-    print(f"\n== {name}: {module.__doc__.splitlines()[0]}", flush=True)
-    sys.argv[1:] = []
-    module.main()
+if chosen[1:]:  # A process for each, or a peer's module would keep the address of the last one's Redis.
+    failed = [
+        name for name in chosen if subprocess.run([sys.executable, "-m", "benchmarks", name]).returncode
+    ]
+    sys.exit(f"these did not finish: {', '.join(failed)}" if failed else 0)
+module = importlib.import_module(f"benchmarks.{chosen[0]}")
+print(f"\n== {chosen[0]}: {module.__doc__.splitlines()[0]}")
+machine = f"{os.cpu_count()} cores, {platform.system()}, Python {platform.python_version()}"
+print(f"{machine}, load {os.getloadavg()[0]:.1f}", flush=True)
+sys.argv[1:] = []
+module.main()
