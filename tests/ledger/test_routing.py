@@ -107,3 +107,16 @@ def test_a_model_is_told_the_true_reason_that_a_call_has_not_started(ledger):
     leave(ledger, "bob")
     ledger.sweep(1, ledger.workers)
     assert "no ready c worker has t with these parameters" in told(ledger, CALL)
+
+
+def test_a_reader_sees_the_offer_of_a_first_release_worker_before_any_sweep(ledger):
+    ledger.redis.hset(key("catalog"), mapping={"version": "theirs", "rules": "{}", "tools:c": "[]"})
+    lineup = json.loads(ledger.read_catalog()["lineup"])
+    assert {each["id"] for each in lineup} == {"old", "new", "first-release"}
+
+
+def test_a_sweep_of_the_first_release_does_not_take_our_turn(ledger):
+    ledger.workers["bob"]["draining"] = True
+    ledger.redis.delete(key("swept"))
+    ledger.redis.set("reprieve:v1:swept", "steady")
+    assert queue_after(ledger, 0) == PARKED

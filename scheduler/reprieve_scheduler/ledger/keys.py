@@ -56,7 +56,8 @@ TEMPLATES = {
     # Hash of worker records, and for each worker a hash of attempt token to its count of instructions.
     "workers": _OURS + "workers",
     "held": _OURS + "held:%s",
-    "swept": _OURS + "swept",
+    # Not the first release's `swept`: its sweeps do less, and could take every turn.
+    "swept": _OURS + "sweep-turn",
     "latency": _OURS + "latency:%s",
     "latency_index": _OURS + "latency-index",
     "breaker": _OURS + "breaker:%s",
