@@ -17,12 +17,21 @@ TEN_MEGABITS = 1_250_000
 
 @pytest.fixture(scope="module")
 def stack(tmp_path_factory):
-    with Cluster(tmp_path_factory.mktemp("overload"), max_jobs=5000, max_queue_depth=5000) as stack:
+    # A busy disk would make Redis silent, and these tests are about one that is only slow.
+    folder, options = tmp_path_factory.mktemp("overload"), ["--appendonly", "no"]
+    with Cluster(folder, redis_options=options, max_jobs=5000, max_queue_depth=5000) as stack:
         yield stack
 
 
 def through(stack, link):
     return stack.url.replace(f":{stack.port}/", f":{link.port}/")
+
+
+async def stall_after(turns):
+    """Blocks the event loop for longer than a `redis_timeout` of 1."""
+    for _ in range(turns):
+        await asyncio.sleep(0)
+    time.sleep(1.1)
 
 
 def test_a_large_result_on_a_slow_link_is_only_a_delay(stack, tmp_path):
@@ -66,6 +75,32 @@ async def test_a_stall_of_our_own_is_not_blamed_on_redis_but_silence_is(stack):
         with pytest.raises(Unreachable, match="no answer in time"):
             await ledger.command("PING")
         await ledger.link.close()
+
+
+@pytest.mark.anyio
+async def test_a_stall_of_our_own_while_a_batch_forms_takes_none_of_redis_time(stack):
+    with Proxy(stack.port) as link:
+        ledger = Ledger(Settings(redis_url=through(stack, link)))
+
+        def claim():
+            return ledger.trying_for(1).claim("no-such-call", "token", "worker", 10)
+
+        await claim()
+        link.delay = 0.15
+        claims = asyncio.gather(claim(), claim())
+        await stall_after(1)
+        assert await claims == [None, None]
+        await ledger.link.close()
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("turns", [2, 8])
+async def test_a_stall_of_our_own_while_connecting_is_not_blamed_on_redis(stack, turns):
+    ledger = Ledger(Settings(redis_url=stack.url, redis_timeout=1))
+    asking = asyncio.create_task(ledger.command("PING"))
+    await stall_after(turns)
+    assert await asking == b"PONG"
+    await ledger.link.close()
 
 
 @pytest.mark.parametrize("command", ["worker", "up"])

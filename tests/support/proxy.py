@@ -17,7 +17,7 @@ class Proxy:
     """
 
     def __init__(self, target_port, rate=None, delay=0):
-        self.target_port, self.rate, self._delay = target_port, rate, delay
+        self.target_port, self.rate, self.delay = target_port, rate, delay
         self._listener = socket.create_server(("127.0.0.1", 0))
         # A small buffer, so that a sender feels the rate.
         self._listener.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4 * _CHUNK)
@@ -80,8 +80,8 @@ class Proxy:
                         async with lane:
                             await asyncio.sleep(len(data) / rate)
                     await self._whole.wait()
-                    if self._delay:
-                        self._loop.call_later(self._delay, sink.write, data)
+                    if self.delay:
+                        self._loop.call_later(self.delay, sink.write, data)
                         continue
                     sink.write(data)
                     await sink.drain()

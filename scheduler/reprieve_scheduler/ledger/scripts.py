@@ -77,25 +77,26 @@ async def run_script(
 ) -> bytes:
     """The script's answer, as JSON. While Redis is away, it is tried again for up to `seconds`."""
     give_up = time.monotonic() + seconds
-    send = partial(_answers, link, name, give_up)
     while True:
+        # A try gets a length of silence, not a deadline, which our own delay in sending it would use up.
+        send = partial(_answers, link, name, seconds)
         try:
             if batches:
                 # The script finds each request by the first one's width.
-                kind = (link, name, len(arguments), round(give_up - time.monotonic(), 1))
-                return await batches.answer(kind, arguments, send)
+                return await batches.answer((link, name, len(arguments), round(seconds, 1)), arguments, send)
             return (await send(arguments))[0]
         except Unreachable:
+            seconds = give_up - time.monotonic() - _RETRY_PAUSE
             # A Redis that was never reached is more likely misnamed than restarting.
-            if not link.has_connected or give_up - time.monotonic() < 2 * _RETRY_PAUSE:
+            if not link.has_connected or seconds < _RETRY_PAUSE:
                 raise
             await asyncio.sleep(_RETRY_PAUSE)
 
 
-async def _answers(link: Link, name: str, give_up: float, arguments: Arguments) -> list[bytes]:
-    reply = await _evaluate(link, *assemble(name), arguments, give_up - time.monotonic())
+async def _answers(link: Link, name: str, seconds: float, arguments: Arguments) -> list[bytes]:
+    reply = await _evaluate(link, *assemble(name), arguments, seconds)
     if isinstance(reply, hiredis.ReplyError) and is_out_of_memory(reply) and _is_light(name, arguments):
-        reply = await _evaluate(link, *assemble(name, when_full=True), arguments, give_up - time.monotonic())
+        reply = await _evaluate(link, *assemble(name, when_full=True), arguments, seconds)
     if isinstance(reply, hiredis.ReplyError):
         raise _error(link, name, reply)
     for event in reply[1:]:

@@ -13,7 +13,7 @@ from typing import Any
 import hiredis
 
 from reprieve_scheduler.errors import ReprieveError, SettingsError, Unreachable
-from reprieve_scheduler.redis.wire import Argument, OnMessage, Wire
+from reprieve_scheduler.redis.wire import Argument, OnMessage, Wire, ends_within
 from reprieve_scheduler.settings.address import Address
 
 __all__ = ["Argument", "Link"]
@@ -122,8 +122,7 @@ class Link:
         if not self._opening or self._opening.done():
             self._opening = self._start(self._open())
         opening = self._opening
-        await asyncio.wait([opening], timeout=min(seconds, self._timeout))
-        if not opening.done() or opening.cancelled():
+        if not await ends_within(opening, min(seconds, self._timeout)) or opening.cancelled():
             raise self._unreachable(TimeoutError())
         if isinstance(error := opening.exception(), ReprieveError):
             raise type(error)(*error.args)  # A copy, since each caller marks it with its own call.

@@ -29,6 +29,19 @@ _PIECE = 2**16
 _UNSENT_LIMIT = getattr(socket, "TCP_NOTSENT_LOWAT", 25)
 
 
+def _attended(since: float) -> float:
+    """How much of the time since the last tick our own loop was there to hear Redis."""
+    return min(time.monotonic() - since, 2 * _TICK)
+
+
+async def ends_within(task: "asyncio.Task[Any]", seconds: float) -> bool:
+    while seconds > 0 and not task.done():
+        last = time.monotonic()
+        await asyncio.wait([task], timeout=min(seconds, _TICK))
+        seconds -= _attended(last)
+    return task.done()
+
+
 class Wire(asyncio.Protocol):
     """It closes itself after `timeout` seconds of silence."""
 
@@ -49,11 +62,19 @@ class Wire(asyncio.Protocol):
             context = address.ssl_context()
         except OSError as error:
             raise SettingsError(f"a TLS file named in redis_url cannot be loaded: {error.strerror}") from None
-        async with asyncio.timeout(self._timeout):
-            if address.path:
-                await self._loop.create_unix_connection(lambda: self, address.path)
-            else:
-                await self._loop.create_connection(lambda: self, address.host, address.port, ssl=context)
+        connecting = asyncio.create_task(
+            self._loop.create_unix_connection(lambda: self, address.path)
+            if address.path
+            else self._loop.create_connection(lambda: self, address.host, address.port, ssl=context)
+        )
+        try:
+            if not await ends_within(connecting, self._timeout):
+                raise TimeoutError
+        except BaseException:
+            if not connecting.cancel() and not connecting.exception():
+                self.abort()
+            raise
+        connecting.result()
 
     @property
     def is_open(self) -> bool:
@@ -112,12 +133,11 @@ class Wire(asyncio.Protocol):
             del self._outbox[:_PIECE]
 
     def _tick(self, last: float) -> None:
-        now = time.monotonic()
-        self._clock += min(now - last, 2 * _TICK)
+        self._clock += _attended(last)
         self._ticking = bool(self._awaited)
         if not self._ticking:
             return
-        self._loop.call_later(_TICK, self._tick, now)
+        self._loop.call_later(_TICK, self._tick, time.monotonic())
         silence = self._clock - self._moved_at
         if silence >= self._timeout:
             self.abort(TimeoutError())
