@@ -14,6 +14,8 @@ from reprieve.stack.programs import find_redis
 from tests.support.cluster import Cluster, Service, free_port, until
 
 MASTER = "main"
+# Until a test kills the primary. On a busy machine, a hasty Sentinel deposes a healthy one.
+_PATIENT = 60
 
 
 class Node:
@@ -75,9 +77,11 @@ class SentinelCluster(Cluster):
         until(self._sentinel_is_ready, 60)
         if kill:
             old.server.stop(signal.SIGKILL)
+            self._suspect_after(self._down_after)
         else:
             until(self._order_failover, 60)
         until(lambda: self._named_port() != old.port, 60)
+        self._suspect_after(_PATIENT)
         self._point_at(next(node for node in self.nodes if node.port == self._named_port()))
         if kill and rejoin:
             self.rejoin(old)
@@ -118,7 +122,7 @@ class SentinelCluster(Cluster):
             f"requirepass {password}",
             f"sentinel monitor {MASTER} 127.0.0.1 {self.primary.port} 1",
             f"sentinel auth-pass {MASTER} {self.password}",
-            f"sentinel down-after-milliseconds {MASTER} {round(self._down_after * 1000)}",
+            f"sentinel down-after-milliseconds {MASTER} {_PATIENT * 1000}",
             f"sentinel failover-timeout {MASTER} 3000",
         ]
         config = self.folder / ".sentinel.conf"
@@ -132,6 +136,9 @@ class SentinelCluster(Cluster):
         hosts = f"127.0.0.1:{free_port()},127.0.0.1:{self.sentinel_port}"
         self.url = f"sentinel://:{self.password}@{hosts}/0?master={MASTER}"
         self.settings |= {"redis_url": self.url, "redis_sentinel_password": password}
+
+    def _suspect_after(self, seconds):
+        self.sentinel.sentinel_set(MASTER, "down-after-milliseconds", round(seconds * 1000))
 
     def _named_port(self):
         return int(self.sentinel.sentinel_get_master_addr_by_name(MASTER)[1])
