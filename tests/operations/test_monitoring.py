@@ -4,6 +4,7 @@ import json
 import pytest
 
 from tests.support.cluster import Cluster, until
+from tests.support.gates import running
 
 SECRET = "a-value-that-only-workers-hold"
 
@@ -41,6 +42,16 @@ def test_an_operator_finds_and_stops_a_job_and_every_ending_is_audited(stack):
     assert (entries[refused]["status"], entries[refused]["args"]) == ("refused", {"a": 1})
     assert (entries[queued]["status"], entries[queued]["started"]) == ("timed_out", None)
     assert entries[secret]["args"] == {"command": "true [secret PAID_KEY]"}
+
+
+def test_a_long_command_or_name_leaves_the_columns_in_line(stack):
+    with stack.client().start_run(stack.folder, agent="team/" * 10) as run:
+        for command in ("sleep 600", "sleep 600 # " + "and more " * 20):
+            running(run, run.call("shell", {"command": command}, background=True))
+        head, *rows = stack.command("ps").stdout.splitlines()
+    assert [row[head.index("STATUS") :].split()[0] for row in rows] == ["running", "running"]
+    short, long = (row[head.index("CALL") : head.index("DOING")] for row in rows)
+    assert short.rstrip() == "shell sleep 600" and long.endswith("…  ")
 
 
 def test_the_trail_is_followed_and_keeps_only_the_newest(stack):

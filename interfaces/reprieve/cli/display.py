@@ -64,5 +64,5 @@ def print_columns(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> N
     lines = [
         [_CONTROLS.sub(" ", "-" if cell is None else str(cell)) for cell in row] for row in (headers, *rows)
     ]
-    widths = [min(40, max(map(len, column))) for column in zip(*lines, strict=True)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     print("\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines))

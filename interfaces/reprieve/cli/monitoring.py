@@ -18,6 +18,7 @@ from reprieve_scheduler.errors import UsageError
 app = typer.Typer()
 
 _FOLLOW_EVERY = 0.2
+_CALL_WIDTH = 60
 
 
 @app.command()
@@ -45,12 +46,16 @@ def ps(
                     f"{call.status} job" if call.promoted else call.status,
                     duration(call.age_s),
                     call.worker,
-                    f"{call.tool} {call.label}",
+                    _cut(f"{call.tool} {call.label}"),
                     call.doing,
                 ]
                 for call in found
             ),
         )
+
+
+def _cut(call: str) -> str:
+    return call if len(call) <= _CALL_WIDTH else f"{call[: _CALL_WIDTH - 1]}…"
 
 
 @app.command()
