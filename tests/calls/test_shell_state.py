@@ -125,3 +125,15 @@ def test_only_so_many_names_are_kept(run):
     outcome = sh(run, "export KEPT=1; for n in {1000..2499}; do declare v$n=1; done; unset n")
     assert "Not kept for the next command: v1000," in outcome.output
     assert sh(run, "echo $KEPT $v2499; compgen -v v | wc -l").output.split() == ["1", "1", "999"]
+
+
+def test_a_subshell_that_runs_the_exit_trap_saves_no_state(run, tmp_path):
+    sh(run, 'mkdir sub; (eval "$(trap -p EXIT)"; cd sub; export WHOSE=child); export WHOSE=parent')
+    assert sh(run, "echo $PWD $WHOSE").output == f"{tmp_path} parent\n"
+
+
+def test_killing_a_command_that_has_only_just_forked_leaves_the_state_whole(run):
+    before = sh(run, "env").output
+    for round in range(20):
+        sh(run, f"export ROUND=child; sleep 0.05 & kill $!; wait; export ROUND={round}")
+        assert sh(run, "echo $ROUND; unset ROUND; env").output == f"{round}\n{before}"

@@ -36,12 +36,14 @@ _DUMP = " && ".join(
         *(f"builtin {each} && {_END}" for each in ("declare -p", "alias -p", "declare -F", "declare -f")),
     ]
 )
+# A fork that is signalled before it has become its program runs our trap too. Bash 3 has no BASHPID.
+_IS_NOT_DUE = "[[ $__reprieve_saved || ${BASHPID:-$$} != $$ ]]"
 _SAVE = "{ __reprieve_save $?; } 2>/dev/null"
 # All on one line, so that bash reports the command's own line numbers.
 WRAPPER = "; ".join(
     [
         "__reprieve_save() { builtin set +eux; builtin trap - DEBUG; builtin unset __reprieve_command; "
-        f"[[ $__reprieve_saved ]] || {{ __reprieve_saved=1; {_DUMP}; }} >&{EXTRA_FD}; builtin return $1; }}",
+        f"{_IS_NOT_DUE} || {{ __reprieve_saved=1; {_DUMP}; }} >&{EXTRA_FD}; builtin return $1; }}",
         "builtin readonly -f __reprieve_save",
         # `read` fails unless it finds the NUL, so a command that was cut short does not run.
         *(
