@@ -228,3 +228,12 @@ def test_ordinary_slips_name_their_cause(shared, run):
     with pytest.raises(UsageError, match="timeout: 'soon' is not a duration"):
         run.completions(timeout="soon")
     assert run.wait(outcome.id, timeout="5s").done and run.completions(timeout="0.01s") == []
+
+
+def test_acknowledging_a_large_result_does_not_fetch_it(shared, run):
+    job = run.call("letters", {"count": 3_000_000}, background=True)
+    run.completions(timeout=30)
+    before = shared.redis.info("stats")["total_net_output_bytes"]
+    run.ack(job.id)
+    assert shared.redis.info("stats")["total_net_output_bytes"] - before < 1_000_000
+    assert run.completions() == []

@@ -265,7 +265,7 @@ class AsyncRun:
 
     async def ack(self, id: str) -> None:
         """Take a completion off the channel. The outcome stays readable with `get`."""
-        await self._ledger.read_call(self.id, ids.checked(id), acknowledge=True)
+        await self._ledger.acknowledge(self.id, ids.checked(id))
 
     @asynccontextmanager
     async def step(self) -> AsyncIterator[AsyncStep]:

@@ -196,6 +196,9 @@ class Ledger:
             await self._run("read_call", View, run=run, id=id, acknowledge=acknowledge)
         )
 
+    async def acknowledge(self, run: str, id: str) -> None:
+        await self._run("read_call", View, run=run, id=id, acknowledge=True)
+
     async def list_calls(
         self, run: str, which: Literal["jobs", "completions", "recent"], most: int, *, brief: bool = False
     ) -> CallList:
