@@ -64,6 +64,20 @@ async def test_a_burst_of_calls_that_redis_is_slow_to_answer_gives_outcomes(stac
 
 
 @pytest.mark.anyio
+async def test_a_burst_reaches_redis_only_as_fast_as_it_answers(stack):
+    ledger = Ledger(Settings(redis_url=stack.url, redis_timeout=1))
+
+    def burst():
+        return [ledger.command("INCR", "arrived") for _ in range(2000)]
+
+    await ledger.command("PING")
+    assert await asyncio.gather(*burst()) == list(range(1, 2001))
+    await asyncio.gather(ledger.command("CLIENT", "REPLY", "OFF"), *burst(), return_exceptions=True)
+    assert until(lambda: int(stack.redis.get("arrived")) - 2000) < 300
+    await ledger.link.close()
+
+
+@pytest.mark.anyio
 async def test_a_stall_of_our_own_is_not_blamed_on_redis_but_silence_is(stack):
     with Proxy(stack.port) as link:
         ledger = Ledger(Settings(redis_url=through(stack, link), redis_timeout=1))

@@ -25,6 +25,9 @@ OnMessage = Callable[[bytes, bytes], None]
 
 _TICK = 0.05
 _PIECE = 2**16
+# Redis runs all that it has read before it answers anyone, so thousands of scripts at once would silence it.
+# Words are counted, since a batch has some for each of its requests. This is about 150 requests.
+_MOST_WORDS_AHEAD = 500
 # A Python that was built against old Linux headers lacks the name.
 _UNSENT_LIMIT = getattr(socket, "TCP_NOTSENT_LOWAT", 25)
 
@@ -49,10 +52,12 @@ class Wire(asyncio.Protocol):
         self._timeout, self._on_message = timeout, on_message
         self._reader = hiredis.Reader()
         self._loop = asyncio.get_running_loop()
+        self._held: deque[tuple[bytes, int]] = deque()
         self._outbox = bytearray()
+        self._words_ahead = 0
         self._blocked = self._ticking = False
-        self._awaited: deque[tuple[asyncio.Future[Any], float, float]] = deque()
-        """Each reply, with the clock when it was asked for and the silence that it allows."""
+        self._awaited: deque[tuple[asyncio.Future[Any], float, float, int]] = deque()
+        """Each reply, with the clock when it was asked for, the silence that it allows and its words."""
         self._clock = self._moved_at = 0.0
         self._cause: OSError = ConnectionError("the connection closed")
         self.closed: asyncio.Future[None] = self._loop.create_future()
@@ -86,10 +91,10 @@ class Wire(asyncio.Protocol):
         reply = self._loop.create_future()
         if not self._awaited:
             self._moved_at = self._clock
-        self._awaited.append((reply, self._clock, seconds))
-        if not self._outbox:
+        if not self._held:
             self._loop.call_soon(self._flush)
-        self._outbox += hiredis.pack_command(command)  # type: ignore[arg-type]
+        self._held.append((hiredis.pack_command(command), len(command)))  # type: ignore[arg-type]
+        self._awaited.append((reply, self._clock, seconds, len(command)))
         if not self._ticking:
             self._ticking = True
             self._loop.call_later(_TICK, self._tick, time.monotonic())
@@ -117,8 +122,13 @@ class Wire(asyncio.Protocol):
         while (value := self._reader.gets()) is not False:
             if self._on_message and isinstance(value, list) and value[0] == b"message":
                 self._on_message(value[1], value[2])
-            elif self._awaited and not (reply := self._awaited.popleft()[0]).done():
-                reply.set_result(value)
+            elif self._awaited:
+                reply, _, _, words = self._awaited.popleft()
+                self._words_ahead -= words
+                if not reply.done():
+                    reply.set_result(value)
+        if self._held:
+            self._flush()
 
     def pause_writing(self) -> None:
         self._blocked = True
@@ -128,6 +138,10 @@ class Wire(asyncio.Protocol):
         self._loop.call_soon(self._flush)
 
     def _flush(self) -> None:
+        while self._held and self._words_ahead < _MOST_WORDS_AHEAD:
+            packed, words = self._held.popleft()
+            self._outbox += packed
+            self._words_ahead += words
         while self._outbox and not self._blocked and self.is_open:
             self._transport.write(bytes(self._outbox[:_PIECE]))
             del self._outbox[:_PIECE]
@@ -142,6 +156,6 @@ class Wire(asyncio.Protocol):
         if silence >= self._timeout:
             self.abort(TimeoutError())
         elif silence > 2 * _TICK:
-            for reply, asked_at, seconds in self._awaited:
+            for reply, asked_at, seconds, _ in self._awaited:
                 if min(silence, self._clock - asked_at) >= seconds and not reply.done():
                     reply.set_exception(TimeoutError())
