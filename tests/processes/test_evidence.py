@@ -11,9 +11,10 @@ from contextlib import ExitStack
 import pytest
 
 from reprieve_policies.activity.waits import WaitingOn, find_wait
-from reprieve_workers.processes import inspector, meter
+from reprieve_workers.processes import family, inspector
+from reprieve_workers.processes.family import Census
 from reprieve_workers.processes.inspector import Inspector, name_of_descriptor
-from reprieve_workers.processes.meter import Census, Meter
+from reprieve_workers.processes.meter import Meter
 from tests.support.cluster import until
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the evidence is in /proc")
@@ -125,5 +126,5 @@ def test_where_system_calls_cannot_be_read_no_cause_is_claimed(start, monkeypatc
     tree = start("sleep 600; :")
     seen(tree, "timer")
     monkeypatch.setattr(inspector, "blocked_in", refuse)
-    monkeypatch.setattr(meter, "_LISTS_CHILDREN", False)
+    monkeypatch.setattr(family, "_LISTS_CHILDREN", False)
     assert seen(tree, "other").on == WaitingOn("other", "sleep", None)

@@ -5,11 +5,14 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
 
 import psutil
 
 # Hook managers set unstaged edits aside while hooks run. They put them back after Ctrl-C, but not after TERM.
 _STOPPED_BY_CTRL_C = {"git", "pre-commit", "pre_commit", "lint-staged"}
+_LISTS_CHILDREN = Path(f"/proc/self/task/{os.getpid()}/children").exists()
 
 
 def read_proc(path: str) -> bytes:
@@ -21,7 +24,7 @@ def read_proc(path: str) -> bytes:
         os.close(descriptor)
 
 
-def children_by_parent() -> dict[int, list[int]]:
+def _children_by_parent() -> dict[int, list[int]]:
     children = defaultdict(list)
     for pid in psutil.pids():
         with suppress(psutil.Error, OSError, IndexError):
@@ -32,18 +35,48 @@ def children_by_parent() -> dict[int, list[int]]:
 def _parent_of(pid: int) -> int:
     if sys.platform != "linux":
         return psutil.Process(pid).ppid()
-    # Every keeper reads the whole table when its guardian dies, and psutil would take several times as long.
+    # psutil would take several times as long.
     return int(read_proc(f"{pid}/stat").rpartition(b")")[2].split(None, 2)[1])
 
 
 def descendants(roots: Iterable[int]) -> dict[int, list[int]]:
     """The processes below each root, parents first, from one pass over the process table."""
-    children, found = children_by_parent(), {}
+    children, found = _children_by_parent(), {}
     for root in roots:
         found[root] = family = list(children[root])
         for pid in family:
             family.extend(children[pid])
     return found
+
+
+def threads_of(pid: int) -> list[int]:
+    """The main thread comes first."""
+    return list(map(int, os.listdir(f"/proc/{pid}/task")))  # noqa: PTH208
+
+
+class Census:
+    """Who is whose child, for one round of readings."""
+
+    def children(self, pid: int) -> list[int]:
+        if not _LISTS_CHILDREN:
+            return self._whole_table[pid]
+        found: list[int] = []
+        with suppress(OSError):
+            for thread in threads_of(pid):
+                with suppress(OSError):
+                    found += map(int, read_proc(f"{pid}/task/{thread}/children").split())
+        return found
+
+    def below(self, root: int) -> list[int]:
+        """As `descendants`, but its cost is that of one tree, and it may miss some of a very large one."""
+        family = list(self.children(root))
+        for pid in family:
+            family += self.children(pid)
+        return family
+
+    @cached_property
+    def _whole_table(self) -> dict[int, list[int]]:
+        return _children_by_parent()
 
 
 def needing_ctrl_c(family: Iterable[int]) -> set[int]:

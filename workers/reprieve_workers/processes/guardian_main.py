@@ -17,9 +17,9 @@ from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
-from reprieve_workers.processes.family import descendants, needing_ctrl_c, signal_all
+from reprieve_workers.processes.family import Census, descendants, needing_ctrl_c, signal_all
 from reprieve_workers.processes.keeper import adopt_orphans, keep, report, report_failure
-from reprieve_workers.processes.meter import Census, Meter
+from reprieve_workers.processes.meter import Meter
 from reprieve_workers.processes.requests import receive_request
 from reprieve_workers.processes.spares import Spares
 

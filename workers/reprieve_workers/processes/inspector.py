@@ -9,8 +9,7 @@ from pathlib import Path
 
 from reprieve_policies.activity.evidence import Channel, Process, Thread
 from reprieve_policies.limits.latency_keys import command_name
-from reprieve_workers.processes.family import read_proc
-from reprieve_workers.processes.meter import threads_of
+from reprieve_workers.processes.family import read_proc, threads_of
 from reprieve_workers.processes.sockets import read_sockets
 from reprieve_workers.processes.system_calls import Blocked, blocked_in
 

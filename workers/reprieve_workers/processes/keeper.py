@@ -18,7 +18,7 @@ from importlib import import_module
 from typing import Any, NoReturn
 
 from reprieve_workers.processes.confinement import confine
-from reprieve_workers.processes.family import descendants, signal_all
+from reprieve_workers.processes.family import Census, signal_all
 from reprieve_workers.processes.requests import receive_request
 from reprieve_workers.processes.spares import Spares
 
@@ -122,7 +122,8 @@ def _end_with(guardian: int, program: int) -> None:
 
     def end_tree(*_: object) -> None:
         while _has_family(program):
-            signal_all(descendants([os.getpid()])[os.getpid()], signal.SIGKILL)
+            # Every keeper does this at once, so none may read the whole process table.
+            signal_all(Census().below(os.getpid()), signal.SIGKILL)
             time.sleep(0.2)
         os._exit(1)
 

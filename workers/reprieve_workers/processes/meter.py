@@ -4,38 +4,12 @@ import os
 import sys
 import time
 from contextlib import suppress
-from functools import cached_property
-from pathlib import Path
 
 import psutil
 
-from reprieve_workers.processes.family import children_by_parent, read_proc
+from reprieve_workers.processes.family import Census, read_proc
 
-_LISTS_CHILDREN = Path(f"/proc/self/task/{os.getpid()}/children").exists()
 _TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
-
-
-def threads_of(pid: int) -> list[int]:
-    """The main thread comes first."""
-    return list(map(int, os.listdir(f"/proc/{pid}/task")))  # noqa: PTH208
-
-
-class Census:
-    """Who is whose child, for one round of readings."""
-
-    def children(self, pid: int) -> list[int]:
-        if not _LISTS_CHILDREN:
-            return self._whole_table[pid]
-        found: list[int] = []
-        with suppress(OSError):
-            for thread in threads_of(pid):
-                with suppress(OSError):
-                    found += map(int, read_proc(f"{pid}/task/{thread}/children").split())
-        return found
-
-    @cached_property
-    def _whole_table(self) -> dict[int, list[int]]:
-        return children_by_parent()
 
 
 class Meter:

@@ -11,8 +11,9 @@ from dataclasses import replace
 from reprieve_policies.activity.evidence import Process, Signs
 from reprieve_policies.activity.silence import Silence, Verdict
 from reprieve_policies.activity.waits import Cause, Wait, WaitingOn, find_wait
+from reprieve_workers.processes.family import Census
 from reprieve_workers.processes.inspector import Inspector
-from reprieve_workers.processes.meter import Census, Meter
+from reprieve_workers.processes.meter import Meter
 from reprieve_workers.runtime.execution import Execution
 
 log = logging.getLogger("reprieve.worker")
