@@ -33,6 +33,8 @@ class Masker:
     """It is false if there is nothing to mask."""
 
     def __init__(self, secrets: Mapping[str, str]) -> None:
+        self.values = dict(secrets)
+        """By name, every value that is masked."""
         self._masks = {
             spelling: f"[secret {name}]"
             for name, value in secrets.items()
