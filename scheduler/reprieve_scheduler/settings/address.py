@@ -28,7 +28,13 @@ class Address:
     master: str = ""
 
     @classmethod
-    def parse(cls, url: str, password: str | None = None, sentinel_password: str | None = None) -> Self:
+    def parse(
+        cls,
+        url: str,
+        password: str | None = None,
+        sentinel_password: str | None = None,
+        sentinel_user: str | None = None,
+    ) -> Self:
         """Errors never quote the URL, which may hold a password."""
         try:
             scheme, _, rest = url.strip().partition("://")
@@ -55,7 +61,10 @@ class Address:
                 f"and with rediss:// or sentinels://, {', '.join(_TLS_OPTIONS)}"
             )
         tls = options if secure else None
-        sentinels = tuple(cls(host, port, password=sentinel_password, tls=tls) for host, port in places)
+        sentinels = tuple(
+            cls(host, port, username=sentinel_user, password=sentinel_password, tls=tls)
+            for host, port in places
+        )
         return cls(
             host="" if by_sentinel else places[0][0],
             port=places[0][1],
