@@ -1,14 +1,46 @@
 """Replaces secrets' values with their names, in text, in JSON data and in text that arrives in pieces."""
 
 import json
+import os
 import re
-from collections.abc import Mapping
+from bisect import bisect_right
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 from urllib.parse import quote, quote_plus
 
+import pydantic_core
+
 SHORTEST_SECRET = 8
 """A shorter value would turn up in ordinary text, where its mask would spoil the text and give it away."""
+_ORDINARY_WORDS = ("password", "reprieve", "sentinel")
 _SHORTEST_LINE = 20
+_HARMLESS_START = 3
+_MASK = re.compile(r"\[secret ([^\[\]\n]{1,200})\]")
+_WORD = 8
+# What stands before and after a password where a URL, a file of settings or a command gives it.
+_AS_A_PASSWORD = (
+    (":", "@"),
+    *(
+        (f"{label}{sign}{mark}", mark)
+        for label in ("PASSWORD", "password")
+        for sign in ("=", " = ", ": ")
+        for mark in ("", '"', "'")
+    ),
+    *((f"{label} ", "") for label in ("requirepass", "masterauth")),
+)
+
+
+def masks_in(value: Any) -> list[str]:
+    """The names in whatever looks like a mask, in text or JSON data."""
+    return list(dict.fromkeys(_MASK.findall(_as_json(value))))
+
+
+def _as_json(value: Any) -> str:
+    try:
+        return pydantic_core.to_json(value, fallback=str).decode()
+    except pydantic_core.PydanticSerializationError:  # A lone surrogate.
+        return json.dumps(value, ensure_ascii=False, default=str)
 
 
 def _spellings(value: str) -> set[str]:
@@ -25,73 +57,195 @@ def _spellings(value: str) -> set[str]:
         quote(raw),
         quote(raw, safe=""),
         quote_plus(raw),
-        *(line for line in lines if len(line) >= _SHORTEST_LINE),
+        *(line for line in lines if len(line) >= _SHORTEST_LINE and not line.startswith("-----")),
     }
 
 
+class _Search:
+    """Finds which of many texts occur in another, in one pass.
+
+    A text of 15 bytes or more covers one of the 8-byte words into which the other is cut, wherever it starts.
+    """
+
+    def __init__(self, texts: Iterable[str]) -> None:
+        self._short: list[str] = []
+        self._by_word: dict[int, list[str]] = {}
+        for text in texts:
+            end = text.encode(errors="surrogatepass")[1 - 2 * _WORD :]  # Keys of one maker start alike.
+            if len(end) < 2 * _WORD - 1:
+                self._short.append(text)
+                continue
+            for at in range(_WORD):
+                self._by_word.setdefault(self._words(end[at:])[0], []).append(text)
+
+    @staticmethod
+    def _words(data: bytes) -> memoryview:
+        return memoryview(data)[: len(data) - len(data) % _WORD].cast("Q")
+
+    def within(self, whole: str) -> list[str]:
+        """The longest come first, as one may hold another."""
+        words = filter(self._by_word.__contains__, self._words(whole.encode(errors="surrogatepass")))
+        likely = {text for word in set(words) for text in self._by_word[word]}
+        found = [text for text in (*likely, *self._short) if text in whole]
+        return sorted(found, key=lambda text: (-len(text), text))
+
+
 class Masker:
-    """It is false if there is nothing to mask."""
+    """A value that could be ordinary text is masked only where it is given as a password.
+
+    Of two names for one value, the first is shown. A masker is false if there is nothing to mask.
+    """
 
     def __init__(self, secrets: Mapping[str, str]) -> None:
         self.values = dict(secrets)
         """By name, every value that is masked."""
-        self._masks = {
-            spelling: f"[secret {name}]"
-            for name, value in secrets.items()
-            for spelling in _spellings(value.strip())
-        }
-        # Longest first, as one secret may begin with another.
-        self._pattern = re.compile("|".join(map(re.escape, sorted(self._masks, key=len, reverse=True))))
+        self._masks: dict[str, str] = {}
+        self._harmless = {""}
+        for name, value in secrets.items():
+            value = value.strip()
+            is_ordinary = len(value) < SHORTEST_SECRET or value in _ORDINARY_WORDS
+            for before, after in _AS_A_PASSWORD if is_ordinary else [("", "")]:
+                for spelling in _spellings(value):
+                    self._masks.setdefault(before + spelling + after, f"{before}[secret {name}]{after}")
+                    start = before + spelling[: min(_HARMLESS_START, len(spelling) // 4)]
+                    self._harmless.update(start[: n + 1] for n in range(len(start)))
+        self._in_text = _Search(self._masks)
+        self._from_json = {json.dumps(each, ensure_ascii=False)[1:-1]: each for each in self._masks}
+        self._in_json = _Search(self._from_json)
+        self._sorted = sorted(self._masks)
+        self._openings = re.compile("|".join({re.escape(each[:_HARMLESS_START]) for each in self._masks}))
+        self.longest = max(map(len, self._masks), default=0)
 
     def __bool__(self) -> bool:
         return bool(self._masks)
 
     def finds(self, value: Any) -> bool:
-        """Whether text or JSON data may hold a secret. Far quicker than masking it."""
-        whole = json.dumps(value, default=str) if self._masks else ""
-        return any(json.dumps(spelling)[1:-1] in whole for spelling in self._masks)
+        """Whether text or JSON data may hold a secret. Far quicker than masking data that does."""
+        return bool(self._spellings_in(value))
 
     def text(self, text: str) -> str:
-        return self._pattern.sub(lambda found: self._masks[found[0]], text) if self._masks else text
+        return self._replace(text, self._in_text.within(text)) if self and text else text
+
+    def data(self, value: Any) -> Any:
+        """JSON data, with its keys masked too. A number that spells a secret becomes text."""
+        found = self._spellings_in(value)
+
+        def masked(value: Any) -> Any:
+            if isinstance(value, dict):
+                return {masked(name): masked(each) for name, each in value.items()}
+            if isinstance(value, list | tuple):
+                return list(map(masked, value))
+            text = str(value) if isinstance(value, str | int | float) else ""
+            return value if (changed := self._replace(text, found)) == text else changed
+
+        return masked(value) if found else value
 
     def clipped(self, text: str) -> str:
         """For text that may have been cut off in the middle of a secret."""
         settled, rest = self.split(text)
         rest = self.text(rest)
-        cut_off = (mask for spelling, mask in self._masks.items() if spelling.startswith(rest))
-        return settled + (next(cut_off, rest) if len(rest) >= SHORTEST_SECRET else rest)
-
-    def data(self, value: Any) -> Any:
-        """JSON data, with its keys masked too. A number that spells a secret becomes text."""
-        return self._data(value) if self.finds(value) else value
-
-    def _data(self, value: Any) -> Any:
-        if isinstance(value, dict):
-            return {self._data(name): self._data(each) for name, each in value.items()}
-        if isinstance(value, list | tuple):
-            return list(map(self._data, value))
-        if isinstance(value, str | int | float) and self._pattern.search(str(value)):
-            return self.text(str(value))
-        return value
+        if len(rest) >= SHORTEST_SECRET and not self.is_harmless(rest) and (whole := self._begun_by(rest)):
+            rest = self._masks[whole]
+        return settled + rest
 
     def split(self, text: str) -> tuple[str, str]:
         """The masked text so far, and an end that may begin a secret. Put that before the next piece."""
-        if not self._masks:
+        if not (self and text):
             return text, ""
-        cut = min(_start_of_unfinished(text, spelling) for spelling in self._masks)
-        if cut < len(text):
-            spans = (found.span() for found in self._pattern.finditer(text))
-            cut = next((start for start, end in spans if start < cut < end), cut)
-        return self.text(text[:cut]), text[cut:]
+        found = self._in_text.within(text)
+        cut = next((at for at in self._possible_starts(text) if self._begun_by(text[at:])), len(text))
+        while across := [
+            at for each in found if (at := text.find(each, max(0, cut - len(each) + 1))) in range(cut)
+        ]:
+            cut = min(across)
+            if len(text) - cut > 2 * self.longest:  # A secret that overlaps itself, again and again.
+                break
+        return self._replace(text[:cut], found), text[cut:]
+
+    def is_harmless(self, start: str) -> bool:
+        """Whether this start of a secret gives too little away to be worth hiding."""
+        return start in self._harmless
+
+    def _spellings_in(self, value: Any) -> list[str]:
+        found = self._in_json.within(_as_json(value)) if self and value else ()
+        return [self._from_json[each] for each in found]
+
+    def _replace(self, text: str, spellings: list[str]) -> str:
+        for spelling in spellings:
+            text = text.replace(spelling, self._masks[spelling])
+        return text
+
+    def _possible_starts(self, text: str) -> Iterator[int]:
+        at = max(0, len(text) - self.longest)
+        while opening := self._openings.search(text, at):
+            yield opening.start()
+            at = opening.start() + 1
+        yield from range(max(at, len(text) - _HARMLESS_START + 1), len(text))
+
+    def _begun_by(self, start: str) -> str | None:
+        at = bisect_right(self._sorted, start)
+        return next((each for each in self._sorted[at : at + 1] if each.startswith(start)), None)
 
 
 NO_SECRETS = Masker({})
 
 
-def _start_of_unfinished(text: str, spelling: str) -> int:
-    at = max(0, len(text) - len(spelling) + 1)
-    while (at := text.find(spelling[0], at)) >= 0:
-        if spelling.startswith(text[at:]):
-            return at
-        at += 1
-    return len(text)
+class MaskedStream:
+    """Text that arrives in pieces. Only the latest `kept` characters are wanted, so no more is searched."""
+
+    def __init__(self, masker: Masker, kept: int) -> None:
+        self._masker, self._kept = masker, kept + masker.longest
+        self._pieces: deque[str] = deque()
+        self._chars = self._dropped = 0
+        self._last_dropped = ""
+        self._doubtful = ""  # It may be the start of a secret, so it waits for what follows.
+        self._given = ""  # The start of that, if it was harmless and has been taken.
+
+    @property
+    def waiting(self) -> int:
+        """How many characters have come and not been taken."""
+        return self._dropped + self._chars + len(self._doubtful) - len(self._given)
+
+    def add(self, text: str) -> None:
+        self._pieces.append(text)
+        self._chars += len(text)
+        while self._chars - len(self._pieces[0]) >= self._kept:
+            piece = self._pieces.popleft()
+            self._chars, self._dropped = self._chars - len(piece), self._dropped + len(piece)
+            if longest := self._masker.longest:
+                self._last_dropped = (self._last_dropped + piece[-longest:])[-longest:]
+
+    def take(self) -> tuple[int, str]:
+        """How many characters were dropped, and the masked text that follows them."""
+        if not self._pieces:
+            return 0, ""
+        came, has_gap = self.waiting, bool(self._dropped)
+        if has_gap:
+            self._doubtful, self._given = self._masker.split(self._doubtful + self._last_dropped)[1], ""
+        whole = "".join([self._doubtful, *self._pieces])
+        self._pieces.clear()
+        self._chars, self._dropped, self._last_dropped = 0, 0, ""
+        settled, self._doubtful = self._masker.split(whole)
+        text = self._without_given(settled)
+        self._given = self._given[len(whole) - len(self._doubtful) :]
+        return max(1, came - self.waiting - len(text)) if has_gap else 0, text
+
+    def pause(self) -> str:
+        """After `take`: what it held back, if that is harmless. A prompt may end as a secret starts."""
+        text = self.preview("")
+        self._given += text
+        return text
+
+    def preview(self, following: str) -> str:
+        """After `take`: what may be shown of the rest, were this to follow."""
+        settled, rest = self._masker.split(self._doubtful + following)
+        return self._without_given(settled + rest * self._masker.is_harmless(rest))
+
+    def end(self) -> str:
+        """After `take`: the rest."""
+        text = self._without_given(self._masker.clipped(self._doubtful))
+        self._doubtful = self._given = ""
+        return text
+
+    def _without_given(self, text: str) -> str:
+        return text[len(os.path.commonprefix([text, self._given])) :] if self._given else text
