@@ -76,6 +76,7 @@ class SharedRules(BaseModel):
     max_argument_size: Size = 4 * 2**20
     max_argument_depth: int = Field(default=32, ge=1, le=100)
     history: PositiveInt = 200_000
+    redis_replicas: int | None = Field(default=None, ge=0)
     traces: bool = False
     audit: bool = False
     audit_size: Size = 64 * 2**20
