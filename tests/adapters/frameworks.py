@@ -36,12 +36,21 @@ async def _line(script, seen):
 class PydanticAI:
     @staticmethod
     def model(script):
+        users_words = set()
+
+        class Model(FunctionModel):
+            def prepare_messages(self, messages, *others):
+                """In the history that this is given, only the user's own words are user prompts."""
+                parts = (part for message in messages for part in message.parts)
+                users_words.update(str(part.content) for part in parts if part.part_kind == "user-prompt")
+                return super().prepare_messages(messages, *others)
+
         async def line(messages, info):
             parts = [part for message in messages for part in message.parts]
             results = [part for part in parts if part.part_kind == "tool-return"]
             prompts = [str(part.content) for part in parts if part.part_kind == "user-prompt"]
-            # The framework has by now put each data part in its frame.
-            framed = [text for text in prompts if "<job_report" in text]
+            # Data reaches a model on the user's channel too, in a frame whose form may change.
+            framed = [text for text in prompts if text not in users_words]
             settings = info.model_settings or {}
             seen = Seen(
                 tools={tool.name: tool.parameters_json_schema for tool in info.function_tools},
@@ -71,7 +80,7 @@ class PydanticAI:
             for index, (name, args) in enumerate(say.calls):
                 yield {index: DeltaToolCall(name, json.dumps(args))}
 
-        return FunctionModel(respond, stream_function=stream)
+        return Model(respond, stream_function=stream)
 
     def agent(self, run, script, max_tokens=None, **options):
         return pydantic_ai.Agent(
