@@ -1,9 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install -q -c constraints.txt --build-constraint constraints.txt
 RELEASE := 8bfb6b38a059a5973bc78fc0166fc9fbcf2280b7
 export PATH := $(CURDIR)/.programs/bin:$(PATH)
 
-.PHONY: demo test compat floors lint bench chaos image compiled programs test-programs
+.PHONY: demo test compat floors newest lint bench chaos image compiled programs test-programs
 
 demo: .venv/core programs
 	$(BIN)/reprieve demo
@@ -17,6 +18,9 @@ compat: compat/.venv/$(RELEASE) .venv/dev compiled programs
 
 floors: test-programs
 	PYTHON=$(PYTHON) scripts/try-floors
+
+newest: test-programs
+	PYTHON=$(PYTHON) scripts/try-newest
 
 lint: .venv/dev
 	@scripts/install-programs luacheck
@@ -48,14 +52,15 @@ test-programs:
 
 # The pip that comes with Python 3.11 cannot resolve the development dependencies.
 $(BIN)/python:
-	$(PYTHON) -m venv --upgrade-deps .venv >/dev/null
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install -q --upgrade -c constraints.txt pip
 
-.venv/core: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install -q -e .
+.venv/core: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) -e .
 	@touch $@
 
-.venv/dev: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install -q -e '.[dev]'
+.venv/dev: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) -e '.[dev]'
 	@touch $@
 
 compat/.venv/$(RELEASE):
@@ -63,5 +68,5 @@ compat/.venv/$(RELEASE):
 	@touch $@
 
 .venv/bench: .venv/dev
-	$(BIN)/python -m pip install -q -e '.[dev,bench]'
+	$(INSTALL) -e '.[dev,bench]'
 	@touch $@
