@@ -34,6 +34,7 @@ class Settings(BaseSettings, SharedRules):
     traces: bool = Field(default_factory=otel_is_configured)
     redis_url: SecretStr | None = None
     redis_password: SecretStr | None = None
+    redis_sentinel_user: str | None = None
     redis_sentinel_password: SecretStr | None = None
     redis_replicas: int = Field(default=0, ge=0)
     redis_timeout: Duration = 5
@@ -116,10 +117,15 @@ class Settings(BaseSettings, SharedRules):
     def address(self) -> Address:
         if not self.redis_url:
             return Address.parse(url_of(find_socket()))
-        passwords = (self.redis_password, self.redis_sentinel_password)
+        password, sentinel_password = (
+            each.get_secret_value() if each else None
+            for each in (self.redis_password, self.redis_sentinel_password)
+        )
         return Address.parse(
             self.redis_url.get_secret_value(),
-            *(each.get_secret_value() if each else None for each in passwords),
+            password,
+            sentinel_password,
+            self.redis_sentinel_user,
         )
 
     def rules(self) -> Rules:
