@@ -1,10 +1,9 @@
 """A call's output in bounded memory: its head, its tail, and what Redis has yet to get."""
 
-from collections import deque
 from collections.abc import Callable
 
 from reprieve_scheduler.ledger.records import StoredResult
-from reprieve_scheduler.masking import NO_SECRETS, Masker
+from reprieve_scheduler.masking import NO_SECRETS, MaskedStream, Masker
 from reprieve_workers.runtime.terminal_text import TerminalText
 
 
@@ -14,24 +13,23 @@ class OutputLog:
     ) -> None:
         self._shown, self._kept, self._on_output = shown, kept, on_output
         self._terminal, self.masker = TerminalText(), masker
-        self._doubtful = ""  # It may be the start of a secret, so it waits for what follows.
-        self._head = self._tail = self._note = ""
-        self._unsent: deque[str] = deque()
-        self._unsent_chars = 0
+        self._stream = MaskedStream(masker, kept)
+        self._head = self._tail = self._unsent = self._note = ""
         self.total = 0
 
     @property
     def written(self) -> int:
         """Characters so far. Redrawing a line, as a progress meter does, adds none."""
-        return self.total + len(self._doubtful) + self._terminal.held
+        return self.total + self._stream.waiting + self._terminal.held
 
     @property
     def last_line(self) -> str:
+        self._catch_up()
         return (self._tail + self._drawing).rstrip().rpartition("\n")[2]
 
     @property
     def _drawing(self) -> str:
-        return self.masker.split(self._doubtful + self._terminal.drawing)[0]
+        return self._stream.preview(self._terminal.drawing)
 
     def feed(self, data: bytes) -> None:
         self._add(self._terminal.feed(data))
@@ -49,30 +47,40 @@ class OutputLog:
 
     def end(self) -> None:
         self._add(self._terminal.end())
-        rest, self._doubtful = self._doubtful, ""
-        self._keep(self.masker.clipped(rest))
+        self._catch_up()
+        self._keep(self._stream.end())
 
     def take_unsent(self) -> str:
         """Text that ends at offset `total`. Its start is dropped if more came than is kept."""
         self._add(self._terminal.pause())
-        text = "".join(self._unsent)[-self._kept :]
-        self._unsent.clear()
-        self._unsent_chars = 0
+        self._catch_up()
+        self._keep(self._stream.pause())
+        text, self._unsent = self._unsent, ""
         return text
 
     def snapshot(self) -> StoredResult:
         if self._note:
             return StoredResult(output=self._note, head=0, is_note=True)
+        self._catch_up()
         drawing, half = self._drawing, self._shown // 2
         total = self.total + len(drawing)
         if total <= self._shown:
             return StoredResult(output=self._head + drawing, head=self.total)
         output = (self._head + drawing)[:half] + (self._tail + drawing)[half - self._shown :]
-        return StoredResult(output=output, omitted=total - self._shown, head=min(half, self.total))
+        return StoredResult(output=output, omitted=total - len(output), head=min(half, self.total))
 
     def _add(self, text: str) -> None:
-        settled, self._doubtful = self.masker.split(self._doubtful + text)
-        self._keep(settled)
+        if text:
+            self._stream.add(text)
+            if len(self._head) < self._shown:  # The rest of a flood is masked only if it is ever read.
+                self._catch_up()
+
+    def _catch_up(self) -> None:
+        dropped, text = self._stream.take()
+        if dropped:
+            self.total += dropped
+            self._tail = self._unsent = ""
+        self._keep(text)
 
     def _keep(self, text: str) -> None:
         if not text:
@@ -80,7 +88,4 @@ class OutputLog:
         self._head += text[: self._shown - len(self._head)]
         self._tail = (self._tail + text[-self._shown :])[-self._shown :]
         self.total += len(text)
-        self._unsent.append(text)
-        self._unsent_chars += len(text)
-        while self._unsent_chars - len(self._unsent[0]) >= self._kept:
-            self._unsent_chars -= len(self._unsent.popleft())
+        self._unsent = (self._unsent + text)[-self._kept :]
