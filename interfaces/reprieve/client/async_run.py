@@ -78,6 +78,7 @@ class AsyncRun:
         self._held = True
         self._actor = "agent"  # Who the audit trail names when this handle cancels or closes.
         self._interruption_cancels = True
+        self._by_model = False
         self.id, self.workspace, self.agent, self.name = (
             record.id,
             record.workspace,
@@ -138,6 +139,7 @@ class AsyncRun:
                 background=bool(background),
                 until=until is not None,
                 tenant=self._record.tenant,
+                by_model=self._by_model,
             )
             return outcome_from(await self._dispatch(request, None if until is None else TextSearch(until)))
         except ReprieveError as error:

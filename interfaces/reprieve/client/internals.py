@@ -19,6 +19,13 @@ def as_tenant(client: AsyncClient, tenant: str | None) -> AsyncClient:
     return confined
 
 
+def as_model(run: AsyncRun) -> AsyncRun:
+    """A handle whose calls count as a model's. It borrows `run`, and needs no closing."""
+    borrowed = copy(run)
+    borrowed._by_model = True
+    return borrowed
+
+
 def act_as(run: AsyncRun, actor: str) -> None:
     """Names who cancels and closes through this handle, such as "token:blue", for the audit trail."""
     run._actor = actor

@@ -41,6 +41,7 @@ class Request:
     until: bool = False
     """It is meant to go on as a job once it has printed something, as a server does."""
     tenant: str | None = None
+    by_model: bool = False
 
 
 class Dispatcher:
@@ -120,6 +121,7 @@ class Dispatcher:
             unfit=placement.unfit,
             gates=gates_for(rules, tool, request.tenant),
             interactive=(tool == "shell" and True in (args.get("interactive"), args.get("tty"))) or None,
+            by_model=request.by_model or None,
             idempotent=rule.idempotent or None,
             memory=rule.memory,
             trace=callers_context() if rules.traces else None,

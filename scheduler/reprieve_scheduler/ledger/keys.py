@@ -27,6 +27,8 @@ TEMPLATES = {
     "completions": _OURS + "run:%s:completions",
     "children": _OURS + "run:%s:children",
     "shell": _OURS + "run:%s:shell",
+    # Bounded list: the versions of files that its model has read or made. See tools/sightings.py.
+    "sightings": _OURS + "run:%s:sightings",
     # Set of the run's output and backlog keys, whose lifetime is renewed with it.
     "owned": _OURS + "run:%s:owned",
     # Sorted set: the run's calls waiting for their turn on one queue.

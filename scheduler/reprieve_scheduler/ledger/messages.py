@@ -125,6 +125,7 @@ class Terms:
     period: float | None = None  # The seconds of its `rate`.
     inputs: int = 0  # How many were sent while it was queued.
     shell: dict[str, str] = field(default_factory=dict)  # The run's shell state.
+    sightings: LuaList[str] | None = None  # None for a program's call. Empty unless it overwrites files.
 
 
 @dataclass(kw_only=True)
@@ -180,6 +181,7 @@ class Report:
     waiting: WaitRecord | None = None  # If it was stopped: what it was waiting on.
     transport: bool = False  # It could not reach its dependency.
     shell: dict[str, str] | None = None  # What it changed in the shell state.
+    sightings: list[str] | None = None  # The versions of files that it showed a model, or made for one.
     audited: str | None = None  # Its arguments for the audit trail, if they held a secret of the worker's.
     leftover: str | None = None  # The token for a new job, which holds what the call left running.
 

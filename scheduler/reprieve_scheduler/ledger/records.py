@@ -93,6 +93,7 @@ class NewCall:
     unfit: dict[str, bool] | None = None  # Until it ends: the offers whose workers cannot run it.
     gates: list[Gate] | None = None  # The limits that it shares with other calls.
     interactive: bool | None = None  # It can be sent input.
+    by_model: bool | None = None  # A model made it, not a program.
     idempotent: bool | None = None  # It may be retried once if its worker is lost.
     memory: int | None = None  # Bytes that each of its processes may use.
     trace: dict[str, str] | None = None  # If it is traced: the W3C headers of its caller's span.

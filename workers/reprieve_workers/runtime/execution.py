@@ -19,6 +19,7 @@ class Result:
     error: str | None = None
     exit_code: int | None = None
     attachments: list[dict[str, Any]] | None = None
+    sightings: list[str] | None = None
     transport: bool = False
     """The failure was in reaching a dependency, and counts towards its breaker."""
     clock: str | None = None
@@ -43,6 +44,8 @@ class Execution:
     shell: dict[str, str] = field(default_factory=dict)
     shell_changes: dict[str, str] | None = None
     """Not part of the result, since a command that is stopped has changes too."""
+    sightings: list[str] | None = None
+    """What its model has seen of files, for tools/sightings.py. None if a program made the call."""
     began: float = field(default_factory=time.monotonic)
     """Where the latency sample starts."""
     on_begin: Callable[[], None] = lambda: None

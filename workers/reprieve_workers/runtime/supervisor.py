@@ -192,6 +192,7 @@ class Supervisor:
             deadline=math.inf if terms.hard_in is None else self._started + terms.hard_in,
             memory=terms.memory,
             shell=terms.shell,
+            sightings=terms.sightings,
         )
         if terms.period:
             execution.on_begin = partial(self._worker.pace, self.token, terms.period)
@@ -334,6 +335,7 @@ class Supervisor:
             silence=round(silence, 2),
             transport=result.transport,
             shell=execution.shell_changes,
+            sightings=result.sightings or None,
         )
         if self._standstill:
             report.quiet, report.waiting = round(self._standstill[0], 2), self._as_record(self._standstill[1])

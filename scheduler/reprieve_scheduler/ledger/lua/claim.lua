@@ -67,11 +67,15 @@ local stored = redis.call('HMGET', key.store(run.id), field.args(call.id), field
 local by_run = run.deadline and call.hard_at >= run.deadline - 0.001
 local period
 for _, gate in ipairs(call.gates or {}) do period = period or gate.period end
+local sightings = call.by_model and {}
+if sightings and (call.tool == 'write_file' or call.tool == 'multi_file_write') then
+  sightings = redis.call('LRANGE', key.sightings(run.id), 0, -1)
+end
 return '{"args":' .. stored[1] .. ',"env":' .. stored[2] .. ',"terms":' .. encode({
   tool = call.tool, schema = call.schema, workspace = run.workspace, promoted_by = call.promoted_by,
   soft = call.soft, soft_in = call.soft_at - now, hard_in = call.hard_at and call.hard_at - now,
   hard_clock = by_run and 'run_wall_clock' or 'tool:' .. call.tool, run_in = run.deadline and run.deadline - now,
   killing_clock = killing_clock(call), inputs = call.inputs, idle = call.idle, memory = call.memory,
-  trace = call.trace, early = call.early, usual_silence = call.usual_silence, period = period,
+  trace = call.trace, early = call.early, usual_silence = call.usual_silence, period = period, sightings = sightings,
   tenant = run.tenant, idempotent = call.idempotent, shell = call.tool == 'shell' and read_hash(key.shell(run.id)) or nil,
 }) .. '}'

@@ -5,6 +5,7 @@
 -- @include output
 -- @include shell
 -- @include transitions
+local SIGHTINGS_KEPT = 2000
 local report, call, run = input.report, owned_call(input.token)
 if not call then return end
 append_output(run, call, input.piece, ARGV[3])
@@ -14,6 +15,10 @@ if report.status == 'lost' then
 end
 
 report_changes(run, call, report)
+if report.sightings then
+  write(run, 'RPUSH', key.sightings(run.id), unpack(report.sightings))
+  redis.call('LTRIM', key.sightings(run.id), -SIGHTINGS_KEPT, -1)
+end
 
 if report.leftover then
   local job = {

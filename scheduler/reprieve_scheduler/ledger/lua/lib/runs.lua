@@ -24,7 +24,9 @@ end
 local function keep_until(run, moment)
   run.expires = math.ceil(moment)
   renew_owned(run, '0')
-  local fixed = {key.store, key.unfinished, key.recent, key.jobs, key.completions, key.children, key.shell, key.owned}
+  local fixed = {
+    key.store, key.unfinished, key.recent, key.jobs, key.completions, key.children, key.shell, key.sightings, key.owned,
+  }
   for _, name_for in ipairs(fixed) do redis.call('EXPIREAT', name_for(run.id), run.expires) end
   if run.name then redis.call('EXPIREAT', name_key(run), run.expires) end
 end
