@@ -65,6 +65,7 @@ end
 
 local stored = redis.call('HMGET', key.store(run.id), field.args(call.id), field.env)
 local by_run = run.deadline and call.hard_at >= run.deadline - 0.001
+local uses_shell_state = call.tool == 'shell' or string.find(call.tool, '^git_')
 local period
 for _, gate in ipairs(call.gates or {}) do period = period or gate.period end
 local sightings = call.by_model and {}
@@ -77,5 +78,5 @@ return '{"args":' .. stored[1] .. ',"env":' .. stored[2] .. ',"terms":' .. encod
   hard_clock = by_run and 'run_wall_clock' or 'tool:' .. call.tool, run_in = run.deadline and run.deadline - now,
   killing_clock = killing_clock(call), inputs = call.inputs, idle = call.idle, memory = call.memory,
   trace = call.trace, early = call.early, usual_silence = call.usual_silence, period = period, sightings = sightings,
-  tenant = run.tenant, idempotent = call.idempotent, shell = call.tool == 'shell' and read_hash(key.shell(run.id)) or nil,
+  tenant = run.tenant, idempotent = call.idempotent, shell = uses_shell_state and read_hash(key.shell(run.id)) or nil,
 }) .. '}'
