@@ -248,4 +248,4 @@ class MaskedStream:
         return text
 
     def _without_given(self, text: str) -> str:
-        return text[len(os.path.commonprefix([text, self._given])) :] if self._given else text
+        return text[len(os.path.commonprefix([text, self._given])) :]  # noqa: RUF071
