@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 from reprieve_scheduler.settings.sections import ToolSettings
+from reprieve_workers.tools.sightings import Sightings
 
 
 class ToolError(Exception):
@@ -46,3 +47,4 @@ class BuiltInContext(Context):
         self.settings = settings
         self.exit_code: int | None = None
         self.attachments: list[dict[str, str]] = []  # MCP content blocks.
+        self.sightings = Sightings(None)

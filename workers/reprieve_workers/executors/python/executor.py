@@ -120,6 +120,8 @@ class RunnerPool(Executor):
                     "sandbox": sandbox,
                     "seconds": execution.seconds_left(),
                     "memory": execution.memory,
+                    "sightings": execution.sightings,
+                    "masked": execution.output.masker.values,
                 }
             )
         finally:

@@ -35,6 +35,8 @@ from reprieve_workers.processes.keeper import adopt_orphans, limit_memory
 from reprieve_workers.tools import IN_WORKSPACE
 from reprieve_workers.tools.context import BuiltInContext, DependencyError, Refusal, ToolError
 from reprieve_workers.tools.function_tool import FunctionTool, explain_invalid
+from reprieve_workers.tools.secrecy import expect_secrets
+from reprieve_workers.tools.sightings import Sightings
 
 _LONGEST_ERROR = 2000
 _HARMLESS = re.compile(r"GIT_(AUTHOR|COMMITTER)_(NAME|EMAIL|DATE)")
@@ -95,7 +97,9 @@ class _Runner:
         context = BuiltInContext(
             Path(request["workspace"]), request["run"], request["seconds"], self._settings
         )
-        reply: dict[str, Any] = {"status": "failed"}
+        expect_secrets(request["masked"])
+        context.sightings = Sightings(request["sightings"])
+        reply: dict[str, Any] = {"status": "failed", "sightings": context.sightings.new}
         value, spent = b"null", False
         try:
             with _surroundings(request, self._tools[request["tool"]]):
