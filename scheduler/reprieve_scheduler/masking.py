@@ -18,6 +18,9 @@ _SHORTEST_LINE = 20
 _HARMLESS_START = 3
 _MASK = re.compile(r"\[secret ([^\[\]\n]{1,200})\]")
 _WORD = 8
+# How bash prints a value that holds a line break or, in the C locale, anything beyond ASCII.
+_IN_DOLLAR_QUOTES = str.maketrans({"\\": r"\\", "'": r"\'", "\n": r"\n", "\r": r"\r", "\t": r"\t"})
+_BEYOND_ASCII = {code: f"\\{code:o}" for code in range(128, 256)}
 # What stands before and after a password where a URL, a file of settings or a command gives it.
 _AS_A_PASSWORD = (
     (":", "@"),
@@ -43,7 +46,7 @@ def _as_json(value: Any) -> str:
         return json.dumps(value, ensure_ascii=False, default=str)
 
 
-def _spellings(value: str) -> set[str]:
+def spellings_of(value: str) -> set[str]:
     """As it is, as programs commonly quote it, and line by line, since a reader may number the lines."""
     raw = value.encode(errors="surrogateescape")
     lines = (line.strip() for line in value.splitlines())
@@ -54,6 +57,8 @@ def _spellings(value: str) -> set[str]:
         repr(value)[1:-1],
         re.sub(r'["$`\\]', r"\\\g<0>", value),
         value.replace("'", r"'\''"),
+        value.translate(_IN_DOLLAR_QUOTES),
+        raw.decode("latin-1").translate(_IN_DOLLAR_QUOTES | _BEYOND_ASCII),
         quote(raw),
         quote(raw, safe=""),
         quote_plus(raw),
@@ -105,7 +110,7 @@ class Masker:
             value = value.strip()
             is_ordinary = len(value) < SHORTEST_SECRET or value in _ORDINARY_WORDS
             for before, after in _AS_A_PASSWORD if is_ordinary else [("", "")]:
-                for spelling in _spellings(value):
+                for spelling in spellings_of(value):
                     self._masks.setdefault(before + spelling + after, f"{before}[secret {name}]{after}")
                     start = before + spelling[: min(_HARMLESS_START, len(spelling) // 4)]
                     self._harmless.update(start[: n + 1] for n in range(len(start)))
