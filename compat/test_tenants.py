@@ -5,6 +5,7 @@ from compat.versions import RELEASE, TODAY
 
 def test_a_tenants_calls_avoid_the_releases_worker(project):
     project.env["REPRIEVE_TENANTS"] = '{"blue": {"workspace_roots": ["."]}}'
+    project.env["REPRIEVE_SANDBOX__ENABLED"] = "false"
     project.worker(TODAY, "file")
     ours = project.env.pop("REPRIEVE_TENANTS")
     project.worker(RELEASE, "shell")

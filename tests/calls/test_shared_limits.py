@@ -18,12 +18,13 @@ SETTINGS = {
     "tool_modules": ["tests.support.paid_tools"],
     "tools": {"pay_*": {"concurrency": 2}, "ask": {"rate": "3/200ms"}},
     "tenants": {"blue": {"max_running": 2}, "green": {}},
+    "sandbox": {"enabled": False},
 }
 
 
 @pytest.fixture(scope="module")
 def fleet(tmp_path_factory):
-    with Cluster(tmp_path_factory.mktemp("limits")) as cluster:
+    with Cluster(tmp_path_factory.mktemp("limits"), workspace_roots=[".", "/"]) as cluster:
         workers = [cluster.worker(slots=2, wait=False, **SETTINGS) for _ in range(3)]
         yield cluster, cluster.client(), {worker.name: worker for worker in workers}
 
@@ -55,11 +56,11 @@ def test_no_period_sees_more_starts_than_the_rate(fleet, tmp_path):
     assert admitted == sorted(admitted)
 
 
-def test_a_tenants_flood_stays_within_its_limit(fleet, tmp_path):
-    _, client, _ = fleet
+def test_a_tenants_flood_stays_within_its_limit(fleet):
+    cluster, client, _ = fleet
     with (
-        client.start_run(workspace=tmp_path, tenant="blue") as blue,
-        client.start_run(workspace=tmp_path, tenant="green") as green,
+        client.start_run(cluster.folder / "blue", tenant="blue") as blue,
+        client.start_run(cluster.folder / "green", tenant="green") as green,
     ):
         command = "touch in.$$; ls in.* | wc -l; until [ -e gate ]; do sleep 0.02; done; rm in.$$"
         jobs = [sh(blue, f"{command} # {n}", background=True) for n in range(20)]
@@ -68,7 +69,7 @@ def test_a_tenants_flood_stays_within_its_limit(fleet, tmp_path):
         assert sh(green, "echo through").output == "through\n"
         held = blue.call("shell", gated(), soft=0.1)
         assert "has not started: tenant blue is limited to 2 at once" in str(held)
-        (tmp_path / "gate").touch()
+        (cluster.folder / "blue/gate").touch()
         assert max(int(blue.wait(job.id, 30).output.split()[-1]) for job in jobs) == 2
 
 

@@ -30,7 +30,8 @@ def stack():
         Cluster(folder, redis_options=["--unixsocket", f"{folder}/s"], flower=FLOWER, max_jobs=100) as stack,
     ):
         stack.settings["redis_url"] = f"unix://:{stack.password}@{folder}/s?db=2"
-        stack.settings |= {"tenants": {"acme": {}}, "audit": True}
+        stack.settings |= {"tenants": {"acme": {"workspace_roots": ["/"]}}, "audit": True}
+        stack.settings["sandbox"] = {"enabled": False}
         stack.worker("shell")
         stack.flower = start_flower(stack)
         yield stack

@@ -12,9 +12,12 @@ NOTES = {"command": [sys.executable, str(ROOT / "tests/servers/sample_mcp_server
 
 @pytest.fixture(scope="package")
 def teams(tmp_path_factory):
-    """Only the worker knows the tenants, as when a client has nothing but Redis's address."""
+    """Only the worker knows the tenants, as when a client has nothing but Redis's address.
+
+    It has no sandbox, which would hide a gap in the checks of tenants.
+    """
     folder = tmp_path_factory.mktemp("teams")
-    for name in ("blue/app", "green", "blue-old"):
+    for name in ("blue/app", "green", "blue-old", "spare/app"):
         (folder / name).mkdir(parents=True)
     tenants = {
         "blue": {"workspace_roots": ["blue"], "tokens": [TOKENS["blue"]]},
@@ -23,7 +26,10 @@ def teams(tmp_path_factory):
     with Cluster(folder, breaker={"failures": 2}) as cluster:
         cluster.tenants = tenants
         cluster.first_worker = cluster.worker(
-            tenants=tenants, mcp={"notes": NOTES}, env={"COPIED": f"Bearer {TOKENS['blue']}"}
+            tenants=tenants,
+            sandbox={"enabled": False},
+            mcp={"notes": NOTES},
+            env={"COPIED": f"Bearer {TOKENS['blue']}"},
         )
         yield cluster
 

@@ -2,6 +2,7 @@
 
 import sys
 from importlib import import_module
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -9,9 +10,12 @@ import typer
 from reprieve.cli import calls
 from reprieve.cli.conventions import Exit, choose_redis
 from reprieve_scheduler.errors import ReprieveError, Unreachable
+from reprieve_scheduler.settings.model import Settings
+from reprieve_scheduler.settings.unread import report_unread, unread_files
 
 # The modules that hold commands, in the order of --help. Each has an `app`.
 _MODULES = ("services", "calls", "inspection", "monitoring", "report", "replay", "mcp", "serve", "runs")
+_READ_BY_CLIENTS = ("redis_url", "redis_password", "tenant")
 
 
 def _print_version(asked: bool) -> None:
@@ -23,10 +27,18 @@ def _print_version(asked: bool) -> None:
 
 
 def _options(
+    context: typer.Context,
     redis_url: Annotated[str | None, typer.Option(help="Outranks the redis_url setting.")] = None,
     _version: Annotated[bool, typer.Option("--version", callback=_print_version, is_eager=True)] = False,
 ) -> None:
     choose_redis(redis_url)
+    # Those two report it themselves, once they know which workers they have.
+    if context.invoked_subcommand not in ("mcp", "demo") and (files := unread_files(Path.cwd())):
+        settings = Settings()
+        if context.invoked_subcommand in ("up", "worker"):
+            report_unread(files, settings, sandboxed=settings.sandbox.enabled)
+        else:
+            report_unread(files, settings, sandboxed=True, keys=_READ_BY_CLIENTS)
 
 
 def load(words: list[str]) -> typer.Typer:

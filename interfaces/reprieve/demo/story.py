@@ -88,7 +88,9 @@ def _carry_on(client: Client, say: Say) -> bool:
 def run_demo() -> bool:
     """Whether every part went as told."""
     print(f"Starting a private Redis and workers, for agents working in {Path.cwd()}", flush=True)
-    with local(policy="activity", workspace_roots=["/"]) as client, ThreadPoolExecutor() as agents:
+    # Its own few commands run in the current folder, which no sandbox accepts.
+    stack = local(policy="activity", workspace_roots=[".", "/"], sandbox={"enabled": False})
+    with stack as client, ThreadPoolExecutor() as agents:
         began = time.monotonic()
 
         def play(name: str, part: Callable[[Client, Say], bool]) -> bool:

@@ -1,9 +1,12 @@
 """What a tenant may do."""
 
+from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from pathlib import PurePath
 
 from pydantic import BaseModel, ConfigDict, PositiveInt
+
+from reprieve_policies.limits.off_limits import overlap
 
 
 class TenantRule(BaseModel):
@@ -12,7 +15,7 @@ class TenantRule(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     workspace_roots: tuple[str, ...] | None = None
-    """None leaves it the worker's own."""
+    """None if no worker has said."""
     tools: tuple[str, ...] = ("*",)
     max_running: PositiveInt | None = None
 
@@ -28,3 +31,15 @@ class TenantRule(BaseModel):
             f"the workspace {folder[:1000]} leads outside the workspace_roots of tenant {tenant} "
             f"({', '.join(self.workspace_roots or ())}): use a folder inside"
         )
+
+
+def closed_to_token(tenants: Iterable[TenantRule], named: str, real: str) -> str | None:
+    """Why a token with no tenant may not work in `named`, which leads to `real`. It names no tenant."""
+    roots = (PurePath(root) for rule in tenants for root in rule.workspace_roots or ())
+    if not (root := overlap(PurePath(real), roots)):
+        return None
+    relation = "leads into" if PurePath(real).is_relative_to(root) else "holds"
+    return (
+        f"the workspace {named[:1000]} {relation} a tenant's folder, which only that tenant's tokens reach: "
+        "name a workspace beside the tenants' folders"
+    )

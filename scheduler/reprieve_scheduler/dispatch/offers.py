@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import PurePath
 from typing import Any
 
+from reprieve_policies.limits.off_limits import OffLimits
 from reprieve_policies.limits.rules import Rules, ToolRule
 from reprieve_scheduler.dispatch.arguments import BadArguments
 from reprieve_scheduler.dispatch.catalog import Catalog, catalog_from
@@ -27,6 +28,10 @@ class Offer:
     categories: Collection[str]
     roots: tuple[str, ...]
     ready: bool
+    off_limits: OffLimits | None
+    """Those of its sandbox."""
+    lacks_sandbox: bool
+    """False also for a worker that does not say."""
 
     def serves(self, tool: str) -> bool:
         return tool in self.catalog.tools and self.catalog.category_of(tool) in self.categories
@@ -55,6 +60,13 @@ class MergedCatalog(Catalog):
 
     def listing(self, tenant: str | None = None) -> list[ToolInfo]:
         return [tool for tool in super().listing(tenant) if tool.name not in self.leaving]
+
+    def running_commands(self) -> list[Offer]:
+        return [offer for offer in self.offers if offer.ready and offer.serves("shell")]
+
+    def lacks_sandbox(self) -> bool:
+        """Whether a command might be run without one."""
+        return any(offer.lacks_sandbox for offer in self.running_commands())
 
     def place(self, tool: str, args: dict[str, Any], workspace: str, tenant: str | None = None) -> Placement:
         """Raises BadArguments if no worker can take the call, whatever its workspace."""
@@ -163,7 +175,17 @@ def _merge(offers: list[Offer], version: str) -> MergedCatalog:
 
 def _offer_from(standing: Standing, fields: Mapping[str, str]) -> Offer:
     roots = tuple(json.loads(fields.get("roots", '["/"]')))  # The first release does not say.
-    return Offer(standing.id, catalog_from(fields), standing.categories, roots, standing.ready)
+    sandbox = fields.get("sandbox")
+    off_limits = OffLimits.model_validate_json(sandbox) if sandbox else None
+    return Offer(
+        standing.id,
+        catalog_from(fields),
+        standing.categories,
+        roots,
+        standing.ready,
+        off_limits,
+        sandbox == "",
+    )
 
 
 async def read_catalog(ledger: Ledger, fallback: Rules, known: MergedCatalog | None = None) -> MergedCatalog:
@@ -181,10 +203,16 @@ async def read_catalog(ledger: Ledger, fallback: Rules, known: MergedCatalog | N
 
 
 async def publish_offer(
-    ledger: Ledger, worker: str, catalog: Catalog, categories: Collection[str], roots: Sequence[PurePath]
+    ledger: Ledger,
+    worker: str,
+    catalog: Catalog,
+    categories: Collection[str],
+    roots: Sequence[PurePath],
+    off_limits: OffLimits | None = None,
 ) -> str:
     """Returns the offer's id."""
-    offer = to_json(catalog.stored() | {"roots": json.dumps(sorted(map(str, roots)))})
+    sandbox = off_limits.model_dump_json() if off_limits else ""
+    offer = to_json(catalog.stored() | {"roots": json.dumps(sorted(map(str, roots))), "sandbox": sandbox})
     id = hashlib.sha256(offer + to_json(sorted(categories))).hexdigest()[:12]
     await ledger.publish_offer(worker, id, sorted(categories), offer)
     return id

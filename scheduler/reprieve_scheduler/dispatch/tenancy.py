@@ -1,12 +1,18 @@
-"""A client's checks of a new run's tenant. They give a quick answer; workers check every call again."""
+"""A client's checks of a run's tenant and workspace. They give a quick answer; workers check every call."""
 
 import os
 from contextlib import suppress
+from pathlib import Path
 
-from reprieve_policies.limits.tenants import TenantRule
+from reprieve_policies.limits.off_limits import holds, unfit
+from reprieve_policies.limits.tenants import TenantRule, closed_to_token
+from reprieve_scheduler.dispatch.connection import Connection
 from reprieve_scheduler.dispatch.dispatcher import Dispatcher
-from reprieve_scheduler.errors import UsageError, did_you_mean
+from reprieve_scheduler.dispatch.offers import MergedCatalog
+from reprieve_scheduler.errors import SettingsError, Unreachable, UsageError, did_you_mean
+from reprieve_scheduler.settings.model import Settings
 from reprieve_scheduler.settings.tenants import check_name
+from reprieve_scheduler.settings.unread import report_unread, settings_files, unread_files
 
 
 async def rule_of(dispatcher: Dispatcher, tenant: str, *, trusted: bool) -> TenantRule:
@@ -14,7 +20,8 @@ async def rule_of(dispatcher: Dispatcher, tenant: str, *, trusted: bool) -> Tena
     catalog = await dispatcher.catalog(fresh=True)
     known = catalog.rules.tenant_rules
     if isinstance(tenant, str) and tenant in known:
-        return known[tenant]
+        # Without a worker these are our own settings, whose paths start from our folder and not from its.
+        return known[tenant] if catalog.version else TenantRule()
     if catalog.version or known:
         advice = did_you_mean(str(tenant), known) if trusted else ""
         raise UsageError(
@@ -27,9 +34,77 @@ async def rule_of(dispatcher: Dispatcher, tenant: str, *, trusted: bool) -> Tena
     return TenantRule()  # No worker has said what exists. The one that takes a call checks it.
 
 
+async def workspace_for(
+    connection: Connection, given: str | os.PathLike[str], tenant: str | None, *, trusted: bool, local: bool
+) -> str:
+    """The absolute path of a new run's workspace, or an error if the caller may not work there.
+
+    `trusted` is false for the holder of a token, and `local` is true if the stack is this program's own.
+    """
+    settings, start = connection.settings, ""
+    rule = await rule_of(connection.dispatcher, tenant, trusted=trusted) if tenant else None
+    is_checked = local or not trusted or settings.sandbox.enabled
+    catalog = await connection.dispatcher.catalog(fresh=is_checked and not rule)
+    if rule and not trusted:
+        # The server's current folder means nothing to the holder of a token.
+        if not (catalog.version or Path(given).is_absolute()):
+            raise Unreachable("no worker has started yet to say where this tenant's folder is: try again")
+        start = rule.workspace_roots[0] if rule.workspace_roots else ""
+    folder = os.path.normpath(Path(start, given).absolute())
+    if tenant and rule:
+        require_workspace(tenant, rule, folder)
+    if not (trusted or tenant):
+        require_open_to_token(catalog, folder)
+    require_sandbox_if_set(catalog, settings)
+    if local or not trusted:
+        require_fit_for_sandbox(catalog, settings, folder)
+    if local:
+        report_unread(unread_files(Path(_readings(folder)[-1])), settings, sandboxed=settings.sandbox.enabled)
+    return folder
+
+
 def require_workspace(tenant: str, rule: TenantRule, folder: str) -> None:
-    # Only a worker knows where a link leads for it, so either reading of the path will do here.
+    if not any(map(rule.has_workspace, _readings(folder))):
+        raise UsageError(rule.outside_roots(tenant, folder))
+
+
+def require_open_to_token(catalog: MergedCatalog, folder: str) -> None:
+    """For a token that has no tenant."""
+    if catalog.version and (tenants := catalog.rules.tenant_rules.values()):
+        for reading in _readings(folder):
+            if problem := closed_to_token(tenants, folder, reading):
+                raise UsageError(problem)
+
+
+def require_sandbox_if_set(catalog: MergedCatalog, settings: Settings) -> None:
+    """Only a worker's own settings confine commands, and whoever turned it on here may not know that."""
+    is_set = settings.sandbox.enabled and "enabled" in settings.sandbox.model_fields_set
+    if is_set and catalog.lacks_sandbox():
+        raise SettingsError(
+            "sandbox.enabled is set here, but the workers have other settings, and run commands without a "
+            "sandbox: set it for them and restart them, or take it out here"
+        )
+
+
+def require_fit_for_sandbox(catalog: MergedCatalog, settings: Settings, folder: str) -> None:
+    """Raises UsageError if every sandbox would refuse the folder, or if it holds this program's settings."""
+    sandboxes = [offer.off_limits for offer in catalog.running_commands()]
+    real = Path(_readings(folder)[-1])
+    problems = [each and each.objection(real) for each in sandboxes]
+    if any(sandboxes):
+        require_apart_from_settings(settings, folder)
+    if problems and all(problems):
+        raise UsageError(unfit(folder, str(problems[0]), bool(catalog.rules.tenant_rules)))
+
+
+def require_apart_from_settings(settings: Settings, folder: str) -> None:
+    for file in settings_files(Path.cwd()):
+        if any(each.is_relative_to(_readings(folder)[-1]) for each in (file, file.resolve())):
+            raise UsageError(unfit(folder, holds("Reprieve's settings", file), bool(settings.tenants)))
+
+
+def _readings(folder: str) -> list[str]:
+    """As it is written, and with its links followed here. Only a worker knows where they lead for it."""
     with suppress(ValueError):
-        if rule.has_workspace(folder) or rule.has_workspace(os.path.realpath(folder)):
-            return
-    raise UsageError(rule.outside_roots(tenant, folder))
+        return [folder, os.path.realpath(folder)]
+    return [folder]

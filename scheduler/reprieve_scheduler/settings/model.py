@@ -9,6 +9,7 @@ from pydantic import Field, PositiveInt, SecretStr, ValidationError, field_valid
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 
 from reprieve_policies.limits.rules import Rules, SharedRules
+from reprieve_policies.limits.tenants import TenantRule
 from reprieve_policies.quantities import Duration, Size
 from reprieve_scheduler.errors import SettingsError
 from reprieve_scheduler.settings import sources
@@ -39,7 +40,7 @@ class Settings(BaseSettings, SharedRules):
     redis_replicas: int = Field(default=0, ge=0)
     redis_timeout: Duration = 5
     tool_modules: tuple[str, ...] = ()
-    workspace_roots: tuple[Path, ...] = (Path(),)
+    workspace_roots: tuple[Path, ...] = Field(default=(Path(),), min_length=1)
     slots: PositiveInt = 8
     background_places: int = Field(default=256, ge=0)
     grace: Duration = 2
@@ -105,6 +106,33 @@ class Settings(BaseSettings, SharedRules):
                     raise ValueError(f"{mine} and {owner} share a token: give each its own")
         return self
 
+    @model_validator(mode="after")
+    def _sandbox_tenants(self) -> Self:
+        if self.tenants and "enabled" not in self.sandbox.model_fields_set:
+            self.sandbox = self.sandbox.model_copy(update={"enabled": True})
+            # It still counts as not given: a server that has only tenants' tokens asks nothing of workers.
+            self.sandbox.model_fields_set.discard("enabled")
+        return self
+
+    def sandbox_error(self, problem: str) -> SettingsError:
+        """For a sandbox that cannot start. The operator may have added tenants, and never heard of it."""
+        if self.tenants:
+            problem += (
+                ". Tenants turn the sandbox on, to keep their commands from each other's files. If they "
+                "trust each other, add `enabled = false` under [sandbox], or REPRIEVE_SANDBOX__ENABLED=false"
+            )
+        return SettingsError(problem)
+
+    def roots_of(self, tenant: str) -> list[Path]:
+        """With their links followed."""
+        roots = self.tenants[tenant].workspace_roots or [self.workspace_roots[0] / tenant]
+        return [root.expanduser().resolve() for root in roots]
+
+    def default_roots(self) -> dict[str, Path]:
+        """Those of the tenants that name none."""
+        unnamed = [name for name, tenant in self.tenants.items() if not tenant.workspace_roots]
+        return {name: self.roots_of(name)[0] for name in unnamed}
+
     def tokens_for_mcp(self) -> list[SecretStr]:
         for_mcp = self.mcp_tokens.get_secret_value() if self.mcp_tokens else ""
         return list(map(SecretStr, for_mcp.replace(",", " ").split()))
@@ -131,7 +159,14 @@ class Settings(BaseSettings, SharedRules):
     def rules(self) -> Rules:
         return Rules.model_construct(
             **{name: getattr(self, name) for name in SharedRules.model_fields},
-            tenant_rules={name: tenant.rule() for name, tenant in sorted(self.tenants.items())},
+            tenant_rules={
+                name: TenantRule(
+                    workspace_roots=tuple(map(str, self.roots_of(name))),
+                    tools=tenant.tools,
+                    max_running=tenant.max_running,
+                )
+                for name, tenant in sorted(self.tenants.items())
+            },
         )
 
     def for_child(self) -> bytes:

@@ -35,6 +35,7 @@ class FlowerSettings(Section):
 
 class SandboxSettings(Section):
     enabled: bool = False
+    """Unless it is given, `Settings` makes it true when there are tenants."""
     read: tuple[Path, ...] = ()
     write: tuple[Path, ...] = ()
     network: bool = True

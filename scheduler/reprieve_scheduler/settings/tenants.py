@@ -10,7 +10,6 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, SecretStr
 
-from reprieve_policies.limits.tenants import TenantRule
 from reprieve_scheduler.settings.sections import Section
 
 
@@ -42,10 +41,6 @@ class TenantSettings(Section):
     tools: tuple[str, ...] = ("*",)
     max_running: PositiveInt | None = None
     tokens: Tokens = ()
-
-    def rule(self) -> TenantRule:
-        roots = tuple(str(root.expanduser().resolve()) for root in self.workspace_roots or ())
-        return TenantRule(workspace_roots=roots or None, tools=self.tools, max_running=self.max_running)
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from reprieve_policies.limits.off_limits import OffLimits, overlap
 from reprieve_scheduler.errors import SettingsError
 from reprieve_scheduler.settings.model import Settings
 from reprieve_scheduler.settings.stack_directory import stacks_folder
@@ -30,25 +31,21 @@ _TOOLCHAIN_PARTS = (
 
 class Folders:
     def __init__(self, settings: Settings, variables: Mapping[str, str], homes: Path) -> None:
-        self._private, self._homes = _private_paths(settings, homes), homes
-        self._code = _real([*_python_code(settings), *variables.get("PATH", "").split(os.pathsep)])
-        roots = [*settings.workspace_roots]
-        roots += [root for each in settings.tenants.values() for root in each.workspace_roots or ()]
-        unshared = self._private | dict.fromkeys(
-            (root.expanduser().resolve() for root in roots), "workspaces"
-        )
+        private = _private_paths(settings, homes)
+        code = _real([*_python_code(settings), *variables.get("PATH", "").split(os.pathsep)])
+        tenants = {root: name for name in settings.tenants for root in settings.roots_of(name)}
+        roots = [root.expanduser().resolve() for root in settings.workspace_roots]
+        unshared = private | dict.fromkeys([*roots, *tenants], "workspaces")
         # The worker's own roots are left out: by default they are its folder, which may hold a toolchain.
         closed = {stacks_folder().resolve(): "Reprieve's stored data"} | {
-            root.expanduser().resolve(): f"the workspaces of tenant {name}"
-            for name, each in settings.tenants.items()
-            for root in each.workspace_roots or ()
+            root: f"the workspaces of tenant {name}" for root, name in tenants.items()
         }
         read = _configured("read", settings.sandbox.read, unshared, closed)
         write = _configured("write", settings.sandbox.write, unshared, closed)
         for path in write:
-            if code := _overlap(path, self._code):
+            if ours := overlap(path, code):
                 raise SettingsError(
-                    f"sandbox.write has {path}, but the worker runs code from {code}, outside the sandbox: "
+                    f"sandbox.write has {path}, but the worker runs code from {ours}, outside the sandbox: "
                     "name another folder"
                 )
         hidden = {*unshared, *_unreadable_to_others(Path("/etc"))}
@@ -60,7 +57,8 @@ class Folders:
         readable = _outermost(
             [*(part for path in _outermost(found) for part in _without(path, hidden)), *read]
         )
-        self._shared = [*readable, *write, Path("/dev"), Path("/etc")]
+        shared = _outermost([*readable, *write, Path("/dev"), Path("/etc")])
+        self.off_limits = OffLimits(private=private, homes=homes, code=code, shared=shared)
         self.for_programs = [
             *(grant(path, READ) for path in readable),
             *(grant(path, WRITE) for path in [*write, *_real(_DEVICES)]),
@@ -74,19 +72,6 @@ class Folders:
             grant(Path(os.devnull), WRITE),
         ]
         """They run inside a process of the worker's, so they get its modules, and never /proc."""
-
-    def objection(self, workspace: Path) -> str | None:
-        """Why the sandbox would not hold, if commands could write here."""
-        for path, what in self._private.items():
-            if path.is_relative_to(workspace):
-                return f"it holds {what} ({path})"
-        if workspace.is_relative_to(self._homes):
-            return "it is in a run's home folder"
-        if code := _overlap(workspace, self._code):
-            return f"the worker runs code from {code}, outside the sandbox"
-        if shared := _overlap(workspace, self._shared):
-            return f"every run can read {shared}"
-        return None
 
 
 def grant(path: Path, rights: int) -> Grant:
@@ -134,7 +119,7 @@ def _toolchains(variables: Mapping[str, str]) -> Iterator[Path]:
     """The folders on PATH, those that their links lead to, and what the programs in them load."""
     folders = set(_real(variables.get("PATH", "").split(os.pathsep)))
     system = _real(_SYSTEM)
-    for folder in [each for each in folders if not _overlap(each, system)]:
+    for folder in [each for each in folders if not overlap(each, system)]:
         with suppress(OSError):
             for target in _real(entry for entry in folder.iterdir() if entry.is_symlink()):
                 packages = [each for each in target.parents if each.name == "node_modules"]
@@ -180,9 +165,3 @@ def _real(paths: Iterable[str | Path]) -> list[Path]:
 def _outermost(paths: Iterable[Path]) -> list[Path]:
     unique = set(paths)
     return sorted(path for path in unique if unique.isdisjoint(path.parents))
-
-
-def _overlap(path: Path, others: Iterable[Path]) -> Path | None:
-    """The first of `others` that holds `path`, or lies in it."""
-    ours = path.parts
-    return next((each for each in others if ours[: len(each.parts)] == each.parts[: len(ours)]), None)

@@ -9,6 +9,7 @@ from functools import lru_cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
+from reprieve_policies.limits.off_limits import unfit
 from reprieve_scheduler.errors import SettingsError
 from reprieve_scheduler.settings.model import Settings
 from reprieve_scheduler.settings.secrets import Secrets
@@ -36,22 +37,30 @@ class Sandbox:
     """Raises SettingsError if this machine cannot give what the settings ask."""
 
     def __init__(self, settings: Settings, environment: Mapping[str, str]) -> None:
-        _require_landlock()
         self._settings, self.network = settings.sandbox, settings.sandbox.network
+        self._has_tenants = bool(settings.tenants)
         self._environment = passed_on(environment, self._settings.env)
         self.secrets = Secrets(settings.rules())
-        self.homes = Homes(settings)
-        self.folders = Folders(settings, self._environment, self.homes.root)
-        self._objection = lru_cache(1024)(self.folders.objection)
-        self._try_it()
+        try:
+            _require_landlock()
+            self.homes = Homes(settings)
+            self.folders = Folders(settings, self._environment, self.homes.root)
+            self._try_it()
+        except SettingsError as error:
+            raise settings.sandbox_error(str(error)) from None
+        self.homes.off_limits = self.folders.off_limits
+        self._objection = lru_cache(1024)(self.folders.off_limits.objection)
+        for name, root in settings.default_roots().items():
+            if self._objection(root):
+                raise SettingsError(
+                    f"tenant {name} would work in {root}, which Reprieve or the programs on its PATH use: "
+                    f"set tenants.{name}.workspace_roots to a folder of its own"
+                )
 
     def place(self, workspace: Path, run: str, outside: Mapping[str, str]) -> Place:
         """`outside` is the environment that the program would have with no sandbox. It keeps its secrets."""
         if problem := self._objection(workspace):
-            raise Refusal(
-                f"nothing ran: {workspace} cannot be a workspace while the sandbox is on, because {problem}. "
-                "The run must be started in a folder of its own"
-            )
+            raise Refusal(f"nothing ran: {unfit(workspace, problem, self._has_tenants)}")
         try:
             home, temporary = map(str, self.homes.of(run))
         except OSError as error:
@@ -79,7 +88,7 @@ class Sandbox:
             finally:
                 os.close(ruleset)
         except (OSError, subprocess.SubprocessError) as error:
-            raise SettingsError(f"the sandbox is on, but no program can start inside it: {error}") from None
+            raise SettingsError(f"no program can start inside the sandbox: {error}") from None
 
 
 def _require_landlock() -> None:
@@ -87,8 +96,8 @@ def _require_landlock() -> None:
     if abi < confinement.OLDEST_ABI:
         found = f"Landlock ABI {abi}, which cannot stop signals" if abi else "no Landlock that we can use"
         raise SettingsError(
-            f"the sandbox is on, but this system ({sys.platform}) has {found}: it needs Linux 6.12 or later "
-            "on x86-64 or ARM64, with Landlock enabled, and allowed by any container around it"
+            f"the sandbox cannot start, since this system ({sys.platform}) has {found}: it needs Linux 6.12 "
+            "or later on x86-64 or ARM64, with Landlock enabled, and allowed by any container around it"
         )
     if abi < confinement.ABI_WITH_UNIX_SOCKETS:
         log.warning(
