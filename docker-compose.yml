@@ -22,7 +22,7 @@ x-worker: &worker
   <<: *reprieve
   environment:
     <<: *redis-login
-    REPRIEVE_SANDBOX__ENABLED: ${REPRIEVE_SANDBOX__ENABLED:-false}
+    REPRIEVE_SANDBOX__ENABLED: # Passed on only if .env has it.
     REPRIEVE_SANDBOX__HOMES: /var/tmp
   volumes:
     - ./deploy/settings:/etc/reprieve:ro
@@ -45,11 +45,14 @@ services:
       - ${REPRIEVE_REDIS_PASSWORD:?set it in .env}
       - --appendonly
       - "yes"
+      - --appendfsync
+      - always
       - --maxmemory-policy
       - noeviction
     environment:
       REDISCLI_AUTH: ${REPRIEVE_REDIS_PASSWORD:?set it in .env}
     ports: ["127.0.0.1:6379:6379"]
+    networks: [default, monitoring]
     volumes: [redis:/data]
     healthcheck:
       test: [CMD-SHELL, "redis-cli ping | grep -q PONG"]
@@ -95,12 +98,14 @@ services:
       REPRIEVE_FLOWER__PASSWORD: ${REPRIEVE_FLOWER__PASSWORD:?set it in .env}
     volumes: ["./deploy/settings:/etc/reprieve:ro"]
     ports: ["127.0.0.1:5555:5555"]
+    networks: [monitoring]
     healthcheck:
       test: [CMD, python, -c, "import httpx2; httpx2.get('http://127.0.0.1:5555/healthcheck').raise_for_status()"]
 
   metrics:
     <<: *reprieve
     command: [reprieve, metrics, --address, 0.0.0.0, --port, "9464"]
+    networks: [monitoring]
     healthcheck:
       test: [CMD, python, -c, "import httpx2; httpx2.get('http://127.0.0.1:9464/metrics').raise_for_status()"]
 
@@ -108,11 +113,16 @@ services:
     image: prom/prometheus:v3.5.0
     restart: unless-stopped
     ports: ["127.0.0.1:9090:9090"]
+    networks: [monitoring]
     volumes:
       - ./deploy/prometheus:/etc/prometheus:ro
       - prometheus:/prometheus
     healthcheck:
       test: [CMD, promtool, check, healthy]
+
+# Workers are on `default` alone, so that commands reach nothing of ours but Redis, which has a password.
+networks:
+  monitoring:
 
 volumes:
   redis:
