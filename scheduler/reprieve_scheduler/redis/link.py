@@ -5,10 +5,10 @@ import errno
 import math
 import ssl
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 import hiredis
 
@@ -17,6 +17,8 @@ from reprieve_scheduler.redis.wire import Argument, OnMessage, Wire, ends_within
 from reprieve_scheduler.settings.address import Address
 
 __all__ = ["Argument", "Link"]
+
+T = TypeVar("T")
 
 _SLOW_REPLY = 1.5
 _SETTLING = 3.0
@@ -108,7 +110,8 @@ class Link:
             raise self.rejection(reply)
         return reply
 
-    def _start(self, work: Coroutine[Any, Any, Any]) -> "asyncio.Task[Any]":
+    def start(self, work: Coroutine[Any, Any, T]) -> "asyncio.Task[T]":
+        """A task that ends when this link is closed."""
         task = asyncio.create_task(work)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
@@ -120,7 +123,7 @@ class Link:
             return self._wire
         # A task of its own, so that a caller who cannot wait long does not undo the progress made.
         if not self._opening or self._opening.done():
-            self._opening = self._start(self._open())
+            self._opening = self.start(self._open())
         opening = self._opening
         if not await ends_within(opening, min(seconds, self._timeout)) or opening.cancelled():
             raise self._unreachable(TimeoutError())
@@ -154,14 +157,18 @@ class Link:
         if not address.sentinels:
             return address
         self._needs_primary = True
+        host, port = await self.from_a_sentinel(lambda sentinel: sentinel.primary(address.master))
+        return replace(address, host=host, port=port, sentinels=())
+
+    async def from_a_sentinel(self, ask: Callable[["_Sentinel"], Awaitable[T]]) -> T:
+        """The answer of the first that does not raise Unreachable."""
         self._sentinels = self._sentinels or [
-            _Sentinel(each, min(self._timeout, _SENTINEL_TIMEOUT)) for each in address.sentinels
+            _Sentinel(each, min(self._timeout, _SENTINEL_TIMEOUT)) for each in self._locate().sentinels
         ]
         problems = []
         for sentinel in list(self._sentinels):
             try:
-                host, port = await sentinel.primary(address.master)
-                return replace(address, host=host, port=port, sentinels=())
+                return await ask(sentinel)
             except Unreachable as error:
                 problems.append(str(error))
                 self._sentinels.sort(key=lambda each: each is sentinel)  # It is asked last next time.
@@ -207,9 +214,9 @@ class Link:
             except (OSError, ReprieveError) as error:
                 wire.abort(error if isinstance(error, OSError) else None)
 
-        self._start(repeat(lambda: self._check_role(wire), _CHECK_ROLE_EVERY))
+        self.start(repeat(lambda: self._check_role(wire), _CHECK_ROLE_EVERY))
         if self._sentinels:
-            self._start(repeat(check_sentinels, _ASK_SENTINEL_EVERY))
+            self.start(repeat(check_sentinels, _ASK_SENTINEL_EVERY))
 
     def _replica(self) -> Unreachable:
         self._troubled_at = time.monotonic()
@@ -265,7 +272,7 @@ class _Branch(Link):
 
 class _Sentinel(Link):
     _server = "Sentinel"
-    _login_settings = "redis_sentinel_password"
+    _login_settings = "redis_sentinel_password and redis_sentinel_user"
 
     def __init__(self, address: Address, timeout: float) -> None:
         super().__init__(lambda: address, timeout)

@@ -1,11 +1,11 @@
-"""Refuses a Redis that is too old, and warns of one that is shared, or could drop what it has accepted."""
+"""Refuses a Redis that is too old or would drop what it has accepted, and warns of one that is shared."""
 
 import logging
 import re
 
 from reprieve_scheduler.errors import SettingsError
 from reprieve_scheduler.ledger.store import Ledger
-from reprieve_scheduler.redis.info import read_info, troubles
+from reprieve_scheduler.redis.info import eviction, read_info, troubles
 from reprieve_scheduler.redis.wire import Wire
 from reprieve_scheduler.settings.model import Settings
 
@@ -19,20 +19,26 @@ def require_recent(version: str) -> None:
         raise SettingsError(f"this Redis is {version}, and Reprieve needs 6.2 or later: upgrade it")
 
 
-async def check_redis(ledger: Ledger) -> None:
+async def check_redis(settings: Settings, ledger: Ledger) -> None:
     await ledger.read_catalog()  # Fails clearly if Redis is away, or holds a newer format.
     if info := await read_info(ledger.link):
         require_recent(info["redis_version"])
-    for trouble in troubles(info, ledger.replicas.wanted):
-        log.warning("%s", trouble)
-    if info.get("maxmemory_policy", "noeviction") != "noeviction":
-        log.warning(
-            "Redis's maxmemory-policy is %s, so it may evict calls and results when full "
-            "(every key of ours has a TTL): set it to noeviction",
-            info["maxmemory_policy"],
-        )
+    else:
+        log.warning("Redis refuses INFO, so nobody has checked that it keeps its data: give the user +info")
+    if problem := eviction(info):
+        raise SettingsError(problem)
     if info.get("aof_enabled") == "0":
+        # Sentinel's master-reboot-down-after-period is no cure: a replica often copies the primary first.
+        if settings.address().sentinels and settings.redis_replicas != 0:
+            raise SettingsError(
+                f"the primary at {ledger.link.address} has appendonly off, so if it restarts before Sentinel "
+                "fails it over, its replicas copy its loss, and tools start twice: run "
+                "`redis-cli CONFIG SET appendonly yes` on it and every replica, and put that in their "
+                "redis.conf. To accept such losses, set redis_replicas = 0"
+            )
         log.warning("Redis has appendonly off, so a restart loses recent calls and may run some twice")
+    for trouble in troubles(info, settings.redis_replicas):
+        log.warning("%s", trouble)
     if await _has_another_celery_app(ledger):
         log.warning(
             "another Celery application has used this Redis database, and each hears the other's "
