@@ -70,9 +70,29 @@ class _FollowingWithTls(_Following, redis.SSLConnection):
     pass
 
 
+class _Client(redis.Redis):
+    def pipeline(self, transaction: bool = True, shard_hint: Any = None) -> Any:
+        # A full Redis refuses even reads inside a transaction, and nothing that we ask of kombu needs one.
+        return super().pipeline(False, shard_hint)
+
+
 class Channel(kombu_redis.Channel):  # type: ignore[misc]
+    """It can connect to a full Redis, whose queues still hold accepted calls."""
+
     connection_class: Any = _Following
     connection_class_ssl: Any = _FollowingWithTls
+
+    def _get_client(self) -> type[redis.Redis]:
+        return _Client
+
+    def _queue_bind(self, exchange: str, *binding: Any) -> None:
+        try:
+            super()._queue_bind(exchange, *binding)
+        except redis.OutOfMemoryError:
+            if (
+                self.typeof(exchange).type != "fanout"
+            ):  # Broadcasts go by pub/sub, and need no stored binding.
+                raise
 
 
 class Transport(kombu_redis.Transport):  # type: ignore[misc]
