@@ -73,6 +73,10 @@ async def _stay_up(settings: Settings, project: Path, data: Path, flower: bool) 
                 f"Worker   {label}: {', '.join(categories)}" for label, categories in stack.workers.items()
             ]
             lines += [f"Flower   {login}"] if flower else []
+            for name in settings.tenants:
+                lines.append(f"Tenant   {name}: {', '.join(map(str, settings.roots_of(name)))}")
+            if settings.sandbox.enabled:
+                lines.append("Sandbox  on: each command is kept to its workspace")
             where = ", in a folder below this one" if settings.sandbox.enabled else ""
             try:
                 if stack.socket:

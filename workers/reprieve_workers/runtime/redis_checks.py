@@ -60,9 +60,9 @@ async def require_password(settings: Settings, ledger: Ledger) -> None:
             finally:
                 wire.abort()
         if is_open:
-            raise SettingsError(
-                f"the sandbox is on, but Redis at {address} asks for no password, so a sandboxed command "
-                "could use it: set its requirepass, or switch its default user off"
+            raise settings.sandbox_error(
+                f"Redis at {address} asks for no password, so a command could use it to leave the "
+                "sandbox: set its requirepass, or switch its default user off"
             )
 
 

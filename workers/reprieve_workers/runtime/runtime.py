@@ -46,7 +46,7 @@ class Runtime:
         self._leaving = False
 
     async def open(self) -> None:
-        await check_redis(self._ledger)
+        await check_redis(self._settings, self._ledger)
         if self._settings.sandbox.enabled:
             await require_password(self._settings, self._ledger)
         await self.worker.toolbox.start(self._categories)
