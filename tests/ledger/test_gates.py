@@ -224,3 +224,16 @@ def test_random_histories_keep_every_limit_and_strand_no_call(ledger):
         for id in waiting.keys() - placed.keys():
             assert 0 in (room.get(waiting[id]), room.get(id.partition("-")[2]))
     assert len(starts) > 3
+
+
+@pytest.mark.parametrize("rate", ["100/s", None])
+def test_held_calls_follow_a_limit_that_is_raised_or_lifted(ledger, rate):
+    slow, raised = (Rules(tools={"ask": {"rate": each}}) for each in ("1/h", rate))
+    submit(ledger, "ask", "a-run", "b-run", gates=gates_for(slow, "ask"))
+    start(ledger, "a-run")
+    leave(ledger, "ada")
+    ledger.now += 1
+    join(ledger, "bob", "raised", raised)
+    ledger.sweep(0, ledger.workers)
+    submit(ledger, "ask", "c-run", gates=gates_for(raised, "ask"))
+    assert sent(ledger) == ["b-run", "c-run"]

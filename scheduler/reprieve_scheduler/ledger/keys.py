@@ -9,6 +9,8 @@ TEMPLATES = {
     # Hash: workers' offers, their `lineup`, and both merged into `rules` and `tools:CATEGORY`. Each change
     # makes a new `version`. `own_version` is the last not from the first release; `merged`, the last merged.
     "catalog": _OURS + "catalog",
+    # Set of the names in the masks that any worker shows. Never their values.
+    "masks": _OURS + "masks",
     # Sorted set of open runs, by when the sweep should next look at each.
     "runs": _OURS + "runs",
     # Hashes of work that takes several scripts: each Walk; a run's cursor in `owned`; why a worker left.
