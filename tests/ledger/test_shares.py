@@ -1,5 +1,6 @@
 """No script's work grows with a run's size. Work is counted here, and timed in the `stalls` benchmark."""
 
+import math
 from contextlib import contextmanager
 
 import pytest
@@ -60,7 +61,7 @@ def test_large_results_are_listed_taken_landed_and_resumed_whole(ledger):
         listed.append(ledger.take_completions("run", 10, None).calls)
         landing = LandingRecord(run="run", expiry=None, seconds_left=None, tokens_left=None, calls=listed[0])
         ledger.store_landing(landing, [])
-        listed.append(ledger.read_landing("run", with_results=True).calls)
+        listed.append(ledger.read_landing("run", room=math.inf).calls)
     assert [[view.result.value == VALUE for view in views] for views in listed] == [[True] * 8] * 5
 
 

@@ -6,6 +6,7 @@ from fastapi import APIRouter, Path
 
 from reprieve.api import bodies, replies
 from reprieve.api.requests import Attached, GuardedRoute, TokenClient
+from reprieve.client.async_client import LISTING_BYTES
 from reprieve.client.async_run import AsyncRun
 from reprieve.client.internals import begin_step, ledger_of
 from reprieve.toolcalls.job_tools import JOB_TOOLS
@@ -93,7 +94,7 @@ async def land(handle: Attached) -> replies.Landing:
 
 @router.get("/runs/{run}/landing")
 async def get_landing(handle: Attached) -> replies.Landing:
-    if not (landing := await ledger_of(handle).read_landing(handle.id, with_results=True)):
+    if not (landing := await ledger_of(handle).read_landing(handle.id, room=LISTING_BYTES)):
         raise NotFound(f"run {handle.id} has not landed")
     return replies.Landing.of(landing_from(landing))
 

@@ -1,6 +1,7 @@
 """The client. `Client` is this class, run on a thread of its own."""
 
 import logging
+import math
 import os
 from collections.abc import Mapping
 from contextlib import suppress
@@ -24,6 +25,9 @@ if TYPE_CHECKING:
     from reprieve_scheduler.dispatch.listing import RunInfo
 
 log = logging.getLogger("reprieve.client")
+
+LISTING_BYTES = 4 * 2**20
+"""The results in one listing for the holder of a token, who shares its server's memory and time."""
 
 
 class AsyncClient:
@@ -73,7 +77,8 @@ class AsyncClient:
         earlier = landing = None
         if resume:
             earlier = await self._connection.ledger.read_run(ids.checked(resume), scope)
-            landing = await self._connection.ledger.read_landing(resume, with_results=True)
+            room = math.inf if self._trusted else LISTING_BYTES
+            landing = await self._connection.ledger.read_landing(resume, room=room)
             if not landing:
                 raise UsageError(f"run {resume} has nothing to resume from: call its land() first")
         tenant = earlier.run.tenant if earlier else scope or None
@@ -127,6 +132,7 @@ class AsyncClient:
         run = await hold_run(self._connection, record, owner)
         if not self._trusted:
             run._actor = f"token:{self._scope}" if self._scope else "token"
+            run._room = LISTING_BYTES
         return run
 
     async def runs(self) -> "list[RunInfo]":

@@ -79,6 +79,7 @@ class AsyncRun:
         self._actor = "agent"  # Who the audit trail names when this handle cancels or closes.
         self._interruption_cancels = True
         self._by_model = False
+        self._room = math.inf  # The bytes of results in one listing.
         self.id, self.workspace, self.agent, self.name = (
             record.id,
             record.workspace,
@@ -185,8 +186,8 @@ class AsyncRun:
         return await self._jobs(brief=False)
 
     async def _jobs(self, brief: bool) -> list[Outcome]:
-        views = (await self._ledger.list_calls(self.id, "jobs", _MOST_JOBS_LISTED, brief=brief)).calls
-        return [outcome_from(view) for view in sorted(views, key=lambda view: view.call.order)]
+        jobs = await self._ledger.list_calls(self.id, "jobs", _MOST_JOBS_LISTED, brief=brief, room=self._room)
+        return [outcome_from(view) for view in sorted(jobs.calls, key=lambda view: view.call.order)]
 
     async def output(self, id: str, cursor: int = 0, *, limit: int | None = None) -> Output:
         """The call's output from `cursor` on, up to `limit` characters."""
@@ -251,7 +252,7 @@ class AsyncRun:
         with self._watch.inbox(COMPLETIONS) as inbox:
             found = await wait_until(
                 inbox,
-                lambda: self._ledger.list_calls(self.id, "completions", _MOST_COMPLETIONS),
+                lambda: self._ledger.list_calls(self.id, "completions", _MOST_COMPLETIONS, room=self._room),
                 lambda found: bool(found.calls or found.closed),
                 _seconds(timeout),
             )
@@ -312,7 +313,7 @@ class AsyncRun:
     async def land(self) -> Landing:
         """Stop what is running and sum the run up, for one last model call without tools."""
         await self._stop_everything(self._ledger.land, WORKER_MARGIN)
-        calls = (await self._ledger.list_calls(self.id, "recent", _MOST_LANDED)).calls
+        calls = (await self._ledger.list_calls(self.id, "recent", _MOST_LANDED, room=self._room)).calls
         state, earlier = await self._ledger.read_run(self.id), await self._ledger.read_landing(self.id)
         run = state.run
         record = LandingRecord(

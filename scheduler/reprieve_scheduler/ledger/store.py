@@ -1,10 +1,12 @@
 """The ledger: one method for each script in lua/, which says what it does."""
 
 import asyncio
+import math
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from copy import copy
+from itertools import takewhile
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
 from reprieve_policies.limits.budget import Budget
@@ -64,6 +66,7 @@ _READS_AT_ONCE, _WRITES_AT_ONCE, _PIECE_CHARS = 300, 50, 2**17
 _SWEEPS_AT_ONCE = 10  # A worker's next heartbeat waits for them.
 
 _BULK_BYTES = 2**15
+_ALWAYS_LISTED_BYTES = 1024
 
 
 class Ledger:
@@ -153,11 +156,12 @@ class Ledger:
             done = await self._run("store_landing", int, stored, run=landing.run, reported=reported)
             stored, reported = b"", reported[done:]
 
-    async def read_landing(self, run: str, *, with_results: bool = False) -> LandingRecord | None:
+    async def read_landing(self, run: str, *, room: float = 0) -> LandingRecord | None:
+        """As it is stored, or with `room` bytes of its latest results."""
         stored = await self._read_field(self.link, run, FIELDS["landing"])
         landing = parse(LandingRecord | None, stored)
-        for view in landing.calls if landing and with_results else ():
-            await self._with_result(view)
+        if landing and room:
+            await self._fit_results(_latest_first(landing.calls), room)
         return landing
 
     # Calls, for their owners
@@ -200,13 +204,27 @@ class Ledger:
         await self._run("read_call", View, run=run, id=id, acknowledge=True)
 
     async def list_calls(
-        self, run: str, which: Literal["jobs", "completions", "recent"], most: int, *, brief: bool = False
+        self,
+        run: str,
+        which: Literal["jobs", "completions", "recent"],
+        most: int,
+        *,
+        brief: bool = False,
+        room: float = math.inf,
     ) -> CallList:
-        """`brief` leaves large results out."""
+        """`brief` leaves large results out.
+
+        Once results fill `room` bytes, a list of completions ends, and the others leave older results out.
+        """
         found = await self._run("list_calls", CallList, run=run, which=which, most=most)
-        await self._read_rest(found, brief)
+        await self._read_rest(found, 0 if brief else room)
         if which == "jobs":
             found.calls = [view for view in found.calls if view.call.promoted_by]
+        if not brief and which == "completions":
+            await self._fit_results(found.calls, room)
+            found.calls = list(takewhile(lambda view: not view.result_apart, found.calls))
+        elif not brief:
+            await self._fit_results(_latest_first(found.calls), room)
         return found
 
     async def take_completions(self, run: str, most: int, leave: str | None) -> Taken:
@@ -214,20 +232,25 @@ class Ledger:
         nonce = self._undelivered[run].pop() if self._undelivered.get(run) else new_id()
         try:
             taken = await self._run("take_completions", Taken, run=run, most=most, leave=leave, nonce=nonce)
-            await self._read_rest(taken)
+            await self._read_rest(taken, math.inf)
+            await self._fit_results(taken.calls, math.inf)
         except (Unreachable, asyncio.CancelledError):
             self._undelivered.setdefault(run, []).append(nonce)
             raise
         return taken
 
-    async def _read_rest(self, first: Page, brief: bool = False) -> None:
+    async def _read_rest(self, first: Page, room: float) -> None:
         for ids in _pages(first.rest, _READS_AT_ONCE):
             page = Page(calls=[], rest=ids)
             while page.rest:
                 page = await self._run("read_calls", Page, ids=page.rest)
                 first.calls += page.calls
-        for view in () if brief else first.calls:
-            await self._with_result(view)
+                for view in page.calls:
+                    room = _take_room(view, room)
+
+    async def _fit_results(self, views: list[View], room: float) -> None:
+        for view in views:
+            room = _take_room(await self._with_result(view) if room > 0 else view, room)
 
     async def _with_result(self, view: View) -> View:
         if view.result_apart:
@@ -431,6 +454,18 @@ class Ledger:
         for page in _pages(names, _READS_AT_ONCE):
             samples |= await self._run("read_latency", dict[str, LuaList[float]], names=page)
         return samples
+
+
+def _take_room(view: View, room: float) -> float:
+    """The room that its result leaves. If there was none, the result is left out, unless it is small."""
+    size = len(to_json(sparse(view.result))) if view.result and room < math.inf else 0
+    if room <= 0 and size > _ALWAYS_LISTED_BYTES:
+        view.result, view.result_apart = None, True
+    return room - size
+
+
+def _latest_first(views: list[View]) -> list[View]:
+    return sorted(views, key=lambda view: -view.call.order)
 
 
 def _pages(names: list[str], size: int) -> Iterator[list[str]]:

@@ -79,6 +79,8 @@ class CallFacts:
     """While queued: why, if it is waiting for particular workers or for its turn under a shared limit."""
     shell_changes: ShellChanges | None = None
     """What a promoted or stopped command changed in the run's shell state."""
+    result_left_out: bool = False
+    """In an HTTP listing that had no room for its output and value. Read the call by itself for them."""
 
     @property
     def done(self) -> bool:

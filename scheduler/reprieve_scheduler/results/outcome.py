@@ -76,6 +76,10 @@ def _activity(view: View, ran: float) -> Activity | None:
 
 def outcome_from(view: View) -> Outcome:
     call, result, quiet = view.call, view.result or StoredResult(), view.quiet
+    if view.result_apart:
+        result = StoredResult(
+            output=f"[Its result is left out of this list: job_output id={call.id} has it.]"
+        )
     until = call.finished or view.now
     ran = call.ran if call.ran is not None or call.started is None else until - call.started
     waiting_on = None if view.unreachable else _waiting_on(call)
@@ -111,6 +115,7 @@ def outcome_from(view: View) -> Outcome:
         workers=view.workers,
         queued_because=view.queued_because,
         shell_changes=view.shell_changes,
+        result_left_out=bool(view.result_apart),
     )
 
 
