@@ -6,7 +6,6 @@ import os
 from collections.abc import Mapping
 from contextlib import suppress
 from importlib import import_module
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from reprieve.client.async_run import AsyncRun, hold_run
@@ -14,7 +13,7 @@ from reprieve_policies.limits.budget import Budget
 from reprieve_scheduler import ids
 from reprieve_scheduler.dispatch.connection import Connection
 from reprieve_scheduler.dispatch.runs import start_run
-from reprieve_scheduler.dispatch.tenancy import require_workspace, rule_of
+from reprieve_scheduler.dispatch.tenancy import require_open_to_token, rule_of, workspace_for
 from reprieve_scheduler.dispatch.toolspec import ToolInfo
 from reprieve_scheduler.errors import ReprieveError, UsageError
 from reprieve_scheduler.ledger.records import RunIdentity, RunRecord
@@ -40,6 +39,8 @@ class AsyncClient:
         """Whose runs it sees: one tenant's, with "" those that have no tenant, and with None everyone's."""
         self._trusted = True
         """False if it acts for the holder of a token, on another client's connection."""
+        self._local = False
+        """True if its stack serves this program alone."""
 
     async def __aenter__(self) -> Self:
         return self
@@ -77,12 +78,16 @@ class AsyncClient:
         earlier = landing = None
         if resume:
             earlier = await self._connection.ledger.read_run(ids.checked(resume), scope)
+            await self._require_reach(earlier.run)
             room = math.inf if self._trusted else LISTING_BYTES
             landing = await self._connection.ledger.read_landing(resume, room=room)
             if not landing:
                 raise UsageError(f"run {resume} has nothing to resume from: call its land() first")
         tenant = earlier.run.tenant if earlier else scope or None
-        folder = await self._folder(workspace or (earlier.run.workspace if earlier else "."), tenant)
+        given = workspace or (earlier.run.workspace if earlier else ".")
+        folder = await workspace_for(
+            self._connection, given, tenant, trusted=self._trusted, local=self._local
+        )
         identity = RunIdentity(
             workspace=folder,
             place=ids.place_of(folder),
@@ -110,16 +115,6 @@ class AsyncClient:
         run.resumed = landing_from(landing) if landing else None
         return run
 
-    async def _folder(self, workspace: str | os.PathLike[str], tenant: str | None) -> str:
-        if not tenant:
-            return os.path.normpath(Path(workspace).absolute())
-        rule = await rule_of(self._connection.dispatcher, tenant, trusted=self._trusted)
-        # The server's current folder means nothing to the holder of a token.
-        start = rule.workspace_roots[0] if rule.workspace_roots and not self._trusted else ""
-        folder = os.path.normpath(Path(start, workspace).absolute())
-        require_workspace(tenant, rule, folder)
-        return folder
-
     async def attach(self, run_id: str) -> AsyncRun:
         """A handle on an existing run, from any process. Leaving it only detaches."""
         with suppress(ReprieveError):
@@ -128,9 +123,16 @@ class AsyncClient:
         state = await self._connection.ledger.read_run(ids.checked(run_id), self._scope)
         return await self._hold(state.run, owner=False)
 
+    async def _require_reach(self, record: RunRecord) -> None:
+        """A trusted client may have started a run with no tenant in a tenant's folder."""
+        if not (self._trusted or record.tenant):
+            require_open_to_token(await self._connection.dispatcher.catalog(fresh=True), record.workspace)
+
     async def _hold(self, record: RunRecord, owner: bool) -> AsyncRun:
+        await self._require_reach(record)
         run = await hold_run(self._connection, record, owner)
         if not self._trusted:
+            run._by_token = True
             run._actor = f"token:{self._scope}" if self._scope else "token"
             run._room = LISTING_BYTES
         return run

@@ -77,6 +77,7 @@ class AsyncRun:
         self._owner = owner
         self._held = True
         self._actor = "agent"  # Who the audit trail names when this handle cancels or closes.
+        self._by_token = False  # Workers keep the calls of a token with no tenant out of tenants' folders.
         self._interruption_cancels = True
         self._by_model = False
         self._room = math.inf  # The bytes of results in one listing.
@@ -141,6 +142,7 @@ class AsyncRun:
                 until=until is not None,
                 tenant=self._record.tenant,
                 by_model=self._by_model,
+                by_token=self._by_token,
             )
             return outcome_from(await self._dispatch(request, None if until is None else TextSearch(until)))
         except ReprieveError as error:
@@ -308,7 +310,9 @@ class AsyncRun:
             agent=agent or self.agent,
         )
         started = await start_run(self._connection, identity, budget)
-        return await hold_run(self._connection, started.run, owner=True)
+        child = await hold_run(self._connection, started.run, owner=True)
+        child._by_token = self._by_token
+        return child
 
     async def land(self) -> Landing:
         """Stop what is running and sum the run up, for one last model call without tools."""

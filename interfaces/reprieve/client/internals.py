@@ -4,7 +4,8 @@ from copy import copy
 
 from reprieve.client.async_client import AsyncClient
 from reprieve.client.async_run import AsyncRun, AsyncStep
-from reprieve_scheduler.dispatch.catalog import Catalog
+from reprieve.client.blocking import Client
+from reprieve_scheduler.dispatch.offers import MergedCatalog
 from reprieve_scheduler.ledger.store import Ledger
 from reprieve_scheduler.results.outcome import Outcome
 
@@ -26,6 +27,11 @@ def as_model(run: AsyncRun) -> AsyncRun:
     return borrowed
 
 
+def mark_as_local(client: Client) -> None:
+    """Its stack is its own, so `start_run` raises for a workspace that the stack's settings do not suit."""
+    client._inner._local = True
+
+
 def act_as(run: AsyncRun, actor: str) -> None:
     """Names who cancels and closes through this handle, such as "token:blue", for the audit trail."""
     run._actor = actor
@@ -35,7 +41,7 @@ def ledger_of(run: AsyncRun) -> Ledger:
     return run._ledger
 
 
-async def catalog_of(holder: AsyncClient | AsyncRun, *, fresh: bool = False) -> Catalog:
+async def catalog_of(holder: AsyncClient | AsyncRun, *, fresh: bool = False) -> MergedCatalog:
     """As it was last read, unless `fresh`. It holds every tenant's tools and rules."""
     return await holder._connection.dispatcher.catalog(fresh=fresh)
 

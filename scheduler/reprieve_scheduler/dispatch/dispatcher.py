@@ -42,6 +42,7 @@ class Request:
     """It is meant to go on as a job once it has printed something, as a server does."""
     tenant: str | None = None
     by_model: bool = False
+    by_token: bool = False
 
 
 class Dispatcher:
@@ -132,6 +133,7 @@ class Dispatcher:
             own_soft=bool(given.soft or given.on_soft == "kill") or None,
             own_hard=bool(given.hard) or None,
             own_idle=bool(given.idle) or None,
+            by_token=request.by_token or None,
             reason=plan.reason,
             usual=plan.usual,
             outlier_after=plan.outlier_after,

@@ -109,6 +109,7 @@ class Terms:
     schema: str | None = None
     workspace: str
     tenant: str | None = None
+    by_token: bool = False
     promoted_by: PromotedBy | None = None
     soft: float = 0
     soft_in: float = 0

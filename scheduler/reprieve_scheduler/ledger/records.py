@@ -104,6 +104,7 @@ class NewCall:
     own_soft: bool | None = None  # These three say that the caller, or the caller's budget, set that limit.
     own_hard: bool | None = None
     own_idle: bool | None = None
+    by_token: bool | None = None  # The holder of a token made it, and not a client with Redis's password.
     reason: str  # Where the limits came from, in words.
     usual: float | None = None  # The median seconds of its history.
     outlier_after: float | None = None  # Seconds past which it is far slower than usual.

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from reprieve_policies.limits.off_limits import OffLimits
 from reprieve_scheduler.dispatch.toolspec import ToolSpec
 from reprieve_workers.processes.guardian import Tree
 from reprieve_workers.runtime.output_log import OutputLog
@@ -84,6 +85,8 @@ class Executor:
 
     offer: Callable[[list[ToolSpec]], None]
     """Replaces the tools that `start` gave, when they become known later."""
+    off_limits: OffLimits | None = None
+    """Set on the one that belongs to the sandbox, for the worker to publish."""
 
     async def start(self, serves: Callable[[ToolSpec], bool]) -> list[ToolSpec]:
         """Its tools. `serves` says whether this worker will be sent a tool's calls."""

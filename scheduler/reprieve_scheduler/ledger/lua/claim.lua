@@ -73,7 +73,7 @@ if sightings and (call.tool == 'write_file' or call.tool == 'multi_file_write') 
   sightings = redis.call('LRANGE', key.sightings(run.id), 0, -1)
 end
 return '{"args":' .. stored[1] .. ',"env":' .. stored[2] .. ',"terms":' .. encode({
-  tool = call.tool, schema = call.schema, workspace = run.workspace, promoted_by = call.promoted_by,
+  tool = call.tool, schema = call.schema, workspace = run.workspace, by_token = call.by_token, promoted_by = call.promoted_by,
   soft = call.soft, soft_in = call.soft_at - now, hard_in = call.hard_at and call.hard_at - now,
   hard_clock = by_run and 'run_wall_clock' or 'tool:' .. call.tool, run_in = run.deadline and run.deadline - now,
   killing_clock = killing_clock(call), inputs = call.inputs, idle = call.idle, memory = call.memory,
