@@ -37,7 +37,6 @@ class Settings(BaseSettings, SharedRules):
     redis_password: SecretStr | None = None
     redis_sentinel_user: str | None = None
     redis_sentinel_password: SecretStr | None = None
-    redis_replicas: int = Field(default=0, ge=0)
     redis_timeout: Duration = 5
     tool_modules: tuple[str, ...] = ()
     workspace_roots: tuple[Path, ...] = Field(default=(Path(),), min_length=1)
