@@ -35,6 +35,7 @@ class Conversations:
     """Holds each run until `linger` seconds after its last request, so that an idle one can be abandoned."""
 
     def __init__(self, client: AsyncClient, workspace: str, linger: float | None) -> None:
+        """`client` acts for a caller with no tenant."""
         self._client, self._workspace, self._linger = client, workspace, linger
         self._place = ids.place_of(workspace)
         self.held: dict[Caller, AsyncRun] = {}

@@ -4,7 +4,8 @@ import asyncio
 import os
 import socket
 import sys
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +16,18 @@ from mcp.server.stdio import stdio_server
 from reprieve.client.async_client import AsyncClient
 from reprieve.mcp_server.conversations import Caller, Conversations
 from reprieve.mcp_server.tools import Options, build_server
+from reprieve.mcp_server.workspace import check_workspace
 from reprieve.stack.private import private_stack
 from reprieve.stack.running import stop_on_signal
 from reprieve_scheduler import ids
+from reprieve_scheduler.dispatch.tenancy import require_apart_from_settings
 from reprieve_scheduler.errors import ReprieveError, Unreachable, UsageError
 from reprieve_scheduler.settings.model import Settings
 from reprieve_scheduler.settings.stack_directory import find_socket, state_folder, url_of
+from reprieve_scheduler.settings.unread import settings_files
+
+_FROM_THE_FOLDER = ("workspace_roots", "tenants", "tool_modules", "mcp_file")
+"""Settings whose paths start from the worker's folder."""
 
 
 class _Input(anyio.AsyncFile[str]):
@@ -34,17 +41,44 @@ def serve_stdio(options: Options, conversation: str | None) -> None:
     workspace = options.workspace
     caller = Caller("stdio", ids.new_id() if conversation is None else conversation)
     is_here = Path(workspace).is_dir()  # With a shared stack, it may exist only on the workers.
-    if is_here:
-        # Settings are read from the current folder, and the MCP client may have started us anywhere.
-        os.chdir(workspace)
+    unread = _enter_folder_of_settings(Path(workspace)) if is_here else []
     settings = {} if Settings().redis_url else _stack_around(Path(workspace))
     if settings is None and not is_here:
         raise UsageError(f"--workspace: {workspace} is not a folder")
     with ExitStack() as cleanup, suppress(asyncio.CancelledError):
         if settings is None:
-            learning = state_folder(Path.cwd()) / "learned.json"
-            settings = cleanup.enter_context(private_stack(learning))
-        uvloop.run(_serve(AsyncClient(**settings), options, caller, conversation is not None))
+            settings = cleanup.enter_context(_private_stack_for(Path(workspace).resolve()))
+        uvloop.run(_serve(AsyncClient(**settings), options, caller, conversation is not None, unread))
+
+
+def _enter_folder_of_settings(workspace: Path) -> list[Path]:
+    """Returns the settings files that it leaves behind.
+
+    The MCP client may have started us anywhere, so the workspace's settings come first. But sandboxed
+    commands can write there, so they never replace settings that turn the sandbox on.
+    """
+    here = settings_files(Path.cwd())
+    if here and (Settings().sandbox.enabled or not settings_files(workspace)):
+        return []
+    os.chdir(workspace)
+    return [file for file in here if file.parent != Path.cwd()]
+
+
+@contextmanager
+def _private_stack_for(workspace: Path) -> Iterator[dict[str, Any]]:
+    settings, state = Settings(), state_folder(workspace)
+    if settings.sandbox.enabled:
+        # Before a worker loads anything that such a file names, since a command may have written it.
+        try:
+            require_apart_from_settings(settings, str(workspace))
+        except UsageError as error:
+            raise UsageError(f"--workspace: {error}") from None
+        if Path.cwd() == workspace and settings.model_fields_set.isdisjoint(_FROM_THE_FOLDER):
+            # Variables alone turned the sandbox on. A worker's folder must be out of commands' reach.
+            state.mkdir(mode=0o700, parents=True, exist_ok=True)
+            os.chdir(state)
+    with private_stack(state / "learned.json") as connection:
+        yield connection
 
 
 def _stack_around(workspace: Path) -> dict[str, Any] | None:
@@ -55,9 +89,12 @@ def _stack_around(workspace: Path) -> dict[str, Any] | None:
     return None
 
 
-async def _serve(client: AsyncClient, options: Options, caller: Caller, named: bool) -> None:
+async def _serve(
+    client: AsyncClient, options: Options, caller: Caller, named: bool, unread: list[Path]
+) -> None:
     stop_on_signal()
     async with client:
+        await check_workspace(client, options.workspace, unread)
         conversations = Conversations(client, options.workspace, linger=None)
         server = await build_server(client, conversations, lambda _: caller, options)
         # This file is never closed: a read that was abandoned still holds its lock, so closing would hang.

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from reprieve.client.loop_thread import LoopThread
 from reprieve.stack.running import running_stack
 from reprieve_scheduler.settings.model import Settings
+from reprieve_scheduler.settings.unread import report_unread, unread_files
 
 if TYPE_CHECKING:
     from reprieve.client.blocking import Client
@@ -25,7 +26,9 @@ def private_stack(learning: Path | None = None, /, **settings: Any) -> Iterator[
     chosen = Settings(**settings)
     if "workspace_roots" not in chosen.model_fields_set:
         # Only this program can reach the stack, so its choice of workspace is the user's own.
-        chosen = Settings(**settings, workspace_roots=["/"])
+        # The first root is where tenants' folders are made.
+        chosen = Settings(**settings, workspace_roots=[".", "/"])
+    report_unread(unread_files(Path.cwd()), chosen, sandboxed=chosen.sandbox.enabled)
     cleanup = AsyncExitStack()
 
     async def start() -> str:
@@ -52,6 +55,8 @@ def local(**settings: Any) -> Iterator["Client"]:
     """A client of a private Redis and worker, stopped afterwards. Keyword arguments are settings."""
     with private_stack(**settings) as connection:
         from reprieve.client.blocking import Client
+        from reprieve.client.internals import mark_as_local
 
         with Client(**connection) as client:
+            mark_as_local(client)
             yield client
