@@ -85,14 +85,14 @@ def test_lists_and_commands_in_variables_need_no_json(folder, monkeypatch):
     for name, value in {
         "WEB__ALLOW_HOSTS": "127.0.0.1",
         "TOOL_MODULES": "mine, ours",
-        "CATEGORIES__GPU__TOOLS": '["a,b"]',
+        "WORKSPACE_ROOTS": '["a,b"]',
         "MCP__DOCS__COMMAND": "serve --only 'a, b'",
         "MCP__DOCS__ENV__API_KEY": "123",
     }.items():
         monkeypatch.setenv(f"REPRIEVE_{name}", value)
     settings = Settings()
     assert (settings.web.allow_hosts, settings.tool_modules) == (("127.0.0.1",), ("mine", "ours"))
-    assert settings.categories["gpu"].tools == ("a,b",)
+    assert list(map(str, settings.workspace_roots)) == ["a,b"]
     server = settings.mcp["docs"]
     assert server.command == ("serve", "--only", "a, b")
     assert {name: value.get_secret_value() for name, value in server.env.items()} == {"API_KEY": "123"}

@@ -10,6 +10,7 @@ from typing import TextIO
 from unicodedata import normalize
 
 from reprieve_policies.analysis.replay import TracedCall
+from reprieve_policies.quantities import seconds_in
 from reprieve_scheduler.errors import UsageError
 
 _SECONDS = re.compile(r"(\d{1,9}(\.\d*)?|\.\d+)([eE][-+]?\d{1,2})?", re.ASCII)
@@ -82,7 +83,7 @@ def _header(file: TextIO) -> tuple[int, str, list[str]]:
         # Spreadsheets in many countries save "CSV" with semicolons.
         delimiter = max(",;\t", key=line.count)
         cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-        names = [name.strip().lower() for name in cells]
+        names = list(map(_column, cells))
         if names.count("tool") == names.count("duration_s") == 1 and names.count("key") <= 1:
             return number, delimiter, names
         seen.append((len({"tool", "duration_s", "key"} & set(names)), -number, line.strip()))
@@ -91,6 +92,11 @@ def _header(file: TextIO) -> tuple[int, str, list[str]]:
         f"line {-number}: found {line[:80]!r}, but a header must name the columns tool, duration_s and "
         "optionally key, once each, with commas, semicolons or tabs between"
     )
+
+
+def _column(heading: str) -> str:
+    name = "_".join(re.findall(r"[^\W_]+", heading.lower()))
+    return "duration_s" if re.fullmatch("duration_?(in_)?(s|secs?|seconds)", name) else name
 
 
 def _call(names: list[str], cells: list[str]) -> TracedCall:
@@ -102,6 +108,8 @@ def _call(names: list[str], cells: list[str]) -> TracedCall:
     row = dict(zip(names, cells, strict=True))
     if not row["tool"]:
         raise ValueError("tool is empty: name the tool, or remove the row")
-    if not _SECONDS.fullmatch(row["duration_s"]):
-        raise ValueError(f"duration_s is {row['duration_s'][:40]!r}: write plain seconds, such as 1234.5")
-    return TracedCall(row["tool"], row.get("key", ""), float(row["duration_s"]))
+    duration = row["duration_s"]
+    seconds = float(duration) if _SECONDS.fullmatch(duration) else seconds_in(duration)
+    if not seconds < 10**9:
+        raise ValueError(f"duration_s is {duration[:40]!r}: write plain seconds, such as 1234.5")
+    return TracedCall(row["tool"], row.get("key", ""), seconds)

@@ -1,10 +1,10 @@
 """The category table: which tools share a queue, and the bounds of their limits."""
 
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, model_validator
 
-from reprieve_policies.quantities import Duration
+from reprieve_policies.quantities import AnyCase, Duration, Words
 
 OnSoft = Literal["promote", "kill"]
 
@@ -12,13 +12,13 @@ OnSoft = Literal["promote", "kill"]
 class Category(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
-    tools: tuple[str, ...] = ()
+    tools: Words = ()
     soft: Duration = 120
     soft_floor: Duration = 2
     hard_floor: Duration = 1200
     hard_ceiling: Duration = 3600
     idle: Duration | None = None
-    on_soft: OnSoft = "promote"
+    on_soft: Annotated[OnSoft, AnyCase] = "promote"
     outliers: bool = False
 
     @model_validator(mode="after")

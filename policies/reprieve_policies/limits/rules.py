@@ -3,13 +3,13 @@
 import json
 import re
 from fnmatch import fnmatchcase
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, field_validator, model_validator
 
 from reprieve_policies.limits.categories import BUILT_IN, Category, OnSoft
 from reprieve_policies.limits.tenants import TenantRule
-from reprieve_policies.quantities import Duration, Hard, Rate, Size
+from reprieve_policies.quantities import AnyCase, Duration, Hard, Rate, Separated, Size, words_in
 
 Policy = Literal["activity", "quantile", "mean"]
 
@@ -25,7 +25,7 @@ class Overrides(BaseModel):
     soft: Duration | None = None
     hard: Hard | None = None
     idle: Duration | None = None
-    on_soft: OnSoft | None = None
+    on_soft: Annotated[OnSoft | None, AnyCase] = None
 
 
 class CallOverrides(Overrides):
@@ -38,7 +38,7 @@ class ToolRule(Overrides):
     idempotent: bool | None = None
     rate: Rate | None = None
     concurrency: PositiveInt | None = None
-    secrets: tuple[str, ...] | None = None
+    secrets: Annotated[tuple[str, ...] | None, Separated] = None
 
     @field_validator("secrets")
     @classmethod
@@ -63,7 +63,7 @@ class BreakerRule(BaseModel):
 class SharedRules(BaseModel):
     """The rules that are settings as they stand."""
 
-    policy: Policy = "activity"
+    policy: Annotated[Policy, AnyCase] = "activity"
     categories: dict[str, Category] = Field(default={}, validate_default=True)
     tools: dict[str, ToolRule] = {}
     breaker: BreakerRule = BreakerRule()
@@ -92,6 +92,17 @@ class SharedRules(BaseModel):
                 raise ValueError(f"{name!r} cannot name a queue: use letters, digits, - and _")
             merged[name] = {**BUILT_IN.get(name, {}), **changes} if isinstance(changes, dict) else changes
         return merged
+
+    @field_validator("tools")
+    @classmethod
+    def _one_pattern_each(cls, rules: dict[str, ToolRule]) -> dict[str, ToolRule]:
+        """[tools."shell, git_*"] is a rule for each. A pattern's own table outranks one that it shares."""
+        each: dict[str, ToolRule] = {}
+        for patterns in sorted(rules, key=lambda patterns: words_in(patterns) == [patterns]):
+            for pattern in words_in(patterns):
+                stated = rules[patterns].model_dump(exclude_none=True)
+                each[pattern] = each.get(pattern, rules[patterns]).model_copy(update=stated)
+        return each
 
     @model_validator(mode="after")
     def _check_mappings(self) -> Self:
