@@ -5,7 +5,6 @@ import logging
 import os
 from collections.abc import Collection
 from functools import partial
-from pathlib import Path
 from typing import Literal
 
 from reprieve_scheduler.dispatch.catalog import Catalog
@@ -15,6 +14,7 @@ from reprieve_scheduler.errors import SettingsError
 from reprieve_scheduler.ledger.messages import Claim
 from reprieve_scheduler.ledger.store import Ledger
 from reprieve_scheduler.settings.model import Settings
+from reprieve_scheduler.settings.roots import Roots
 from reprieve_scheduler.settings.secrets import Secrets
 from reprieve_workers.runtime.execution import Execution, Executor, Result
 from reprieve_workers.tools.context import DependencyError, Refusal, ToolError
@@ -29,10 +29,7 @@ class Toolbox:
         self.executors = executors
         self._listings: dict[Executor, list[ToolSpec]] = {executor: [] for executor in self.executors}
         self._by_tool: dict[str, Executor] = {}
-        self._roots = [root.expanduser().resolve() for root in settings.workspace_roots]
-        for name, tenant in settings.tenants.items():
-            if not tenant.workspace_roots:
-                log.warning("tenants.%s.workspace_roots is not set, so it may use all of this worker's", name)
+        self._roots = Roots(settings)
 
     async def start(self, categories: Collection[str]) -> None:
         rules = self.catalog.rules
@@ -67,7 +64,10 @@ class Toolbox:
         return spec.model_copy(update=self.secrets.masker.data(texts))
 
     async def publish(self, ledger: Ledger, worker: str, categories: Collection[str]) -> str:
-        self._offer = await publish_offer(ledger, worker, self.catalog, categories, self._roots)
+        off_limits = next((each.off_limits for each in self.executors if each.off_limits), None)
+        self._offer = await publish_offer(
+            ledger, worker, self.catalog, categories, self._roots.own, off_limits
+        )
         return self._offer
 
     def objection(self, claim: Claim) -> str | None:
@@ -81,16 +81,7 @@ class Toolbox:
             return problem
         # Links are followed once, so that the tool gets the folder that was checked.
         named, terms.workspace = terms.workspace, os.path.realpath(terms.workspace)
-        if terms.tenant and not (rule := catalog.rules.tenant_rules[terms.tenant]).has_workspace(
-            terms.workspace
-        ):
-            return rule.outside_roots(terms.tenant, named)
-        if any(map(Path(terms.workspace).is_relative_to, self._roots)):
-            return None
-        return (
-            f"the workspace {terms.workspace} is outside the worker's workspace_roots "
-            f"({', '.join(map(str, self._roots))}): use a folder inside, or add it to them"
-        )
+        return self._roots.objection(named, terms.workspace, terms.tenant, terms.by_token)
 
     async def decline(self, ledger: Ledger, token: str, claim: Claim, why: str) -> None:
         everyones = await read_catalog(ledger, self.catalog.rules)
