@@ -239,3 +239,29 @@ def test_more_files_than_fit_one_command(files, output):
     names = [f"{number:0200}" for number in range(400)]
     files(dict.fromkeys(names, "hay") | dict.fromkeys(names[::100], "hit"))
     assert output("search_files", pattern="hit").split() == [f"{name}:1" for name in names[::100]]
+
+
+@pytest.mark.parametrize(
+    ("pattern", "names"),
+    [
+        ("!*.txt", "!x.py a.py src/c.py src/tests/d.py"),
+        ("!*.txt !*x.py", "a.py src/c.py src/tests/d.py"),
+        ("!*.{txt,md},!tests", "!x.py a.py src/c.py"),
+        ("*.py,!src/", "!x.py a.py"),
+        ("!src/tests/**, src/**", "src/c.py src/e.txt"),
+        ("*.py !./?.py", "!x.py src/c.py src/tests/d.py"),
+        ("src/!(*.txt|*.md)", "src/c.py"),
+        (r"\!x.py", "!x.py"),
+    ],
+)
+def test_a_pattern_can_exclude(files, output, pattern, names):
+    files(dict.fromkeys(["!x.py", "a.py", "b.txt", "src/c.py", "src/e.txt", "src/tests/d.py"], "hit"))
+    assert output("glob", pattern=pattern).split() == names.split()
+    assert output("search_files", pattern="hit", include=pattern).split() == [f"{n}:1" for n in names.split()]
+
+
+def test_an_exclusion_may_start_from_the_path_or_the_workspace(files, output):
+    files(dict.fromkeys(["src/a/x", "src/b/x"], "hit"))
+    for pattern in ("!a/x", "!src/a/x"):
+        assert output("glob", pattern=pattern, path="src") == "src/b/x\n"
+        assert output("grep", pattern="hit", include=pattern, path="src") == "src/b/x:1:hit\n"

@@ -48,3 +48,6 @@ class BuiltInContext(Context):
         self.exit_code: int | None = None
         self.attachments: list[dict[str, str]] = []  # MCP content blocks.
         self.sightings = Sightings(None)
+        # Where the run's shell has moved, and what it has exported or unset. Only git tools are told.
+        self.shell_directory: str | None = None
+        self.shell_exports: dict[str, str | None] = {}

@@ -1,30 +1,24 @@
 """Tools that read and add to a git repository, through git itself."""
 
-import os
-import subprocess
-from collections.abc import Sequence
-from pathlib import Path
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Annotated
 
 from pydantic import Field
 
+from reprieve_workers.tools import git_notes
 from reprieve_workers.tools.context import BuiltInContext, Refusal, ToolError
 from reprieve_workers.tools.function_tool import built_in
-from reprieve_workers.tools.locks import locked
-from reprieve_workers.tools.pages import Offset, page_chars, show, show_page
-from reprieve_workers.tools.paths import confine, existing_directory
-from reprieve_workers.tools.programs import launcher, needs, read_from
+from reprieve_workers.tools.git_pages import show_answer
+from reprieve_workers.tools.git_paths import GitPaths
+from reprieve_workers.tools.git_repository import Git, NoRepository
+from reprieve_workers.tools.pages import Offset, show
+from reprieve_workers.tools.programs import needs
 
-Repository = Annotated[str, Field(description="Its directory.")]
+Repository = Annotated[str, Field(description="Its directory, from the workspace.")]
 Paths = Annotated[tuple[str, ...], Field(description="Only these, within the repository.")]
 Stat = Annotated[bool, Field(description="Show counts of changed lines instead of the patch.")]
 
-# Git passes options like these on to hooks, so the commands that write are given none.
-READING_GIT = (
-    *("git", "-c", "color.ui=false", "-c", "core.quotePath=false"),
-    # Left alone, `status` and `diff` each take index.lock to refresh the index, and a commit then fails.
-    *("--no-optional-locks", "-c", "diff.autoRefreshIndex=false"),
-)
 needs_git = needs("git", "git")
 
 
@@ -33,7 +27,16 @@ def git_status(
     context: BuiltInContext, paths: Paths = (), repository: Repository = ".", offset: Offset = 0
 ) -> None:
     """Show the branch and the changed files, in git's short format: staged state, unstaged state, path."""
-    _Git(context, repository).show(["status", "--short", "--branch"], paths, offset, "No changes.")
+    git = _open(context, repository)
+    wanted = GitPaths(git, paths)
+
+    def notes(text: str) -> Iterator[str]:
+        yield from git_notes.unfinished_operations(git)
+        yield from _on_scope(git, wanted)
+        yield from git_notes.submodules_in_status(git, text)
+
+    command = ["status", "--short", "--branch", "--ignore-submodules=none", *git.scope(wanted.names)]
+    show_answer(git, command, offset, notes)
 
 
 @built_in(read_only=True, missing=needs_git)
@@ -47,8 +50,24 @@ def git_diff(
     offset: Offset = 0,
 ) -> None:
     """Show unstaged changes, staged ones, or those since a revision. Untracked files are not shown."""
-    arguments = ["diff", *_patch_options(stat), *(["--cached"] if staged else []), *_revision(revision)]
-    _Git(context, repository).show(arguments, paths, offset, "No differences.")
+    git = _open(context, repository)
+    wanted = GitPaths(git, paths, in_history=bool(revision))
+    command = ["diff", *_diff_options(wanted), *["--cached"] * staged, *_revision(revision)]
+    scope = git.scope(wanted.names)
+    is_range = ".." in (revision or "")
+
+    def notes(text: str) -> Iterator[str]:
+        if not text and not wanted.are_all_unknown():
+            yield "No differences."
+        if not text and not is_range:
+            yield from git_notes.changes_elsewhere(git, scope, staged, bool(revision))
+        if not is_range:
+            yield from git_notes.unfinished_operations(git)
+        yield from _on_scope(git, wanted)
+        if text and (stat or "Subproject commit" in text):
+            yield from git_notes.submodules_in_diff(git, command, scope)
+
+    show_answer(git, [*command, *_form(stat), *scope], offset, notes)
 
 
 @built_in(read_only=True, missing=needs_git)
@@ -61,8 +80,20 @@ def git_log(
     offset: Offset = 0,
 ) -> None:
     """List commits, newest first: hash, date, author and subject."""
-    arguments = ["log", f"--max-count={limit}", "--format=%h %as %an: %s", *_revision(revision)]
-    _Git(context, repository).show(arguments, paths, offset, "No commits.")
+    git = _open(context, repository)
+    wanted = GitPaths(git, paths, in_history=True)
+    selection = [*_revision(revision), *git.scope(wanted.names)]
+
+    def notes(text: str) -> Iterator[str]:
+        if not text and not wanted.are_all_unknown():
+            yield "No commits."
+        may_go_on = offset or text.count("\n") >= limit
+        if may_go_on and git.ask("log", f"--skip={limit}", "-1", "--format=%h", *selection):
+            yield f"Older commits are left out: the list stops at limit={limit}."
+        yield from git_notes.missing_history(git)
+        yield from _on_scope(git, wanted)
+
+    show_answer(git, ["log", f"--max-count={limit}", "--format=%h %as %an: %s", *selection], offset, notes)
 
 
 @built_in(read_only=True, missing=needs_git)
@@ -75,14 +106,42 @@ def git_show(
     offset: Offset = 0,
 ) -> None:
     """Show a commit's message and changes, or a file's content at a commit."""
-    git = _Git(context, repository)
+    git = _open(context, repository)
     commit, colon, file = revision.partition(":")
     if colon:
-        target = f"{''.join(_revision(commit))}:./{git.relative(file)}"
-        git.show(["show", target], (), offset, "The file is empty.")
-    else:
-        arguments = ["show", "--format=medium", *_patch_options(stat), *_revision(revision)]
-        git.show(arguments, paths, offset, "The commit changed nothing there.")
+        _show_file(git, commit, file or ".", offset)
+        return
+    wanted = GitPaths(git, paths, in_history=True)
+    # Without --full-history, a merge is hidden if one of its parents already had these paths as they are.
+    command = ["show", "--diff-merges=first-parent", "--full-history", *_diff_options(wanted)]
+    command += _revision(revision)
+    scope = git.scope(wanted.names)
+
+    def notes(text: str) -> Iterator[str]:
+        if not text and not wanted.are_all_unknown():
+            yield "The commit changed nothing there."
+        if re.search("^Merge: ", text, re.MULTILINE):
+            yield "A merge's changes are those against its first parent."
+        yield from git_notes.missing_history(git)
+        yield from _on_scope(git, wanted)
+        if text and (stat or "Subproject commit" in text):
+            yield from git_notes.submodules_in_diff(git, [*command, "--format="], scope)
+
+    show_answer(git, [*command, "--format=medium", *_form(stat), *scope], offset, notes)
+
+
+def _show_file(git: Git, commit: str, file: str, offset: int) -> None:
+    wanted = GitPaths(git, [file], in_history=True)
+    wanted.require_here()
+
+    def notes(text: str) -> Iterator[str]:
+        if not text:
+            yield "The file is empty."
+        yield from wanted.doubts()
+        yield from _on_shell(git)
+
+    target = f"{''.join(_revision(commit))}:./{wanted.names[0]}"
+    show_answer(git, ["show", target, "--"], offset, notes, is_file=True)
 
 
 @built_in(missing=needs_git)
@@ -92,7 +151,7 @@ def git_add(
     repository: Repository = ".",
 ) -> None:
     """Stage new, changed and deleted files."""
-    _Git(context, repository).change(["add", "--verbose"], paths)
+    _change(_open(context, repository), ["add", "--verbose"], paths)
 
 
 @built_in(open_world=True, missing=needs_git)  # Its hooks can do anything.
@@ -105,75 +164,63 @@ def git_commit(
     repository: Repository = ".",
 ) -> None:
     """Commit what is staged. The repository's hooks run."""
-    git = _Git(context, repository)
-    if not paths and git.has_staged_outside():
+    git = _open(context, repository)
+    if not paths and _has_staged_outside(git):
         raise Refusal("changes outside this directory are staged too: name the `paths` to commit")
-    git.change(["commit", "--cleanup=whitespace", "--file=-"], paths, message)
+    _change(git, ["commit", "--cleanup=whitespace", "--file=-"], paths, message)
 
 
-class _Git:
-    """Git in one directory, which may be only a part of its repository."""
-
-    def __init__(self, context: BuiltInContext, repository: str) -> None:
-        self._context = context
-        self._directory = existing_directory(context, repository)
-        self._is_top = (self._directory / ".git").exists()
-
-    def relative(self, path: str) -> str:
-        full = self._directory / path
-        # Git tracks a symlink itself, so where it points does not matter.
-        is_link = full.is_symlink()
-        real = confine(self._context, full.parent) / full.name if is_link else confine(self._context, full)
-        return os.path.relpath(real, self._directory)
-
-    def _pathspecs(self, paths: Sequence[str]) -> list[str]:
-        """Each path is marked as literal, since `--literal-pathspecs` would also apply inside hooks."""
-        # With this variable on, git would read the mark as a part of the name.
-        variable = launcher.get().environment.get("GIT_LITERAL_PATHSPECS", "")
-        is_literal = variable.lower() in ("1", "true", "yes", "on")
-        return [("" if is_literal else ":(literal)") + self.relative(path) for path in paths]
-
-    def show(self, arguments: list[str], paths: Sequence[str], offset: int, if_empty: str) -> None:
-        # Given any path, git hides merges and empty commits. So `.` is passed only from a subdirectory.
-        scope = self._pathspecs(paths) or ([] if self._is_top else ["."])
-        with read_from([*READING_GIT, *arguments, "--", *scope], self._directory) as git:
-            page = show_page(git.stdout, offset, page_chars(self._context))
-            if page.more:
-                git.abandon()
-                return
-        if git.exit_code:
-            cause = git.complaint.partition("\nusage:")[0] or "it was stopped"
-            raise ToolError(f"git {arguments[0]} failed: {cause}")
-        if not page.text and not offset:
-            show("", if_empty)
-
-    def change(self, arguments: list[str], paths: Sequence[str], stdin: str = "") -> None:
-        command = ["git", *arguments, "--", *self._pathspecs(paths)]
-        # Git fails rather than waits when another writer has the index.
-        with locked(self._context, [Path(self._ask("rev-parse", "--absolute-git-dir"))]):
-            git = launcher.get().start(command, cwd=self._directory, stdin=subprocess.PIPE)
-            git.communicate(stdin.encode())
-        if git.returncode:
-            self._context.exit_code = git.returncode
-            raise ToolError(f"git {arguments[0]} failed; its output says why")
-
-    def has_staged_outside(self) -> bool:
-        if self._is_top:
-            return False
-        inside = self._ask("rev-parse", "--show-prefix")
-        staged = self._ask("diff", "--cached", "--name-only", "--no-relative", "--no-renames", "-z")
-        return any(name and not name.startswith(inside) for name in staged.split("\0"))
-
-    def _ask(self, *arguments: str) -> str:
-        with read_from([*READING_GIT, *arguments], self._directory) as git:
-            answer = os.fsdecode(git.stdout.read())
-        if git.exit_code:
-            raise ToolError(f"git failed: {git.complaint or 'it was stopped'}")
-        return answer.removesuffix("\n")
+def _open(context: BuiltInContext, repository: str) -> Git:
+    try:
+        return Git(context, repository)
+    except NoRepository as error:
+        raise ToolError(f"{error}. {' '.join(git_notes.repositories_nearby(context))}") from None
 
 
-def _patch_options(stat: bool) -> list[str]:
-    return ["--no-color", "--no-ext-diff", "--relative", "--stat=200" if stat else "--patch"]
+def _change(git: Git, arguments: list[str], paths: Sequence[str], stdin: str = "") -> None:
+    wanted = GitPaths(git, paths)
+    wanted.require_here()
+    doubts = list(wanted.doubts())
+    try:
+        git.change(arguments, wanted.names, stdin)
+    finally:
+        if not git.context.cancelled.is_set():
+            show("", " ".join([*git_notes.unfinished_operations(git), *doubts, *_on_shell(git)]))
+
+
+def _has_staged_outside(git: Git) -> bool:
+    if not git.prefix:
+        return False
+    everything = ("--no-relative", "--no-renames", "--ignore-submodules=none")
+    staged = git.ask("diff", "--cached", "--name-only", "-z", *everything)
+    return any(name and not name.startswith(git.prefix) for name in staged.split("\0"))
+
+
+def _on_scope(git: Git, wanted: GitPaths) -> Iterator[str]:
+    yield from wanted.notes()
+    if git.prefix and not wanted.names:
+        yield f"This covers only the folder {git.prefix} of the repository."
+    yield from _on_shell(git)
+
+
+def _on_shell(git: Git) -> Iterable[str]:
+    return git_notes.shells_repository(git.context) if git.directory == git.context.workspace else ()
+
+
+def _diff_options(wanted: GitPaths) -> list[str]:
+    """Files are compared as they are, whatever the configuration asks."""
+    # --relative drops what lies beside the directory.
+    is_beside = any(name.partition("/")[0] == ".." for name in wanted.names)
+    return [
+        *("--no-ext-diff", "--no-textconv", "--src-prefix=a/", "--dst-prefix=b/"),
+        *("--submodule=short", "--ignore-submodules=untracked"),
+        "--no-relative" if is_beside else "--relative",
+    ]
+
+
+def _form(stat: bool) -> list[str]:
+    # Wide enough that no name is shortened.
+    return ["--stat=5000,4096", "--stat-graph-width=60"] if stat else ["--patch"]
 
 
 def _revision(revision: str | None) -> list[str]:

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 from reprieve_workers.tools.context import ToolError
+from reprieve_workers.tools.secrecy import masker
 
 COMPLAINT_BYTES = 2000
 
@@ -46,7 +47,10 @@ class Reading:
 
 @contextmanager
 def read_from(
-    command: Sequence[str], directory: Path, complaint_bytes: int = COMPLAINT_BYTES
+    command: Sequence[str],
+    directory: Path,
+    complaint_bytes: int = COMPLAINT_BYTES,
+    env: Mapping[str, str] | None = None,
 ) -> Iterator[Reading]:
     """Run a program that changes nothing, and wait for it on leaving."""
     if any("\0" in argument for argument in command):
@@ -54,7 +58,7 @@ def read_from(
     # Errors go to a file. A pipe could fill up and block the program while we are reading its output.
     with tempfile.TemporaryFile(dir=launcher.get().temporary) as stderr:
         with launcher.get().start(
-            command, cwd=directory, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=stderr
+            command, cwd=directory, env=env, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=stderr
         ) as process:
             assert process.stdout
             reading = Reading(process.stdout, process.kill)
@@ -66,3 +70,5 @@ def read_from(
         reading.exit_code = process.returncode
         stderr.seek(0)
         reading.complaint = stderr.read(complaint_bytes).decode(errors="replace").strip()
+        if stderr.read(1):
+            reading.complaint = masker().clipped(reading.complaint)

@@ -7,6 +7,7 @@ from typing import IO
 
 from reprieve_workers.tools.context import ToolError
 from reprieve_workers.tools.programs import read_from
+from reprieve_workers.tools.secrecy import masker
 from reprieve_workers.tools.walk import RIPGREP, Walk
 
 MAX_COLUMNS = 500
@@ -80,7 +81,9 @@ def _numbered_line(rest: bytes) -> str:
     line, mark = rest[found.end() :], "-" if found[2] else ":"
     text = line.decode(errors="replace")
     if len(text) > MAX_COLUMNS:
-        column = len(line[: int(found[3] or 1) - 1].decode(errors="replace"))
+        # The worker would not recognise a secret that the cut had halved.
+        text = masker().text(text)
+        column = len(masker().text(line[: int(found[3] or 1) - 1].decode(errors="replace")))
         start = max(0, min(column - _BEFORE_MATCH, len(text) - MAX_COLUMNS))
         end = start + MAX_COLUMNS
         text = f"{text[start:end]} [characters {start + 1:,} to {end:,} of {len(text):,}]"

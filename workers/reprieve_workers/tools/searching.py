@@ -12,14 +12,16 @@ from pydantic import Field
 from reprieve_workers.tools import ripgrep
 from reprieve_workers.tools.context import BuiltInContext, ToolError
 from reprieve_workers.tools.function_tool import built_in
-from reprieve_workers.tools.name_patterns import matcher
+from reprieve_workers.tools.name_patterns import matcher, split_exclusions
 from reprieve_workers.tools.pages import Offset, page_chars, show
 from reprieve_workers.tools.paths import WorkspacePath, existing, existing_directory
 from reprieve_workers.tools.programs import needs
 from reprieve_workers.tools.walk import Walk
 
 Pattern = Annotated[str, Field(min_length=1, description="A regular expression, in ripgrep's syntax.")]
-Include = Annotated[str | None, Field(description="Only files with such a name, e.g. `*.{ts,tsx}`.")]
+Include = Annotated[
+    str | None, Field(description="Only files with such a name, e.g. `*.{ts,tsx}` or `!*.md`.")
+]
 Literally = Annotated[bool, Field(description="Take the pattern as plain text.")]
 Ignored = Annotated[bool, Field(description="Also look at what .gitignore excludes.")]
 Limit = Annotated[int, Field(ge=1, description="The most lines to show.")]
@@ -79,19 +81,24 @@ def glob(
     offset: Offset = 0,
 ) -> Coverage:
     """Find files by name. A pattern without `/` matches at any depth; `./*.py` only at the top."""
+    pattern, excluded = split_exclusions(pattern)
     fixed, varying = _split_at_wildcard(pattern)
-    existing_directory(context, path)
+    start = existing_directory(context, path)
     root = existing_directory(context, str(PurePosixPath(path, fixed)))
     if ".." in PurePosixPath(varying).parts:
         raise ToolError(f"`..` cannot follow a wildcard or end the pattern: {pattern}")
-    walk, wanted = Walk(context, root, ignored), matcher(varying or "*", any_depth=not fixed)
+    walk, fits = Walk(context, root, ignored), matcher(varying or "*", any_depth=not fixed)
+    way_down = f"{root.relative_to(start)}/" if start in root.parents else ""
     others: list[str] = []
+
+    def wanted(name: str) -> bool:
+        return fits(name) and not (excluded(way_down + name) or excluded(walk.label(name)))
 
     def lines() -> Generator[str, None, None]:
         for name in walk.files():
             if wanted(name):
                 yield walk.label(name)
-            else:
+            elif not fits(name):
                 others.append(name)
 
     def why_none() -> Iterator[str]:
@@ -132,13 +139,17 @@ def _search(
 ) -> Coverage:
     target = existing(context, path)
     walk = Walk(context, target if target.is_dir() else target.parent, ignored)
-    included = matcher(include.removeprefix("./")) if include else None
+    positive, excluded = split_exclusions(include or "")
+    included = matcher(positive.removeprefix("./")) if positive else None
     outside: list[str] = []
     searched = 0
 
     def wanted(name: str) -> bool:
         # A pattern with directories in it may start from `path` or from the workspace.
-        return not included or included(name) or included(walk.label(name))
+        if not included:
+            return True
+        spellings = (name, walk.label(name))
+        return any(map(included, spellings)) and not any(map(excluded, spellings))
 
     def names() -> Iterator[str]:
         nonlocal searched

@@ -26,7 +26,8 @@ class Walk:
         self.problems: list[str] = []
         self.stopped = False
         self._excluded: set[str] = set()
-        self._tracked: set[str] = set()
+        self._repositories: set[str] = set()  # The folders where one begins, as `_entries` names them.
+        self._tracked: dict[str, set[str]] = {}
         self._prefix = "" if root == context.workspace else f"{root.relative_to(context.workspace)}/"
 
     def label(self, name: str) -> str:
@@ -43,7 +44,7 @@ class Walk:
         pending = self._entries("", False)
         while pending and not self.stopped:
             name, entry, excluded = pending.pop()
-            if excluded and name not in self._tracked:
+            if excluded and not self._is_tracked(name):
                 self.ignored.append(name + "/" * entry.is_dir(follow_symlinks=False))
             elif entry.is_symlink():
                 if os.path.isdir(entry):  # noqa: PTH112 (Path.is_dir raises for a forbidden target)
@@ -62,10 +63,16 @@ class Walk:
         self.stopped |= self.context.cancelled.is_set()
         try:
             with os.scandir(f"{self.root}/{folder}") as scan:
-                entries = {folder + entry.name: entry for entry in scan if entry.name != ".git"}
+                entries = {folder + entry.name: entry for entry in scan}
         except OSError as error:
             self.problems.append(f"{self.label(folder) or '.'}: {error.strerror}")
             return []
+        if entries.pop(f"{folder}.git", None):
+            self._repositories.add(folder)
+            if excluded:  # A submodule in an ignored folder has only its own rules.
+                own = self._excluded_below(self.root / folder, Path(), in_repository=True)
+                self._excluded |= {_readable(folder) + name for name in own}
+                excluded = False
         return [
             (name, entries[name], excluded or _readable(name) in self._excluded)
             for name in sorted(entries, reverse=True)
@@ -78,31 +85,47 @@ class Walk:
         repository = next((folder for folder in folders if os.path.lexists(folder / ".git")), None)
         # From the top, because ripgrep 13 and 14 misapply the anchored rules of folders above their start.
         top = repository or self.context.workspace
-        excluded = self._excluded_below(top, in_repository=bool(repository))
         way_down = self.root.relative_to(top)
+        excluded = self._excluded_below(top, way_down, in_repository=bool(repository))
         if any(_readable(str(folder)) in excluded for folder in (way_down, *way_down.parents)):
             # An ignored folder that was asked for by name is searched, under its own rules.
-            self._excluded = self._excluded_below(self.root, in_repository=False)
+            self._excluded = self._excluded_below(self.root, Path(), in_repository=False)
         else:
             prefix = _readable(f"{way_down}/") if way_down.parts else ""
             self._excluded = {name.removeprefix(prefix) for name in excluded if name.startswith(prefix)}
-        if repository and self._excluded and not self.stopped and shutil.which("git"):
-            # To git, a file that is committed is not ignored, whatever the rules say.
-            with read_from(["git", "ls-files", "-ciz", "--exclude-standard"], self.root) as git:
-                names = map(PurePosixPath, os.fsdecode(git.stdout.read()).split("\0"))
-            self._tracked = {str(path) for name in names for path in (name, *name.parents)}
+        if repository:
+            self._repositories.add("")
 
-    def _excluded_below(self, top: Path, in_repository: bool) -> set[str]:
+    def _is_tracked(self, name: str) -> bool:
+        """To git, a file that is committed is not ignored, whatever the rules say."""
+        folder = name
+        while (folder := folder[: folder.rfind("/", 0, -1) + 1]) not in self._repositories:
+            if not folder:
+                return False
+        if folder not in self._tracked:
+            self._tracked[folder] = _tracked_though_ignored(self.root / folder)
+        return name.removeprefix(folder) in self._tracked[folder]
+
+    def _excluded_below(self, top: Path, way_down: Path, in_repository: bool) -> set[str]:
         """ripgrep applies the ignore files, and its debug log names each path that they exclude."""
         command = [*RIPGREP, "--files", "--debug", "--hidden", "--no-ignore-parent", "--glob=!.git"]
         command += [] if in_repository else ["--no-require-git"]
-        command += _side_turnings(self.root.relative_to(top))
+        command += _side_turnings(way_down)
         with read_from([*command, "."], top, complaint_bytes=-1) as ripgrep:
             while ripgrep.stdout.read(2**16):
                 pass
         self.stopped |= ripgrep.exit_code < 0
         entries = map(_IGNORING.search, _LOG_ENTRY.split(ripgrep.complaint))
         return {found[1] for found in entries if found} - {".git"}
+
+
+def _tracked_though_ignored(folder: Path) -> set[str]:
+    """With the folders that lead to them."""
+    if not shutil.which("git"):
+        return set()
+    with read_from(["git", "ls-files", "-ciz", "--exclude-standard"], folder) as git:
+        names = map(PurePosixPath, os.fsdecode(git.stdout.read()).split("\0"))
+    return {str(path) for name in names for path in (name, *name.parents)}
 
 
 def _side_turnings(way_down: Path) -> Iterator[str]:

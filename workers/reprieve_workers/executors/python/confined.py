@@ -24,7 +24,8 @@ class Confiner:
 
     def call(self, tool: Callable[[], Any], own: list[Grant], env: dict[str, str], temporary: str) -> Any:
         def start(command: Sequence[str], **options: Any) -> subprocess.Popen[bytes]:
-            return self._outside.submit(self._start, own, command, env=env, **options).result()
+            options["env"] = options.get("env") or env
+            return self._outside.submit(self._start, own, command, **options).result()
 
         def confined() -> Any:
             ruleset = make_ruleset([*self._for_file_tools, *own], scoped=False)  # It stops its programs.

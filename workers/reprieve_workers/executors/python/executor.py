@@ -17,6 +17,7 @@ from reprieve_scheduler.encoding import to_json
 from reprieve_scheduler.errors import SettingsError
 from reprieve_scheduler.settings.model import Settings
 from reprieve_workers.executors.sandbox.sandbox import Sandbox
+from reprieve_workers.executors.shell import state as shell_state
 from reprieve_workers.processes.guardian import EXTRA_FD, Guardian, Tree
 from reprieve_workers.processes.pipes import OutputPipe
 from reprieve_workers.runtime.execution import Execution, Executor, Result
@@ -72,6 +73,13 @@ class _Runner(asyncio.Protocol):
         self.pipe.close()
 
 
+def _directory_and_exports(state: shell_state.State) -> tuple[str | None, dict[str, str | None]]:
+    """Only `shell` writes this state. So it gives nothing to a tenant that lacks that tool, as `env` would."""
+    prefix = shell_state.EXPORTED
+    changed = dict.fromkeys(field.removeprefix(prefix) for field in state if field.startswith(prefix))
+    return shell_state.cwd_of(state), changed | shell_state.environment_of(state, {})
+
+
 class RunnerPool(Executor):
     def __init__(
         self, guardian: Guardian, environment: dict[str, str], settings: Settings, sandbox: Sandbox | None
@@ -121,6 +129,7 @@ class RunnerPool(Executor):
                     "seconds": execution.seconds_left(),
                     "memory": execution.memory,
                     "sightings": execution.sightings,
+                    "shell": _directory_and_exports(execution.shell),
                     "masked": execution.output.masker.values,
                 }
             )

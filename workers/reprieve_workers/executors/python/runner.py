@@ -99,6 +99,7 @@ class _Runner:
         )
         expect_secrets(request["masked"])
         context.sightings = Sightings(request["sightings"])
+        context.shell_directory, context.shell_exports = request["shell"]
         reply: dict[str, Any] = {"status": "failed", "sightings": context.sightings.new}
         value, spent = b"null", False
         try:
