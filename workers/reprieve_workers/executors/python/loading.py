@@ -11,10 +11,12 @@ from reprieve_workers.tools import MODULES
 from reprieve_workers.tools.function_tool import DECLARED, MARK, FunctionTool, tool_of
 
 
-def load_tools(modules: list[str]) -> dict[str, FunctionTool]:
+def load_tools(modules: list[str], sandboxed: bool = False) -> dict[str, FunctionTool]:
     """Users' tools replace built-in ones of the same name."""
     users: dict[str, FunctionTool] = {}
-    sys.path.insert(0, str(Path.cwd()))
+    # A workspace here may be named like a module, as tenant platform's is. We run outside the sandbox,
+    # so what a command wrote in it must not be imported in that module's place.
+    sys.path.insert(len(sys.path) if sandboxed else 0, str(Path.cwd()))
     for name in modules:
         if not (found := _tools_in(importlib.import_module(name))):
             raise ImportError(f"{name} has no function marked with @tool")

@@ -218,7 +218,7 @@ def main(descriptor: str) -> None:
     vars(sys).update(stdout=out, __stdout__=out, stderr=err, __stderr__=err)
     config = from_json(requests.readline())
     try:
-        tools = load_tools(config["modules"])
+        tools = load_tools(config["modules"], sandboxed="sandbox" in config)
         hello: dict[str, Any] = {
             "tools": [tool.spec() for tool in tools.values()] if config["describe"] else []
         }
