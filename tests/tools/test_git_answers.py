@@ -15,7 +15,8 @@ def script(tmp_path):
     prelude = """set -e
         save() { echo "$2" > "$1"; git add "$1"; git commit -qm "$2"; }
         repo() { git init -qb main "$1"; (cd "$1"; save file one); }
-        fork() { repo .; git branch side; save file ours; git switch -q side; save file theirs; git switch -q main; }
+        fork() { repo .; git branch side; save file ours; git switch -q side; save file theirs
+            git switch -q main; }
         submodule() { repo "$1"; git submodule -q add -f "./$1" "$1"; git commit -qm "$1"; }
     """
 
@@ -141,7 +142,8 @@ def test_the_shells_repository_is_named(script, run, output, error, tool):
 def test_a_commit_is_signed_through_the_shells_agent(script, run, output):
     script(
         """repo .; ssh-keygen -qt ed25519 -N '' -f .git/key; echo two > file
-        git config gpg.format ssh; git config commit.gpgSign true; git config user.signingKey "key::$(cat .git/key.pub)"
+        git config gpg.format ssh; git config commit.gpgSign true
+        git config user.signingKey "key::$(cat .git/key.pub)"
         """
     )
     assert sh(run, "eval $(ssh-agent -s) && ssh-add .git/key && rm .git/key").exit_code == 0
@@ -201,7 +203,8 @@ def test_searches_find_what_submodules_and_nested_repositories_track(script, out
     script(
         """repo .; mkdir vendor; submodule vendor/lib; save .gitignore vendor/; touch vendor/loose
         (cd vendor/lib; save .gitignore '*.o'; touch built.o kept.o new; git add -f kept.o)
-        repo clone; cd clone; save .gitignore dist; mkdir dist; touch dist/built dist/kept; git add -f dist/kept"""
+        repo clone; cd clone; save .gitignore dist; mkdir dist; touch dist/built dist/kept
+        git add -f dist/kept"""
     )
     ours = ["clone/dist/kept", "clone/file", "file", "vendor/lib/file", "vendor/lib/kept.o", "vendor/lib/new"]
     assert output("glob", pattern="[!.]*").split() == ours

@@ -74,7 +74,7 @@ class _Runner(asyncio.Protocol):
 
 
 def _directory_and_exports(state: shell_state.State) -> tuple[str | None, dict[str, str | None]]:
-    """Only `shell` writes this state. So it gives nothing to a tenant that lacks that tool, as `env` would."""
+    """Unlike a run's `env`, this is safe from a tenant that lacks `shell`: only that tool writes it."""
     prefix = shell_state.EXPORTED
     changed = dict.fromkeys(field.removeprefix(prefix) for field in state if field.startswith(prefix))
     return shell_state.cwd_of(state), changed | shell_state.environment_of(state, {})
