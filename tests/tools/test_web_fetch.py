@@ -1,5 +1,6 @@
 import asyncio
 import gzip
+import re
 import socket
 import ssl
 import threading
@@ -14,7 +15,7 @@ import trustme
 
 from reprieve_scheduler.settings.sections import ToolSettings, WebSettings
 from reprieve_workers.tools.addresses import check_addresses, is_public
-from reprieve_workers.tools.context import DependencyError, Refusal
+from reprieve_workers.tools.context import DependencyError, Refusal, ToolError
 from reprieve_workers.tools.web import web_fetch
 from tests.support.cluster import free_port, until
 
@@ -310,3 +311,50 @@ def test_one_private_address_refuses_a_host_that_is_not_listed():
     check_addresses("wiki.test", addresses, ["Wiki.test."])
     with pytest.raises(Refusal, match=r"add 'wiki\.test' to web\.allow_hosts"):
         check_addresses("wiki.test", addresses, ["10.0.0.1"])
+
+
+@pytest.mark.parametrize(
+    ("html", "shown"),
+    [
+        ("2<sup>31</sup> H<sub>2</sub>O", "2<sup>31</sup> H<sub>2</sub>O"),
+        ("<code>2<sup>31</sup>-1</code>", "`2<sup>31</sup>-1`"),
+        (
+            "<table><tr><th>a|b<th>c<tr><td><code>x | y</code><td>z",
+            "| a\\|b | c |\n| --- | --- |\n| `x \\| y` | z |",
+        ),
+        ("<table><tr><th>k<th>v<tr><td rowspan=2>a<td>1<tr><td>2", "| a | 1 |\n| (as above) | 2 |"),
+        ("<table><tr><td>1<td rowspan=2 colspan=2>a<td>2<tr><td>3<td>4", "| 3 | (as above) | | 4 |"),
+        ("<math><mfrac><mn>1</mn><mn>2</mn></mfrac></math>", "<mfrac><mn>1</mn><mn>2</mn></mfrac>"),
+        (r'<math alttext="\frac12"><mn>1</mn><mn>2</mn></math>', r"$\frac12$"),
+        ('<math><mi>x</mi><annotation encoding="application/x-tex">x^2</annotation></math>', "$x^2$"),
+        ("<header>1</header><main>2</main><details><summary>3</summary>4</details>", "1\n\n2\n\n3\n\n4"),
+        ("<select><option>10<option>20</select>", "10\n\n20"),
+        ("<strike>10</strike>8", "~~10~~8"),
+        ("<li><input type=checkbox checked> done<li><input type=checkbox> open", "[x] done\n- [ ] open"),
+        ('<x-a><template shadowrootmode="open"><p>inside</p></template></x-a>', "inside"),
+        ("<p>Linux</p><div role=tabpanel hidden>Windows</div>", "Linux\n\n[Hidden text is left out"),
+    ],
+)
+def test_markup_that_carries_meaning_keeps_it(fetch, html, shown):
+    assert shown in fetch(html.encode())
+
+
+def test_what_react_streams_is_put_in_its_place(fetch):
+    html = """<h1>Top</h1><div>
+        <!--$?--><template id="B:0"></template><!--$-->One<!--/$--> moment<!--/$--></div><p>Bottom</p>
+        <div hidden id="S:0"><p>First</p><template id="P:1"></template></div>
+        <table hidden><tbody id="S:1"><tr><td>Row</td></tr></tbody></table>
+        <script>$RS("S:1","P:1")</script><script>$RC("B:0","S:0")</script>
+        <div hidden id="S:2">Unplaced</div>"""
+    assert re.findall(r"\w+", fetch(html.encode())) == ["Top", "First", "Row", "Bottom", "Unplaced"]
+
+
+@pytest.mark.parametrize("kind", ["application/x-sh", "application/octet-stream", "video/mp2t"])
+def test_text_is_shown_whatever_it_is_called(fetch, kind):
+    assert fetch("echo é".encode(), {"Content-Type": kind}) == "echo é"
+
+
+@pytest.mark.parametrize(("kind", "body"), [("application/zip", b"PK\3\4"), ("application/pdf", b"%PDF-1.4")])
+def test_what_is_not_text_says_how_to_get_it(fetch, kind, body):
+    with pytest.raises(ToolError, match=f"{kind}, not text.*curl"):
+        fetch(body, {"Content-Type": kind})

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 HTML_TYPES = ("text/html", "application/xhtml+xml")
 TEXT_SUFFIXES = ("json", "xml", "javascript", "yaml", "toml")
+# The bytes by which a browser tells binary data from text, and how many it looks at. PDF may start with none.
+BINARY, SNIFFED_BYTES = re.compile(rb"[\x00-\x08\x0b\x0e-\x1a\x1c-\x1f]|\A%PDF-|\A\Z"), 1445
 
 
 class Fetched(TypedDict):
@@ -54,7 +56,8 @@ async def web_fetch(
     if not response.is_success:
         raise ToolError(f"{fetched.url} answered {response.status_code} {response.reason_phrase}".rstrip())
     if text is None:
-        raise ToolError(f"{fetched.url} is {response.headers['content-type']}, not text")
+        kind = response.headers["content-type"]
+        raise ToolError(f"{fetched.url} is {kind}, not text: to use it, save it with a command such as curl")
     return {"url": fetched.url, "status": response.status_code, "complete": not fetched.cut}
 
 
@@ -63,7 +66,8 @@ def _as_text(fetched: "Download", raw: bool) -> str | None:
 
     content_type = fetched.response.headers.get("content-type") or "text/plain"
     media_type = re.split("[;,]", content_type)[0].strip().lower()
-    if not (media_type.startswith("text/") or media_type.endswith(TEXT_SUFFIXES)):
+    is_called_text = media_type.startswith("text/") or media_type.endswith(TEXT_SUFFIXES)
+    if not is_called_text and BINARY.search(fetched.body[:SNIFFED_BYTES]):
         return None
     # Only markup declares its own encoding. Other text may merely quote such a declaration.
     if not (media_type.endswith(("html", "xml")) or http_content_type_encoding(content_type)):
