@@ -1,11 +1,12 @@
 import errno
 import os
+import re
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
-from reprieve_workers.tools.context import ToolError
+from reprieve_workers.tools.context import Refusal, ToolError
 from reprieve_workers.tools.editing import NewFile, multi_file_write, write_file
 from reprieve_workers.tools.locks import locked
 from tests.support.cluster import until
@@ -207,3 +208,39 @@ def test_a_near_miss_is_shown_and_not_applied(run, files, tree, old, excerpt, di
     outcome = run.call("edit_file", {"path": "f", "old": old, "new": "x"})
     assert outcome.output == f"The nearest text in f:\n{excerpt}" and difference in outcome.error
     assert tree() == {"f": content}
+
+
+def test_an_edit_that_changes_nothing_says_so(tmp_path, files, output):
+    files({"f": "a\r\nb\r\n", "g": "a"})
+    os.utime(tmp_path / "f", (0, 0))
+    for old, new in [("a", "a"), ("a\nb", "a\r\nb")]:
+        said = output("edit_file", path="f", old=old, new=new)
+        assert "Nothing changed in f" in said and "Edited" not in said
+    edits = [{"path": "f", "old": "a", "new": "a"}, {"path": "g", "old": "a", "new": "b"}]
+    first, second = output("multi_edit_file", edits=edits).splitlines()
+    assert first.startswith("edit 1: Nothing changed in f") and second == "Edited g at line 1."
+    there_and_back = [{"old": "a", "new": "x"}, {"old": "x", "new": "a"}]
+    assert "nothing changed in f" in output("multi_edit_file", path="f", edits=there_and_back)
+    assert (tmp_path / "f").stat().st_mtime == 0
+
+
+@pytest.mark.parametrize("path", ["~/.config/x", "~someone/x", "$HOME/x", "${TMPDIR}/x", "file:///x"])
+def test_a_path_that_only_a_shell_would_understand_makes_no_folder(
+    context, tree, tmp_path_factory, monkeypatch, path
+):
+    monkeypatch.setenv("HOME", str(home := tmp_path_factory.mktemp("home")))
+    with pytest.raises(Refusal, match=re.escape(path)):
+        write_file(context, path, "x")
+    assert tree() == {} and not any(home.iterdir())
+
+
+@pytest.mark.parametrize("path", ["./~/x", "~$draft.docx", "$id/route.ts", "./$HOME/x", "a/~"])
+def test_a_name_that_only_looks_like_one_is_written(output, tmp_path, path):
+    output("write_file", path=path, content="x")
+    assert (tmp_path / path).read_text() == "x"
+
+
+def test_a_path_from_home_may_lead_into_the_workspace(context, tmp_path, tree, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path.parent))
+    write_file(context, f"~/{tmp_path.name}/f", "x")
+    assert tree() == {"f": b"x"}

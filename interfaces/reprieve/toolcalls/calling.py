@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from reprieve.client.async_run import AsyncRun
-from reprieve.client.internals import catalog_of
+from reprieve.client.internals import as_model, catalog_of
 from reprieve.toolcalls import controls
 from reprieve.toolcalls.job_tools import JOB_TOOL_NAMES, use_job_tool
 from reprieve.toolcalls.portable import own_name
@@ -49,7 +49,7 @@ async def reply_to(
     if soft and await _is_killed_at_soft_limit(run, name):
         # A model says only how long it will wait. It does not move a limit that kills.
         max_wait, soft = min(soft, max_wait or soft), None
-    outcome = await run.call(
+    outcome = await as_model(run).call(
         name,
         own,
         soft=soft,

@@ -7,14 +7,15 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from reprieve_workers.tools.context import Context, ToolError
+from reprieve_workers.tools.context import BuiltInContext, Context, Refusal, ToolError
+from reprieve_workers.tools.inodes import restore_inode
 from reprieve_workers.tools.locks import locked, stop_if_cancelled
 from reprieve_workers.tools.paths import existing_file
 
 MAX_EDITED_BYTES = 64 * 2**20
 
 
-def write_files(context: Context, contents: Mapping[Path, bytes]) -> None:
+def write_files(context: BuiltInContext, contents: Mapping[Path, bytes]) -> None:
     """Create or overwrite files, and create the directories they need."""
     with ExitStack() as undo:
         for file in contents:
@@ -22,18 +23,19 @@ def write_files(context: Context, contents: Mapping[Path, bytes]) -> None:
                 if not directory.is_dir():
                     _make_directory(context, directory, undo)
         with locked(context, {file.parent for file in contents}):
+            _refuse_to_undo_unseen_changes(context, contents)
             _replace(context, contents)
+            context.sightings.saw(contents)
         undo.pop_all()
 
 
-def change_file(context: Context, path: str, change: Callable[[bytes], bytes]) -> None:
-    change_files(context, [(path, change)])
+def change_files(context: BuiltInContext, changes: list[tuple[str, Callable[[bytes], bytes]]]) -> list[str]:
+    """Apply the changes in order, and return the paths of the files that came out as they were.
 
-
-def change_files(context: Context, changes: list[tuple[str, Callable[[bytes], bytes]]]) -> None:
-    """Apply the changes in order. No other writer gets between the reading and the writing."""
+    No other writer gets between the reading and the writing.
+    """
     files = {path: existing_file(context, path) for path, _ in changes}
-    with locked(context, {file.parent for file in files.values()}):
+    with locked(context, {file.parent for file in files.values()}), context.sightings.editing(files.values()):
         contents: dict[Path, bytes] = {}
         for path, change in changes:
             file = files[path]
@@ -42,7 +44,30 @@ def change_files(context: Context, changes: list[tuple[str, Callable[[bytes], by
                     raise ToolError(f"{path} is over {MAX_EDITED_BYTES >> 20} MiB, too large to edit")
                 contents[file] = file.read_bytes()
             contents[file] = change(contents[file])
-        _replace(context, contents)
+        changed = {file: content for file, content in contents.items() if not _holds(file, content)}
+        _replace(context, changed)
+    return [path for path, file in files.items() if file not in changed]
+
+
+def _refuse_to_undo_unseen_changes(context: BuiltInContext, contents: Mapping[Path, bytes]) -> None:
+    changed = [
+        file
+        for file, content in contents.items()
+        if context.sightings.has_missed_a_change(file) and not _holds(file, content)
+    ]
+    if changed:
+        context.sightings.saw(changed)  # So that it is refused only once.
+        names = ", ".join(os.path.relpath(file, context.workspace) for file in changed)
+        subject = names if len(changed) == 1 else f"each of {names}"
+        raise Refusal(
+            f"{subject} has changed since you last read or wrote it, by a command or by someone else, and "
+            "this write would undo that. Nothing was written. Read it again and keep what matters, or "
+            "repeat the call to overwrite it"
+        )
+
+
+def _holds(file: Path, content: bytes) -> bool:
+    return file.stat().st_size == len(content) and file.read_bytes() == content
 
 
 def _replace(context: Context, contents: Mapping[Path, bytes]) -> None:
@@ -58,9 +83,11 @@ def _replace(context: Context, contents: Mapping[Path, bytes]) -> None:
             drafts[file] = scratch_beside(file)
             try:
                 _write_draft(context, drafts[file], file, content)
-                if len(contents) > 1 and file.exists():
-                    originals[file] = scratch_beside(file)
-                    originals[file].hardlink_to(file)
+                if file.exists():
+                    # Some file systems have no hard links. A lone file needs none, as it is never put back.
+                    with suppress(*[OSError] * (len(contents) == 1)):
+                        (original := scratch_beside(file)).hardlink_to(file)
+                        originals[file] = original
             except OSError as error:
                 raise _cannot_write(context, file, error.strerror) from None
             stop_if_cancelled(context)
@@ -76,6 +103,8 @@ def _replace(context: Context, contents: Mapping[Path, bytes]) -> None:
             else:
                 undo.callback(file.unlink)
         undo.pop_all()
+        for file, original in originals.items():
+            restore_inode(file, original, contents[file])
 
 
 def _write_draft(context: Context, draft: Path, file: Path, content: bytes) -> None:

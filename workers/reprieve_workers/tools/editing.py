@@ -83,8 +83,11 @@ def multi_edit_file(
         if target is None:
             raise ToolError(f"edit {number} names no file: give `path` in the edit or in the call")
         replacements.append(_Replacement(edit, target, f"edit {number}: " if len(edits) > 1 else ""))
-    change_files(context, [(replacement.path, replacement.apply) for replacement in replacements])
-    show("".join(replacement.report for replacement in replacements))
+    unchanged = change_files(context, [(each.path, each.apply) for each in replacements])
+    show("".join(each.report for each in replacements))
+    for target in unchanged:
+        if any(each.path == target and each.made_a_change for each in replacements):
+            show(f"The edits cancel out, so nothing changed in {target}.\n")
 
 
 class _Replacement:
@@ -92,7 +95,7 @@ class _Replacement:
 
     def __init__(self, edit: Edit, path: str, label: str) -> None:
         self.edit, self.path, self.label = edit, path, label
-        self.report = ""
+        self.report, self.made_a_change = "", False
         old = edit.old.encode()
         # Whoever writes a CR in `old` means the line endings literally.
         self.literal = b"\r" in old
@@ -118,10 +121,16 @@ class _Replacement:
                 f"`old` occurs more than once in {self.path}, first at lines {line} and {_line_of(second)}: "
                 "include more of the text around it, or set replace_all"
             )
-        content, count = self.pattern.subn(self._new_text, content)
+        edited, count = self.pattern.subn(self._new_text, content)
         places = f"at line {line}" if count == 1 else f"in {count} places, from line {line}"
-        self.report = f"Edited {self.path} {places}.\n"
-        return content
+        self.made_a_change = edited != content
+        if self.made_a_change:
+            self.report = f"Edited {self.path} {places}.\n"
+        else:
+            self.report = (
+                f"{self.label}Nothing changed in {self.path}: `new` is the same as the text {places}.\n"
+            )
+        return edited
 
     def _new_text(self, match: re.Match[bytes]) -> bytes:
         new = self.edit.new.encode()

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from itertools import islice
 
+from reprieve_workers.tools.secrecy import masker
+
 _MOST_SHOWN = 30
 _MOST_COMPARED = 5000
 _COLUMNS = 300
@@ -64,6 +66,7 @@ def _bare(line: str) -> str:
 
 
 def _cut(line: str) -> str:
+    line = masker().text(line)
     return line if len(line) <= _COLUMNS else f"{line[:_COLUMNS]}…"
 
 

@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from reprieve_workers.tools.secrecy import masker
+
 OUTPUT_CHARS = 2000
 _IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _TEXTS = ("text/markdown", "text/plain", "text/latex", "text/html")
@@ -44,7 +46,7 @@ def _outputs(cell: dict[str, Any]) -> Iterator[tuple[str, str | None]]:
 
 
 def _trimmed(text: str) -> str:
-    text = _COLOURS.sub("", text)
+    text = masker().text(_COLOURS.sub("", text))
     if len(text) <= OUTPUT_CHARS:
         return text
     half, gap = OUTPUT_CHARS // 2, len(text) - OUTPUT_CHARS

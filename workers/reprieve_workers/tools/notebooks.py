@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from reprieve_workers.tools.atomic_writes import change_file
+from reprieve_workers.tools.atomic_writes import change_files
 from reprieve_workers.tools.context import BuiltInContext, ToolError
 from reprieve_workers.tools.function_tool import built_in
 from reprieve_workers.tools.pages import show
@@ -54,8 +54,8 @@ def notebook_edit(
         report = f'{done} The new cell has the id "{new_id}".\n' if new_id else f"{done}\n"
         return _serialise_like(content, notebook)
 
-    change_file(context, path, change)
-    show(report)
+    unchanged = change_files(context, [(path, change)])
+    show(f"Nothing changed in {path}: that cell was like this already.\n" if unchanged else report)
 
 
 def parse_notebook(path: str, content: bytes) -> Json:

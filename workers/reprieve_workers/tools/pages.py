@@ -8,13 +8,14 @@ from typing import IO, Annotated
 from pydantic import Field
 
 from reprieve_workers.tools.context import BuiltInContext
+from reprieve_workers.tools.secrecy import masker
 
 Offset = Annotated[int, Field(ge=0, description="From the previous page.")]
 
 NOTE_CHARS = 200
 CHUNK_BYTES = 2**20
 # Output is cleaned like a terminal's, which would drop control characters and the text they overwrite.
-_SYMBOLS = {code: ord("␀") + code for code in range(32) if chr(code) not in "\t\n\f"}
+_SYMBOLS = {code: ord("␀") + code for code in range(32) if chr(code) not in "\t\n\f"} | {0x7F: ord("␡")}
 
 
 @dataclass
@@ -42,8 +43,9 @@ def read_page(stream: IO[bytes], room: int, limit: int | None = None, number_fro
             return page
         if len(line) > fits:
             if not page.whole_lines:
+                start = _before_any_cut_secret(line[:fits])
                 # Not final, so that a character cut in two is left for the next page.
-                text, page.size = codecs.utf_8_decode(line[:fits], "replace", False)
+                text, page.size = codecs.utf_8_decode(start, "replace", False)
                 page.text = label + text
             page.more = True
             return page
@@ -52,6 +54,13 @@ def read_page(stream: IO[bytes], room: int, limit: int | None = None, number_fro
         page.size += len(line)
     page.more = bool(stream.read(1))
     return page
+
+
+def _before_any_cut_secret(start: bytes) -> bytes:
+    """Leaves an end that may begin a secret for the next page, unless that is all there is."""
+    text, size = codecs.utf_8_decode(start, "surrogateescape", False)
+    doubtful = masker().split(text)[1].encode(errors="surrogateescape")
+    return start[: size - len(doubtful)] if 0 < len(doubtful) < size else start
 
 
 def visible(text: str) -> str:

@@ -1,6 +1,7 @@
 """Keeps the paths that tools are given inside the workspace."""
 
 import os
+import re
 import stat
 import unicodedata
 from contextlib import suppress
@@ -15,13 +16,21 @@ from reprieve_workers.tools.context import Context, Refusal, ToolError
 
 WorkspacePath = Annotated[str, Field(description="Relative to the workspace.")]
 _MOST_COMPARED = 5000
+# Another user's home, a variable, or a URL's scheme. Lower-case names such as `$id` are routes in web projects.
+_FOR_A_SHELL = re.compile(r"(~[a-z_][\w.-]*|\$[A-Z_][A-Z_\d]*|\$\{\w+\})(?=/)|[a-z]+:(?=//)")
 
 
 def confine(context: Context, path: str | Path) -> Path:
     """Where `path` really leads, after `..` and symlinks. It need not exist."""
     if "\0" in str(path):
         raise ToolError(f"{str(path)!r} is not a path: it contains a NUL character")
-    real = Path(os.path.realpath(context.workspace / path))
+    if (start := _FOR_A_SHELL.match(str(path))) and not os.path.lexists(context.workspace / start[0]):
+        raise Refusal(
+            f"{path} starts with {start[0]}, which is not expanded here: give a path relative to the "
+            f"workspace, or start with ./ if a folder is really to have that name"
+        )
+    from_home = str(path).partition("/")[0] == "~"
+    real = Path(os.path.realpath(Path(path).expanduser() if from_home else context.workspace / path))
     # At a symlink loop realpath gives up, and returns the rest of the path with its links unresolved.
     if Path(os.path.realpath(real)) != real:
         raise ToolError(f"{path} goes through a loop of symlinks")
@@ -63,7 +72,7 @@ def _explain_missing(context: Context, path: str, real: Path) -> str:
     if near := _near_match(context, real):
         odd = {f"U+{ord(c):04X} {unicodedata.name(c, '')}".strip() for c in near if c not in path and c > "~"}
         return f"{text}. Did you mean {near}" + (f" (it has {', '.join(sorted(odd))})?" if odd else "?")
-    if Path(path).is_absolute():
+    if path.startswith(("/", "~/")):
         return text
     return f"{text}. Paths start from the workspace, wherever the shell is"
 

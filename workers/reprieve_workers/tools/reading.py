@@ -39,6 +39,19 @@ def read_file(
         if is_image(file.peek()):
             show("", f"{path} is {attach_image(context, file, path)}.")
             return
+    with context.sightings.reading(real, whole=start_line == 1 and not skip_bytes and not limit):
+        _show_text(context, path, start_line, limit, skip_bytes, numbered, raw)
+
+
+def _show_text(
+    context: BuiltInContext,
+    path: str,
+    start_line: int,
+    limit: int | None,
+    skip_bytes: int,
+    numbered: bool,
+    raw: bool,
+) -> None:
     file_or_cells, images = _open_text(context, path, raw)
     images = {line: data for line, data in images.items() if line >= start_line}
     if len(images) > IMAGES_A_PAGE:
@@ -81,7 +94,10 @@ def multi_file_read(
     failures = []
     for path, heading in headings.items():
         try:
-            with _open_text(context, path)[0] as file:
+            with (
+                context.sightings.reading(existing_file(context, path)),
+                _open_text(context, path)[0] as file,
+            ):
                 page = _read_page(file, shares[path])
         except (ToolError, OSError) as error:
             failures.append(str(error))
