@@ -27,7 +27,7 @@ _AS_A_PASSWORD = (
     *(
         (f"{label}{sign}{mark}", mark)
         for label in ("PASSWORD", "password")
-        for sign in ("=", " = ", ": ")
+        for sign in ("=", " = ", ": ", '": ')
         for mark in ("", '"', "'")
     ),
     *((f"{label} ", "") for label in ("requirepass", "masterauth")),
@@ -89,8 +89,8 @@ class _Search:
 
     def within(self, whole: str) -> list[str]:
         """The longest come first, as one may hold another."""
-        words = filter(self._by_word.__contains__, self._words(whole.encode(errors="surrogatepass")))
-        likely = {text for word in set(words) for text in self._by_word[word]}
+        words = self._by_word.keys() & (self._words(whole.encode(errors="surrogatepass")))
+        likely = {text for word in words for text in self._by_word[word]}
         found = [text for text in (*likely, *self._short) if text in whole]
         return sorted(found, key=lambda text: (-len(text), text))
 
