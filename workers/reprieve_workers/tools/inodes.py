@@ -18,7 +18,7 @@ _LOOK_EVERY = 0.005
 
 
 def restore_inode(file: Path, original: Path, content: bytes) -> None:
-    """`file` holds `content` already, and goes on holding it if this fails. `original` names the old inode."""
+    """`file` holds `content` already, and still does if this fails. `original` names the old inode."""
     with suppress(OSError):
         written = _stamp(file)
         with os.fdopen(os.open(original, os.O_RDWR | os.O_NOFOLLOW | os.O_NONBLOCK), "r+b") as stream:

@@ -16,7 +16,7 @@ from reprieve_workers.tools.context import Context, Refusal, ToolError
 
 WorkspacePath = Annotated[str, Field(description="Relative to the workspace.")]
 _MOST_COMPARED = 5000
-# Another user's home, a variable, or a URL's scheme. Lower-case names such as `$id` are routes in web projects.
+# Another user's home, a variable, or a URL's scheme. Names such as `$id` are routes in web projects.
 _FOR_A_SHELL = re.compile(r"(~[a-z_][\w.-]*|\$[A-Z_][A-Z_\d]*|\$\{\w+\})(?=/)|[a-z]+:(?=//)")
 
 
