@@ -10,7 +10,7 @@ from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, Settings
 
 from reprieve_policies.limits.rules import Rules, SharedRules
 from reprieve_policies.limits.tenants import TenantRule
-from reprieve_policies.quantities import Duration, Size
+from reprieve_policies.quantities import Duration, Size, Words
 from reprieve_scheduler.errors import SettingsError
 from reprieve_scheduler.settings import sources
 from reprieve_scheduler.settings.address import Address
@@ -38,7 +38,7 @@ class Settings(BaseSettings, SharedRules):
     redis_sentinel_user: str | None = None
     redis_sentinel_password: SecretStr | None = None
     redis_timeout: Duration = 5
-    tool_modules: tuple[str, ...] = ()
+    tool_modules: Words = ()
     workspace_roots: tuple[Path, ...] = Field(default=(Path(),), min_length=1)
     slots: PositiveInt = 8
     background_places: int = Field(default=256, ge=0)

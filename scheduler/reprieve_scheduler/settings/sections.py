@@ -4,7 +4,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, SecretStr
 
-from reprieve_policies.quantities import Size
+from reprieve_policies.quantities import Size, Words
 
 
 class Section(BaseModel):
@@ -12,7 +12,7 @@ class Section(BaseModel):
 
 
 class WebSettings(Section):
-    allow_hosts: tuple[str, ...] = ()
+    allow_hosts: Words = ()
     max_size: Size = 5 * 2**20
 
 
@@ -39,7 +39,7 @@ class SandboxSettings(Section):
     read: tuple[Path, ...] = ()
     write: tuple[Path, ...] = ()
     network: bool = True
-    env: tuple[str, ...] = ()
+    env: Words = ()
     homes: Path | None = None
 
 

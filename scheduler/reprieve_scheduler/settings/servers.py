@@ -14,7 +14,7 @@ from pydantic import (
     model_validator,
 )
 
-from reprieve_policies.quantities import Duration
+from reprieve_policies.quantities import AnyCase, Duration, Separated, Words
 from reprieve_scheduler.settings.sections import Section
 
 Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_-]{1,64}$")]
@@ -40,9 +40,9 @@ class McpServer(Section):
     url: SecretStr | None = None
     headers: dict[str, SecretStr] = Field(default={})
     sse: bool = False
-    preset: Literal["playwright"] | None = None
+    preset: Annotated[Literal["playwright"] | None, AnyCase] = None
     category: str | None = None
-    only: tuple[str, ...] = ("*",)
+    only: Words = ("*",)
     rename: dict[str, Name] = Field(default={})
     stateful: bool = False
     max_runs: PositiveInt = 64
@@ -61,7 +61,7 @@ class McpServer(Section):
 
 class LanguageServer(Section):
     command: Command = Field(min_length=1)
-    extensions: tuple[Extension, ...] = Field(min_length=1)
+    extensions: Annotated[tuple[Extension, ...], Separated] = Field(min_length=1)
     options: dict[str, Any] = Field(default={})
     settings: dict[str, Any] = Field(default={})
     ready_within: Duration = 30

@@ -10,6 +10,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, SecretStr
 
+from reprieve_policies.quantities import Words
 from reprieve_scheduler.settings.sections import Section
 
 
@@ -38,7 +39,7 @@ Tokens = Annotated[
 
 class TenantSettings(Section):
     workspace_roots: tuple[Path, ...] | None = Field(default=None, min_length=1)
-    tools: tuple[str, ...] = ("*",)
+    tools: Words = ("*",)
     max_running: PositiveInt | None = None
     tokens: Tokens = ()
 
