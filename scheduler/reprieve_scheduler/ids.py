@@ -14,6 +14,14 @@ def new_id() -> str:
     return secrets.token_hex(6)
 
 
+class MadeUpCallId(str):
+    """A call_id that the caller did not choose, and so cannot repeat after a crash."""
+
+
+def new_call_id(prefix: str = "") -> str:
+    return MadeUpCallId(prefix + new_id() + new_id())
+
+
 def id_of_call(run: str, call_id: str) -> str:
     """Derived, so that a repeated `call_id` names the same record."""
     return f"{_digest(call_id.encode(errors='replace'), 14)}-{run}"

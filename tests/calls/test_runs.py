@@ -5,7 +5,6 @@ import pytest
 from reprieve import Budget, UsageError
 from reprieve_scheduler.ledger.keys import key
 
-
 ASKED = {"agent": "a", "env": {"A": "1", "B": "2"}, "budget": Budget(wall="1h"), "pin": True}
 
 

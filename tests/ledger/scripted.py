@@ -112,8 +112,6 @@ class ScriptedLedger:
 
     def sweep(self, after, beating=(), steady=True):
         self.now += after
-        if after:
-            self.redis.delete(key("swept"))  # It expires by Redis's own clock.
         for worker in beating:
             self.beat(worker)
         while self._run("sweep", bool, steady=steady):

@@ -24,7 +24,7 @@ DONE = Report(status="succeeded")
 @pytest.fixture
 def ledger(redis):
     ledger = ScriptedLedger(redis)
-    join(ledger, "ada", "offer")
+    join(ledger, "ada", "offer", RULES)
     for run in ("run", "blue", "green"):
         ledger.start_run(run)
     return ledger
@@ -229,6 +229,8 @@ def test_random_histories_keep_every_limit_and_strand_no_call(ledger):
 @pytest.mark.parametrize("rate", ["100/s", None])
 def test_held_calls_follow_a_limit_that_is_raised_or_lifted(ledger, rate):
     slow, raised = (Rules(tools={"ask": {"rate": each}}) for each in ("1/h", rate))
+    ledger.now += 1
+    join(ledger, "ada", "slow", slow)
     submit(ledger, "ask", "a-run", "b-run", gates=gates_for(slow, "ask"))
     start(ledger, "a-run")
     leave(ledger, "ada")

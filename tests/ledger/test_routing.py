@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from reprieve_policies.limits.gates import all_gates
 from reprieve_scheduler.ledger.keys import key
 from reprieve_scheduler.results.outcome import outcome_from
 from tests.ledger.scripted import LEASE, ScriptedLedger
@@ -11,9 +12,9 @@ from tests.ledger.scripted import LEASE, ScriptedLedger
 CALL, SHARED, PARKED = "call-run", key("queue", "c"), key("parked_queue")
 
 
-def join(ledger, worker, offer):
+def join(ledger, worker, offer, rules=None):
     ledger.workers[worker] = {"serves": {"c": ""}, "offer": offer, "slots": 1}
-    ledger.publish_offer(worker, offer, ["c"], b'{"rules":"{}"}')
+    ledger.publish_offer(worker, offer, ["c"], b'{"rules":"{}"}', rules and all_gates(rules))
     ledger.beat(worker)
 
 

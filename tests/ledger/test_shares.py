@@ -58,7 +58,7 @@ def test_large_results_are_listed_taken_landed_and_resumed_whole(ledger):
         ledger.finish(f"{id}/1", Report(status="succeeded"), StoredResult(value=VALUE))
     with in_small_scripts(ledger):
         listed = [ledger.list_calls("run", which, 200).calls for which in ("jobs", "completions", "recent")]
-        listed.append(ledger.take_completions("run", 10, None).calls)
+        listed.append(ledger.take_completions("run", 10, None, "nonce").calls)
         landing = LandingRecord(run="run", expiry=None, seconds_left=None, tokens_left=None, calls=listed[0])
         ledger.store_landing(landing, [])
         listed.append(ledger.read_landing("run", room=math.inf).calls)
@@ -78,7 +78,7 @@ def test_a_flood_of_output_is_written_and_read_in_pages(ledger):
 def test_inputs_are_read_in_pages(ledger):
     ledger.submit("c-run", interactive=True)
     for n in range(5):
-        ledger.send("run", "c-run", Input(text=f"{n}{VALUE}"[:400_000] * 2, eof=False))
+        ledger.send("run", "c-run", Input(text=f"{n}{VALUE}"[:400_000] * 2, eof=False), 2**24)
     ledger.claim("c-run/1", "ada")
     pages = [ledger.read_instructions("c-run/1", 0)]
     while pages[-1].more:

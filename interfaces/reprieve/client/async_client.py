@@ -60,15 +60,15 @@ class AsyncClient:
         budget: Budget | None = None,
         agent: str | None = None,
         env: Mapping[str, str] | None = None,
-        pin: bool = False,
+        pin: bool | None = None,
         resume: str | None = None,
         name: str | None = None,
         tenant: str | None = None,
     ) -> AsyncRun:
         """Open a run in `workspace`, by default the current folder or that of the run it resumes.
 
-        If an open run already has this `name`, that one is returned as it is, with a logged warning
-        if it differs from what was asked for. `tenant` outranks the setting of that name.
+        If an open run already has this `name`, that one is returned as it is. Raises UsageError if it has
+        another `workspace`, `env` or `pin` than is stated here. `tenant` outranks the setting of that name.
         """
         scope = self._scope if tenant is None else tenant
         if not self._trusted and scope != self._scope:
@@ -100,17 +100,20 @@ class AsyncClient:
         same_folder = earlier is not None and folder == earlier.run.workspace
         started = await start_run(self._connection, identity, budget, env, inherit_shell=same_folder)
         if started.env is not None:
-            differs = {
-                "workspace": workspace and folder != started.run.workspace,
-                "agent": agent and agent != started.run.agent,
+            had = started.run
+            conflicts = {
+                "workspace": workspace and folder != had.workspace,
                 "env": env is not None and dict(env) != started.env,
-                "budget": budget and budget != started.run.budget,
-                "pin": pin and not started.run.pin,
+                "pin": pin is not None and bool(pin) != had.pin,
             }
-            if ignored := ", ".join(argument for argument, other in differs.items() if other):
-                log.warning(
-                    "run %r is already open as %s, and keeps its own %s", name, started.run.id, ignored
+            if other := " and ".join(argument for argument, differs in conflicts.items() if differs):
+                raise UsageError(
+                    f"run {name!r} is already open as {had.id}, with another {other}: "
+                    "leave that out to go on with it, use another name, or close it first"
                 )
+            kept = {"agent": agent and agent != had.agent, "budget": budget and budget != had.budget}
+            if other := " and ".join(argument for argument, differs in kept.items() if differs):
+                log.warning("run %r is already open as %s, and keeps its own %s", name, had.id, other)
         run = await self._hold(started.run, owner=True)
         run.resumed = landing_from(landing) if landing else None
         return run

@@ -17,6 +17,7 @@ from reprieve_policies.quantities import parse_duration
 from reprieve_scheduler import ids
 from reprieve_scheduler.dispatch.connection import Connection
 from reprieve_scheduler.dispatch.dispatcher import Request
+from reprieve_scheduler.dispatch.holds import Hold
 from reprieve_scheduler.dispatch.runs import start_run
 from reprieve_scheduler.dispatch.toolspec import ToolInfo
 from reprieve_scheduler.dispatch.until import LOOK_EVERY, TextSearch, Until, promote_when_found
@@ -28,7 +29,7 @@ from reprieve_scheduler.dispatch.waiting import (
     wait_inline,
     wait_until,
 )
-from reprieve_scheduler.dispatch.watch import COMPLETIONS, RunWatch
+from reprieve_scheduler.dispatch.watch import COMPLETIONS
 from reprieve_scheduler.encoding import present, to_json
 from reprieve_scheduler.errors import ReprieveError, UsageError
 from reprieve_scheduler.ledger.messages import Input
@@ -50,7 +51,8 @@ _MOST_COMPLETIONS = 1000
 _MOST_LANDED = 200
 _LONGEST_CALL_ID = 256
 _LONGEST_SUMMARY = 2 * 2**20
-_STOP_WITHIN = 10.0
+_STOP_WITHIN = _ROOM_WITHIN = 10.0
+_UNREAD_INPUT = 16 * 2**20
 _NO_OVERRIDES = CallOverrides()
 
 
@@ -70,10 +72,10 @@ class AsyncStep:
 
 
 class AsyncRun:
-    def __init__(self, connection: Connection, record: RunRecord, watch: RunWatch, owner: bool) -> None:
+    def __init__(self, connection: Connection, record: RunRecord, hold: Hold, owner: bool) -> None:
         self._connection = connection
         self._record = record
-        self._watch = watch
+        self._hold, self._watch = hold, hold.watch
         self._owner = owner
         self._held = True
         self._actor = "agent"  # Who the audit trail names when this handle cancels or closes.
@@ -122,7 +124,7 @@ class AsyncRun:
         `max_soft` promotes the call after that long at the latest, whatever its limit would be.
         `until` returns as soon as the output holds that text, or one of those, and the call goes on as a job.
         """
-        call_id = ids.new_id() + ids.new_id() if call_id is None else call_id
+        call_id = ids.new_call_id() if call_id is None else call_id
         try:
             if not isinstance(call_id, str) or not 0 < len(call_id) <= _LONGEST_CALL_ID:
                 raise UsageError(f"call_id must be text of 1 to {_LONGEST_CALL_ID} characters")
@@ -133,6 +135,7 @@ class AsyncRun:
                 pinned=self._record.pin,
                 id=ids.id_of_call(self.id, call_id),
                 call_id=call_id,
+                caller=self._connection.holds.caller if isinstance(call_id, ids.MadeUpCallId) else None,
                 tool=tool,
                 args={} if args is None else args,
                 overrides=_overrides(
@@ -144,7 +147,11 @@ class AsyncRun:
                 by_model=self._by_model,
                 by_token=self._by_token,
             )
-            return outcome_from(await self._dispatch(request, None if until is None else TextSearch(until)))
+            ledger = self._ledger
+            view = await self._dispatch(request, None if until is None else TextSearch(until))
+            if view.call.caller and not view.call.promoted_by:
+                ledger.note_received(request.id)
+            return outcome_from(view)
         except ReprieveError as error:
             error.call_id = call_id
             raise
@@ -243,11 +250,22 @@ class AsyncRun:
         if len(to_json(vars(message))) > most:
             raise UsageError(f"the input is over {most:,} bytes (max_argument_size): send it in parts")
         with self._watch.inbox(ids.checked(id)) as inbox:
-            cursor = await self._ledger.send(self.id, id, message)
+            cursor = await self._send_when_there_is_room(id, message, max(_UNREAD_INPUT, 4 * most))
             if wait is None:
                 return None
             await wait_until(inbox, lambda: self.get(id), _has_answered, seconds)
         return await self.output(id, cursor)
+
+    async def _send_when_there_is_room(self, id: str, message: Input, room: int) -> int:
+        give_up, pause = time.monotonic() + _ROOM_WITHIN, 0.02
+        while (cursor := await self._ledger.send(self.id, id, message, room)) is None:
+            if time.monotonic() >= give_up:
+                raise UsageError(
+                    f"call {id} is not reading its input, of which up to {room >> 20} MiB may wait, so nothing "
+                    "was sent: wait until it reads, or cancel it"
+                )
+            await asyncio.sleep(pause := min(2 * pause, 0.5))
+        return cursor
 
     async def completions(self, timeout: float | str | None = 0) -> list[Outcome]:
         """The oldest 1,000 finished jobs not yet acknowledged, waiting up to `timeout` seconds for one."""
@@ -262,8 +280,8 @@ class AsyncRun:
 
     async def _unseen_completions(self, seen: set[str], seconds: float) -> tuple[list[str], bool]:
         async def read() -> tuple[list[str], bool]:
-            found = await self._ledger.list_calls(self.id, "completions", _MOST_COMPLETIONS, brief=True)
-            return [view.call.id for view in found.calls if view.call.id not in seen], found.closed
+            closed = bool((await self._ledger.read_run(self.id)).run.closed)
+            return [id for id in await self._ledger.completion_ids(self.id) if id not in seen], closed
 
         with self._watch.inbox(COMPLETIONS) as inbox:
             return await wait_until(inbox, read, any, seconds)
@@ -351,7 +369,7 @@ class AsyncRun:
         """Let go of the run and leave it open."""
         if self._held:
             self._held = False
-            await self._connection.release(self.id)
+            await self._connection.holds.release(self._hold)
 
     async def _stop_everything(self, stop: Callable[[str, bool], Awaitable[int]], seconds: float) -> None:
         """Give workers `seconds` to stop the calls, then end them in the ledger."""
@@ -362,7 +380,7 @@ class AsyncRun:
 
 
 async def hold_run(connection: Connection, record: RunRecord, owner: bool) -> AsyncRun:
-    return AsyncRun(connection, record, await connection.hold(record.id, record.rules.abandon_after), owner)
+    return AsyncRun(connection, record, await connection.holds.hold(record), owner)
 
 
 def _has_answered(job: Outcome) -> bool:

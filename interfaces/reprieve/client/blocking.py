@@ -89,6 +89,7 @@ class Client:
     def __init__(self, redis_url: str | None = None, **settings: Any) -> None:
         self._inner = AsyncClient(redis_url, **settings)
         self._thread = LoopThread()
+        self._thread.look_after(self._inner.close, self._inner._connection.holds.send_last_notes)
 
     def __enter__(self) -> Self:
         return self

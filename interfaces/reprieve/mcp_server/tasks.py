@@ -40,7 +40,7 @@ def takes_tasks(context: Context) -> bool:
 
 
 def task_call_id() -> str:
-    return TASK_PREFIX + ids.new_id() + ids.new_id()
+    return ids.new_call_id(TASK_PREFIX)
 
 
 async def new_task(run: AsyncRun, id: str) -> Result:

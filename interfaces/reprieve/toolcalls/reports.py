@@ -8,6 +8,7 @@ from reprieve.client.internals import ledger_of
 from reprieve.toolcalls.reply import ToolReply
 from reprieve_policies.quantities import format_duration
 from reprieve_scheduler.errors import Unreachable
+from reprieve_scheduler.ids import new_id
 from reprieve_scheduler.results import job_state, output_text, phrasing
 from reprieve_scheduler.results.outcome import Outcome, outcome_from
 
@@ -64,10 +65,14 @@ async def _mark(run: AsyncRun, id: str, start: int, stop: int) -> int:
 
 async def take_completions(run: AsyncRun, *, leave_tasks: bool = False, count_rest: bool = True) -> ToolReply:
     """Take the oldest completions off the run's channel. The text is empty if there are none."""
-    leave = TASK_PREFIX if leave_tasks else None
-    taken = await ledger_of(run).take_completions(run.id, _MOST_DELIVERED, leave)
-    outcomes = [outcome_from(view) for view in taken.calls]
-    texts = await asyncio.gather(*(report(run, outcome) for outcome in outcomes))
+    ledger, leave, nonce = ledger_of(run), TASK_PREFIX if leave_tasks else None, new_id()
+    try:
+        taken = await ledger.take_completions(run.id, _MOST_DELIVERED, leave, nonce)
+        outcomes = [outcome_from(view) for view in taken.calls]
+        texts = await asyncio.gather(*(report(run, outcome) for outcome in outcomes))
+    except (Unreachable, asyncio.CancelledError):
+        ledger.note_undelivered(run.id, nonce)
+        raise
     notes = (
         [f"[{taken.more} more jobs have ended: job_wait gives their results.]"]
         if taken.more and count_rest

@@ -18,15 +18,29 @@ def gates_for(rules: Rules, tool: str, tenant: str | None = None) -> list[Gate] 
     """All the tools that take a limit from one pattern share it."""
     rated = counted = None
     for pattern in rules.patterns_for(tool):
-        rule = rules.tools[pattern]
-        if rule.rate:
-            most, period = parse_rate(rule.rate)
-            limit = f"{pattern} is limited to {rule.rate} (rate)"
-            rated = Gate(name=f"rate:{pattern}", most=most, period=period, limit=limit)
-        if rule.concurrency:
-            limit = f"{pattern} is limited to {rule.concurrency} at once (concurrency)"
-            counted = Gate(name=f"concurrency:{pattern}", most=rule.concurrency, limit=limit)
+        rated, counted = _rate_of(rules, pattern) or rated, _concurrency_of(rules, pattern) or counted
     return [gate for gate in (_of_tenant(rules, tenant), counted, rated) if gate] or None
+
+
+def all_gates(rules: Rules) -> list[Gate]:
+    of_tools = (make(rules, pattern) for pattern in rules.tools for make in (_rate_of, _concurrency_of))
+    return [gate for gate in (*of_tools, *(_of_tenant(rules, name) for name in rules.tenant_rules)) if gate]
+
+
+def _rate_of(rules: Rules, pattern: str) -> Gate | None:
+    if not (rate := rules.tools[pattern].rate):
+        return None
+    most, period = parse_rate(rate)
+    return Gate(
+        name=f"rate:{pattern}", most=most, period=period, limit=f"{pattern} is limited to {rate} (rate)"
+    )
+
+
+def _concurrency_of(rules: Rules, pattern: str) -> Gate | None:
+    if not (most := rules.tools[pattern].concurrency):
+        return None
+    limit = f"{pattern} is limited to {most} at once (concurrency)"
+    return Gate(name=f"concurrency:{pattern}", most=most, limit=limit)
 
 
 def _of_tenant(rules: Rules, tenant: str | None) -> Gate | None:

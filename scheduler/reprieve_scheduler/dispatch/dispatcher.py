@@ -41,6 +41,7 @@ class Request:
     until: bool = False
     """It is meant to go on as a job once it has printed something, as a server does."""
     tenant: str | None = None
+    caller: str | None = None
     by_model: bool = False
     by_token: bool = False
 
@@ -109,6 +110,7 @@ class Dispatcher:
         call = NewCall(
             id=request.id,
             call_id=request.call_id,
+            caller=request.caller,
             tool=tool,
             category=category,
             key=key or None,

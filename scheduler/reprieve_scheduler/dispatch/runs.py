@@ -39,6 +39,8 @@ async def start_run(
     for field in ("workspace", "agent", "name"):
         if len(str(getattr(identity, field))) > _LONGEST_NAME:
             raise UsageError(f"{field} is over {_LONGEST_NAME:,} characters: use a shorter one")
+    if "\0" in identity.workspace:
+        raise UsageError("workspace holds a NUL character, which no folder's name can")
     catalog, settings = await connection.dispatcher.catalog(), connection.settings
     own = settings.model_fields_set  # A client's own lifetimes outrank those that workers publish.
     rules = RunRules(

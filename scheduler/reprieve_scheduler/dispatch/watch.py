@@ -10,6 +10,7 @@ from reprieve_scheduler.ledger.messages import Changed, Notice
 from reprieve_scheduler.ledger.records import View
 
 COMPLETIONS = "completions"
+_OF_THE_WHOLE_RUN = b"{}"
 
 
 class Inbox:
@@ -45,6 +46,11 @@ class Inbox:
 class RunWatch:
     def __init__(self) -> None:
         self._inboxes: dict[str, list[Inbox]] = {}
+        self.may_be_over = False
+
+    @property
+    def is_awaited(self) -> bool:
+        return bool(self._inboxes)
 
     @contextmanager
     def inbox(self, topic: str) -> Iterator[Inbox]:
@@ -60,6 +66,7 @@ class RunWatch:
 
     def hear(self, message: bytes | None) -> None:
         """No message means that some may have been missed."""
+        self.may_be_over |= message in (None, _OF_THE_WHOLE_RUN)
         if not self._inboxes:
             return
         notice = parse(Notice, message) if message else Changed()

@@ -44,6 +44,8 @@ TEMPLATES = {
     "queues": _OURS + "queues",
     "waiting": _OURS + "waiting:%s:%s",
     "due": _OURS + "due",
+    # Sorted set of ended calls whose `caller` has yet to say that it got the result.
+    "unreceived": _OURS + "unreceived",
     # Sorted set of a category's calls that wait outside its queue, and the set of categories that have any.
     "aside": _OURS + "aside:%s",
     "aside_categories": _OURS + "aside-categories",
@@ -60,7 +62,7 @@ TEMPLATES = {
     # Hash of worker records, and for each worker a hash of attempt token to its count of instructions.
     "workers": _OURS + "workers",
     "held": _OURS + "held:%s",
-    # Not the first release's `swept`: its sweeps do less, and could take every turn.
+    # The moment of the latest sweep, negative if its sweeper was not steady.
     "swept": _OURS + "sweep-turn",
     "latency": _OURS + "latency:%s",
     "latency_index": _OURS + "latency-index",
@@ -80,6 +82,8 @@ TEMPLATES = {
     # Bounded list of traced calls that have ended, for a worker to export.
     "spans": _OURS + "spans",
     "run_channel": _OURS + "notices:run:%s",
+    # Nothing is published here. A client listens for as long as it lives.
+    "caller_channel": _OURS + "notices:caller:%s",
     "worker_channel": _OURS + "notices:worker:%s",
 }
 
@@ -94,6 +98,7 @@ FIELDS = {
     "shell_changes": "%s:shell-changes",
     # The `order` of the latest command that changed the directory, or one variable, function or alias.
     "changed_by": "changed-by:%s",
+    "taken": "taken:%s",  # The completions that one request took.
     "job_like": "job-like:%s",
     "front": "front:%s",
     "env": "env",

@@ -80,6 +80,9 @@ class NewCall:
 
     id: str  # A digest of `call_id`, then "-" and its run's id. Also the Celery task id.
     call_id: str  # The caller's name for it. Repeating it never runs the tool twice.
+    caller: str | None = (
+        None  # The client that waits for it, if its caller knows no `call_id` to ask again with.
+    )
     fingerprint: str  # A digest of the tool and its arguments.
     tool: str
     category: str
@@ -142,6 +145,8 @@ class CallRecord(NewCall):
     hard_at: float | None = None  # The moment of its hard limit, set by its first attempt.
     chars: int | None = None  # How many characters of output have been streamed.
     inputs: int | None = None  # How many inputs it has been sent.
+    inputs_read: int | None = None  # How many of those its worker has had. They are deleted.
+    unread_bytes: int | None = None  # The room that the others take.
     stop: Ending | None = None  # While its worker is stopping it: how it will end.
     promotion_asked: bool | None = None  # Its output held its caller's `until`, so it is to become a job.
     promoted_by: PromotedBy | None = None  # Set once it is a job.
@@ -332,3 +337,4 @@ class Standing:
     published: float
     ready: bool  # It has a worker that is not draining.
     left: float | None = None  # The moment since which it has had no worker.
+    gates: dict[str, Gate] | None = None  # The shared limits in its rules, by name.

@@ -78,7 +78,8 @@ class Ledger:
         self.replicas = Replicas(self.link.branch(), settings.redis_replicas, key("replicated"))
         self._batches = Batches()
         self._reported = RecentWrites()
-        self._undelivered: dict[str, list[str]] = {}
+        self._undelivered: dict[str, str] = {}
+        self._received: set[str] = set()
         self._db = settings.address().db if settings.redis_url else 0
 
     def trying_for(self, seconds: float) -> Self:
@@ -119,9 +120,12 @@ class Ledger:
         """With a `scope`, only a run of that tenant is found, or with "", only one that has no tenant."""
         return await self._run("read_run", RunState, run=run, scope=scope)
 
-    async def hold_runs(self, runs: list[str]) -> None:
+    async def hold_runs(self, runs: list[str]) -> list[str]:
+        """Those that are over."""
+        over = []
         for page in _pages(runs, _WRITES_AT_ONCE):
-            await self._run("hold_runs", None, runs=page)
+            over += await self._run("hold_runs", LuaList[str], runs=page)
+        return over
 
     async def begin_step(self, run: str) -> int | ExpiryRecord:
         """The new step's index, or the clock that is out."""
@@ -227,17 +231,34 @@ class Ledger:
             await self._fit_results(_latest_first(found.calls), room)
         return found
 
-    async def take_completions(self, run: str, most: int, leave: str | None) -> Taken:
-        """After a failure, the next try gets the same completions, though they are acknowledged already."""
-        nonce = self._undelivered[run].pop() if self._undelivered.get(run) else new_id()
-        try:
-            taken = await self._run("take_completions", Taken, run=run, most=most, leave=leave, nonce=nonce)
-            await self._read_rest(taken, math.inf)
-            await self._fit_results(taken.calls, math.inf)
-        except (Unreachable, asyncio.CancelledError):
-            self._undelivered.setdefault(run, []).append(nonce)
-            raise
+    async def completion_ids(self, run: str) -> list[str]:
+        return [id.decode() for id in await self.command("ZRANGE", key("completions", run), 0, -1)]
+
+    async def take_completions(self, run: str, most: int, leave: str | None, nonce: str) -> Taken:
+        """If they cannot be delivered, pass `nonce` to `note_undelivered`."""
+        await self._put_back_undelivered()
+        taken = await self._run("take_completions", Taken, run=run, most=most, leave=leave, nonce=nonce)
+        await self._read_rest(taken, math.inf)
+        await self._fit_results(taken.calls, math.inf)
         return taken
+
+    def note_undelivered(self, run: str, nonce: str) -> None:
+        self._undelivered[nonce] = run
+
+    def note_received(self, id: str) -> None:
+        self._received.add(id)
+
+    async def send_notes(self) -> None:
+        """Tells Redis which results reached their callers, and which completions did not."""
+        await self._put_back_undelivered()
+        if received := list(self._received):
+            await self.command("ZREM", key("unreceived"), *received)
+            self._received.difference_update(received)
+
+    async def _put_back_undelivered(self) -> None:
+        for nonce, run in list(self._undelivered.items()):
+            await self._run("put_back", None, run=run, nonce=nonce)
+            self._undelivered.pop(nonce, None)
 
     async def _read_rest(self, first: Page, room: float) -> None:
         for ids in _pages(first.rest, _READS_AT_ONCE):
@@ -292,12 +313,13 @@ class Ledger:
     async def soft_limit(self, run: str, id: str, *, force: bool) -> View:
         return await self._with_result(await self._run("soft_limit", View, run=run, id=id, force=force))
 
-    async def promote(self, run: str, id: str, *, force: bool) -> None:
-        await self._run("promote", None, run=run, id=id, force=force)
+    async def promote(self, run: str, id: str, *, force: bool, gone: bool = False) -> None:
+        await self._run("promote", None, run=run, id=id, force=force, gone=gone)
 
-    async def send(self, run: str, id: str, message: Input) -> int:
-        """The cursor from which to read the answer."""
-        return await self._run("send", int, to_json(sparse(message)), run=run, id=id, nonce=new_id())
+    async def send(self, run: str, id: str, message: Input, room: int) -> int | None:
+        """The cursor from which to read the answer. None if unread input would pass `room` bytes."""
+        stored = to_json(sparse(message))
+        return await self._run("send", int | None, stored, run=run, id=id, room=room, nonce=new_id())
 
     async def cancel(self, run: str | None, id: str, why: str, by: str = "agent") -> None:
         """`why` is for the model, and `by` for the audit trail: see `CallRecord.cancelled_by`."""
@@ -355,8 +377,12 @@ class Ledger:
     async def decline(self, token: str, why: str, unfit: list[str]) -> None:
         await self._run("decline", None, token=token, why=why, unfit=unfit)
 
-    async def read_instructions(self, token: str, inputs_seen: int) -> Instructions | None:
-        return await self._run("read_instructions", Instructions | None, token=token, inputs_seen=inputs_seen)
+    async def read_instructions(
+        self, token: str, inputs_seen: int, has_room: bool = True
+    ) -> Instructions | None:
+        return await self._run(
+            "read_instructions", Instructions | None, token=token, inputs_seen=inputs_seen, has_room=has_room
+        )
 
     async def progress(
         self,
@@ -433,8 +459,12 @@ class Ledger:
 
     # What limits are planned from
 
-    async def publish_offer(self, worker: str, id: str, categories: list[str], offer: bytes) -> None:
-        await self._run("publish_offer", None, offer, worker=worker, id=id, categories=categories)
+    async def publish_offer(
+        self, worker: str, id: str, categories: list[str], offer: bytes, gates: list[Gate] | None = None
+    ) -> None:
+        await self._run(
+            "publish_offer", None, offer, worker=worker, id=id, categories=categories, gates=gates
+        )
 
     async def publish_catalog(self, fields: dict[str, str], merged_from: str) -> None:
         await self._run("publish_catalog", None, fields=fields, merged_from=merged_from, version=new_id())

@@ -19,6 +19,7 @@ from typing import Any, Literal
 
 import psutil
 
+from reprieve_scheduler.forks import close_in_forks
 from reprieve_workers.processes.confinement import Confinement, make_ruleset
 from reprieve_workers.processes.family import descendants, signal_all
 from reprieve_workers.processes.inspector import name_of_descriptor
@@ -164,8 +165,7 @@ class Guardian:
         self._pulsing.cancel()
         self.send({"do": "at_death", "program": None})
         self._loop.remove_reader(self._socket)
-        with suppress(OSError), self._socket:
-            self._socket.shutdown(socket.SHUT_RDWR)  # Closing is not enough if a fork of ours holds it too.
+        self._socket.close()
         with suppress(subprocess.TimeoutExpired):
             await asyncio.to_thread(self._process.wait, 10)
         self._loop.remove_reader(self._events)
@@ -173,6 +173,7 @@ class Guardian:
 
     def _start(self) -> None:
         self._socket, theirs = socket.socketpair()
+        close_in_forks(self._socket.fileno())
         self._socket.settimeout(10)
         self._events, event_sink = os.pipe()
         os.set_blocking(self._events, False)

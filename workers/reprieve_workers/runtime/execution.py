@@ -53,6 +53,7 @@ class Execution:
     active_at: float | None = None
     tree: Tree | None = None
     on_input: Callable[[str, bool], None] | None = None
+    has_room_for_input: Callable[[], bool] = lambda: True
     moved_to: Callable[[], str | None] = lambda: None
     """The directory that a command has moved to, if it has, as the shell state stores it."""
 

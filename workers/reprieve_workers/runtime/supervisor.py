@@ -17,6 +17,7 @@ from reprieve_policies.limits.gates import gates_for
 from reprieve_policies.quantities import format_duration
 from reprieve_scheduler import ids
 from reprieve_scheduler.dispatch.audit import audited_arguments
+from reprieve_scheduler.errors import ReprieveError
 from reprieve_scheduler.ledger.messages import Claim, Promotion, Report, Terms
 from reprieve_scheduler.ledger.records import WaitRecord
 from reprieve_scheduler.ledger.store import Ledger
@@ -37,6 +38,7 @@ log = logging.getLogger("reprieve.worker")
 # The grace given when a caller or a landing is waiting for the stop.
 _HURRIED_GRACE = 0.2
 _STALL = 0.5
+_LOOK_FOR_ROOM_EVERY = 0.02
 # The end of a longer period is left to the sweep, whose delay is small beside it.
 _LONGEST_PACED = 60
 _TIMER_ERROR = 0.002
@@ -96,7 +98,7 @@ class Supervisor:
         )
         self._watch: Watch | None = None
         self._standstill: tuple[float, WaitingOn | None] | None = None
-        self._is_leftover = self._promoted = False
+        self._is_leftover = self._promoted = self._awaits_room = False
 
     @property
     def working(self) -> bool:
@@ -108,9 +110,28 @@ class Supervisor:
 
     def start(self, work: Coroutine[Any, Any, None]) -> "asyncio.Task[object]":
         self._worker.supervisors[self.token] = self
-        task = self._worker.tasks.launch(work)
+        task = self._worker.tasks.launch(self._owning_up(work))
         task.add_done_callback(lambda _: self._worker.supervisors.pop(self.token))
         return task
+
+    async def _owning_up(self, work: Awaitable[None]) -> None:
+        """A fault of our own must not pass for a result that Redis lost."""
+        try:
+            await work
+        except ReprieveError:
+            raise
+        except Exception as error:
+            log.exception("%s failed inside the worker", self.id)
+            what = (
+                "it ran, but the worker could not report it"
+                if self._work
+                else "the worker could not start it"
+            )
+            report = Report(
+                status="failed" if self._work else "refused",
+                error=self._masker.clipped(f"{what}: {error}"[:500]),
+            )
+            await self._worker.ledger.finish(self.token, report)
 
     async def claim_and_run(self, tool: str, free_slot: Callable[[], None]) -> None:
         try:
@@ -154,7 +175,9 @@ class Supervisor:
 
     async def read_instructions(self) -> None:
         async with self._reading:
-            told = await self._worker.ledger.read_instructions(self.token, self._inputs_seen)
+            told = await self._worker.ledger.read_instructions(
+                self.token, self._inputs_seen, self._has_room()
+            )
             if not told:
                 self.stop(_AS_INSTRUCTED, hurry=True)  # The call is no longer ours.
                 return
@@ -170,10 +193,21 @@ class Supervisor:
                 if self._watch and self.working:
                     self._watch.note_talk(self._inputs_seen)
                     self._worker.watcher.look_soon(self._watch)
-            if told.more:
-                self._worker.tasks.launch(self.read_instructions())
-            else:
-                self.instructions_seen = told.count
+            self.instructions_seen = told.count
+            if told.more and not self._awaits_room:
+                self._awaits_room = True
+                self._worker.tasks.launch(self._read_on())
+
+    def _has_room(self) -> bool:
+        """Input that the command is not ready for stays in Redis, where it is bounded."""
+        return not self.execution or self.execution.has_room_for_input()
+
+    async def _read_on(self) -> None:
+        while self.working and not self._has_room():
+            await asyncio.sleep(_LOOK_FOR_ROOM_EVERY)
+        self._awaits_room = False
+        if self.working:
+            await self.read_instructions()
 
     async def _oversee(self, claim: Claim, execute: Callable[[Execution], Awaitable[Result]]) -> Result:
         self._terms = terms = claim.terms

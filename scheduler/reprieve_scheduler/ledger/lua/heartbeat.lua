@@ -21,10 +21,20 @@ for _, id in ipairs(input.runs) do
   local run = load_run(id)
   if not run or run.closed or run.landed or (run.deadline and now >= run.deadline) then ended[#ended + 1] = id end
 end
+-- A run's keys can expire while everything sleeps. Its calls then have no record, and the worker must end them.
+local held, exists = read_hash(key.held(worker.name)), {}
+for token in pairs(held) do
+  local id = run_of(string.match(token, '^[^/]*'))
+  exists[id] = exists[id] or redis.call('EXISTS', key.run(id))
+  if exists[id] == 0 then
+    held[token] = nil
+    redis.call('HDEL', key.held(worker.name), token)
+  end
+end
 redis.call('EXPIRE', key.catalog, SHARED_LIFETIME)
 local versions = redis.call('HMGET', key.catalog, 'version', 'merged')
 return encode({
-  held = read_hash(key.held(worker.name)), ended_runs = ended,
+  held = held, ended_runs = ended,
   has_catalog = redis.call('HEXISTS', key.catalog, field.offer(offer_of(worker))) == 1,
   catalog_is_merged = versions[1] == versions[2],
 })

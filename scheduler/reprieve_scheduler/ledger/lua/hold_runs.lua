@@ -1,6 +1,8 @@
--- Keeps runs from being closed as abandoned.
+-- Keeps runs from being closed as abandoned. Answers those that are over.
 -- @include runs
+local over = {}
 for _, id in ipairs(input.runs) do
   local run = load_run(id)
-  if run then touch(run) end
+  if run and not run.closed then touch(run) else over[#over + 1] = id end
 end
+return encode(over)

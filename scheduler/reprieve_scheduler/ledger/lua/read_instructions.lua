@@ -1,10 +1,16 @@
--- What a worker has been asked to do with a call, if the token still owns it, with a page of its inputs.
+-- What a worker has been asked to do with a call, if the token still owns it, with a page of its inputs if it
+-- has room for them.
 -- @include calls
 -- @include effort
+-- @include inputs
 local call = owned_call(input.token)
 if not call then return end
+if input.inputs_seen > (call.inputs_read or 0) then
+  forget_inputs(call, input.inputs_seen)
+  save_call(call)
+end
 local inputs, unread = {}, (call.inputs or 0) - input.inputs_seen
-while #inputs < unread and not has_had_its_share() do
+while input.has_room and #inputs < unread and not has_had_its_share() do
   local json = redis.call('HGET', key.store(call.run), field.input(call.id, input.inputs_seen + #inputs + 1))
   exert(5, #json)
   inputs[#inputs + 1] = json

@@ -19,6 +19,11 @@ if earlier then
   if earlier.fingerprint ~= call.fingerprint then
     fail('conflict', 'this call_id was already used in the run with another tool or other arguments: use a new one')
   end
+  if earlier.caller ~= call.caller then
+    earlier.caller = call.caller
+    save_call(earlier)
+    redis.call('ZREM', key.unreceived, call.id)
+  end
   acknowledge(run, earlier)
   return view(earlier)
 end

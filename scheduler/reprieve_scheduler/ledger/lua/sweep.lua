@@ -5,16 +5,18 @@
 -- @include gates
 -- @include lanes
 -- @include offers
+-- @include receipts
 -- @include recovery
 -- @include routing
 -- @include runs
 -- @include transitions
 -- @include walks
-local BATCH, MISSING_FOR = 200, 2
+local BATCH, MISSING_FOR, TURN = 200, 2, 0.25
 -- Sweeps take turns, and one that may give no worker up must not use the turn of one that may.
-local latest = redis.call('GET', key.swept)
-if latest == 'steady' or (latest and not input.steady) then return 'false' end
-redis.call('SET', key.swept, input.steady and 'steady' or 'unsteady', 'PX', 250)
+-- The turn is not left to expire, since the clock may step back.
+local latest = tonumber(redis.call('GET', key.swept)) or 0
+if math.abs(now - math.abs(latest)) < TURN and (latest > 0 or not input.steady) then return 'false' end
+redis.call('SET', key.swept, string.format('%.4f', input.steady and now or -now), 'EX', 60)
 
 -- Each part has a share of its own, so that a backlog in one cannot starve the next.
 local undone = false
@@ -42,7 +44,9 @@ end_part()
 
 for _, queue in ipairs(redis.call('SMEMBERS', key.queues)) do
   for _, lane in ipairs({FRONT, BACK}) do
-    local before = string.format('(%.4f', oldest_stamp(queue, lane))
+    -- A stamp in the future is from before the clock stepped back, and says nothing of later messages.
+    local oldest = oldest_stamp(queue, lane)
+    local before = oldest == math.huge and '+inf' or oldest > now and '-inf' or string.format('(%.4f', oldest)
     for _, id in ipairs(redis.call('ZRANGEBYSCORE', key.waiting(queue, lane), '-inf', before, 'LIMIT', 0, BATCH)) do
       if has_had_its_share() then break end
       local call = load_call(id)
@@ -51,7 +55,7 @@ for _, queue in ipairs(redis.call('SMEMBERS', key.queues)) do
       elseif not call.missing then
         call.missing = now
         save_call(call)
-      elseif now - call.missing >= MISSING_FOR then
+      elseif math.abs(now - call.missing) >= MISSING_FOR then
         push_again(call)
       end
     end
@@ -64,6 +68,9 @@ review_offers()
 reconsider_diversions()
 begin_another_share()
 gating.sweep()
+begin_another_share()
+-- After an outage no client listens yet, and their receipts are late.
+if input.steady then complete_for_lost_callers(BATCH) end
 begin_another_share()
 
 for _, id in ipairs(redis.call('HRANDFIELD', key.renewing, 4)) do

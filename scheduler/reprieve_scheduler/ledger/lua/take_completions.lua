@@ -16,7 +16,7 @@ local function is_left(id)
     redis.call('HEXISTS', key.store(run.id), field.shown(call.id)) == 0
 end
 
-local taken = parse(done_before(input.nonce))
+local taken = parse(redis.call('HGET', key.store(run.id), field.taken(input.nonce)))
 if not taken then
   taken = {ids = {}, more = math.max(0, redis.call('ZCARD', key.completions(run.id)) - MOST_LOOKED_AT)}
   for _, id in ipairs(redis.call('ZRANGE', key.completions(run.id), 0, MOST_LOOKED_AT - 1)) do
@@ -29,7 +29,7 @@ if not taken then
       end
     end
   end
-  if #taken.ids > 0 then mark_done(input.nonce, encode(taken)) end
+  if #taken.ids > 0 then redis.call('HSET', key.store(run.id), field.taken(input.nonce), encode(taken)) end
 end
 begin_another_share()
 return '{"more":' .. taken.more .. ',' .. page_of_views(taken.ids) .. '}'

@@ -14,6 +14,10 @@ end
 local function breaker_wait(run, call)
   local breaker = parse(redis.call('GET', breaker_key(run, call)))
   if not breaker or not breaker.open_until then return nil end
+  if breaker.open_until > now + run.rules.breaker_cooldown + 1 then -- The clock has stepped back.
+    breaker.open_until = now + run.rules.breaker_cooldown
+    save_breaker(run, call, breaker)
+  end
   if now < breaker.open_until then return breaker.open_until - now end
   breaker.probe, breaker.open_until = call.id, now + run.rules.breaker_cooldown
   save_breaker(run, call, breaker)

@@ -5,6 +5,7 @@
 -- @include calls
 -- @include effort
 -- @include lanes
+-- @include offers
 -- @include routing
 -- @include runs
 -- @include workers
@@ -18,12 +19,30 @@ function gating.line_of(call)
   return encode(names)
 end
 
+-- A call's own copy of a gate is as it was at submission. Nil if the limit has been lifted since.
+function gating.in_force(gate)
+  gating.lineup = gating.lineup or load_lineup()
+  for _, standing in ipairs(gating.lineup) do
+    if not standing.gates then return gate end
+    -- Tools' rules are the best offer's, and a tenant's are those of the best that has the tenant.
+    if standing.gates[gate.name] or not string.find(gate.name, '^tenant:') then return standing.gates[gate.name] end
+  end
+  return #gating.lineup == 0 and gate or nil
+end
+
 function gating.is_full(gate)
   exert(10)
+  gate = gating.in_force(gate)
+  if not gate then return false end
   local free = gate.most - redis.call('SCARD', key.gate_places(gate.name))
   if free <= 0 or not gate.period then return free <= 0 end
   -- The latest start is first, so if this one is within the period, so are all before it.
-  local start = redis.call('LINDEX', key.gate_starts(gate.name), free - 1)
+  local starts = key.gate_starts(gate.name)
+  local start = tonumber(redis.call('LINDEX', starts, free - 1))
+  if start and start > now + 1 then -- The clock has stepped back.
+    start = now
+    redis.call('LSET', starts, free - 1, string.format('%.4f', now))
+  end
   return start and now < start + gate.period
 end
 
@@ -31,7 +50,7 @@ end
 function gating.first_full(call, preferred)
   local found
   for _, gate in ipairs(call.gates) do
-    if (not found or gate.name == preferred) and gating.is_full(gate) then found = gate end
+    if (not found or gate.name == preferred) and gating.is_full(gate) then found = gating.in_force(gate) end
   end
   return found
 end
@@ -40,6 +59,7 @@ function gating.take_place(gate, id) write_shared('SADD', key.gate_places(gate.n
 
 function gating.give_up_place(gate, call)
   if redis.call('SREM', key.gate_places(gate.name), call.id) == 0 or not (gate.period and call.started) then return end
+  gate = gating.in_force(gate) or gate
   local starts = key.gate_starts(gate.name)
   redis.call('LPUSH', starts, string.format('%.4f', now))
   redis.call('LTRIM', starts, 0, gate.most - 1)

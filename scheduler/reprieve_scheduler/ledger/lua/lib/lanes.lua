@@ -16,7 +16,7 @@ local function category_depth(category) return depth(key.queue(category)) + redi
 -- Lanes are first in, first out: a message stamped before this is no longer in the list.
 local function oldest_stamp(queue, lane)
   local message = redis.call('LINDEX', lane_list(queue, lane), -1)
-  if not message then return now + 1 end
+  if not message then return math.huge end
   return message_stamp(message) or 0
 end
 

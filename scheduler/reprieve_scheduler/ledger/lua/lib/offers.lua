@@ -13,10 +13,11 @@ local function put_offer(lineup, id, json, categories)
   for _, standing in ipairs(lineup) do
     if standing.id == id then
       standing.categories, standing.published, standing.left = categories, now, standing.left and now
-      return
+      return standing
     end
   end
   lineup[#lineup + 1] = {id = id, categories = categories, published = now, left = now, ready = false}
+  return lineup[#lineup]
 end
 
 local function adopt_first_release(lineup)
@@ -84,12 +85,12 @@ local function outline(lineup)
   return table.concat(lines, ',')
 end
 
--- Brings the lineup into step with the workers. `news` is an offer just made: id, json, categories and replaces.
+-- Brings the lineup into step with the workers. `news` is an offer just made: id, json, categories, gates and replaces.
 local function review_offers(news)
   local lineup = load_lineup()
   if #lineup == 0 and not news then return end
   local before, adopted = outline(lineup), adopt_first_release(lineup)
-  if news then put_offer(lineup, news.id, news.json, news.categories) end
+  if news then put_offer(lineup, news.id, news.json, news.categories).gates = news.gates end
   note_workers(lineup)
   lineup = without_lapsed(lineup, news and news.replaces)
   if not news and not adopted and outline(lineup) == before then return end

@@ -80,6 +80,11 @@ end
 -- A sweeper that was itself cut off just now is not `steady`, and gives no call up. It restarts the suspicion,
 -- unless a steady sweeper has just confirmed it: then Redis was reachable, and only this sweeper had trouble.
 local function check_lease(worker, steady)
+  if math.max(worker.lease_until - worker.lease, worker.confirmed or 0) > now + 1 then
+    -- The clock has stepped back, so its silence is counted afresh.
+    worker.lease_until, worker.suspected, worker.confirmed = now + worker.lease, nil, nil
+    save_worker(worker)
+  end
   if now <= worker.lease_until then return end
   -- A worker of release 0.1 ends its processes after one and a half leases, and has no `lost_after`.
   local lost_after = math.max(worker.lost_after or 0, 1.5 * worker.lease)

@@ -86,14 +86,19 @@ local function finish(run, call, ending, report, result)
   call.status, call.error, call.expiry, call.hang = ending.status, ending.error, ending.expiry, ending.hang or nil
   call.finished, call.exit_code, call.stop, call.token, call.waiting = now, report.exit_code, nil, nil, nil
   call.schema, call.unfit, call.diverted = nil, nil, nil
-  call.ran = report.ran or (call.started and now - call.started)
+  call.ran = report.ran or (call.started and math.max(0, now - call.started))
 
   local store = key.store(run.id)
   redis.call('HDEL', store, field.args(call.id), field.active(call.id))
-  for n = 1, call.inputs or 0 do redis.call('HDEL', store, field.input(call.id, n)) end -- They may be passwords.
+  -- They may be passwords.
+  for n = (call.inputs_read or 0) + 1, call.inputs or 0 do redis.call('HDEL', store, field.input(call.id, n)) end
   if result then redis.call('HSET', store, field.result(call.id), result) end
   redis.call('SREM', key.unfinished(run.id), call.id)
-  if call.promoted_by then write(run, 'ZADD', key.completions(run.id), now, call.id) end
+  if call.promoted_by then
+    write(run, 'ZADD', key.completions(run.id), now, call.id)
+  elseif accepted and call.caller and call.status ~= 'cancelled' then
+    write_shared('ZADD', key.unreceived, now, call.id)
+  end
 
   if report.sample then learn_latency(run, call, report.sample, report.silence or 0) end
   if accepted and call.dependency then learn_health(run, call, report.transport) end
@@ -146,7 +151,7 @@ local function reach_queue_limit(run, call)
 end
 
 local function can_retry(call)
-  return call.idempotent and not (call.retries or call.promoted_by or call.affinity or call.stop) and
+  return call.idempotent and not (call.retries or call.promoted_by or call.affinity or call.stop or call.inputs_read) and
     now < (call.hard_at or math.huge)
 end
 

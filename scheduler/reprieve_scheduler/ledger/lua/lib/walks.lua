@@ -109,6 +109,6 @@ local function finish_neglected_walks()
   for _, name in ipairs(redis.call('HRANDFIELD', key.walks, PAGE)) do
     if has_had_its_share() then return end
     local walk = decode(redis.call('HGET', key.walks, name))
-    if now - walk.driven >= LEFT_TO_OWNER then walk_on(name, walk) end
+    if math.abs(now - walk.driven) >= LEFT_TO_OWNER then walk_on(name, walk) end
   end
 end
