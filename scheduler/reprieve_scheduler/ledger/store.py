@@ -415,8 +415,11 @@ class Ledger:
         result: StoredResult | None = None,
         text: str = "",
         piece: Piece | None = None,
+        value_json: bytes | None = None,
     ) -> None:
         stored, text = to_json(sparse(result)), await self._send_ahead(token, text, piece)
+        if value_json:
+            stored = b'%b,"value":%b}' % (stored[:-1], value_json)
 
         async def write() -> None:
             await self._run("finish", None, stored, text, token=token, report=report, piece=piece)

@@ -17,6 +17,8 @@ from reprieve_workers.runtime.output_log import OutputLog
 class Result:
     status: Literal["succeeded", "failed", "refused", "lost", "timed_out", "cancelled"] = "succeeded"
     value: Any = None
+    value_json: bytes | None = None
+    """Instead of `value`, and masked already. Unpacking a large one would hold the event loop for seconds."""
     error: str | None = None
     exit_code: int | None = None
     attachments: list[dict[str, Any]] | None = None

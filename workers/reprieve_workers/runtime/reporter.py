@@ -52,7 +52,8 @@ class Reporter:
         # Output that the result shows in full is not stored twice.
         text = execution.output.take_unsent() if self._streamed or stored.omitted else ""
         async with self.turn:
-            await self._ledger.finish(self._token, report, stored, text, self._piece(execution, text))
+            piece = self._piece(execution, text)
+            await self._ledger.finish(self._token, report, stored, text, piece, result.value_json)
 
     async def _flush_while_news(self, execution: Execution) -> None:
         while self._has_news and not self._ended:
