@@ -233,6 +233,7 @@ class AsyncRun:
         # A folder's run belongs to whoever types commands there.
         by_operator = self._actor.startswith("cli:") and self.agent != "cli"
         why = "an operator cancelled it" if by_operator else "its owner cancelled it"
+        await self._connection.dispatcher.catalog()  # It says how many replicas to wait for.
         await self._ledger.cancel(self.id, ids.checked(id), why, self._actor)
         return outcome_from(await self._wait(id, _STOP_WITHIN, acknowledge=False))
 

@@ -70,6 +70,7 @@ class Dispatcher:
         latest = await read_catalog(ledger, self._own_rules, self._catalog)
         if not self._catalog or latest.version != self._catalog.version:
             self._catalog = latest
+            ledger.replicas.published = latest.rules.redis_replicas
         return self._catalog
 
     async def _submit(self, ledger: Ledger, request: Request, catalog: MergedCatalog) -> View | Queued | None:

@@ -37,7 +37,16 @@ def soft_deadline(answer: View | Queued, began: float) -> float:
 
 
 async def wait_inline(ledger: Ledger, inbox: Inbox, run: str, id: str, soft_at: float) -> View:
-    """The call's result, or its promotion."""
+    """The call's result, or its promotion. If a failover has undone that, the wait goes on."""
+    while True:
+        view = await _wait_for_answer(ledger, inbox, run, id, soft_at)
+        left = min(ledger.timeout, max(_LAST_TRY, soft_at - time.monotonic()))
+        if await ledger.trying_for(left).is_kept(view):
+            return view
+        inbox.views.clear()
+
+
+async def _wait_for_answer(ledger: Ledger, inbox: Inbox, run: str, id: str, soft_at: float) -> View:
     while not inbox.views and (left := soft_at - time.monotonic()) > 0:
         await inbox.wait(min(left, RECHECK_EVERY))
         if not inbox.views and (left := soft_at - time.monotonic()) > 0.05:

@@ -68,7 +68,7 @@ TEMPLATES = {
     "latency_index": _OURS + "latency-index",
     "breaker": _OURS + "breaker:%s",
     "tenant_breaker": _OURS + "tenant:%s:breaker:%s",
-    # Written only to learn how far the replicas have got. `nothing` is never written: see scripts.py.
+    # A channel, to learn how far the replicas have got. `nothing` is never written: see scripts.py.
     "replicated": _OURS + "replicated",
     "nothing": _OURS + "nothing",
     "once": _OURS + "once:%s",

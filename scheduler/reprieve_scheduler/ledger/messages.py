@@ -121,7 +121,6 @@ class Terms:
     run_in: float | None = None
     idle: float | None = None
     memory: int | None = None
-    idempotent: bool = False
     trace: dict[str, str] | None = None
     period: float | None = None  # The seconds of its `rate`.
     inputs: int = 0  # How many were sent while it was queued.

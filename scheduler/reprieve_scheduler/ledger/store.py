@@ -53,7 +53,7 @@ from reprieve_scheduler.ledger.records import (
 )
 from reprieve_scheduler.ledger.scripts import run_script, size_of
 from reprieve_scheduler.redis.link import Argument, Link
-from reprieve_scheduler.redis.replicas import Replicas
+from reprieve_scheduler.redis.replication import Replicas
 from reprieve_scheduler.settings.model import Settings
 
 if TYPE_CHECKING:
@@ -68,6 +68,12 @@ _SWEEPS_AT_ONCE = 10  # A worker's next heartbeat waits for them.
 _BULK_BYTES = 2**15
 _ALWAYS_LISTED_BYTES = 1024
 
+# A caller is told that these are done only once a failover cannot undo them.
+_ABOUT_RUNS = {"start_run", "begin_step", "spend", "land", "store_landing", "close_run"}
+_PROMISES = {*_ABOUT_RUNS, "submit", "send", "cancel"}
+# Results wait for replicas too, but not for long: a worker sends one again if a failover loses it.
+_DELIVERIES, _RESULT_WAITS = {"read_call", "list_calls", "take_completions"}, 0.5
+
 
 class Ledger:
     def __init__(self, settings: Settings) -> None:
@@ -75,7 +81,7 @@ class Ledger:
         self.timeout = settings.redis_timeout
         # A worker's heartbeats must not wait behind a large result, large arguments or a WAIT.
         self._bulk, self._claims = self.link.branch(), self.link.branch()
-        self.replicas = Replicas(self.link.branch(), settings.redis_replicas, key("replicated"))
+        self.replicas = Replicas(self.link, settings, key("replicated"))
         self._batches = Batches()
         self._reported = RecentWrites()
         self._undelivered: dict[str, str] = {}
@@ -99,7 +105,15 @@ class Ledger:
         link = self._bulk if is_bulk else self._claims if script == "claim" else self.link
         is_batched = script in ("submit", "claim", "finish") and size_of(arguments) <= _BULK_BYTES
         batches = self._batches if is_batched else None
-        return parse(answer, await run_script(link, script, arguments, self.timeout, batches))
+
+        async def ask(seconds: float) -> T:
+            return parse(answer, await run_script(link, script, arguments, seconds, batches))
+
+        if script in _PROMISES:
+            return await self.replicas.confirmed(ask, self.timeout)
+        if script in _DELIVERIES:
+            return await self.replicas.confirmed(ask, self.timeout, _has_results, at_most=_RESULT_WAITS)
+        return await ask(self.timeout)
 
     # Runs
 
@@ -203,6 +217,21 @@ class Ledger:
         return await self._with_result(
             await self._run("read_call", View, run=run, id=id, acknowledge=acknowledge)
         )
+
+    async def is_kept(self, view: View) -> bool:
+        """Whether the ending or promotion in `view` has survived any failover, and would survive the next."""
+        if not self.replicas.are_awaited:
+            return True
+
+        async def ask(seconds: float) -> View:
+            ledger, call = self.trying_for(seconds), view.call
+            return await ledger._run("read_call", View, run=call.run, id=call.id, acknowledge=False)  # noqa: SLF001
+
+        if not view.call.finished:
+            return bool((await self.replicas.confirmed(ask, self.timeout)).call.promoted_by)
+        with suppress(Unreachable):
+            return bool((await ask(self.timeout)).call.finished)
+        return True  # A result in hand is better than an error.
 
     async def acknowledge(self, run: str, id: str) -> None:
         await self._run("read_call", View, run=run, id=id, acknowledge=True)
@@ -364,14 +393,16 @@ class Ledger:
         await self._run("pace", None, token=token)
 
     async def is_replicated(self, token: str) -> bool:
-        """Whether the attempt still owns its call, and `redis_replicas` replicas know it."""
+        """Whether the attempt still owns its call, and the replicas know it."""
+        if not self.replicas.are_awaited:
+            return True
         asker = self.trying_for(1)
         asker.link = self.replicas.link
         with suppress(Unreachable):
             # Both answers must come over one connection, or they could be two different primaries'.
             lost = await asker.link.connect(1)
-            if await asker.read_instructions(token, 0):
-                return await self.replicas.caught_up() >= self.replicas.wanted and not lost.done()
+            if await asker.read_instructions(token, 0, has_room=False):
+                return not await self.replicas.shortfall(1) and not lost.done()
         return False
 
     async def decline(self, token: str, why: str, unfit: list[str]) -> None:
@@ -499,6 +530,11 @@ def _take_room(view: View, room: float) -> float:
 
 def _latest_first(views: list[View]) -> list[View]:
     return sorted(views, key=lambda view: -view.call.order)
+
+
+def _has_results(answer: object) -> bool:
+    views = answer.calls if isinstance(answer, Page) else [answer]
+    return any(isinstance(view, View) and view.call.finished for view in views)
 
 
 def _pages(names: list[str], size: int) -> Iterator[list[str]]:

@@ -155,7 +155,7 @@ class Supervisor:
         if claim.terms.inputs:
             self._worker.tasks.launch(self.read_instructions())
         execute: Callable[[Execution], Awaitable[Result]] = self._worker.toolbox.execute
-        if self._settings.redis_replicas and not claim.terms.idempotent:
+        if self._worker.ledger.replicas.are_awaited:
             execute = partial(once_replicated, self._worker.ledger, self.token, execute)
         return await self._oversee(claim, execute)
 
@@ -185,6 +185,8 @@ class Supervisor:
                 self.stop(_AS_INSTRUCTED, hurry=bool(told.stop.hurry))
             elif told.promote and self.working:
                 self._promote()
+            if told.inputs and not await self._worker.ledger.is_replicated(self.token):
+                return  # If a failover lost an input that we had counted, we would skip the next.
             for message in told.inputs:
                 if not (self.execution and self.execution.on_input):
                     return  # Its input is not open yet. The next heartbeat reads the instructions again.

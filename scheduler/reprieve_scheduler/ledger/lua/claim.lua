@@ -78,5 +78,5 @@ return '{"args":' .. stored[1] .. ',"env":' .. stored[2] .. ',"terms":' .. encod
   hard_clock = by_run and 'run_wall_clock' or 'tool:' .. call.tool, run_in = run.deadline and run.deadline - now,
   killing_clock = killing_clock(call), inputs = call.inputs, idle = call.idle, memory = call.memory,
   trace = call.trace, early = call.early, usual_silence = call.usual_silence, period = period, sightings = sightings,
-  tenant = run.tenant, idempotent = call.idempotent, shell = uses_shell_state and read_hash(key.shell(run.id)) or nil,
+  tenant = run.tenant, shell = uses_shell_state and read_hash(key.shell(run.id)) or nil,
 }) .. '}'
