@@ -1,0 +1,39 @@
+"""Keeps a mask that a caller has read from being written, or used, in place of its value."""
+
+from contextlib import suppress
+from typing import Any
+
+from reprieve_scheduler.errors import Unreachable
+from reprieve_scheduler.ledger.keys import key
+from reprieve_scheduler.ledger.store import Ledger
+from reprieve_scheduler.masking import Masker, masks_in
+
+_IN_A_COMMAND = "Have the command read the value from the variable or file that holds it. "
+
+
+class Masks:
+    """One worker may show a mask and another be asked to write it, so workers share their masks' names."""
+
+    def __init__(self, masker: Masker) -> None:
+        self._names = masker.values.keys()
+
+    async def publish(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        if self._names:
+            with suppress(Unreachable):  # A full Redis must not keep a worker from finishing its calls.
+                await ledger.command("SADD", key("masks"), *self._names)
+
+    async def objection(self, given: Any, tool: str) -> str | None:
+        """Text that only looks like a mask, such as "[secret sauce]", passes."""
+        names = masks_in(given)
+        masks = [name for name in names if name in self._names]
+        if names and not masks:
+            everyones = set(await self._ledger.command("SMEMBERS", key("masks")))
+            masks = [name for name in names if name.encode(errors="replace") in everyones]
+        if not masks:
+            return None
+        return (
+            f"[secret {masks[0]}] is a mask that is shown in place of a hidden value. It is not the value, "
+            f"and files do not contain it. {_IN_A_COMMAND if tool == 'shell' else ''}"
+            "To change a file that holds the value, leave the mask out, and edit only the text around it"
+        )
