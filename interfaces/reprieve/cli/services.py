@@ -21,6 +21,8 @@ from reprieve_scheduler.settings.model import Settings
 
 app = typer.Typer()
 
+_CHECK_FILES_EVERY = 0.25
+
 Slots = Annotated[int | None, typer.Option(help="Foreground calls that a worker runs at once. Default: 8.")]
 FlowerPort = Annotated[int | None, typer.Option(help="Flower's port. Default: 5555.")]
 
@@ -87,9 +89,19 @@ async def _stay_up(settings: Settings, project: Path, data: Path, flower: bool) 
                     sep="\n",
                     flush=True,
                 )
-                await asyncio.Future()
+                await _fail_when_deleted(data, stack.socket)
             finally:
                 stack_directory.withdraw(project)
+
+
+async def _fail_when_deleted(data: Path, socket: Path | None) -> None:
+    """Without its files a stack would serve on where nobody can find it, and keep nothing."""
+    needed = [data, data / "lock"]
+    if socket:
+        needed += [socket.parent, *data.glob("*.json"), *data.glob("appendonly*")]
+    while not (missing := [path for path in needed if not path.exists()]):
+        await asyncio.sleep(_CHECK_FILES_EVERY)
+    raise SettingsError(f"{missing[0]} was deleted, so the stack has stopped: run `reprieve up` again")
 
 
 @app.command()

@@ -155,7 +155,7 @@ async def running_stack(
         cleanup.push_async_callback(link.close)
         if socket:
             # A password comes on standard input, where `ps` cannot show it.
-            command = [find_redis(), *(["-"] if login else []), *_redis_flags(socket, data or private)]
+            command = [find_redis(), *(["-"] if login else []), *_redis_flags(socket, data)]
             redis = _Part(guardian, output, "Redis", command, login.encode())
             cleanup.push_async_callback(redis.stop, signal.SIGTERM, 10)
             try:
@@ -188,7 +188,8 @@ async def running_stack(
         yield Stack(settings, socket, groups)
 
 
-def _redis_flags(socket: Path, data: Path) -> list[str]:
+def _redis_flags(socket: Path, kept_in: Path | None) -> list[str]:
+    data = kept_in or socket.parent
     options = {
         "port": 0,
         "unixsocket": socket,
@@ -196,6 +197,8 @@ def _redis_flags(socket: Path, data: Path) -> list[str]:
         "dir": data,
         "logfile": data / "redis.log",
         "appendonly": "yes",
+        # A stack that keeps nothing has only to outlast a crash of Redis, which needs no wait for the disk.
+        "appendfsync": "always" if kept_in else "no",
         "save": "",
         "hz": 50,  # A worker's brief requests for a message end on Redis's ticks.
         "maxmemory-policy": "noeviction",
