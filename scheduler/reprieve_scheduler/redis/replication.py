@@ -103,13 +103,12 @@ class Replicas:
                 return str(error)
         if holding >= wanted:
             return None
-        found = f"Redis at {self.link.address} has {holding} of the {wanted} replicas"
+        found = f"Redis at {self.link.address} has in step only {holding} of the {wanted} replicas"
         if self.stated:
-            return f"{found} that redis_replicas asks for in step: add a replica, or lower that setting"
-        return (
-            f"{found} that Sentinel could promote in step: wait for Sentinel to fail over or give them up. "
-            "If most Sentinels are gone for good, set redis_replicas = 0"
-        )
+            return f"{found} that redis_replicas asks for: add a replica, or lower that setting"
+        if self._view and self._view.trouble:
+            return f"{found} last known, and {self._view.trouble}. To go on without, set redis_replicas = 0"
+        return f"{found} that Sentinel could promote: try again once it has failed over or given them up"
 
     async def _wanted(self) -> int:
         if self.stated is not None or not self._view:

@@ -3,7 +3,6 @@
 import asyncio
 import math
 import time
-from contextlib import suppress
 
 from reprieve_scheduler.errors import ReprieveError, Unreachable
 from reprieve_scheduler.redis.link import Link
@@ -27,6 +26,8 @@ class SentinelView:
         self._doubted: tuple[int, float] | None = None
         """A lower number than `_healthy`, and since when Sentinel has given it."""
         self._first_look: asyncio.Task[None] | None = None
+        self.trouble: str | None = None
+        """Why no Sentinel can tell at present."""
 
     async def follow(self) -> None:
         """Returns once Sentinel has been asked. It is asked again until the link closes."""
@@ -47,8 +48,11 @@ class SentinelView:
             await self._look()
 
     async def _look(self) -> None:
-        with suppress(ReprieveError):
+        try:
             await self._link.from_a_sentinel(self._ask)
+            self.trouble = None
+        except ReprieveError as error:
+            self.trouble = str(error)
 
     async def _ask(self, sentinel: Link) -> None:
         asked_at, name = time.monotonic(), self._link.address.master
@@ -59,7 +63,7 @@ class SentinelView:
         peers = sorted(_silence(_fields(each)) for each in about_peers)
         peers_silence = max(peers[: len(peers) // 2], default=0) if replicas else 0
         if peers_silence == math.inf:
-            raise Unreachable("this Sentinel is cut off from most others")
+            raise Unreachable(f"Sentinel at {sentinel.address} is cut off from most others")
         if self._primary != (address := (primary[b"ip"].decode(), int(primary[b"port"]))):
             self._primary, self._healthy, self._doubted = address, max(1, self._healthy), None
 
