@@ -9,7 +9,7 @@ from pathlib import Path
 
 from chaos.checker import violations
 from chaos.figures import figures
-from chaos.scenario import Scenario, full
+from chaos.scenario import Scenario, failovers, full
 from chaos.timing import TIMED_CHECKS
 from chaos.trial import run_trial
 
@@ -34,8 +34,13 @@ def _holds(scenario):
 
 
 parser = argparse.ArgumentParser(prog="python -m chaos", description=__doc__)
-parser.add_argument("seeds", metavar="SEED", type=int, nargs="*", default=[1, 2])
+parser.add_argument("seeds", metavar="SEED", type=int, nargs="*")
 parser.add_argument("--calls", type=int, default=Scenario.calls, help="for each seed")
+parser.add_argument("--failovers", type=int, help="inflict only this many failovers, in light traffic")
 arguments = parser.parse_args()
-verdicts = [_holds(full(seed, arguments.calls)) for seed in arguments.seeds]
+if arguments.failovers:
+    scenarios = [failovers(seed, arguments.failovers) for seed in arguments.seeds or [1]]
+else:
+    scenarios = [full(seed, arguments.calls) for seed in arguments.seeds or [1, 2]]
+verdicts = list(map(_holds, scenarios))
 sys.exit(0 if all(verdicts) else 1)

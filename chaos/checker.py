@@ -90,9 +90,7 @@ def outcomes_that_the_disk_contradicts(evidence):
         outputs = {entry["output"] for entry in deliveries[record["id"]]}
         if record["status"] == "succeeded" and (not evidence.ends[call.name] or outputs - {f"{call.name}\n"}):
             yield f"{record['id']} succeeded with {evidence.ends[call.name]} ends and the output {outputs}"
-        # An idempotent tool does not wait for replicas, so a failover can lose the record of its start.
-        may_be_forgotten = "retries" in record or (evidence.scenario.sentinel and "idempotent" in record)
-        if evidence.starts[call.name] and "started" not in record and not may_be_forgotten:
+        if evidence.starts[call.name] and "started" not in record and "retries" not in record:
             yield f"{record['id']} started, and is said not to have"
 
 
@@ -139,6 +137,11 @@ def pinned_runs_that_strayed(evidence):
             yield f"{after['id']} left {before['worker']} for {after['worker']}"
 
 
+def failovers_that_missed_the_traffic(evidence):
+    last_call = max(entry["at"] for entry in evidence.events("asked"))
+    return [entry for entry in evidence.events("redis_failed_over") if entry["at"] > last_call]
+
+
 def budgets_overspent(evidence):
     for id, run in evidence.runs.items():
         budget = run["budget"]
@@ -180,6 +183,7 @@ _CHECKS = (
     tools_started_too_often,
     healthy_jobs_lost_without_cause,
     pinned_runs_that_strayed,
+    failovers_that_missed_the_traffic,
     budgets_overspent,
     runs_left_open,
     leftover_processes,

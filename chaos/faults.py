@@ -13,6 +13,7 @@ from tests.support.cluster import until
 
 _QUEUES = ["reprieve.shell", "reprieve.default"]
 _LONGEST_INTERCEPTION = 60
+_SHARE_ALONE = 0.3
 
 
 class Faults:
@@ -101,11 +102,25 @@ class Faults:
             self._cluster.start_redis()
             self._note("redis_back")
 
-    def fail_over(self, _dice):
+    def fail_over(self, dice):
+        """On loopback a replica is hardly ever behind, so it is made to miss the primary's last writes."""
         with self._turns["redis"]:
+            self._cluster.until_watched()
             self._note("redis_failed_over")
-            self._cluster.fail_over()
+            self._cluster.replicas[0].fall_behind()
+            time.sleep(dice.uniform(0, 0.3))
+            old = self._cluster.fail_over(rejoin=False)
+            if dice.random() < _SHARE_ALONE:
+                self._serve_alone()
+            self._cluster.rejoin(old)
             self._note("redis_back")
+
+    def _serve_alone(self):
+        """The old primary stays away until every agent, on average, has made a few calls without it."""
+        stage = self._stage
+        enough = stage.journal.calls_asked() + 3 * stage.scenario.agents
+        until(lambda: stage.journal.calls_asked() >= enough or stage.all_calls_are_asked(), 60)
+        self._note("redis_served_alone")
 
     def freeze_redis(self, _dice, seconds):
         with self._turns["redis"]:

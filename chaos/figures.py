@@ -23,7 +23,8 @@ def figures(evidence):
         "workers": f"{seen['worker_killed']} killed, {seen['worker_frozen']} frozen, "
         f"{seen['worker_partitioned']} partitioned, "
         f"{seen['worker_drained']} drained in {seen['deployed']} deploys",
-        "Redis": f"{seen['redis_killed']} restarts, {seen['redis_failed_over']} failovers, "
+        "Redis": f"{seen['redis_killed']} restarts, {seen['redis_failed_over']} failovers "
+        f"({seen['redis_served_alone']} left one Redis serving alone), "
         f"{seen['redis_frozen']} frozen, {seen['connections_cut']} cuts of connections",
         "runs": f"{len(runs):,}: {sum(run['pin'] for run in runs)} pinned, "
         f"{seen['out_of_budget']} out of budget",

@@ -34,6 +34,10 @@ class Scenario:
     workers: int = 3
     faults: tuple = _ONE_OF_EACH * 3 + _SLOW * 2
     sentinel: bool = False
+    down_after: float = 4
+    """How long Sentinel waits for a dead primary."""
+    rough_share: float = 0.4
+    """How much of the trial Redis's faults fall in. Some rescues must be timed undisturbed."""
     abandon_after: float = 20
     """Late in a run, killed agents take over 11 s to read the journal and come back."""
     lease: float = 4
@@ -45,12 +49,11 @@ class Scenario:
     def schedule(self):
         """(calls asked so far, fault, arguments). By progress, not time, so that none misses the load."""
         dice, planned = random.Random(self.seed), []
-        # Redis is left alone for half the trial, so that some rescues are timed undisturbed.
-        rough_from = dice.choice((0.05, 0.5))
+        rough_from = dice.choice((0.05, 0.9 - self.rough_share))
         for name in dict.fromkeys(fault[0] for fault in self.faults):
             alike = [fault[1:] for fault in self.faults if fault[0] == name]
             dice.shuffle(alike)
-            start, span = (rough_from, 0.4) if name in _REDIS_FAULTS else (0.05, 0.85)
+            start, span = (rough_from, self.rough_share) if name in _REDIS_FAULTS else (0.05, 0.85)
             for nth, arguments in enumerate(alike):
                 share = start + span * (nth + dice.random()) / len(alike)
                 planned.append((int(share * self.calls), name, arguments))
@@ -64,6 +67,14 @@ def full(seed, calls):
         return scenario
     faults = [("fail_over",) if fault[0] == "restart_redis" else fault for fault in scenario.faults]
     return replace(scenario, sentinel=True, faults=tuple(f for f in faults if f[0] != "partition_worker"))
+
+
+def failovers(seed, count):
+    """Nothing but quick failovers, in light traffic."""
+    sizes = {"calls": 120 * (count + 2), "agents": 10, "agent_processes": 1, "workers": 2}
+    return Scenario(
+        seed, **sizes, faults=(("fail_over",),) * count, sentinel=True, down_after=0.2, rough_share=0.8
+    )
 
 
 def short(seed, **changes):

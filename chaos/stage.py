@@ -33,7 +33,7 @@ class Stage(ExitStack):
         # The hung calls would open the breaker, and refused calls prove little.
         settings |= {"tool_modules": ["chaos.tools"], "breaker": {"failures": 10**6}}
         if scenario.sentinel:
-            cluster = SentinelCluster(self.folder, down_after=4, redis_replicas=1, **settings)
+            cluster = SentinelCluster(self.folder, down_after=scenario.down_after, **settings)
             self.cluster = self.enter_context(cluster)
         else:
             cluster = Cluster(self.folder, redis_options=["--appendfsync", "always"], **settings)
