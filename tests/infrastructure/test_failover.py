@@ -1,11 +1,13 @@
+import re
 import signal
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import httpx
 import pytest
 
 from reprieve import SettingsError, Unreachable
 from reprieve_scheduler.settings.address import Address
-from tests.support.cluster import free_port, until
+from tests.support.cluster import ROOT, free_port, until
 from tests.support.gates import gated, running, sh
 from tests.support.proxy import Proxy
 from tests.support.sentinel import Node, SentinelCluster
@@ -55,43 +57,97 @@ def test_jobs_and_flower_go_on_across_a_failover(watched, tmp_path, kill):
         assert_all_have_moved(watched.redis, run, watched.flower)
 
 
-def cut_off_the_replica(stack, link):
-    """The replica hears nothing more, and neither server knows it."""
-    [replica] = stack.replicas
-    replica.redis.replicaof("127.0.0.1", link.port)
-    until(lambda: replica.has_copied(stack.primary))
-    link.cut()
+def test_what_a_caller_was_told_outlasts_a_failover_and_the_survivor_serves_alone(watched, tmp_path):
+    def recorded(text):
+        return any(text in each for each in watched.redis.hvals(f"reprieve:v1:run:{run.id}:store"))
 
+    watched.until_watched()
+    with (
+        watched.client(redis_timeout=60) as client,
+        client.start_run(tmp_path) as run,
+        ThreadPoolExecutor() as threads,
+    ):
+        ending = run.call("shell", gated(before="touch ending", after="echo done"), background=True)
+        server = gated(before="touch server", after="echo ready; " + gated("stop")["command"])
+        promoted = threads.submit(run.call, "shell", server, until="ready", soft=60)
+        until(lambda: (tmp_path / "ending").exists() and (tmp_path / "server").exists())
+        watched.only_worker.send(signal.SIGSTOP)
+        unclaimed = sh(run, "echo x >>unclaimed", background=True)
+        until(lambda: watched.replicas[0].has_copied(watched.primary))
 
-def test_what_a_failover_loses_costs_no_result_and_starts_no_tool_twice(tmp_path):
-    with SentinelCluster(tmp_path, redis_replicas=1) as stack, Proxy(stack.port) as link:
-        [replica], worker, run = (
-            stack.replicas,
-            stack.worker("shell", "file"),
-            stack.client().start_run(tmp_path),
-        )
-        ending = run.call("shell", gated(before="touch began", after="echo done"), background=True)
-        until((tmp_path / "began").exists)
-        worker.send(signal.SIGSTOP)
-        job = sh(run, "echo x >>starts", background=True)
-        cut_off_the_replica(stack, link)
-        worker.send(signal.SIGCONT)
-
+        watched.replicas[0].fall_behind()
+        watched.only_worker.send(signal.SIGCONT)
+        accepted = threads.submit(sh, run, "echo x >>accepted", background=True, soft=60)
         (tmp_path / "gate").touch()
-        assert run.wait(ending.id, 30).status == "succeeded"
-        waiting = until(lambda: ((now := run.get(job.id)).output or now.status == "succeeded") and now)
-        assert run.wait(run.call("read_file", {"path": "gate"}).id, 30).status == "succeeded"
-        assert run.cancel(running(run, sh(run, "touch never", background=True)).id).status == "cancelled"
+        until(lambda: recorded("x >>accepted") and run.get(ending.id).done and len(run.jobs()) == 4)
+        until(lambda: (now := run.get(unclaimed.id)).done or "not started" in now.output)
+        old = watched.fail_over(rejoin=False)
 
-        stack.stop_redis()
-        replica.redis.replicaof("no", "one")
-        stack.watch(replica)
-        assert run.wait(ending.id, 30).output == "done\n"
-        assert "0 of the 1 replicas" in stack.command("status").stdout
-        stack.rejoin(stack.replicas[0])
-        assert run.wait(job.id, 30).output == ""
-        assert (tmp_path / "starts").read_text() == "x\n" and not (tmp_path / "never").exists()
-        assert "not started" in waiting.output
+        try:
+            (tmp_path / "stop").touch()
+            told = [ending, unclaimed, accepted.result(), promoted.result()]
+            jobs = {run.get(each.id).id for each in told if not each.done}
+            until(lambda: {each.id for each in run.completions()} >= jobs)
+            assert [run.get(each.id).output for each in told] == ["done\n", "", "", "ready\n"]
+            assert (tmp_path / "accepted").read_text() == (tmp_path / "unclaimed").read_text() == "x\n"
+            assert sh(run, "true", soft=30).status == "succeeded"
+        finally:
+            watched.rejoin(old)
+
+
+def test_nothing_is_called_done_that_a_replica_lacks(watched, tmp_path):
+    watched.until_watched()
+    with watched.client() as client, client.start_run(tmp_path) as run:
+        reader = running(run, run.call("shell", {"command": "cat", "interactive": True}, background=True))
+        with watched.client(redis_timeout=0.5) as hasty, ThreadPoolExecutor(8) as threads:
+            same, other = hasty.attach(run.id), hasty.start_run(tmp_path)
+            watched.replicas[0].fall_behind()
+            try:
+                asked = [
+                    threads.submit(hasty.start_run, tmp_path),
+                    threads.submit(sh, same, "touch early"),
+                    threads.submit(same.send, reader.id, "text"),
+                    threads.submit(same.spend, 1),
+                    threads.submit(other.close),
+                ]
+                wait(asked)
+                assert run.get(reader.id).output == ""
+                asked.append(threads.submit(same.cancel, reader.id))
+                for each in asked:
+                    with pytest.raises(Unreachable, match="may or may not take effect"):
+                        each.result()
+                assert not (tmp_path / "early").exists()
+            finally:
+                watched.replicas[0].catch_up()
+        until((tmp_path / "early").exists)
+
+
+def test_a_result_is_returned_only_with_its_changes_to_the_shell_safe(watched, tmp_path):
+    watched.until_watched()
+    with (
+        watched.client(redis_timeout=1) as client,
+        client.start_run(tmp_path) as run,
+        ThreadPoolExecutor() as threads,
+    ):
+        moving = gated(before="touch began", after="cd /")
+        asked = threads.submit(run.call, "shell", moving, soft=60)
+        until((tmp_path / "began").exists)
+        watched.replicas[0].fall_behind()
+        try:
+            (tmp_path / "gate").touch()
+            with pytest.raises(Unreachable) as raised:
+                asked.result()
+        finally:
+            watched.replicas[0].catch_up()
+        assert run.call("shell", moving, call_id=raised.value.call_id).status == "succeeded"
+
+
+def test_a_sentinel_can_have_an_acl_user(watched, tmp_path):
+    rules = re.search(r"ACL SETUSER watcher on >\S+ (.*)", (ROOT / "docs/redis.md").read_text())[1].split()
+    watched.sentinel.execute_command("ACL", "SETUSER", "watcher", "on", ">other", *rules)
+    with watched.client(redis_sentinel_user="watcher", redis_sentinel_password="other") as client:
+        client.start_run(tmp_path).close()
+    assert watched.sentinel.acl_log() == []
 
 
 def test_metrics_find_the_primary(watched):

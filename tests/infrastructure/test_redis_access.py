@@ -96,11 +96,13 @@ def test_tls_is_verified_both_ways(cluster, tmp_path, request):
     promoted_and_delivered(stack.client(redis_url=url), tmp_path)
 
 
-def test_a_worker_warns_of_a_redis_that_could_drop_data(cluster, shared):
+def test_a_worker_refuses_a_redis_that_evicts_and_names_the_cure(cluster):
     careless = cluster(redis_options=["--maxmemory-policy", "volatile-lru", "--appendonly", "no"])
-    log = careless.worker("shell").log
-    assert "volatile-lru" in log and "appendonly off" in log
-    assert "maxmemory-policy" not in shared.shared_worker.log
+    refused = careless.worker("shell", wait=False)
+    cure = refused.until_logged(r"volatile-lru.*`redis-cli (.*?)`|is ready")[1]
+    assert cure and refused.process.wait(30) == 2
+    careless.redis.execute_command(*cure.split())
+    assert "appendonly off" in careless.worker("shell").log
 
 
 def test_a_redis_in_cluster_mode_is_refused(cluster):

@@ -35,6 +35,13 @@ class Node:
         self.server = Service([find_redis(), *options], self._folder, os.environ)
         self.server.until_logged("(?i)ready to accept connections")
 
+    def fall_behind(self):
+        """It applies nothing more from its primary, and both go on believing in their link."""
+        self.redis.client_pause(_PATIENT * 1000, all=False)
+
+    def catch_up(self):
+        self.redis.client_unpause()
+
     def has_copied(self, primary):
         """Whether a write made now on the primary arrives here."""
         marker = secrets.token_hex(4)
@@ -52,7 +59,8 @@ def connect(port, password):
 class SentinelCluster(Cluster):
     """`port`, `redis`, `server`, `stop_redis` and `start_redis` are those of the primary of the moment."""
 
-    def __init__(self, folder, *, replicas=1, down_after=1, **settings):
+    def __init__(self, folder, *, replicas=1, sentinels=1, down_after=1, **settings):
+        self._sentinel_count, self.sentinel_servers = sentinels, []
         self._replica_count, self._down_after, self.nodes = replicas, down_after, []
         super().__init__(folder, **settings)
 
@@ -71,12 +79,16 @@ class SentinelCluster(Cluster):
         """Returns the old primary once Sentinel has promoted a replica.
 
         Unless it is killed, the old one keeps its connections and takes writes until Sentinel demotes it,
-        some seconds later. If it is killed, `rejoin` starts it again as a replica.
+        some seconds later. If it is killed, `rejoin` starts it again as a replica, and what replicas
+        that fell behind had not applied is lost.
         """
         old = self.primary
-        until(self._sentinel_is_ready, 60)
+        self.until_watched()
         if kill:
             old.server.stop(signal.SIGKILL)
+            for node in self.replicas:
+                node.redis.client_kill_filter(_type="master")
+                node.catch_up()
             self._suspect_after(self._down_after)
         else:
             until(self._order_failover, 60)
@@ -87,12 +99,19 @@ class SentinelCluster(Cluster):
             self.rejoin(old)
         return old
 
-    def watch(self, node):
-        """Tell Sentinel of a primary that the test has promoted itself."""
-        self.sentinel.sentinel_remove(MASTER)
-        self.sentinel.sentinel_monitor(MASTER, "127.0.0.1", node.port, 1)
-        self.sentinel.sentinel_set(MASTER, "auth-pass", self.password)
-        self._point_at(node)
+    def until_watched(self):
+        """Waits until Sentinel knows its peers, and could promote any replica."""
+
+        def is_ready():
+            known = [
+                (each["flags"], each["master-link-status"]) for each in self.sentinel.sentinel_slaves(MASTER)
+            ]
+            peers = [each["flags"] for each in self.sentinel.sentinel_sentinels(MASTER)]
+            return known == [("slave", "ok")] * self._replica_count and peers == ["sentinel"] * (
+                self._sentinel_count - 1
+            )
+
+        until(is_ready, 60)
 
     def rejoin(self, node):
         node.start(self.primary)
@@ -102,7 +121,7 @@ class SentinelCluster(Cluster):
         try:
             super().__exit__(*details)
         finally:
-            for server in [self.sentinel_server, *(node.server for node in self.nodes)]:
+            for server in [*self.sentinel_servers, *(node.server for node in self.nodes)]:
                 server.stop(signal.SIGKILL)
 
     def _point_at(self, node):
@@ -115,9 +134,18 @@ class SentinelCluster(Cluster):
         self.primary.start()
         for node in self.replicas:
             self.rejoin(node)
-        self.sentinel_port, password = free_port(), secrets.token_hex(12)
+        password = secrets.token_hex(12)
+        self.sentinel_port, *_ = [self._start_sentinel(password) for _ in range(self._sentinel_count)]
+        self.sentinel = connect(self.sentinel_port, password)
+        # The first Sentinel in the list is always down.
+        hosts = f"127.0.0.1:{free_port()},127.0.0.1:{self.sentinel_port}"
+        self.url = f"sentinel://:{self.password}@{hosts}/0?master={MASTER}"
+        self.settings |= {"redis_url": self.url, "redis_sentinel_password": password}
+
+    def _start_sentinel(self, password):
+        port = free_port()
         lines = [
-            f"port {self.sentinel_port}",
+            f"port {port}",
             "bind 127.0.0.1",
             f"requirepass {password}",
             f"sentinel monitor {MASTER} 127.0.0.1 {self.primary.port} 1",
@@ -125,27 +153,19 @@ class SentinelCluster(Cluster):
             f"sentinel down-after-milliseconds {MASTER} {_PATIENT * 1000}",
             f"sentinel failover-timeout {MASTER} 3000",
         ]
-        config = self.folder / ".sentinel.conf"
+        config = self.folder / f".sentinel-{port}.conf"
         config.write_text("\n".join(lines) + "\n")
         # Sentinel is the server's own program in another mode, and some packages lack the second name.
         program = shutil.which("redis-sentinel") or find_redis()
-        self.sentinel_server = Service([program, config, "--sentinel"], self.folder, os.environ)
-        self.sentinel_server.until_logged(r"\+monitor")
-        self.sentinel = connect(self.sentinel_port, password)
-        # The first Sentinel in the list is always down.
-        hosts = f"127.0.0.1:{free_port()},127.0.0.1:{self.sentinel_port}"
-        self.url = f"sentinel://:{self.password}@{hosts}/0?master={MASTER}"
-        self.settings |= {"redis_url": self.url, "redis_sentinel_password": password}
+        self.sentinel_servers.append(Service([program, config, "--sentinel"], self.folder, os.environ))
+        self.sentinel_servers[-1].until_logged(r"\+monitor")
+        return port
 
     def _suspect_after(self, seconds):
         self.sentinel.sentinel_set(MASTER, "down-after-milliseconds", round(seconds * 1000))
 
     def _named_port(self):
         return int(self.sentinel.sentinel_get_master_addr_by_name(MASTER)[1])
-
-    def _sentinel_is_ready(self):
-        known = self.sentinel.sentinel_slaves(MASTER)
-        return any(each["flags"] == "slave" and each["master-port"] == self.port for each in known)
 
     def _order_failover(self):
         with suppress(redis.ResponseError):  # The last one may not be over.

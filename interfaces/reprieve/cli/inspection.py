@@ -149,7 +149,7 @@ def health(as_json: AsJson = False) -> None:
 async def _fleet(connection: Connection) -> Fleet:
     fleet = await read_fleet(connection.ledger, await connection.dispatcher.catalog(fresh=True))
     fleet.warnings.extend(
-        troubles(await read_info(connection.ledger.link), connection.settings.redis_replicas)
+        troubles(await read_info(connection.ledger.link), connection.ledger.replicas.stated)
     )
     return fleet
 
