@@ -70,9 +70,10 @@ class SentinelView:
         ailing = [each for each in replicas if not _is_healthy(each)]
         healthy = len(replicas) - len(ailing)
         if not self._doubted or self._doubted[0] != healthy:
-            down_for = min((int(each.get(b"s-down-time", 0)) / 1000 for each in ailing), default=math.inf)
+            down_for = min((int(each.get(b"s-down-time", 0)) / 1000 for each in ailing), default=0)
             self._doubted = healthy, time.monotonic() - down_for
-        if healthy >= self._healthy or asked_at - max(_silence(primary), peers_silence) > self._doubted[1]:
+        all_heard_at = asked_at - max(_silence(primary), peers_silence)
+        if healthy >= self._healthy or not replicas or all_heard_at > self._doubted[1]:
             self._healthy, self._doubted = healthy, None
 
 
