@@ -18,6 +18,7 @@ from typing import Any, cast
 import hiredis
 
 from reprieve_scheduler.errors import SettingsError
+from reprieve_scheduler.forks import close_in_forks
 from reprieve_scheduler.settings.address import Address
 
 Argument = str | bytes | int | float
@@ -106,6 +107,7 @@ class Wire(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
+        close_in_forks(transport.get_extra_info("socket").fileno())
         # Otherwise the kernel takes megabytes at once, and a slow link looks silent while they leave.
         with suppress(OSError):
             transport.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, _UNSENT_LIMIT, 2 * _PIECE)
