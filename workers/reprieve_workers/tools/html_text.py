@@ -14,7 +14,7 @@ from reprieve_workers.tools.streamed_html import place_streamed_parts
 UNREADABLE = "script, style, template, svg, img[src^='data:']"
 HIDDEN = "[hidden]:not([hidden='until-found' i])"
 # The converter would run the text of these into their neighbours'.
-BLOCKS = "address, aside, center, details, fieldset, figure, footer, form, header, legend, main, nav, option, summary"
+BLOCKS = "address, aside, details, fieldset, figure, footer, form, header, legend, main, nav, option, summary"
 MOST_SPANNED_CELLS = 20_000
 SOME_HIDDEN = "[Hidden text is left out. raw=true shows it.]"
 NO_TEXT = "[The page has no text. It may need JavaScript, which is not run. raw=true shows its HTML.]"

@@ -2,7 +2,8 @@
 
 import re
 
-from bs4 import BeautifulSoup, Comment, PageElement, Tag
+from bs4 import BeautifulSoup, Comment, Tag
+from bs4.element import PageElement
 
 _PART = re.compile(r"S:[0-9a-f]+$")
 # $RC and $RR name the place and then the part. $RS names the part first.
