@@ -71,8 +71,8 @@ _ALWAYS_LISTED_BYTES = 1024
 # A caller is told that these are done only once a failover cannot undo them.
 _ABOUT_RUNS = {"start_run", "begin_step", "spend", "land", "store_landing", "close_run"}
 _PROMISES = {*_ABOUT_RUNS, "submit", "send", "cancel"}
-# Results wait for replicas too, but not for long: a worker sends one again if a failover loses it.
-_DELIVERIES, _RESULT_WAITS = {"read_call", "list_calls", "take_completions"}, 0.5
+# A job's result waits for replicas only this long, since it is delivered again if a failover loses it.
+_COMPLETION_WAITS = 0.5
 
 
 class Ledger:
@@ -111,8 +111,8 @@ class Ledger:
 
         if script in _PROMISES:
             return await self.replicas.confirmed(ask, self.timeout)
-        if script in _DELIVERIES:
-            return await self.replicas.confirmed(ask, self.timeout, _has_results, at_most=_RESULT_WAITS)
+        if script == "take_completions" or inputs.get("acknowledge") or inputs.get("which") == "completions":
+            return await self.replicas.confirmed(ask, self.timeout, _has_results, at_most=_COMPLETION_WAITS)
         return await ask(self.timeout)
 
     # Runs
@@ -227,11 +227,8 @@ class Ledger:
             ledger, call = self.trying_for(seconds), view.call
             return await ledger._run("read_call", View, run=call.run, id=call.id, acknowledge=False)  # noqa: SLF001
 
-        if not view.call.finished:
-            return bool((await self.replicas.confirmed(ask, self.timeout)).call.promoted_by)
-        with suppress(Unreachable):
-            return bool((await ask(self.timeout)).call.finished)
-        return True  # A result in hand is better than an error.
+        kept = (await self.replicas.confirmed(ask, self.timeout)).call
+        return bool(kept.finished if view.call.finished else kept.promoted_by)
 
     async def acknowledge(self, run: str, id: str) -> None:
         await self._run("read_call", View, run=run, id=id, acknowledge=True)
