@@ -59,7 +59,7 @@ def test_a_file_saved_on_windows_reads_the_same(folder, name, line):
         ("reprieve.toml", '[tools.pay]\nrate = "1000000/d"', "use a shorter period"),
         ("reprieve.toml", '[tools.pay]\nrate = "1/30d"', "use a shorter period"),
         ("reprieve.toml", "[tools.pay]\nconcurrency = 0", "tools.pay.concurrency"),
-        ("reprieve.toml", 'tool_modules = "mine"', "a list"),
+        ("reprieve.toml", 'workspace_roots = "mine"', "a list"),
         ("reprieve.toml", "policy = mean", "line 1"),
         ("reprieve.toml", 'redis_url = "http://:hunter2@host"', "not a Redis URL"),
         ("reprieve.toml", 'redis_url = "redis://:hunter2/x@host"', "percent-encoded"),

@@ -77,6 +77,12 @@ def test_a_trace_with_units(folder, heading):
     assert [call.seconds for call in read_trace(folder / "t.csv")] == [29.5, 0.08, 0]
 
 
+def test_a_trace_from_a_spreadsheet_with_commas_in_its_numbers(folder):
+    (folder / "t.csv").write_text("tool;key;duration_s\na;b\u00a0c;29,5\na;;0,125\na;;1,200.25\n", "utf-8")
+    trace = read_trace(folder / "t.csv")
+    assert [(call.key, call.seconds) for call in trace] == [("b c", 29.5), ("", 0.125), ("", 1200.25)]
+
+
 @pytest.mark.parametrize(
     ("written", "meant"),
     [
@@ -133,3 +139,16 @@ def test_a_file_that_cannot_be_read_is_not_passed_over(name, make, cause):
 def test_a_virtual_environment_named_dotenv_is_passed_over(folder):
     (folder / ".env").mkdir()
     assert Settings().slots == 8
+
+
+def test_every_list_of_names_may_be_written_as_one():
+    two = ["a, b"]
+    settings = Settings(
+        tool_modules=two,
+        web={"allow_hosts": "a b"},
+        sandbox={"env": two},
+        tenants={"blue": {"tools": two}},
+        mcp={"s": {"command": "x", "only": two}},
+    )
+    lists = [settings.tool_modules, settings.web.allow_hosts, settings.sandbox.env, settings.mcp["s"].only]
+    assert {*lists, settings.tenants["blue"].tools} == {("a", "b")}

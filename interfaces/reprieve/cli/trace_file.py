@@ -52,7 +52,7 @@ def _calls(file: TextIO) -> Iterator[TracedCall]:
     total = subtotal = 0.0
     try:
         for row in rows:
-            if not any(cells := [cell.strip() for cell in row]):
+            if not any(cells := [" ".join(cell.split()) for cell in row]):
                 continue
             if len(cells) == len(names) and not cells[names.index("tool")] and _SUMMARY.fullmatch(cells[0]):
                 cells[names.index("tool")] = cells[0]  # The label of a total is often in the first column.
@@ -99,6 +99,13 @@ def _column(heading: str) -> str:
     return "duration_s" if re.fullmatch("duration_?(in_)?(s|secs?|seconds)", name) else name
 
 
+def _without_commas(number: str) -> str:
+    """1,200.5 and 29,5 are clear. 1,500 is not, and stays as it is."""
+    if re.match(r"\d{1,3}(,\d{3})+\.", number):
+        return number.replace(",", "")
+    return number if re.match(r"[1-9]\d{0,2},\d{3}(?!\d)", number) else number.replace(",", ".")
+
+
 def _call(names: list[str], cells: list[str]) -> TracedCall:
     if len(cells) != len(names):
         raise ValueError(
@@ -109,7 +116,8 @@ def _call(names: list[str], cells: list[str]) -> TracedCall:
     if not row["tool"]:
         raise ValueError("tool is empty: name the tool, or remove the row")
     duration = row["duration_s"]
-    seconds = float(duration) if _SECONDS.fullmatch(duration) else seconds_in(duration)
+    plain = _without_commas(duration)
+    seconds = float(plain) if _SECONDS.fullmatch(plain) else seconds_in(plain)
     if not seconds < 10**9:
         raise ValueError(f"duration_s is {duration[:40]!r}: write plain seconds, such as 1234.5")
     return TracedCall(row["tool"], row.get("key", ""), seconds)
