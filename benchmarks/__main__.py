@@ -14,6 +14,7 @@ NAMES = (
     "scaling",
     "many_runs",
     "tool_costs",
+    "masking",
     "sandbox",
     "stalls",
     "listing",

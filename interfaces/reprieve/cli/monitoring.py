@@ -10,10 +10,12 @@ import typer
 
 from reprieve.cli.conventions import AsJson, with_connection
 from reprieve.cli.display import duration, print_columns, print_json
-from reprieve_scheduler.dispatch.audit import masker_for, read_audit
+from reprieve_scheduler.dispatch.audit import read_audit
 from reprieve_scheduler.dispatch.connection import Connection
 from reprieve_scheduler.dispatch.listing import unfinished_calls
 from reprieve_scheduler.errors import UsageError
+from reprieve_scheduler.masking import Masker
+from reprieve_scheduler.settings.credentials import credentials
 
 app = typer.Typer()
 
@@ -74,7 +76,7 @@ async def _print_audit(connection: Connection, cursor: str, follow: bool) -> Non
     rules = (await connection.dispatcher.catalog()).rules
     if not rules.audit:
         typer.echo("No entries are being added: set `audit = true` for the workers.", err=True)
-    masker = masker_for(rules)
+    masker = Masker(credentials(connection.settings, rules))
     while (entries := await read_audit(connection.ledger, cursor)) or follow:
         for entry in entries:
             cursor = entry["cursor"]

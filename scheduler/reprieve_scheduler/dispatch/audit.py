@@ -9,7 +9,7 @@ from reprieve_policies.limits.rules import Rules
 from reprieve_scheduler.encoding import to_json
 from reprieve_scheduler.ledger.keys import key
 from reprieve_scheduler.ledger.store import Ledger
-from reprieve_scheduler.masking import SHORTEST_SECRET, Masker
+from reprieve_scheduler.masking import NO_SECRETS, SHORTEST_SECRET, Masker
 
 _LONGEST_ARGUMENTS = 2**16
 _READ_AT_ONCE = 100
@@ -25,7 +25,7 @@ def masker_for(rules: Rules) -> Masker:
     return Masker({name: value for name, value in values.items() if len(value.strip()) >= SHORTEST_SECRET})
 
 
-def audited_arguments(args: dict[str, Any], masker: Masker) -> str:
+def audited_arguments(args: dict[str, Any], masker: Masker = NO_SECRETS) -> str:
     """As JSON. Long ones become one text, which keeps their start and their end."""
     text = to_json(masker.data(args)).decode()
     if (excess := len(text) - _LONGEST_ARGUMENTS) <= 0:

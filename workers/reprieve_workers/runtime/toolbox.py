@@ -13,10 +13,13 @@ from reprieve_scheduler.dispatch.toolspec import ToolSpec
 from reprieve_scheduler.errors import SettingsError
 from reprieve_scheduler.ledger.messages import Claim
 from reprieve_scheduler.ledger.store import Ledger
+from reprieve_scheduler.masking import Masker
+from reprieve_scheduler.settings.credentials import credentials
 from reprieve_scheduler.settings.model import Settings
 from reprieve_scheduler.settings.roots import Roots
 from reprieve_scheduler.settings.secrets import Secrets
 from reprieve_workers.runtime.execution import Execution, Executor, Result
+from reprieve_workers.runtime.masks import Masks
 from reprieve_workers.tools.context import DependencyError, Refusal, ToolError
 
 log = logging.getLogger("reprieve.worker")
@@ -26,6 +29,8 @@ class Toolbox:
     def __init__(self, settings: Settings, executors: list[Executor]) -> None:
         self.catalog = Catalog(settings.rules(), {})
         self.secrets = Secrets(self.catalog.rules)
+        self.masker = Masker(credentials(settings))
+        self.masks = Masks(self.masker)
         self.executors = executors
         self._listings: dict[Executor, list[ToolSpec]] = {executor: [] for executor in self.executors}
         self._by_tool: dict[str, Executor] = {}
@@ -53,7 +58,7 @@ class Toolbox:
                 self.catalog.rules.require_category(spec.rule.category, f"tool {spec.name}")
             except ValueError as error:
                 raise SettingsError(str(error)) from None
-        self._listings[executor] = list(map(self._masked, specs)) if self.secrets.masker else specs
+        self._listings[executor] = list(map(self._masked, specs)) if self.masker else specs
         offers = [(spec, each) for each, listing in self._listings.items() for spec in listing]
         self._by_tool = {spec.name: each for spec, each in offers}
         self.catalog = Catalog(self.catalog.rules, {spec.name: spec for spec, _ in offers})
@@ -61,9 +66,10 @@ class Toolbox:
     def _masked(self, spec: ToolSpec) -> ToolSpec:
         """A server may quote its key in a description, or in its last words."""
         texts = {name: getattr(spec, name) for name in ("description", "parameters", "unavailable")}
-        return spec.model_copy(update=self.secrets.masker.data(texts))
+        return spec.model_copy(update=self.masker.data(texts))
 
     async def publish(self, ledger: Ledger, worker: str, categories: Collection[str]) -> str:
+        await self.masks.publish(ledger)
         off_limits = next((each.off_limits for each in self.executors if each.off_limits), None)
         self._offer = await publish_offer(
             ledger, worker, self.catalog, categories, self._roots.own, off_limits
@@ -95,6 +101,8 @@ class Toolbox:
             return Result("refused", error=f"the workspace {execution.workspace} {problem}")
         if lack := self.secrets.lack_of(execution.tool):
             return Result("refused", error=lack)
+        if objection := await self.masks.objection(execution.args, execution.tool):
+            return Result("refused", error=f"nothing ran: {objection}")
         execution.env = execution.env | self.secrets.of(execution.tool)
         try:
             return await self._by_tool[execution.tool].execute(execution)

@@ -17,6 +17,7 @@ from reprieve_scheduler.settings.model import Settings
 from reprieve_scheduler.settings.servers import McpServer
 from reprieve_workers.executors.mcp.results import result_of
 from reprieve_workers.executors.sandbox.sandbox import Sandbox
+from reprieve_workers.executors.sandbox.variables import passed_on
 from reprieve_workers.processes.guardian import Guardian
 from reprieve_workers.runtime.execution import Execution, Executor, Result
 from reprieve_workers.tools.context import DependencyError, Refusal
@@ -32,6 +33,13 @@ _SHARED = "@"
 _HINTS = ("readOnlyHint", "destructiveHint", "openWorldHint")
 _RETRY_PAUSES = (1.0, 60.0)
 _HOLD_UP_WORKER = 20
+_PASSED_BY_THE_SDK = ("HOME", "LOGNAME", "PATH", "SHELL", "TERM", "USER")
+
+
+def _inherited(environment: dict[str, str], settings: Settings) -> dict[str, str]:
+    """What a server on stdio gets of the worker's variables. The rest may be anybody's keys."""
+    secrets = [name for rule in settings.tools.values() for name in rule.secrets or ()]
+    return passed_on(environment, [*_PASSED_BY_THE_SDK, *settings.sandbox.env, *secrets])
 
 
 class McpExecutor(Executor):
@@ -47,6 +55,7 @@ class McpExecutor(Executor):
         self._name, self._server, self._prefix = name, server, f"mcp__{name}__"
         self._guardian, self._environment, self._settings = guardian, environment, settings
         self._folder, self._sandbox = Path.cwd(), sandbox
+        self._inherited = _inherited(environment, settings)
         self._sessions: dict[str, Session] = {}
         self._own_names: dict[str, str] = {}
         self._specs: list[ToolSpec] = []
@@ -116,24 +125,25 @@ class McpExecutor(Executor):
         return session.was_up
 
     def _session_of(self, owner: str, execution: Execution | None = None) -> "Session":
-        from reprieve_workers.executors.mcp.session import Session
+        from reprieve_workers.executors.mcp.session import Launch, Session
 
         if owner not in self._sessions:
-            env, folder, place = self._environment, self._folder, None
+            env, folder = self._environment, self._folder
+            launch = Launch(folder, env, self._inherited)
             if execution and self._server.stateful:
                 folder = execution.workspace
                 if not self._sandbox:
-                    env = env | execution.env
+                    launch = Launch(folder, env | execution.env, self._inherited | execution.env)
                 elif not self._server.url:
                     # The run's variables reach the process, but do not fill in the server's settings.
                     place = self._sandbox.place(folder, execution.run, env)
-                    place.environment.update(execution.env)
+                    launch = Launch(folder, env, place.environment | execution.env, place.confinement)
                 if len(self.runs()) >= self._server.max_runs:
                     raise Refusal(
                         f"this worker already holds the MCP server {self._name} for {len(self.runs())} runs "
                         "(max_runs): try again when one has closed"
                     )
-            self._sessions[owner] = Session(self._name, self._server, self._guardian, env, folder, place)
+            self._sessions[owner] = Session(self._name, self._server, self._guardian, launch)
             if not self._server.stateful:
                 self._sessions[owner].on_tools_changed = self._outdated.set
         return self._sessions[owner]

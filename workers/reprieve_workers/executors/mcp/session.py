@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Mapping
 from contextlib import AsyncExitStack, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import httpx2
 from mcp import Client, MCPError
@@ -15,12 +16,13 @@ from mcp_types import CallToolResult, Tool, ToolListChangedNotification
 from pydantic import ValidationError
 
 from reprieve_policies.quantities import format_duration
+from reprieve_scheduler.settings.mcp_file import expand
 from reprieve_scheduler.settings.servers import McpServer
-from reprieve_workers.executors.mcp.definitions import INSIDE_WORKER, expand
+from reprieve_workers.executors.mcp.definitions import INSIDE_WORKER
 from reprieve_workers.executors.mcp.http_errors import MAYBE_FORGOTTEN, OUTAGE
 from reprieve_workers.executors.mcp.results import as_output
 from reprieve_workers.executors.mcp.transports import over_http, over_stdio
-from reprieve_workers.executors.sandbox.sandbox import Place
+from reprieve_workers.processes.confinement import Confinement
 from reprieve_workers.processes.guardian import Guardian
 from reprieve_workers.processes.server_process import ServerProcess
 from reprieve_workers.runtime.execution import Execution
@@ -39,15 +41,23 @@ class Forgotten(DependencyError):
     """The server no longer knows this connection, and did not run the call."""
 
 
+class Launch(NamedTuple):
+    """Where a server starts, and with what."""
+
+    folder: Path
+    variables: Mapping[str, str]
+    """These fill in ${NAME} in its settings."""
+    environment: Mapping[str, str]
+    confinement: Confinement | None = None
+
+
 class Session:
     def __init__(
         self,
         name: str,
         server: McpServer,
         guardian: Guardian,
-        env: Mapping[str, str],
-        folder: Path,
-        place: Place | None,
+        launch: Launch,
     ) -> None:
         self._name, self._server = name, server
         self.on_tools_changed: Callable[[], None] = lambda: None
@@ -59,7 +69,7 @@ class Session:
         self._maybe_stuck = self._retired = False
         self._probing = asyncio.Lock()
         # The SDK's client must be entered and left by one task, and no call lasts long enough.
-        self._holder = asyncio.create_task(self._hold(guardian, env, folder, place))
+        self._holder = asyncio.create_task(self._hold(guardian, launch))
 
     @property
     def was_up(self) -> bool:
@@ -139,10 +149,8 @@ class Session:
             if self._retired and not self._calls:
                 self._closing.set()
 
-    async def _hold(
-        self, guardian: Guardian, env: Mapping[str, str], folder: Path, place: Place | None
-    ) -> None:
-        server = self._server
+    async def _hold(self, guardian: Guardian, launch: Launch) -> None:
+        server, env = self._server, launch.variables
         try:
             async with AsyncExitStack() as cleanup:
                 try:
@@ -152,10 +160,9 @@ class Session:
                     else:
                         own = {k: expand(v.get_secret_value(), env) for k, v in server.env.items()}
                         argv = [expand(word, env) for word in server.command]
-                        cwd = folder / expand(server.cwd or ".", env)
-                        base, confinement = (place.environment, place.confinement) if place else (env, None)
-                        variables = {**base, **own, INSIDE_WORKER: "1"}
-                        self._process = ServerProcess(guardian, argv, variables, cwd, confinement)
+                        cwd = launch.folder / expand(server.cwd or ".", env)
+                        variables = {**launch.environment, **own, INSIDE_WORKER: "1"}
+                        self._process = ServerProcess(guardian, argv, variables, cwd, launch.confinement)
                         transport = over_stdio(await cleanup.enter_async_context(self._process))
                     async with (
                         asyncio.timeout(server.startup) as patience,
