@@ -3,6 +3,7 @@
 import asyncio
 from contextlib import asynccontextmanager
 
+from reprieve_scheduler.masking import NO_SECRETS
 from reprieve_workers.processes.guardian import Guardian
 from reprieve_workers.runtime.execution import Execution, Result
 from reprieve_workers.runtime.output_log import OutputLog
@@ -14,13 +15,14 @@ PATIENCE = 20
 class Driven:
     def __init__(self, executor, workspace):
         self.executor, self.workspace, self.specs = executor, workspace, []
+        self.masker = NO_SECRETS
 
     def offer(self, specs):
         self.specs = specs
 
     async def call(self, tool, **args):
         """The result, with the output as `value`. Any exception but a tool's own error fails the test."""
-        output = OutputLog(10_000, 10_000, lambda: None)
+        output = OutputLog(10_000, 10_000, lambda: None, self.masker)
         execution = Execution("run", tool, args, self.workspace, {}, output, 1)
         try:
             result = await asyncio.wait_for(self.executor.execute(execution), PATIENCE)

@@ -106,10 +106,10 @@ def test_a_server_that_is_not_ready_never_says_no_problems(project, ask):
     assert early.status == "failed" and "not ready" in early.error and "Indexing" in early.error
     (project / "indexed").touch()
     until(lambda: ask("diagnostics", path="a.slow").output == "a.slow:1:1: error: a bad word\n")
-    (project / "a.slow").write_text("good")
-    until(lambda: ask("diagnostics", path="a.slow").output == "No problems.\n")
-    (project / "a.slow").write_text("still good")
-    until(lambda: ask("diagnostics", path="a.slow").output == "No problems.\n")
+    for text in ("good", "still good"):
+        (project / "a.slow").write_text(text)
+        said = until(lambda: ask("diagnostics", path="a.slow").output)
+        assert said.startswith("Nothing was reported") and "cannot be sure" in said
     (project / "a.slow").write_text("silent")
     assert "not ready" in ask("diagnostics", path="a.slow").error
 

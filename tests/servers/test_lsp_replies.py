@@ -9,7 +9,9 @@ from random import Random
 
 import pytest
 
+from reprieve_scheduler.masking import NO_SECRETS, Masker
 from reprieve_scheduler.settings.servers import LanguageServer
+from reprieve_workers.executors.lsp import project
 from reprieve_workers.executors.lsp.executor import LspExecutor
 from tests.servers.direct import driving, eventually, mutated
 
@@ -41,7 +43,7 @@ def talk(tmp_path):
     (tmp_path / "a.rs").write_text("word\n")
     servers = {"s": LanguageServer(command=COMMAND, extensions=["rs"])}
 
-    async def drive(script, capabilities):
+    async def drive(script, capabilities, masker):
         async def ask(tool, steps):
             usual = {
                 "initialize": [answer({"capabilities": capabilities})],
@@ -56,9 +58,12 @@ def talk(tmp_path):
         async with driving(
             lambda guardian: LspExecutor(servers, guardian, dict(os.environ), None), tmp_path
         ) as driven:
+            driven.masker = masker
             await script(ask)
 
-    return lambda script, capabilities=SAVES: asyncio.run(drive(script, capabilities))
+    return lambda script, capabilities=SAVES, masker=NO_SECRETS: asyncio.run(
+        drive(script, capabilities, masker)
+    )
 
 
 def test_what_a_check_finds_after_a_save_is_reported(talk, tmp_path):
@@ -176,3 +181,55 @@ def test_no_reply_hangs_its_call_or_harms_the_next(talk):
         assert await ask("hover", {HOVER: [answer({"contents": "well"})]}) == "well"
 
     talk(script, {"diagnosticProvider": {}})
+
+
+def test_a_server_that_gives_its_sync_as_a_number_is_told_of_a_save(talk):
+    async def script(ask):
+        steps = {"textDocument/didSave": [progress("begin"), publish([MOVED]), progress("end")]}
+        assert await ask("diagnostics", steps) == "a.rs:1:1: error: use of moved value"
+
+    talk(script, {"diagnosticProvider": {}, "textDocumentSync": 2})
+
+
+def test_a_pushed_list_is_clean_only_after_a_check_that_was_seen_to_end(talk, tmp_path):
+    async def script(ask):
+        said = await ask("diagnostics", {"textDocument/didOpen": [publish([])]})
+        assert "cannot be sure" in said and "No problems" not in said
+        (tmp_path / "a.rs").write_text("checked\n")
+        check = [progress("begin"), publish([]), progress("end")]
+        assert await ask("diagnostics", {"textDocument/didChange": check}) == "No problems."
+        (tmp_path / "a.rs").write_text("only a hint so far\n")
+        said = await ask("diagnostics", {"textDocument/didChange": [publish([MOVED | {"severity": 4}])]})
+        assert "hint" in said and "cannot be sure" in said
+
+    talk(script, {})
+
+
+def test_a_compilers_check_that_has_yet_to_begin_is_not_called_clean(talk, tmp_path, monkeypatch):
+    async def script(ask):
+        check = [progress("begin"), publish([MOVED]), publish([]), progress("end")]
+        assert await ask("diagnostics", {"textDocument/didSave": check}) == "No problems."
+        monkeypatch.setattr(project, "_CHECK_BEGINS_WITHIN", 0.01)
+        (tmp_path / "a.rs").write_text("changed\n")
+        said = await ask("diagnostics", {})
+        assert "cannot be sure" in said and "No problems" not in said
+
+    talk(script)
+
+
+def test_a_reply_that_is_too_large_fails_only_its_call(talk):
+    async def script(ask):
+        assert "too large" in await ask("hover", {HOVER: [answer({"contents": "x" * 9 * 2**20})]})
+        assert await ask("hover", {HOVER: [answer({"contents": "well"})]}) == "well"
+
+    talk(script)
+
+
+def test_a_long_line_is_not_cut_inside_a_secret(talk, tmp_path):
+    (tmp_path / "a.rs").write_text("." * 195 + "Zq81mW0xLpT4vB77 and more")
+
+    async def script(ask):
+        said = await ask("definition", {"textDocument/definition": [answer({"uri": "@URI", "range": SPAN})]})
+        assert said.startswith("a.rs:1:1: ...") and "Zq81m" not in said
+
+    talk(script, masker=Masker({"TOK": "Zq81mW0xLpT4vB77"}))

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from reprieve_scheduler.settings.servers import LanguageServer
-from reprieve_workers.executors.lsp.framing import framed, read_message
+from reprieve_workers.executors.lsp.framing import TooLarge, framed, read_message
 from reprieve_workers.processes.confinement import Confinement
 from reprieve_workers.processes.guardian import Guardian
 from reprieve_workers.processes.server_process import ServerProcess
@@ -22,7 +22,7 @@ MALFORMED = (AttributeError, LookupError, TypeError, ValueError)
 
 _NO_SUCH_METHOD, _INVALID_PARAMS = -32601, -32602
 _LONGEST_ERROR = 2000
-_LONGEST_TROUBLE = 300  # It is repeated with every answer.
+_MOST_SETTINGS_ASKED = 1000
 # Request cancelled, content modified, and server cancelled: each means "ask again".
 _ASK_AGAIN = (-32800, -32801, -32802)
 SETTLING = 0.25
@@ -71,7 +71,7 @@ class Connection:
         """What the server has said it is busy with."""
         self.works_begun = 0
         self.trouble: str | None = None
-        """Why, in the server's own words, its answers may be incomplete."""
+        """Why its answers may be incomplete."""
         self._news = asyncio.Event()
         self._failure: str | None = None
         self._writer: asyncio.WriteTransport | None = None
@@ -133,6 +133,15 @@ class Connection:
         if self._writer and not self._writer.is_closing():
             self._writer.write(framed(**fields))
 
+    async def _listen(self, reader: asyncio.StreamReader) -> None:
+        try:
+            self._hear(await read_message(reader))
+        except TooLarge as error:
+            problem = f"{error.args[0]:,} bytes, which is too large to read"
+            if None not in self._replies.values():
+                self.trouble = f"The language server sent a report of {problem}."
+            self._hear({"error": problem})
+
     def _hear(self, message: dict[str, Any]) -> None:
         if "method" in message and not message.keys() & {"result", "error"}:
             answer = self._handle(str(message["method"]), message.get("params"))
@@ -169,7 +178,7 @@ class Connection:
             try:
                 with suppress(OSError, EOFError):
                     while True:
-                        self._hear(await read_message(process.reader))
+                        await self._listen(process.reader)
                 self._failure = await process.cause_of_death()
             except ValueError as error:
                 self._failure = f"it sent {error}, and the next call starts another"
@@ -211,7 +220,8 @@ class Connection:
                 self.work.pop(key, None)
 
         def status(params: dict[str, Any]) -> None:
-            self.trouble = None if params["health"] == "ok" else str(params.get("message"))[:_LONGEST_TROUBLE]
+            says = f"The language server says: {params.get('message')}"
+            self.trouble = None if params["health"] == "ok" else says
             if params["quiescent"]:
                 self.work.pop("status", None)
             else:
@@ -226,7 +236,9 @@ class Connection:
             "experimental/serverStatus": status,
             "textDocument/publishDiagnostics": lambda params: self.on_diagnostics(params),
             "client/registerCapability": register,
-            "workspace/configuration": lambda params: [self._setting(item) for item in params["items"]],
+            "workspace/configuration": lambda params: [
+                self._setting(item) for item in params["items"][:_MOST_SETTINGS_ASKED]
+            ],
             "workspace/workspaceFolders": lambda _: self._folders(),
             "workspace/applyEdit": lambda _: {"applied": False},
         } | dict.fromkeys(_ONLY_ACKNOWLEDGED, lambda _: None)

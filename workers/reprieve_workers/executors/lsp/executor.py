@@ -27,6 +27,8 @@ from reprieve_workers.tools.paths import existing_file
 
 _MOST_WARM = 8
 _LOOK_EVERY = 1
+_LONGEST_ANSWER = 500_000
+_LONGEST_TROUBLE = 300  # It is repeated with every answer.
 
 
 @dataclass
@@ -70,21 +72,26 @@ class LspExecutor(Executor):
             about = arguments.model_validate(execution.args)
         except ValidationError as error:
             raise Refusal(explain_invalid(execution.tool, error)) from None
-        path = existing_file(Context(execution.workspace, execution.run, None), about.path)
+        context = Context(execution.workspace, execution.run, None)
+        path = await asyncio.to_thread(existing_file, context, about.path)
         warm = await self._server_for(path, execution.workspace, execution.run)
         warm.calls += 1
         try:
             text = await asyncio.to_thread(read_source, path)
             await warm.project.prepare(path, text)
             execution.begin()
-            answer = await question(Subject(warm.project, execution.workspace, path, lines_of(text)), about)
+            lines = await asyncio.to_thread(lines_of, text)
+            subject = Subject(warm.project, execution.workspace, path, lines, execution.output.masker)
+            answer = subject.cut(await question(subject, about), _LONGEST_ANSWER)
         except MALFORMED as error:
             name = warm.project.connection.name
             raise ToolError(f"the {name} language server's answer is not valid LSP: {error!r:.200}") from None
         finally:
             warm.calls, warm.used_at = warm.calls - 1, time.monotonic()
         if trouble := warm.project.connection.trouble:
-            answer += f"\n[This may be incomplete. The language server says: {' '.join(trouble.split())}]"
+            answer += (
+                f"\n[This may be incomplete. {' '.join(subject.cut(trouble, _LONGEST_TROUBLE).split())}]"
+            )
         execution.output.write(visible(f"{answer}\n"))
         return Result()
 
@@ -119,7 +126,8 @@ class LspExecutor(Executor):
         name, server = names[0], self._servers[names[0]]
         place = self._sandbox and self._sandbox.place(workspace, run, self._environment)
         key = name, workspace, run if place else ""  # In the sandbox it has one run's home.
-        packages, warm = packages_stamp(workspace), self._warm.get(key)
+        packages = await asyncio.to_thread(packages_stamp, workspace)
+        warm = self._warm.get(key)
         if warm and warm.packages != packages and not warm.calls:
             await self._warm.pop(key).project.connection.close()
         warm = self._warm.get(key)

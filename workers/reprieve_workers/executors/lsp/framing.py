@@ -9,7 +9,15 @@ from reprieve_scheduler.encoding import to_json
 
 # Not anchored at the start, because log text without a line end may come just before it.
 _LENGTH = re.compile(rb"content-length: *(\d+)\s*$", re.IGNORECASE)
-_LONGEST_MESSAGE = 256 * 2**20
+_END_OF_HEADER = 100
+# Parsing holds the worker's loop, even from a thread. Both limits allow some 50,000 references.
+_LONGEST_MESSAGE = 8 * 2**20
+_MOST_BRACKETS = 400_000
+_BEYOND_BELIEF = 2**30
+
+
+class TooLarge(Exception):
+    """A message was passed over. The stream is still in step."""
 
 
 def framed(**fields: Any) -> bytes:
@@ -23,12 +31,19 @@ async def read_message(reader: asyncio.StreamReader) -> dict[str, Any]:
     while (line := await reader.readline()).strip() or length is None:
         if not line:
             raise EOFError
-        if header := _LENGTH.search(line):
+        if header := _LENGTH.search(line[-_END_OF_HEADER:]):
             length = int(header[1])
-    if length > _LONGEST_MESSAGE:
+    if length > _BEYOND_BELIEF:
         raise ValueError(f"a message of {length:,} bytes")
+    if length > _LONGEST_MESSAGE:
+        for start in range(0, length, 2**16):
+            await reader.readexactly(min(2**16, length - start))
+        raise TooLarge(length)
+    body = await reader.readexactly(length)
+    if body.count(b"{") + body.count(b"[") > _MOST_BRACKETS:
+        raise TooLarge(length)
     try:
-        message = json.loads((await reader.readexactly(length)).decode(errors="replace"), strict=False)
+        message = json.loads(body.decode(errors="replace"), strict=False)
     except (ValueError, RecursionError):
         message = None
     if not isinstance(message, dict):

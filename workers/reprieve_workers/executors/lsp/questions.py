@@ -1,15 +1,21 @@
-"""The four tools: their arguments, and their answers as text."""
+"""The four tools: their arguments, and their answers as text.
 
+Files and replies can be large, so whatever goes through them runs in a thread.
+"""
+
+import asyncio
+import heapq
 import re
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from reprieve_scheduler.masking import Masker
 from reprieve_workers.executors.lsp.project import Project
 from reprieve_workers.executors.lsp.sources import from_utf16, lines_of, path_of, read_source, to_utf16
 from reprieve_workers.tools.context import ToolError
@@ -18,6 +24,11 @@ from reprieve_workers.tools.paths import WorkspacePath
 _MOST_LISTED = 200
 _MOST_NAMED = 5
 _LONGEST_LINE = 200
+_WORD_CHARACTER = re.compile(r"\w")
+_UNSURE = (
+    "[This tool cannot be sure: the language server did not say that it had finished checking. "
+    "Run the project's own checker or compiler to be certain.]"
+)
 _SEVERITIES = {1: "error", 2: "warning", 3: "note", 4: "hint"}
 
 
@@ -39,6 +50,17 @@ class Subject:
     workspace: Path
     path: Path
     lines: list[str]
+    masker: Masker
+
+    def cut(self, text: str, most: int) -> str:
+        """Masked first, since half a secret would not be recognised later."""
+        if len(text) <= most:
+            return text
+        return f"{self.masker.clipped(text[: most + self.masker.longest])[:most]}…"
+
+    async def ask(self, method: str, about: AboutSymbol, **params: Any) -> Any:
+        position = await asyncio.to_thread(self.position, about)
+        return await self.project.ask(f"textDocument/{method}", self.path, position=position, **params)
 
     def name_of(self, path: Path) -> Path:
         return path.relative_to(self.workspace) if path.is_relative_to(self.workspace) else path
@@ -51,31 +73,29 @@ class Subject:
             column = about.column - 1
         elif not about.symbol:
             raise ToolError("give the `symbol` on that line, or its `column`")
-        elif found := re.search(rf"(?<!\w){re.escape(about.symbol)}(?!\w)", line):
-            column = found.end() - 1  # So that `a.b` asks about `b`.
+        elif end := _end_of_word(line, about.symbol):
+            column = end - 1  # So that `a.b` asks about `b`.
         else:
-            raise ToolError(f"{about.symbol!r} is not on line {about.line}: {line.strip()[:_LONGEST_LINE]}")
+            symbol, shown = (self.cut(each, _LONGEST_LINE) for each in (about.symbol, line.strip()))
+            raise ToolError(f"{symbol!r} is not on line {about.line}: {shown}")
         return {"line": about.line - 1, "character": to_utf16(line, column)}
 
 
 async def definition(subject: Subject, about: AboutSymbol) -> str:
     """Find where a symbol is defined, through the language server."""
-    found = await subject.project.ask(
-        "textDocument/definition", subject.path, position=subject.position(about)
-    )
-    return _places(subject, found) or "No definition found."
+    found = await subject.ask("definition", about)
+    return await asyncio.to_thread(_places, subject, found) or "No definition found."
 
 
 async def references(subject: Subject, about: AboutSymbol) -> str:
     """List every use of a symbol in the workspace, through the language server."""
-    params = {"position": subject.position(about), "context": {"includeDeclaration": True}}
-    found = await subject.project.ask("textDocument/references", subject.path, **params)
-    return _places(subject, found) or "No references found."
+    found = await subject.ask("references", about, context={"includeDeclaration": True})
+    return await asyncio.to_thread(_places, subject, found) or "No references found."
 
 
 async def hover(subject: Subject, about: AboutSymbol) -> str:
     """Show a symbol's type and documentation, through the language server."""
-    found = await subject.project.ask("textDocument/hover", subject.path, position=subject.position(about))
+    found = await subject.ask("hover", about)
     parts = _as_list(found and found["contents"])
     text = "\n\n".join(part if isinstance(part, str) else part["value"] for part in parts)
     return text.strip() or "Nothing is known about it."
@@ -83,22 +103,34 @@ async def hover(subject: Subject, about: AboutSymbol) -> str:
 
 async def diagnostics(subject: Subject, about: AboutFile) -> str:
     """List a file's errors and warnings, through the language server."""
-    entries = set()
-    for each in await subject.project.diagnostics(subject.path):
-        line, column, _ = _spot(subject.lines, each["range"])
+    found, is_final = await subject.project.diagnostics(subject.path)
+    return await asyncio.to_thread(_findings, subject, about.path, found, is_final)
+
+
+def _findings(subject: Subject, name: str, found: list[dict[str, Any]], is_final: bool) -> str:
+    distinct = {}
+    for each in found:
         code = f" [{each['code']}]" if each.get("code") else ""
         severity = _SEVERITIES.get(each.get("severity", 1), "error")
         message = each["message"]["value"] if isinstance(each["message"], dict) else each["message"]
-        entries.add((line, f"{about.path}:{line}:{column}: {severity}: {message}{code}"))
-    listing = _listing([text for _, text in sorted(entries)], len(entries))
+        start = each["range"]["start"]
+        distinct[start["line"], start["character"], f"{severity}: {message}{code}"] = each["range"]
+    entries = []
+    for key in heapq.nsmallest(_MOST_LISTED, distinct):
+        line, column, _ = _spot(subject.lines, distinct[key])
+        entries.append(f"{name}:{line}:{column}: {key[2]}")
+
+    notes = []
     if others := subject.project.others_with_errors(subject.path):
         names = ", ".join(str(subject.name_of(path)) for path in others[:_MOST_NAMED])
         more = f" and {len(others) - _MOST_NAMED} more" if len(others) > _MOST_NAMED else ""
-        note = f"[There are errors in {names}{more}, which may hide others in this file.]"
-        return f"{listing or 'Nothing was reported for this file.'}\n{note}"
-    if subject.project.connection.trouble:
-        return listing or "Nothing was reported for this file."
-    return listing or "No problems."
+        notes.append(f"[There are errors in {names}{more}, which may hide others in this file.]")
+    # A list with an error in it cannot be taken for a clean file.
+    if not is_final and not any(text.startswith("error") for *_, text in distinct):
+        notes.append(_UNSURE)
+    is_doubtful = notes or subject.project.connection.trouble
+    empty = "Nothing was reported for this file." if is_doubtful else "No problems."
+    return "\n".join([_listing(entries, len(distinct)) or empty, *notes])
 
 
 Question = Callable[[Subject, Any], Awaitable[str]]
@@ -110,6 +142,20 @@ QUESTIONS: dict[str, tuple[type[AboutFile], Question]] = {
 }
 
 
+def _end_of_word(line: str, word: str) -> int | None:
+    """Not a regular expression, whose search of a long line would keep every other thread waiting."""
+    start = -1
+    while (start := line.find(word, start + 1)) >= 0:
+        end = start + len(word)
+        if not (start and _WORD_CHARACTER.match(line, start - 1)) and not _WORD_CHARACTER.match(line, end):
+            return end
+    return None
+
+
+def _uri_of(place: dict[str, Any]) -> str:
+    return str(place.get("uri") or place["targetUri"])
+
+
 def _as_list(answer: Any) -> list[Any]:
     return answer if isinstance(answer, list) else [answer] if answer else []
 
@@ -117,11 +163,11 @@ def _as_list(answer: Any) -> list[Any]:
 def _spot(lines: list[str], span: dict[str, Any]) -> tuple[int, int, str]:
     index, units = span["start"]["line"], span["start"]["character"]
     text = lines[index] if index < len(lines) else ""
-    return index + 1, (from_utf16(text, units) if text else units) + 1, text.strip()[:_LONGEST_LINE]
+    return index + 1, (from_utf16(text, units) if text else units) + 1, text
 
 
 def _places(subject: Subject, answer: Any) -> str:
-    @cache
+    @lru_cache(maxsize=1)
     def source(path: Path) -> list[str]:
         with suppress(OSError, ToolError):  # Files outside the workspace are named, never read.
             if (real := path.resolve()).is_relative_to(subject.workspace) and real.is_file():
@@ -129,11 +175,12 @@ def _places(subject: Subject, answer: Any) -> str:
         return []
 
     places, entries = _as_list(answer), []
-    for place in places[:_MOST_LISTED]:
-        path = path_of(uri := place.get("uri") or place["targetUri"])
+    for place in sorted(places[:_MOST_LISTED], key=_uri_of):
+        path = path_of(uri := _uri_of(place))
         line, column, text = _spot(source(path), place.get("range") or place["targetSelectionRange"])
         name = subject.name_of(path) if uri.startswith("file:") else uri
-        entries.append((str(name), line, f"{name}:{line}:{column}: {text}".rstrip(": ")))
+        shown = subject.cut(text.strip(), _LONGEST_LINE)
+        entries.append((str(name), line, f"{name}:{line}:{column}: {shown}".rstrip(": ")))
     return _listing([text for *_, text in sorted(entries)], len(places))
 
 

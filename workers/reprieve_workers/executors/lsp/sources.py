@@ -1,7 +1,6 @@
 """Source files as a language server sees them: lines, UTF-16 columns, and what changed on disk."""
 
 import os
-import re
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
@@ -11,10 +10,10 @@ from reprieve_workers.tools.context import ToolError
 Stamps = dict[str, tuple[int, int]]
 
 _LARGEST_SOURCE = 8 * 2**20
+_CREATED, _CHANGED, _DELETED = 1, 2, 3
 _NOT_SOURCE = {"node_modules", "target", "__pycache__", "site-packages"}
 _PACKAGE_FOLDERS = ("node_modules/", "*venv/lib/python*/site-packages/")
 _PASSING_THROUGH = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
-_LINE_END = re.compile(r"\r\n|\r|\n")
 
 
 def read_source(path: Path) -> str:
@@ -40,7 +39,7 @@ def _open_without_links(path: Path) -> int:
 
 
 def lines_of(text: str) -> list[str]:
-    return _LINE_END.split(text)
+    return text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
 
 
 def to_utf16(line: str, column: int) -> int:
@@ -48,7 +47,7 @@ def to_utf16(line: str, column: int) -> int:
 
 
 def from_utf16(line: str, units: int) -> int:
-    return len(line.encode("utf-16-le")[: 2 * units].decode("utf-16-le", errors="ignore"))
+    return len(line[:units].encode("utf-16-le")[: 2 * units].decode("utf-16-le", errors="ignore"))
 
 
 def path_of(uri: str) -> Path:
@@ -65,6 +64,13 @@ def stamps_in(workspace: Path) -> Stamps:
                 found = os.stat(path)  # noqa: PTH116  (a Path for each file would double the time)
                 stamps[path] = (found.st_mtime_ns, found.st_size)
     return stamps
+
+
+def changes_between(before: Stamps, after: Stamps) -> dict[str, int]:
+    """The protocol's kind of change, by URI."""
+    kinds = {path: _DELETED for path in before if path not in after}
+    kinds |= {p: _CHANGED if p in before else _CREATED for p in after if after[p] != before.get(p)}
+    return {Path(path).as_uri(): kind for path, kind in kinds.items()}
 
 
 def packages_stamp(workspace: Path) -> list[int]:
