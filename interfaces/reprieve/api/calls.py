@@ -40,7 +40,7 @@ async def call(request: Request, handle: Attached, body: bodies.NewCall) -> repl
         encode_arguments(body.args or {}, (await catalog_of(handle)).rules)
     except BadArguments as error:
         raise UsageError(str(error)) from None
-    call_id = ids.new_id() + ids.new_id() if body.call_id is None else body.call_id
+    call_id = ids.new_call_id() if body.call_id is None else body.call_id
     options = body.model_dump(exclude={"tool", "args", "call_id"}, exclude_none=True)
     let_calls_outlive_callers(handle)
     try:
@@ -57,9 +57,9 @@ async def _make_job(run: AsyncRun, id: str) -> None:
     """Its caller has no `call_id` to ask again with, so the result must come as a completion."""
     ledger = ledger_of(run)
     with suppress(ReprieveError):
-        await ledger.promote(run.id, id, force=False)
+        await ledger.promote(run.id, id, force=False, gone=True)
         await asyncio.sleep(WORKER_MARGIN)
-        await ledger.promote(run.id, id, force=True)
+        await ledger.promote(run.id, id, force=True, gone=True)
 
 
 @router.get("/calls/{id}")
