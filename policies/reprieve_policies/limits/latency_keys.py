@@ -68,11 +68,18 @@ def latency_key(kind: KeyKind, value: object, *, compound: bool = False) -> str:
     elif kind == "command":
         text = next(filter(None, map(_program, _simple_commands(text))), "")
     elif kind == "host":
-        try:
-            text = urlsplit(text).netloc.rpartition("@")[2].lower()
-        except ValueError:
-            text = ""
+        text = _host(text)
     return text[:_LONGEST_KEY].replace("|", "/").replace("\0", "")  # Stored names are joined with |.
+
+
+def _host(url: str) -> str:
+    try:
+        parts = urlsplit(url[:_PARSED_PREFIX])
+    except ValueError:
+        return ""
+    # What was cut off before the path began may be a password, and no host.
+    is_cut = len(url) > _PARSED_PREFIX and not (parts.path or parts.query or parts.fragment)
+    return "" if is_cut else parts.netloc.rpartition("@")[2].lower()
 
 
 def command_name(argv: Sequence[str]) -> str:
@@ -130,12 +137,12 @@ def _every_command(script: str) -> Iterator[list[str]]:
 
 
 def _without_here_documents(script: str) -> str:
-    kept = ""
-    while found := _HERE_DOCUMENT.search(script, 0, _PARSED_PREFIX - len(kept)):
-        kept += f"{script[: found.start()]} {found[2]}"
+    kept, at = "", 0
+    while found := _HERE_DOCUMENT.search(script, at, at + _PARSED_PREFIX - len(kept)):
+        kept += f"{script[at : found.start()]} {found[2]}"
         end = re.compile(rf"\n\t*{found[1]}$", re.MULTILINE).search(script, found.end())
-        script = script[end.end() :] if end else ""
-    return kept + script[: 2 * _PARSED_PREFIX]
+        at = end.end() if end else len(script)
+    return kept + script[at : at + 2 * _PARSED_PREFIX]
 
 
 def _simple_commands(script: str, most_words: int = _PARSED_WORDS) -> Iterator[list[str]]:

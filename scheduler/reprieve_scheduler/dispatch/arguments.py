@@ -1,4 +1,4 @@
-"""Encodes a call's arguments, within the limits on their size and depth."""
+"""Encodes a call's arguments, within the limits on their size, number and depth."""
 
 import json
 from collections.abc import Mapping
@@ -27,24 +27,50 @@ def encode_arguments(args: Mapping[str, Any], rules: Rules) -> bytes:
     """Canonical JSON, so that equal arguments have equal bytes."""
     if not isinstance(args, Mapping):
         raise BadArguments(f"arguments must be an object of names and values, not a {type(args).__name__}")
-    level: list[Any] = [args]
-    for _ in range(rules.max_argument_depth):
-        inner = (item for box in level for item in (box.values() if isinstance(box, Mapping) else box))
-        # By identity, so that a structure that contains itself cannot multiply.
-        level = list({id(item): item for item in inner if isinstance(item, dict | list | tuple)}.values())
-        if not level:
-            break
-    else:
-        raise BadArguments(
-            f"arguments are nested over {rules.max_argument_depth} deep (max_argument_depth): flatten them"
-        )
+    _measure(args, rules)
     try:
         encoded = _encode(dict(args)).encode()
     except (TypeError, ValueError) as error:
         raise BadArguments(f"arguments must be JSON with valid Unicode text: {error}") from None
     if len(encoded) > rules.max_argument_size:
-        raise BadArguments(
-            f"arguments are {len(encoded):,} bytes, over the limit of {rules.max_argument_size:,} "
-            "(max_argument_size): put the data in a file and pass its path"
-        )
+        raise _too_large(f"{len(encoded):,}", rules)
     return encoded
+
+
+def most_values(rules: Rules) -> int:
+    """Each value costs every process that handles the call far more than its few bytes do."""
+    return 100_000 * max(1, rules.max_argument_size // 2**22)
+
+
+def _measure(args: Mapping[str, Any], rules: Rules) -> None:
+    """Refuses what would be slow to encode. Each level is counted before it is looked at."""
+    boxes: list[Any] = [dict(args)]
+    values = least_bytes = 0
+    for _ in range(rules.max_argument_depth):
+        if (values := values + sum(map(len, boxes))) > most_values(rules):
+            raise BadArguments(
+                f"arguments hold over {most_values(rules):,} values: put the data in a file and pass its path"
+            )
+        level = [item for box in boxes for item in (box.values() if isinstance(box, dict) else box)]
+        boxes = []
+        for item in level:
+            if isinstance(item, str):
+                least_bytes += len(item)
+            elif isinstance(item, int):
+                least_bytes += item.bit_length() * 3 // 10
+            elif isinstance(item, (dict, list, tuple)):
+                boxes.append(item)
+        if least_bytes > rules.max_argument_size:
+            raise _too_large(f"at least {least_bytes:,}", rules)
+        if not boxes:
+            return
+    raise BadArguments(
+        f"arguments are nested over {rules.max_argument_depth} deep (max_argument_depth): flatten them"
+    )
+
+
+def _too_large(size: str, rules: Rules) -> BadArguments:
+    return BadArguments(
+        f"arguments are {size} bytes, over the limit of {rules.max_argument_size:,} "
+        "(max_argument_size): put the data in a file and pass its path"
+    )
