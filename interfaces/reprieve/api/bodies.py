@@ -2,8 +2,9 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
+from reprieve.stack.body_limits import MOST_OTHER_VALUES
 from reprieve_policies.limits.budget import Budget as RunBudget
 from reprieve_policies.quantities import parse_duration, parse_hard
 
@@ -13,6 +14,12 @@ LARGEST_COUNT = 10**13
 
 def _parse_timeout(value: object) -> float:
     return 0 if value in (0, "0") else parse_duration(value)
+
+
+def _few(value: object) -> object:
+    if isinstance(value, dict) and len(value) > MOST_OTHER_VALUES:
+        raise ValueError(f"it has over {MOST_OTHER_VALUES:,} names")
+    return value
 
 
 Duration = Annotated[float, BeforeValidator(parse_duration, json_schema_input_type=float | str)]
@@ -25,6 +32,7 @@ Until = str | Annotated[list[str], Field(fail_fast=True)] | None
 
 class _Body(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, use_attribute_docstrings=True)
+    _few_fields = model_validator(mode="before")(_few)
 
 
 class Budget(_Body):
@@ -51,7 +59,7 @@ class NewChild(_Body):
 class NewRun(NewChild):
     workspace: Annotated[str, Field(pattern=r"^[^\x00]*$")] | None = None
     """As workers see it. By default the tenant's first root, or with no tenant, the server's folder."""
-    env: dict[str, str] | None = None
+    env: Annotated[dict[str, str], BeforeValidator(_few)] | None = None
     pin: bool | None = None
     resume: Annotated[str, Field(pattern=ID_PATTERN)] | None = None
     """A landed run to pick up from."""

@@ -15,6 +15,7 @@ from reprieve.api.problems import Interrupted
 from reprieve.client.async_client import AsyncClient
 from reprieve.client.async_run import AsyncRun
 from reprieve.client.internals import as_tenant, catalog_of
+from reprieve.stack.body_limits import read_body
 from reprieve_scheduler.settings.tenants import Bearers
 
 T = TypeVar("T")
@@ -29,20 +30,13 @@ class Service:
     stopping: asyncio.Event = field(default_factory=asyncio.Event)
 
 
-class _BoundedRequest(Request):
-    async def stream(self) -> Any:
-        # Escaping can triple the size of text outside ASCII.
-        most = 3 * (await catalog_of(self.state.client)).rules.max_argument_size + 2**16
-        too_large = HTTPException(413, f"the body is over {most:,} bytes: put the data in a file")
-        if int(self.headers.get("content-length", 0)) > most:
-            raise too_large
-        size = 0
-        async for chunk in super().stream():
-            if (size := size + len(chunk)) > most:
-                raise too_large
-            if chunk and not self.headers.get("content-type", "").lower().startswith("application/json"):
-                raise HTTPException(415, "send the body with Content-Type: application/json")
-            yield chunk
+class _ReadRequest(Request):
+    def __init__(self, request: Request, body: bytes) -> None:
+        super().__init__(request.scope, request.receive)
+        self._read = body
+
+    async def body(self) -> bytes:
+        return self._read
 
     async def json(self) -> Any:
         """Unlike Python's own parser, this one refuses NaN, broken Unicode and deep nesting."""
@@ -66,9 +60,12 @@ class GuardedRoute(APIRoute):
                 why = "the token is not known here" if given else "send Authorization: Bearer TOKEN"
                 raise HTTPException(401, why, {"WWW-Authenticate": "Bearer"})
             request.state.client = as_tenant(service.client, bearer.tenant)
-            if self.body_field:
-                await catalog_of(service.client)  # An outage met while reading the body would be a 400.
-            return await handle(_BoundedRequest(request.scope, request.receive))
+            if not self.body_field:
+                return await handle(request)
+            body = await read_body(request, (await catalog_of(service.client)).rules)
+            if body and not request.headers.get("content-type", "").lower().startswith("application/json"):
+                raise HTTPException(415, "send the body with Content-Type: application/json")
+            return await handle(_ReadRequest(request, body))
 
         return guarded
 

@@ -1,10 +1,8 @@
 """Puts the routes together, and serves them."""
 
-import signal
 import socket
 from importlib.metadata import version
 
-import uvicorn
 import uvloop
 from fastapi import Depends, FastAPI
 
@@ -13,13 +11,12 @@ from reprieve.api.replies import Problem
 from reprieve.api.requests import Service, bearer_token
 from reprieve.client.async_client import AsyncClient
 from reprieve.stack.listening import listen
+from reprieve.stack.serving import WebServer
 from reprieve_scheduler.errors import SettingsError
 from reprieve_scheduler.settings.model import Settings
 from reprieve_scheduler.settings.tenants import Bearers
 
 _SHUTDOWN_SECONDS = 5
-# Longer than proxies keep an idle connection, so that none is closed just as a request sets out on it.
-_KEEP_ALIVE_SECONDS = 75
 
 
 def build_app(service: Service) -> FastAPI:
@@ -41,23 +38,6 @@ def build_app(service: Service) -> FastAPI:
     return app
 
 
-class _Server(uvicorn.Server):
-    def __init__(self, service: Service) -> None:
-        config = uvicorn.Config(
-            build_app(service),
-            ws="none",
-            log_config=None,
-            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
-            timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
-        )
-        super().__init__(config)
-        self._service = service
-
-    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        self._service.stopping.set()
-        await super().shutdown(sockets)
-
-
 def serve(address: str, port: int) -> None:
     settings = Settings()
     if not (bearers := Bearers(settings.tenants, settings.api_tokens)):
@@ -71,9 +51,7 @@ def serve(address: str, port: int) -> None:
 
 async def _serve(listener: socket.socket, url: str, bearers: Bearers) -> None:
     async with AsyncClient() as client:
-        web = _Server(Service(client, bearers))
-        for number in (signal.SIGINT, signal.SIGTERM):
-            # uvicorn raises the signal again once it has stopped, which must not cut our own cleanup short.
-            signal.signal(number, web.handle_exit)
+        service = Service(client, bearers)
+        web = WebServer(build_app(service), _SHUTDOWN_SECONDS, on_stop=service.stopping.set)
         print(f"API      {url}", flush=True)
         await web.serve([listener])

@@ -1,14 +1,20 @@
 """Prometheus metrics. Labels are categories and fixed words, never tools, runs or workers."""
 
 import asyncio
+import signal
+import socket
 from collections import defaultdict
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from itertools import accumulate
 
-from prometheus_client import Metric
+from prometheus_client import CollectorRegistry, Metric, make_wsgi_app
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.registry import Collector
+from tornado.httpserver import HTTPServer
+from tornado.wsgi import WSGIContainer
 
+from reprieve.stack.listening import PATIENCE, listen
 from reprieve_scheduler.dispatch.fleet import Fleet, read_fleet
 from reprieve_scheduler.dispatch.offers import read_catalog
 from reprieve_scheduler.errors import ReprieveError
@@ -16,6 +22,7 @@ from reprieve_scheduler.ledger.keys import LATENCY_BUCKETS
 from reprieve_scheduler.ledger.store import Ledger
 from reprieve_scheduler.settings.model import Settings
 
+_SCRAPES_AT_ONCE = 4
 _GAUGES = {
     "workers": ("workers", "Ready workers that serve the category."),
     "slots": ("slots", "Foreground slots of those workers."),
@@ -33,6 +40,28 @@ _COUNTERS = {
         "Expiries and refusals, by kind of clock. Without a category, a run's or a step's own.",
     ),
 }
+
+
+def serve_metrics(address: str, port: int) -> None:
+    registry = CollectorRegistry()
+    registry.register(FleetCollector(Settings()))
+    with listen(address, port) as (listener, url):
+        asyncio.run(_serve(registry, listener, url))
+
+
+async def _serve(registry: CollectorRegistry, listener: socket.socket, url: str) -> None:
+    """Tornado comes with Flower. prometheus_client's own server gives each connection a thread for ever."""
+    app = WSGIContainer(make_wsgi_app(registry), ThreadPoolExecutor(_SCRAPES_AT_ONCE))
+    server = HTTPServer(
+        app, no_keep_alive=True, idle_connection_timeout=PATIENCE, body_timeout=PATIENCE, max_body_size=1024
+    )
+    listener.setblocking(False)
+    server.add_socket(listener)
+    stopping = asyncio.Event()
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stopping.set)
+    print(f"Metrics  {url}/metrics", flush=True)
+    await stopping.wait()
+    server.stop()
 
 
 class FleetCollector(Collector):

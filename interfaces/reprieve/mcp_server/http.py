@@ -1,32 +1,39 @@
 """Any number of clients over streamable HTTP, each with a bearer token."""
 
 import re
-import signal
 import socket
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
-import uvicorn
+import pydantic_core
 import uvloop
 from mcp.server import Server
 from mcp.server.auth.middleware.bearer_auth import BearerAuthBackend, RequireAuthMiddleware
 from mcp.server.auth.provider import AccessToken
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from mcp.server.transport_security import TransportSecuritySettings
+from mcp_types import INVALID_REQUEST
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
+from starlette.exceptions import HTTPException
 from starlette.middleware.authentication import AuthenticationMiddleware
 from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import Request
+from starlette.responses import JSONResponse
 from starlette.routing import Route, Router
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from reprieve.client.async_client import AsyncClient
-from reprieve.client.internals import catalog_of
+from reprieve.client.internals import as_tenant, catalog_of
 from reprieve.mcp_server.conversations import Caller, Conversations
 from reprieve.mcp_server.tasks import Context
 from reprieve.mcp_server.tools import Options, build_server
+from reprieve.mcp_server.workspace import check_workspace
+from reprieve.stack.body_limits import MOST_OTHER_VALUES, has_more_values, largest_body, read_body
 from reprieve.stack.listening import listen
+from reprieve.stack.serving import WebServer
+from reprieve_policies.limits.rules import Rules
 from reprieve_scheduler.errors import SettingsError
 from reprieve_scheduler.settings.model import Settings
 from reprieve_scheduler.settings.tenants import Bearers, check_token
@@ -74,40 +81,52 @@ def _for_browsers(app: ASGIApp, origins: Sequence[str]) -> ASGIApp:
 class _Endpoint:
     """Answers in plain JSON, except to a request for progress or a subscription, which needs a stream."""
 
-    def __init__(self, server: Server[Any], largest_body: int, origins: Sequence[str]) -> None:
-        self._largest_body = largest_body
+    def __init__(self, server: Server[Any], rules: Rules, origins: Sequence[str]) -> None:
+        self._rules = rules
         manager = partial(
             StreamableHTTPSessionManager,
             server,
             # The Host header is not checked, so that proxies work. DNS rebinding would still lack a token.
             security_settings=TransportSecuritySettings(validate_host=False, allowed_origins=list(origins)),
-            max_request_body_size=largest_body,
+            max_request_body_size=largest_body(rules),
         )
         self.plain, self.streaming = manager(json_response=True, json_cancel_on_disconnect=True), manager()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope, receive)
         headers = request.headers
-        # Older revisions have sessions, and a session cannot move between managers.
-        can_stream = (
-            headers.get("mcp-protocol-version") in MODERN_PROTOCOL_VERSIONS
-            and "text/event-stream" in headers.get("accept", "")
-            and 0 < int(headers.get("content-length", 0)) <= self._largest_body
-        )
-        if not can_stream:
-            return await self.plain.handle_request(scope, receive, send)
-        body = await request.body()
+        try:
+            body = await read_body(request, self._rules)
+            _require_small_envelope(body)
+        except HTTPException as refusal:
+            error = {"code": INVALID_REQUEST, "message": refusal.detail}
+            answer = JSONResponse({"jsonrpc": "2.0", "id": None, "error": error}, refusal.status_code)
+            return await answer(scope, receive, send)
         unread = [{"type": "http.request", "body": body}]
 
         async def receive_again() -> Message:
             return unread.pop() if unread else await receive()
 
-        manager = (
-            self.streaming
-            if b'"progressToken"' in body or headers.get("mcp-method") == "subscriptions/listen"
-            else self.plain
+        # Older revisions have sessions, and a session cannot move between managers.
+        streams = (
+            headers.get("mcp-protocol-version") in MODERN_PROTOCOL_VERSIONS
+            and "text/event-stream" in headers.get("accept", "")
+            and (b'"progressToken"' in body or headers.get("mcp-method") == "subscriptions/listen")
         )
-        return await manager.handle_request(scope, receive_again, send)
+        return await (self.streaming if streams else self.plain).handle_request(scope, receive_again, send)
+
+
+def _require_small_envelope(body: bytes) -> None:
+    if not has_more_values(body, MOST_OTHER_VALUES):
+        return
+    with suppress(ValueError):  # The SDK answers what is not JSON.
+        match message := pydantic_core.from_json(body):
+            case {"method": "tools/call", "params": {"arguments": dict() as arguments}}:
+                arguments.clear()
+        if has_more_values(pydantic_core.to_json(message), MOST_OTHER_VALUES):
+            raise HTTPException(
+                413, f"the body holds over {MOST_OTHER_VALUES:,} values outside a tool's arguments"
+            )
 
 
 def serve_http(options: Options, address: str, port: int) -> None:
@@ -122,25 +141,14 @@ async def _serve(
 ) -> None:
     async with AsyncClient() as client:
         rules = (await catalog_of(client)).rules
-        conversations = Conversations(client, options.workspace, linger=2 * options.max_wait)
-        # Escaping can triple the size of text outside ASCII.
-        largest_body = 3 * rules.max_argument_size + 2**16
+        await check_workspace(client, options.workspace, over_http=True)
+        for_tokens = as_tenant(client, Settings().tenant)
+        conversations = Conversations(for_tokens, options.workspace, linger=2 * options.max_wait)
         server = await build_server(client, conversations, _identify, options)
-        endpoint = _Endpoint(server, largest_body, _LOCAL_ORIGINS if origins is None else origins)
+        endpoint = _Endpoint(server, rules, _LOCAL_ORIGINS if origins is None else origins)
         guarded = RequireAuthMiddleware(endpoint, required_scopes=[])
         app = AuthenticationMiddleware(Router([Route("/mcp", guarded)]), BearerAuthBackend(tokens))
-        web = uvicorn.Server(
-            uvicorn.Config(
-                _for_browsers(app, origins) if origins else app,
-                lifespan="off",
-                ws="none",
-                log_config=None,
-                timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
-            )
-        )
-        for number in (signal.SIGINT, signal.SIGTERM):
-            # uvicorn raises the signal again once it has stopped, which must not cut our own cleanup short.
-            signal.signal(number, web.handle_exit)
+        web = WebServer(_for_browsers(app, origins) if origins else app, _SHUTDOWN_SECONDS)
         async with endpoint.plain.run(), endpoint.streaming.run():
             print(f"MCP      {url}", flush=True)
             await web.serve([listener])
