@@ -82,7 +82,7 @@ def test_text_structure_images_and_errors_pass_through(run):
     about = run.call("mcp__local__about")
     assert about.value["key"] == "hunter2" and str(about).count("hunter2") == 1
     assert run.call("mcp__local__about").value["pid"] == about.value["pid"]
-    assert run.call("mcp__remote__header", {"name": "x-key"}).output == "Bearer hunter2"
+    assert run.call("mcp__remote__header", {"name": "x-key"}).output == "[secret mcp.remote.headers.X-Key]"
     picture = run.call("mcp__local__picture")
     assert picture.attachments == [{"type": "image", "data": "eHh4eA==", "mimeType": "image/png"}]
     assert "image/png" in str(picture)

@@ -16,7 +16,7 @@ class Connection:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self._ledger = Ledger(settings)
-        self._dispatcher = Dispatcher(self._ledger, settings.rules())
+        self._dispatcher = Dispatcher(self._ledger, settings)
         self.holds = Holds(self._ledger, Notices(settings))
         self._loop: asyncio.AbstractEventLoop | None = None
         self._closed = False

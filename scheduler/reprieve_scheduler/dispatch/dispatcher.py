@@ -8,16 +8,20 @@ from typing import Any
 from reprieve_policies.limits.gates import gates_for
 from reprieve_policies.limits.latency_keys import latency_key
 from reprieve_policies.limits.plan import plan_limits
-from reprieve_policies.limits.rules import CallOverrides, Rules
+from reprieve_policies.limits.rules import CallOverrides
 from reprieve_scheduler import ids
 from reprieve_scheduler.dispatch.arguments import BadArguments, encode_arguments
 from reprieve_scheduler.dispatch.latency import LatencyStore, Learned
 from reprieve_scheduler.dispatch.offers import MergedCatalog, Placement, read_catalog
 from reprieve_scheduler.dispatch.toolspec import ToolSpec
 from reprieve_scheduler.dispatch.trace_context import callers_context
+from reprieve_scheduler.encoding import to_json
 from reprieve_scheduler.ledger.messages import Queued
 from reprieve_scheduler.ledger.records import NewCall, View
 from reprieve_scheduler.ledger.store import Ledger
+from reprieve_scheduler.masking import NO_SECRETS, Masker
+from reprieve_scheduler.settings.credentials import credentials
+from reprieve_scheduler.settings.model import Settings
 
 _LONGEST_LABEL = 100
 _LONGEST_NAME = 200
@@ -47,9 +51,10 @@ class Request:
 
 
 class Dispatcher:
-    def __init__(self, ledger: Ledger, own_rules: Rules) -> None:
+    def __init__(self, ledger: Ledger, settings: Settings) -> None:
         self._ledger = ledger
-        self._own_rules = own_rules
+        self._settings, self._own_rules = settings, settings.rules()
+        self._masker = NO_SECRETS
         self._catalog: MergedCatalog | None = None
         self.latency = LatencyStore()
 
@@ -69,7 +74,7 @@ class Dispatcher:
     async def _read_catalog(self, ledger: Ledger) -> MergedCatalog:
         latest = await read_catalog(ledger, self._own_rules, self._catalog)
         if not self._catalog or latest.version != self._catalog.version:
-            self._catalog = latest
+            self._catalog, self._masker = latest, Masker(credentials(self._settings, latest.rules))
             ledger.replicas.published = latest.rules.redis_replicas
         return self._catalog
 
@@ -84,12 +89,13 @@ class Dispatcher:
             placement = catalog.place(tool, args, request.workspace, request.tenant)
         except BadArguments as error:
             refusal = str(error)
+        # The tool gets `encoded`. Whatever outlasts the call is made of `args`.
+        args, refusal = self._masker.data(args), refusal and self._masker.clipped(refusal)
         audited = None
         if rules.audit:
-            from reprieve_scheduler.dispatch.audit import audited_arguments, masker_for
+            from reprieve_scheduler.dispatch.audit import audited_arguments
 
-            masker = masker_for(rules)
-            audited, refusal = audited_arguments(args, masker), refusal and masker.text(refusal)
+            audited = audited_arguments(args)
 
         category, policy, key = placement.category, catalog.policy_for(tool), ""
         if spec.key_argument:
@@ -115,9 +121,7 @@ class Dispatcher:
             tool=tool,
             category=category,
             key=key or None,
-            label=_label(
-                args.get(spec.key_argument or "") or encoded[: 4 * _LONGEST_LABEL].decode(errors="ignore")
-            ),
+            label=label_of(args, spec.key_argument),
             fingerprint=ids.fingerprint(tool, encoded),
             dependency=_dependency(spec, key),
             affinity=spec.affinity or ("shell" if request.pinned and tool == "shell" else None),
@@ -164,6 +168,7 @@ def _dependency(spec: ToolSpec, key: str) -> str:
     return key if spec.key_kind == "host" else f"{spec.name}:{key}"
 
 
-def _label(subject: object) -> str:
+def label_of(args: dict[str, Any], key_argument: str | None) -> str:
+    subject = args.get(key_argument or "") or to_json(args)[: 4 * _LONGEST_LABEL].decode(errors="ignore")
     text = " ".join(str(subject)[: 4 * _LONGEST_LABEL].split())
     return text if len(text) <= _LONGEST_LABEL else f"{text[: _LONGEST_LABEL - 1]}…"

@@ -182,7 +182,8 @@ class Report:
     transport: bool = False  # It could not reach its dependency.
     shell: dict[str, str] | None = None  # What it changed in the shell state.
     sightings: list[str] | None = None  # The versions of files that it showed a model, or made for one.
-    audited: str | None = None  # Its arguments for the audit trail, if they held a secret of the worker's.
+    label: str | None = None  # A new one, if its arguments held a secret of the worker's.
+    audited: str | None = None  # The same for its arguments in the audit trail.
     leftover: str | None = None  # The token for a new job, which holds what the call left running.
 
 

@@ -47,7 +47,9 @@ class Reporter:
         if self._flush_timer:
             self._flush_timer.cancel()
         execution.output.end()
-        value, attachments = map(execution.output.masker.data, (result.value, result.attachments))
+        value, attachments, masker = result.value, result.attachments, execution.output.masker
+        if masker.finds(value) or masker.finds(attachments):  # A large one would hold up every other call.
+            value, attachments = await asyncio.to_thread(masker.data, [value, attachments])
         stored = replace(execution.output.snapshot(), value=value, attachments=attachments)
         # Output that the result shows in full is not stored twice.
         text = execution.output.take_unsent() if self._streamed or stored.omitted else ""

@@ -17,6 +17,7 @@ from reprieve_policies.limits.gates import gates_for
 from reprieve_policies.quantities import format_duration
 from reprieve_scheduler import ids
 from reprieve_scheduler.dispatch.audit import audited_arguments
+from reprieve_scheduler.dispatch.dispatcher import label_of
 from reprieve_scheduler.errors import ReprieveError
 from reprieve_scheduler.ledger.messages import Claim, Promotion, Report, Terms
 from reprieve_scheduler.ledger.records import WaitRecord
@@ -92,7 +93,7 @@ class Supervisor:
         self._work: asyncio.Future[Result] | None = None
         self._stopped: Result | None = None
         self._timers: list[asyncio.TimerHandle] = []
-        self._masker = worker.toolbox.secrets.masker
+        self._masker = worker.toolbox.masker
         self._reporter = Reporter(
             worker.ledger, worker.tasks, self.token, worker.settings.output_kept, self._waiting
         )
@@ -188,10 +189,14 @@ class Supervisor:
             if told.inputs and not await self._worker.ledger.is_replicated(self.token):
                 return  # If a failover lost an input that we had counted, we would skip the next.
             for message in told.inputs:
+                objection = await self._worker.toolbox.masks.objection(message.text, "shell")
                 if not (self.execution and self.execution.on_input):
                     return  # Its input is not open yet. The next heartbeat reads the instructions again.
                 self._inputs_seen += 1
-                self.execution.on_input(message.text, message.eof)
+                if objection:
+                    self.execution.output.write(f"\n[That input was not sent: {objection}.]\n")
+                else:
+                    self.execution.on_input(message.text, message.eof)
                 if self._watch and self.working:
                     self._watch.note_talk(self._inputs_seen)
                     self._worker.watcher.look_soon(self._watch)
@@ -375,8 +380,8 @@ class Supervisor:
         )
         if self._standstill:
             report.quiet, report.waiting = round(self._standstill[0], 2), self._as_record(self._standstill[1])
-        if self._settings.audit and self._masker.data(execution.args) != execution.args:
-            report.audited = audited_arguments(execution.args, self._masker)
+        if self._masker.finds(execution.args):
+            await self._remask(report, execution)
         reported = self._loop.create_future()
         if result.leftover:
             job = Supervisor(self._worker, ids.id_of_call(execution.run, self.token))
@@ -386,6 +391,14 @@ class Supervisor:
             await self._reporter.send_result(execution, result, report)
         finally:
             reported.set_result(None)
+
+    async def _remask(self, report: Report, execution: Execution) -> None:
+        """Its caller may not have known that its arguments held a secret."""
+        args = await asyncio.to_thread(self._masker.data, execution.args)
+        spec = self._worker.toolbox.catalog.tools.get(execution.tool)
+        report.label = label_of(args, spec.key_argument if spec else None)
+        report.audited = audited_arguments(args) if self._settings.audit else None
+        report.sample = None  # The key that it would be filed under may hold the secret.
 
     def _terms_for_leftover(self) -> Terms:
         """It may run until the run's working time ends. That holds from now, even if Redis is away."""
