@@ -1,7 +1,6 @@
 """Sees one attempt at a call through: its claim, limits, promotion and ending."""
 
 import asyncio
-import json
 import logging
 import math
 import time
@@ -323,7 +322,6 @@ class Supervisor:
             self._watch.is_job = True
         self._on_background()
         cwd, cwd_before = self.execution.moved_to(), self.execution.shell.get("cwd")
-        cwd = None if self._masker.finds(cwd and json.loads(cwd)) else cwd
         promotion = Promotion(early=early, cwd=cwd, cwd_before=cwd_before)
         self._reporter.send_now(self.execution, promotion)
 
