@@ -17,4 +17,6 @@ def launch() -> None:
 
 
 if __name__ == "__main__":
+    if not sys.flags.safe_path:
+        del sys.path[0]  # `python -m` put the current folder there, where workspaces would pass for modules.
     launch()

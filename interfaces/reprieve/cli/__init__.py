@@ -11,11 +11,10 @@ from reprieve.cli import calls
 from reprieve.cli.conventions import Exit, choose_redis
 from reprieve_scheduler.errors import ReprieveError, Unreachable
 from reprieve_scheduler.settings.model import Settings
-from reprieve_scheduler.settings.unread import report_unread, unread_files
+from reprieve_scheduler.settings.unread import READ_BY_CLIENTS, report_unread, unread_files
 
 # The modules that hold commands, in the order of --help. Each has an `app`.
 _MODULES = ("services", "calls", "inspection", "monitoring", "report", "replay", "mcp", "serve", "runs")
-_READ_BY_CLIENTS = ("redis_url", "redis_password", "tenant")
 
 
 def _print_version(asked: bool) -> None:
@@ -38,7 +37,7 @@ def _options(
         if context.invoked_subcommand in ("up", "worker"):
             report_unread(files, settings, sandboxed=settings.sandbox.enabled)
         else:
-            report_unread(files, settings, sandboxed=True, keys=_READ_BY_CLIENTS)
+            report_unread(files, settings, sandboxed=True, keys=READ_BY_CLIENTS)
 
 
 def load(words: list[str]) -> typer.Typer:

@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from reprieve.client.async_client import AsyncClient
@@ -15,7 +16,7 @@ from reprieve_scheduler.dispatch.tenancy import (
 )
 from reprieve_scheduler.errors import UsageError
 from reprieve_scheduler.settings.model import Settings
-from reprieve_scheduler.settings.unread import report_unread, unread_files
+from reprieve_scheduler.settings.unread import READ_BY_CLIENTS, report_unread, unread_files
 
 log = logging.getLogger("reprieve.mcp")
 
@@ -25,8 +26,10 @@ async def check_workspace(
 ) -> None:
     """`unread` are settings files that were passed over, beside those around the two folders."""
     catalog, settings = await catalog_of(client, fresh=True), Settings()
-    files = dict.fromkeys([*unread, *unread_files(Path(workspace)), *unread_files(Path.cwd())])
-    report_unread(files, settings, sandboxed=not catalog.lacks_sandbox())
+    report = partial(report_unread, settings=settings, sandboxed=not catalog.lacks_sandbox())
+    report([*unread, *(file for file in unread_files(Path(workspace)) if file.parent == Path(workspace))])
+    # The rest of a file further up is for workers, which may well have started there.
+    report([*unread_files(Path(workspace)), *unread_files(Path.cwd())], keys=READ_BY_CLIENTS)
     require_sandbox_if_set(catalog, settings)
     if over_http and not settings.mcp_tokens:
         return  # Each tenant has a folder of its own to fall back on.

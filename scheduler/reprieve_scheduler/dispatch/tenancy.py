@@ -51,8 +51,8 @@ async def workspace_for(
             raise Unreachable("no worker has started yet to say where this tenant's folder is: try again")
         start = rule.workspace_roots[0] if rule.workspace_roots else ""
     folder = os.path.normpath(Path(start, given).absolute())
-    if tenant and rule:
-        require_workspace(tenant, rule, folder)
+    if tenant and rule and not any(map(rule.has_workspace, _readings(folder))):
+        raise UsageError(rule.outside_roots(tenant, folder))
     if not (trusted or tenant):
         require_open_to_token(catalog, folder)
     require_sandbox_if_set(catalog, settings)
@@ -61,11 +61,6 @@ async def workspace_for(
     if local:
         report_unread(unread_files(Path(_readings(folder)[-1])), settings, sandboxed=settings.sandbox.enabled)
     return folder
-
-
-def require_workspace(tenant: str, rule: TenantRule, folder: str) -> None:
-    if not any(map(rule.has_workspace, _readings(folder))):
-        raise UsageError(rule.outside_roots(tenant, folder))
 
 
 def require_open_to_token(catalog: MergedCatalog, folder: str) -> None:

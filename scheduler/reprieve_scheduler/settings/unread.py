@@ -1,6 +1,7 @@
 """Settings come from the current folder alone. Whoever put a file elsewhere is told that it has no effect."""
 
 import logging
+import os
 import tomllib
 from collections.abc import Collection, Iterable
 from contextlib import suppress
@@ -17,6 +18,8 @@ from reprieve_scheduler.settings.sources import PREFIX
 log = logging.getLogger("reprieve.settings")
 
 _NAMES = ("reprieve.toml", ".env")
+_SWITCH = f"{PREFIX}SANDBOX__ENABLED"
+READ_BY_CLIENTS = ("redis_url", "redis_password", "tenant")
 
 
 def settings_files(folder: Path) -> list[Path]:
@@ -24,13 +27,9 @@ def settings_files(folder: Path) -> list[Path]:
 
 
 def unread_files(folder: Path) -> list[Path]:
-    """The nearest of each name in or above `folder`, unless it is the current folder's."""
+    """Those in or above `folder`, other than the current folder's."""
     folder = folder.resolve()
-    nearest = (
-        next(filter(_has_settings, (each / name for each in (folder, *folder.parents))), None)
-        for name in _NAMES
-    )
-    return [file for file in nearest if file and file.parent != Path.cwd()]
+    return [file for each in (folder, *folder.parents) if each != Path.cwd() for file in settings_files(each)]
 
 
 def report_unread(
@@ -38,19 +37,27 @@ def report_unread(
 ) -> None:
     """Warns of a file that sets what `settings` lack, or any of `keys` that they lack.
 
-    Raises SettingsError if it asks for a sandbox that commands will not have, unless `settings` chose that.
+    Raises SettingsError if it asks for a sandbox that commands will not have, unless the operator chose that.
     """
     for file in files:
         table = _table(file)
-        unread = f"{file} is not read, since settings come from the current folder ({Path.cwd()})"
-        if _asks_for_sandbox(table) and not sandboxed and "enabled" not in settings.sandbox.model_fields_set:
+        unread = f"{file} is not read by this program, whose settings come from {Path.cwd()}"
+        if _asks_for_sandbox(table) and not sandboxed and not _was_turned_off(settings, file):
             raise SettingsError(
                 f"{unread}, so commands would run without the sandbox that it turns on: start Reprieve in "
-                f"{file.parent}, or set REPRIEVE_SANDBOX__ENABLED to true or false"
+                f"{file.parent}, or set the variable {_SWITCH} to true or false"
             )
         wanted = Settings.model_fields if keys is None else keys
         if lost := [key for key in table if key in wanted and key not in settings.model_fields_set]:
             _warn_once(f"{unread}. It sets {', '.join(lost)}")
+
+
+def _was_turned_off(settings: Settings, asking: Path) -> bool:
+    """Not by a file in a folder below the one that asks for it: a sandboxed command may have written that."""
+    is_below = Path.cwd().is_relative_to(asking.parent)
+    if is_below and any("sandbox" in _table(file) for file in settings_files(Path.cwd())):
+        return bool(os.environ.get(_SWITCH))
+    return "enabled" in settings.sandbox.model_fields_set
 
 
 @cache

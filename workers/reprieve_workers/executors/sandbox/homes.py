@@ -10,7 +10,6 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from pathlib import Path
 
-from reprieve_policies.limits.off_limits import OffLimits
 from reprieve_scheduler.dispatch.toolspec import ToolSpec
 from reprieve_scheduler.errors import SettingsError
 from reprieve_scheduler.settings.model import Settings
@@ -19,8 +18,6 @@ from reprieve_workers.runtime.execution import Executor
 
 class Homes(Executor):
     """It has no tools. As an executor, it is told when a run is over."""
-
-    off_limits: OffLimits | None
 
     def __init__(self, settings: Settings) -> None:
         # Named for the installation, since its workers remove the folders of runs that it does not know.
