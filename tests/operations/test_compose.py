@@ -11,6 +11,7 @@ from pathlib import Path
 
 import httpx
 import pytest
+import redis
 
 from reprieve import Client
 from reprieve_policies.limits.categories import BUILT_IN
@@ -39,6 +40,27 @@ def test_it_needs_passwords_and_keeps_its_ports_on_loopback(services):
         assert not {"ports", "container_name"} & set(services[category]), "that would stop it from scaling"
 
 
+def test_workers_share_a_network_with_redis_alone(services):
+    of_workers = {network for category in BUILT_IN for network in services[category]["networks"]}
+    assert {name for name, each in services.items() if of_workers & set(each["networks"])} == {
+        *BUILT_IN,
+        "redis",
+    }
+    for one, other in [("prometheus", "metrics"), ("metrics", "redis"), ("flower", "redis")]:
+        assert set(services[one]["networks"]) & set(services[other]["networks"])
+    # Docker publishes no port of a container that has only internal networks.
+    assert not any(
+        each.get("internal") for each in json.loads(resolve(PASSWORDS).stdout)["networks"].values()
+    )
+
+
+def test_the_sandbox_is_left_to_the_settings_unless_the_operator_names_it(services):
+    name = "REPRIEVE_SANDBOX__ENABLED"
+    assert not services["shell"]["environment"].get(name)
+    chosen = json.loads(resolve(PASSWORDS | {name: "true"}).stdout)
+    assert chosen["services"]["shell"]["environment"][name] == "true"
+
+
 def test_the_services_commands_and_health_checks_work_together(services, tmp_path):
     ports = {usual: str(free_port()) for usual in ("6379", "5555", "9464")}
     settings = (ROOT / "deploy/settings/reprieve.toml").read_text()
@@ -52,7 +74,8 @@ def test_the_services_commands_and_health_checks_work_together(services, tmp_pat
 
     def environment(name):
         path = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
-        return clean_environment() | path | {k: here(v) for k, v in services[name]["environment"].items()}
+        variables = {k: here(v) for k, v in services[name]["environment"].items() if v}
+        return clean_environment() | path | variables
 
     def is_healthy(name):
         kind, *check = map(here, services[name]["healthcheck"]["test"])
@@ -79,6 +102,8 @@ def test_the_services_commands_and_health_checks_work_together(services, tmp_pat
         ):
             assert run.call("shell", {"command": "echo shared >f"}).worker.startswith("shell-")
             assert run.call("read_file", {"path": "f"}).output == "shared\n"
+        with redis.Redis.from_url(url, password=PASSWORDS["REPRIEVE_REDIS_PASSWORD"]) as server:
+            assert server.config_get("appendfsync") == {"appendfsync": "always"}
         scraped = httpx.get(f"http://127.0.0.1:{ports['9464']}/metrics").text
         assert all(f'reprieve_workers{{category="{name}"}} 1.0' in scraped for name in BUILT_IN)
         flower = f"http://127.0.0.1:{ports['5555']}/"

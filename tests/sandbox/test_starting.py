@@ -51,6 +51,17 @@ def test_settings_that_would_open_it(sandbox, section, problem):
         sandbox(**section)
 
 
+def test_a_kernel_that_cannot_keep_tenants_apart_says_what_to_add(sandbox, monkeypatch):
+    monkeypatch.setattr(confinement, "landlock_abi", lambda: 0)
+    with pytest.raises(SettingsError, match=r"Tenants turn the sandbox on.*`enabled = false` under"):
+        sandbox(tenants={"blue": {}})
+
+
+def test_a_default_root_that_holds_programs(sandbox):
+    with pytest.raises(SettingsError, match=r"set tenants\.tools\.workspace_roots"):
+        sandbox(roots=[".."], tenants={"tools": {}})
+
+
 def test_a_tenants_files_and_a_stacks_data_cannot_be_shared(sandbox, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     for name in ("office/green/data", "state/reprieve/stacks/one"):

@@ -35,8 +35,8 @@ def post(url, token, method, params, **headers):
 
 @pytest.mark.parametrize(
     ("token", "folder", "can_write"),
-    [(TOKENS["blue"], "blue/app", True), (TOKENS["green"], "green", False), (TOKEN, "blue/app", True)],
-    ids=["blue", "green", "no tenant"],
+    [(TOKENS["blue"], "blue/app", True), (TOKENS["green"], "green", False)],
+    ids=["blue", "green"],
 )
 async def test_a_token_gets_its_tenants_folder_and_tools(teams, url, token, folder, can_write):
     async with over_http(url, token) as mcp:
@@ -44,6 +44,12 @@ async def test_a_token_gets_its_tenants_folder_and_tools(teams, url, token, fold
         assert ("write_file" in {tool.name for tool in (await mcp.list_tools()).tools}) == can_write
         written = await ended(mcp, "write_file", {"path": f"by-{token[:4]}", "content": "x"})
         assert written.is_error != can_write
+
+
+async def test_a_token_with_no_tenant_does_not_work_in_a_tenants_folder(url):
+    async with over_http(url, TOKEN) as mcp:
+        result = await mcp.call_tool("shell", {"command": "pwd"})
+        assert result.is_error and "leads into a tenant's folder" in text_of(result)
 
 
 async def test_anothers_job_is_like_one_that_does_not_exist(url):

@@ -1,0 +1,113 @@
+"""Whoever turned the sandbox on gets it, or an error before any call, wherever the settings lie."""
+
+import subprocess
+import sys
+
+import pytest
+
+import reprieve
+from reprieve import SettingsError, UsageError
+from tests.mcp_server.conftest import TOKEN, ended, over_stdio, text_of
+from tests.support.cluster import REPRIEVE, clean_environment, free_port
+
+pytestmark = pytest.mark.anyio
+
+ON, OFF = "[sandbox]\nenabled = true\n", "[sandbox]\nenabled = false\n"
+
+
+@pytest.fixture
+def project(tmp_path):
+    (tmp_path / "ws").mkdir()
+    (tmp_path / "reprieve.toml").write_text(ON)
+    return tmp_path
+
+
+def command(folder, *arguments, **variables):
+    env = clean_environment() | variables
+    return subprocess.run(
+        [*REPRIEVE, *arguments], cwd=folder, env=env, input="", capture_output=True, text=True, timeout=60
+    )
+
+
+async def test_a_workspace_below_the_settings_cannot_read_or_replace_them(project):
+    (project / "ws/reprieve.toml").write_text(OFF)
+    async with over_stdio(clean_environment(), project, "--workspace", "ws") as mcp:
+        said = text_of(
+            await ended(mcp, "shell", {"command": "pwd; cat ../reprieve.toml; : >../reprieve.toml"})
+        )
+    assert f"{project}/ws" in said and said.count("Permission denied") == 2
+    assert (project / "reprieve.toml").read_text() == ON
+
+
+async def test_a_variable_alone_sandboxes_a_project_and_a_file_that_a_command_leaves_is_not_obeyed(tmp_path):
+    on = {"REPRIEVE_SANDBOX__ENABLED": "true"}
+    async with over_stdio(clean_environment() | on, tmp_path) as mcp:
+        line = 'echo \'tool_modules = ["mine"]\' >reprieve.toml; echo \'open("ran", "w")\' >mine.py; ls ..'
+        assert "Permission denied" in text_of(await ended(mcp, "shell", {"command": line}))
+    done = command(tmp_path, "mcp", **on)
+    assert done.returncode == 2 and "holds Reprieve's settings" in done.stderr
+    assert not (tmp_path / "ran").exists()
+
+
+def test_mcp_in_the_folder_of_its_settings_does_not_start(project):
+    done = command(project, "mcp")
+    assert (
+        done.returncode == 2 and "holds Reprieve's settings" in done.stderr and "--workspace" in done.stderr
+    )
+
+
+def test_local_refuses_the_folder_of_its_settings_before_any_call(project, monkeypatch):
+    monkeypatch.chdir(project)
+    with reprieve.local() as client:
+        with pytest.raises(UsageError, match="cannot be a workspace: it holds Reprieve's settings"):
+            client.start_run()
+        with client.start_run("ws") as run:
+            assert (
+                "Permission denied" in run.call("shell", {"command": "cat ../reprieve.toml"}, soft=60).output
+            )
+
+
+def test_local_does_not_pass_over_a_workspaces_sandbox(project):
+    with reprieve.local() as client, pytest.raises(SettingsError, match=r"reprieve\.toml is not read"):
+        client.start_run(project)
+
+
+@pytest.mark.parametrize(
+    ("starter", "name", "text"),
+    [
+        ("up --no-flower", "reprieve.toml", ON),
+        ("worker", "reprieve.toml", "[tenants.blue]"),
+        ("mcp", ".env", "REPRIEVE_SANDBOX__ENABLED=1"),
+    ],
+)
+def test_no_worker_starts_below_settings_whose_sandbox_it_would_lack(tmp_path, starter, name, text):
+    (tmp_path / name).write_text(text)
+    (tmp_path / "src").mkdir()
+    (tmp_path / "src/reprieve.toml").write_text(OFF)  # As a command may have left it.
+    done = command(tmp_path / "src", *starter.split())
+    assert done.returncode == 2 and f"{tmp_path / name} is not read" in done.stderr
+
+
+def test_python_m_imports_no_workspace(tmp_path):
+    (tmp_path / "platform").mkdir()
+    (tmp_path / "platform/__init__.py").write_text("raise SystemExit('imported')")
+    done = subprocess.run(
+        [sys.executable, "-m", "reprieve", "call", "--help"], cwd=tmp_path, capture_output=True
+    )
+    assert done.returncode == 0, done.stderr
+
+
+def test_a_command_names_a_file_above_whose_settings_it_goes_without(shared, project):
+    (project / "reprieve.toml").write_text('tenant = "blue"\nslots = 2\n')
+    done = shared.command("run", "list", cwd=project / "ws")
+    assert done.returncode == 0 and f"{project}/reprieve.toml is not read" in done.stderr
+    assert done.stderr.endswith("It sets tenant\n")
+
+
+def test_workers_that_lack_the_sandbox_are_not_used_in_silence(shared, project):
+    with pytest.raises(SettingsError, match="run commands without a sandbox"):
+        shared.client(sandbox={"enabled": True}).start_run(project / "ws")
+    done = shared.command("mcp", "--workspace", "ws", cwd=project)
+    assert done.returncode == 2 and "run commands without a sandbox" in done.stderr
+    done = shared.command("mcp", "--http", "--port", free_port(), "--workspace", project, mcp_tokens=TOKEN)
+    assert done.returncode == 2 and "reprieve.toml is not read" in done.stderr
