@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import PurePath
 from typing import Any
 
+from reprieve_policies.limits.gates import all_gates
 from reprieve_policies.limits.off_limits import OffLimits
 from reprieve_policies.limits.rules import Rules, ToolRule
 from reprieve_scheduler.dispatch.arguments import BadArguments
@@ -214,7 +215,7 @@ async def publish_offer(
     sandbox = off_limits.model_dump_json() if off_limits else ""
     offer = to_json(catalog.stored() | {"roots": json.dumps(sorted(map(str, roots))), "sandbox": sandbox})
     id = hashlib.sha256(offer + to_json(sorted(categories))).hexdigest()[:12]
-    await ledger.publish_offer(worker, id, sorted(categories), offer)
+    await ledger.publish_offer(worker, id, sorted(categories), offer, all_gates(catalog.rules))
     return id
 
 
