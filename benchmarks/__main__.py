@@ -18,6 +18,7 @@ NAMES = (
     "sandbox",
     "stalls",
     "listing",
+    "heavy_requests",
     "soak",
     "outages",
     "hangs",
