@@ -21,10 +21,10 @@ def stack(tmp_path_factory):
         "blue": {"tokens": [BLUE], "workspace_roots": [folder / "blue"], "tools": ["length"]},
         "red": {"tokens": [RED], "workspace_roots": [folder / "red"], "tools": ["git_*"]},
     }
-    for name in tenants:
+    for name in (*tenants, "spare"):
         (folder / name).mkdir()
     own = {"tool_modules": ["tests.api.harmless"], "workspace_roots": [folder], "tenants": tenants}
-    with Cluster(folder, **own) as cluster:
+    with Cluster(folder, sandbox={"enabled": False}, **own) as cluster:
         cluster.api = serve(cluster)
         cluster.worker("default")
         yield cluster
@@ -32,7 +32,9 @@ def stack(tmp_path_factory):
 
 def test_a_token_reaches_only_its_own_tenant(stack):
     with connect(stack.api, BLUE) as blue, connect(stack.api, RED) as red, connect(stack.api) as nobody:
-        runs = [ok(each.post("/runs", json={"name": "nightly"})) for each in (blue, red, nobody)]
+        runs = [ok(each.post("/runs", json={"name": "nightly"})) for each in (blue, red)]
+        assert problem(nobody.post("/runs")) == (422, "invalid"), "the server's folder holds the tenants'"
+        runs.append(ok(nobody.post("/runs", json={"name": "nightly", "workspace": "spare"})))
         assert [run["tenant"] for run in runs] == ["blue", "red", None]
         assert runs[0]["workspace"] == str(stack.folder / "blue")
         theirs = runs[0]["id"]
@@ -101,7 +103,7 @@ def test_redis_being_away_is_a_503(stack):
         stack.stop_redis()
         assert problem(api.post("/runs", json={})) == (503, "unreachable")
         stack.start_redis()
-        at = f"/runs/{ok(api.post('/runs'))['id']}"
+        at = f"/runs/{ok(api.post('/runs', json={'workspace': 'spare'}))['id']}"
         stack.stop_redis()
         response = api.post(f"{at}/calls", json=JOB)
         stack.start_redis()
