@@ -53,3 +53,14 @@ def test_a_notebooks_long_output(context, files, masked):
     files({"n.ipynb": json.dumps({"nbformat": 4, "cells": [cell]})})
     read_file(context, "n.ipynb")
     assert "left out" in masked()
+
+
+def test_a_worker_tells_its_tools_what_it_will_mask(cluster, context, tmp_path, files):
+    stack = cluster()
+    stack.worker("file", env={"SOME_API_KEY": "Zq81mW0xLpT4vB77Hx7kLm29"})
+    files({"f": "." * (page_chars(context) - 10) + "Zq81mW0xLpT4vB77Hx7kLm29"})
+    with stack.client().start_run(tmp_path) as run:
+        first = run.call("read_file", {"path": "f"}, soft=30).output
+        skip = int(re.findall(r"skip_bytes=(\d+)", first)[0])
+        second = run.call("read_file", {"path": "f", "skip_bytes": skip}, soft=30).output
+    assert "Zq81" not in first and second == "[secret SOME_API_KEY]"
