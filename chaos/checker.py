@@ -41,6 +41,11 @@ def _final_deliveries(evidence):
     return deliveries
 
 
+def accepted_and_then_forgotten(evidence):
+    yield from {entry["run"] for entry in evidence.events("opened")} - evidence.runs.keys()
+    yield from {entry["id"] for entry in evidence.events("answer")} - evidence.calls.keys()
+
+
 def calls_missing_from_the_ledger(evidence):
     scenario = evidence.scenario
     wanted = {f"{a}.{i}" for a in range(scenario.agents) for i in range(scenario.calls // scenario.agents)}
@@ -174,6 +179,7 @@ def crashes_and_logged_errors(evidence):
 
 
 _CHECKS = (
+    accepted_and_then_forgotten,
     calls_missing_from_the_ledger,
     calls_without_exactly_one_ending,
     outcomes_that_owners_could_not_get,

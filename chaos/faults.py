@@ -119,7 +119,7 @@ class Faults:
         """The old primary stays away until every agent, on average, has made a few calls without it."""
         stage = self._stage
         enough = stage.journal.calls_asked() + 3 * stage.scenario.agents
-        until(lambda: stage.journal.calls_asked() >= enough or stage.all_calls_are_asked(), 60)
+        until(lambda: stage.has_reached(enough), 60)
         self._note("redis_served_alone")
 
     def freeze_redis(self, _dice, seconds):

@@ -75,5 +75,10 @@ class Stage(ExitStack):
     def all_calls_are_asked(self):
         return self.journal.calls_asked() >= self.scenario.calls
 
+    def has_reached(self, calls):
+        """Or never will, because every process of agents has crashed."""
+        crashed = all((each.process.poll() or 0) > 0 for each in self.agent_processes.values())
+        return crashed or self.journal.calls_asked() >= min(calls, self.scenario.calls)
+
     def agents_are_done(self):
         return all(each.process.poll() is not None for each in self.agent_processes.values())

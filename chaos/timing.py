@@ -42,7 +42,7 @@ def overstays(evidence):
             moments = {
                 # Not from its claim: a worker that freezes just then starts the process much later.
                 "hard limit": evidence.first_seen[call.name] + call.options.get("hard", math.inf),
-                "worker": killed_at.get(record["worker"], math.inf),
+                "worker": killed_at.get(record.get("worker"), math.inf),
                 "run": evidence.runs[record["run"]].get("closed", math.inf),
             }
             for what, moment in moments.items():
@@ -66,7 +66,7 @@ def processes_that_overstayed(evidence):
 def runs_closed_under_their_agents(evidence):
     deserted = {entry["run"] for entry in evidence.events("deserted")}
     for run in {entry["run"] for entry in evidence.events("opened")} - deserted:
-        if evidence.runs[run].get("closed_why") == "abandoned":
+        if evidence.runs.get(run, {}).get("closed_why") == "abandoned":
             yield run
 
 

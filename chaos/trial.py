@@ -48,7 +48,7 @@ def _inflict_faults(stage):
     faults, schedule, begun = Faults(stage), stage.scenario.schedule(), []
     with ThreadPoolExecutor(len(schedule)) as threads:
         for nth, (calls, name, arguments) in enumerate(schedule):
-            _wait(stage, lambda calls=calls: stage.journal.calls_asked() >= calls)
+            _wait(stage, lambda calls=calls: stage.has_reached(calls))
             dice = random.Random(f"{stage.scenario.seed}/fault/{nth}")
             begun.append(threads.submit(getattr(faults, name), dice, *arguments))
     for fault in begun:
