@@ -4,8 +4,6 @@ import asyncio
 import fcntl
 import logging
 import secrets
-import signal
-import sys
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
@@ -15,7 +13,7 @@ from pydantic import SecretStr
 
 from reprieve.cli.conventions import with_connection
 from reprieve_scheduler.encoding import present
-from reprieve_scheduler.errors import SettingsError, UsageError
+from reprieve_scheduler.errors import UsageError
 from reprieve_scheduler.settings import stack_directory
 from reprieve_scheduler.settings.model import Settings
 
@@ -146,18 +144,6 @@ def metrics(
     address: Annotated[str, typer.Option(help="Where to listen.")] = "127.0.0.1",
 ) -> None:
     """Serve Prometheus metrics for the whole installation."""
-    from prometheus_client import CollectorRegistry, start_http_server
+    from reprieve.cli.metrics import serve_metrics
 
-    from reprieve.cli.metrics import FleetCollector
-
-    registry = CollectorRegistry()
-    registry.register(FleetCollector(Settings()))
-    try:
-        _, serving = start_http_server(port, address, registry)
-    except OSError as error:
-        raise SettingsError(
-            f"cannot listen on {address}:{port} ({error.strerror}): choose another --port"
-        ) from None
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    print(f"Metrics  http://{address}:{port}/metrics", flush=True)
-    serving.join()
+    serve_metrics(address, port)

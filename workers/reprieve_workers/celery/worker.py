@@ -17,8 +17,8 @@ import uvloop
 from reprieve_scheduler.errors import SettingsError
 from reprieve_scheduler.ledger.keys import key
 from reprieve_scheduler.masking import Masker
+from reprieve_scheduler.settings.credentials import credentials
 from reprieve_scheduler.settings.model import Settings
-from reprieve_scheduler.settings.secrets import Secrets
 from reprieve_workers.executors.registry import all_executors
 from reprieve_workers.runtime.runtime import Runtime
 
@@ -179,7 +179,7 @@ def run_worker(
 ) -> int:
     """With `shares`, each of those groups of categories has `slots` to itself."""
     logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
-    if masker := Secrets(settings.rules()).masker:
+    if masker := Masker(credentials(settings)):
         for handler in logging.getLogger().handlers:
             handler.setFormatter(_MaskingFormatter(handler.formatter or logging.Formatter(), masker))
     logging.getLogger("reprieve").setLevel(logging.INFO)
