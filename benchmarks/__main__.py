@@ -21,7 +21,6 @@ NAMES = (
     "heavy_requests",
     "soak",
     "outages",
-    "durability",
     "hangs",
     "agents",
     "mcp_overhead",

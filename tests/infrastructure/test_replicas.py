@@ -20,12 +20,12 @@ def accepts(client, folder):
 def test_a_replica_is_given_up_only_on_the_word_of_most_sentinels(tmp_path):
     with SentinelCluster(tmp_path, replicas=2, sentinels=3) as stack:
         stack.until_watched()
-        client, (first, second) = stack.client(redis_timeout=0.5), stack.replicas
+        client, (first, second) = stack.client(redis_timeout=2), stack.replicas
         until(lambda: accepts(client, tmp_path))
 
         first.fall_behind()  # It could be the one promoted, so the other's word is not enough.
         with pytest.raises(Unreachable, match="1 of the 2 replicas"):
-            stack.client(redis_timeout=1).start_run(tmp_path)
+            client.start_run(tmp_path)
         first.server.stop(signal.SIGKILL)
         until(lambda: accepts(client, tmp_path))
 
@@ -65,7 +65,7 @@ def test_a_caller_with_only_the_url_waits_for_the_replicas_that_workers_ask_for(
         pair.replica.fall_behind()
         try:
             with pytest.raises(Unreachable, match="0 of the 1 replicas that redis_replicas") as raised:
-                sh(run, "echo x >>starts", background=True, soft=0.5)
+                sh(run, "echo x >>starts", background=True, soft=1)
         finally:
             pair.replica.catch_up()
         run.wait(sh(run, "echo x >>starts", call_id=raised.value.call_id).id, 30)

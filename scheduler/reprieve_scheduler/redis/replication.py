@@ -32,6 +32,7 @@ class Replicas:
         self._view = SentinelView(trunk) if settings.redis_url and settings.address().sentinels else None
         self._turn = asyncio.Lock()
         self._next_round: asyncio.Task[str | None] | None = None
+        self._last_problem: str | None = None
 
     @property
     def stated(self) -> int | None:
@@ -84,8 +85,9 @@ class Replicas:
         """None if replicas hold every write made so far, or else why not. Callers share one WAIT."""
         round = self._next_round = self._next_round or self.link.start(self._wait_once())
         if not await ends_within(round, seconds) or round.cancelled():
-            return f"Redis at {self.link.address} did not say in time whether its replicas are in step"
-        return round.result()
+            return self._last_problem or f"Redis at {self.link.address} gave no word of its replicas in time"
+        self._last_problem = round.result()
+        return self._last_problem
 
     async def _wait_once(self) -> str | None:
         async with self._turn:

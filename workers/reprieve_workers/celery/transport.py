@@ -8,7 +8,8 @@ sockets are shut when that link leaves.
 import asyncio
 import socket
 import threading
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
 from weakref import WeakSet
 
@@ -16,7 +17,7 @@ import redis
 from kombu.transport import redis as kombu_redis
 
 from reprieve_scheduler.errors import ReprieveError
-from reprieve_scheduler.redis.link import Link
+from reprieve_scheduler.redis.link import Link, is_out_of_memory
 from reprieve_scheduler.settings.address import Address
 from reprieve_scheduler.settings.model import Settings
 
@@ -70,6 +71,16 @@ class _FollowingWithTls(_Following, redis.SSLConnection):
     pass
 
 
+@contextmanager
+def _unless_full() -> Iterator[None]:
+    try:
+        yield
+    except redis.ResponseError as error:
+        # Redis 6.2 gives a script's refusal no code of its own.
+        if not (isinstance(error, redis.OutOfMemoryError) or is_out_of_memory(error)):
+            raise
+
+
 class _Client(redis.Redis):
     def pipeline(self, transaction: bool = True, shard_hint: Any = None) -> Any:
         # A full Redis refuses even reads inside a transaction, and nothing that we ask of kombu needs one.
@@ -86,13 +97,13 @@ class Channel(kombu_redis.Channel):  # type: ignore[misc]
         return _Client
 
     def _queue_bind(self, exchange: str, *binding: Any) -> None:
-        try:
+        # Broadcasts go by pub/sub, and need no stored binding.
+        with _unless_full() if self.typeof(exchange).type == "fanout" else nullcontext():
             super()._queue_bind(exchange, *binding)
-        except redis.OutOfMemoryError:
-            if (
-                self.typeof(exchange).type != "fanout"
-            ):  # Broadcasts go by pub/sub, and need no stored binding.
-                raise
+
+    def maybe_refresh_binding_expiry(self) -> None:
+        with _unless_full():
+            super().maybe_refresh_binding_expiry()
 
 
 class Transport(kombu_redis.Transport):  # type: ignore[misc]
