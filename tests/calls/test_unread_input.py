@@ -11,9 +11,9 @@ PART = "x" * (4 * 2**20 - 100)
 
 @pytest.mark.parametrize("kind", ["interactive", "tty"])
 def test_a_job_that_never_reads_takes_only_so_much(run, monkeypatch, kind):
-    monkeypatch.setattr(async_run, "_ROOM_WITHIN", 0.5, raising=False)
+    monkeypatch.setattr(async_run, "_ROOM_WITHIN", 0.5)
     job = run.call("shell", {"command": "stty raw -echo; echo up; sleep 100", kind: True}, until="up")
-    with pytest.raises(UsageError, match="is not reading its input.*nothing was sent"):
+    with pytest.raises(UsageError, match=r"is not reading its input.*nothing was sent"):
         for _ in range(8):
             run.send(job.id, PART)
     assert run.cancel(job.id).status == "cancelled"

@@ -262,8 +262,8 @@ class AsyncRun:
         while (cursor := await self._ledger.send(self.id, id, message, room)) is None:
             if time.monotonic() >= give_up:
                 raise UsageError(
-                    f"call {id} is not reading its input, of which up to {room >> 20} MiB may wait, so nothing "
-                    "was sent: wait until it reads, or cancel it"
+                    f"call {id} is not reading its input, of which up to {room >> 20} MiB may wait, so "
+                    "nothing was sent: wait until it reads, or cancel it"
                 )
             await asyncio.sleep(pause := min(2 * pause, 0.5))
         return cursor
