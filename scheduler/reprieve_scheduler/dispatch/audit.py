@@ -1,15 +1,12 @@
 """The audit trail: what it keeps of a call's arguments, and reading it."""
 
 import json
-import os
 from datetime import UTC, datetime
 from typing import Any
 
-from reprieve_policies.limits.rules import Rules
 from reprieve_scheduler.encoding import to_json
 from reprieve_scheduler.ledger.keys import key
 from reprieve_scheduler.ledger.store import Ledger
-from reprieve_scheduler.masking import NO_SECRETS, SHORTEST_SECRET, Masker
 
 _LONGEST_ARGUMENTS = 2**16
 _READ_AT_ONCE = 100
@@ -19,15 +16,9 @@ _FIELDS = (
 )
 
 
-def masker_for(rules: Rules) -> Masker:
-    """For the secrets that this process's environment happens to hold."""
-    values = {name: os.environ.get(name, "") for rule in rules.tools.values() for name in rule.secrets or ()}
-    return Masker({name: value for name, value in values.items() if len(value.strip()) >= SHORTEST_SECRET})
-
-
-def audited_arguments(args: dict[str, Any], masker: Masker = NO_SECRETS) -> str:
+def audited_arguments(args: dict[str, Any]) -> str:
     """As JSON. Long ones become one text, which keeps their start and their end."""
-    text = to_json(masker.data(args)).decode()
+    text = to_json(args).decode()
     if (excess := len(text) - _LONGEST_ARGUMENTS) <= 0:
         return text
     half = _LONGEST_ARGUMENTS // 2

@@ -1,12 +1,21 @@
-"""The values of the variables that tools' rules name as `secrets`. They never leave this host."""
+"""The values that a worker gives only to certain tools, and those that it masks. None leaves this host."""
 
 import os
 from collections.abc import Iterable
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
 
 from reprieve_policies.limits.rules import Rules, ToolRule
 from reprieve_scheduler.errors import SettingsError
 from reprieve_scheduler.masking import SHORTEST_SECRET, Masker
+from reprieve_scheduler.settings.credentials import credentials
+from reprieve_scheduler.settings.model import Settings
 from reprieve_scheduler.settings.sources import dotenv_variables
+
+# A command may rewrite .env, and reading it again must not hold up the worker.
+_LARGEST_REREAD = 32 * 2**10
+_MOST_FORMER = 200
 
 
 class Secrets:
@@ -48,3 +57,29 @@ class Secrets:
     def _wanted(self, tools: Iterable[str]) -> set[str]:
         rules = (self._rules.rule_for(tool, ToolRule()) for tool in tools if self.names)
         return {name for rule in rules for name in rule.secrets or ()}
+
+
+class CurrentMasker:
+    """Masks what is in .env now, and also what was: a copy of the file may be left."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings, self._dotenv = settings, Path(".env")
+        self._version = self._version_on_disk()
+        self._masker = Masker(credentials(settings))
+
+    def __call__(self) -> Masker:
+        if (version := self._version_on_disk()) and version != self._version:
+            self._version, values = version, credentials(self._settings)
+            current = set(values.values())
+            former = [(name, value) for name, value in self._masker.values.items() if value not in current]
+            for name, value in former[:_MOST_FORMER]:
+                names = (f"{name.partition(' former ')[0]} former {n}" if n else name for n in count())
+                values[next(each for each in names if each not in values)] = value
+            self._masker = Masker(values)
+        return self._masker
+
+    def _version_on_disk(self) -> tuple[int, ...] | None:
+        with suppress(OSError):
+            if (status := self._dotenv.stat()).st_size <= _LARGEST_REREAD:
+                return status.st_ino, status.st_ctime_ns, status.st_size
+        return None

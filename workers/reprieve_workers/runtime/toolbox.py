@@ -14,10 +14,9 @@ from reprieve_scheduler.errors import SettingsError
 from reprieve_scheduler.ledger.messages import Claim
 from reprieve_scheduler.ledger.store import Ledger
 from reprieve_scheduler.masking import Masker
-from reprieve_scheduler.settings.credentials import credentials
 from reprieve_scheduler.settings.model import Settings
 from reprieve_scheduler.settings.roots import Roots
-from reprieve_scheduler.settings.secrets import Secrets
+from reprieve_scheduler.settings.secrets import CurrentMasker, Secrets
 from reprieve_workers.runtime.execution import Execution, Executor, Result
 from reprieve_workers.runtime.masks import Masks
 from reprieve_workers.tools.context import DependencyError, Refusal, ToolError
@@ -29,12 +28,16 @@ class Toolbox:
     def __init__(self, settings: Settings, executors: list[Executor]) -> None:
         self.catalog = Catalog(settings.rules(), {})
         self.secrets = Secrets(self.catalog.rules)
-        self.masker = Masker(credentials(settings))
+        self._current_masker = CurrentMasker(settings)
         self.masks = Masks(self.masker)
         self.executors = executors
         self._listings: dict[Executor, list[ToolSpec]] = {executor: [] for executor in self.executors}
         self._by_tool: dict[str, Executor] = {}
         self._roots = Roots(settings)
+
+    @property
+    def masker(self) -> Masker:
+        return self._current_masker()
 
     async def start(self, categories: Collection[str]) -> None:
         rules = self.catalog.rules
@@ -69,12 +72,18 @@ class Toolbox:
         return spec.model_copy(update=self.masker.data(texts))
 
     async def publish(self, ledger: Ledger, worker: str, categories: Collection[str]) -> str:
-        await self.masks.publish(ledger)
+        self._ledger = ledger
+        await self._publish_masks()
         off_limits = next((each.off_limits for each in self.executors if each.off_limits), None)
         self._offer = await publish_offer(
             ledger, worker, self.catalog, categories, self._roots.own, off_limits
         )
         return self._offer
+
+    async def _publish_masks(self) -> None:
+        self._published = self.masker
+        self.masks = Masks(self._published)
+        await self.masks.publish(self._ledger)
 
     def objection(self, claim: Claim) -> str | None:
         """Why this worker cannot run a call that another might."""
@@ -101,6 +110,8 @@ class Toolbox:
             return Result("refused", error=f"the workspace {execution.workspace} {problem}")
         if lack := self.secrets.lack_of(execution.tool):
             return Result("refused", error=lack)
+        if self.masker is not self._published:
+            await self._publish_masks()
         if objection := await self.masks.objection(execution.args, execution.tool):
             return Result("refused", error=f"nothing ran: {objection}")
         execution.env = execution.env | self.secrets.of(execution.tool)
