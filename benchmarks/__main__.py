@@ -21,6 +21,7 @@ NAMES = (
     "heavy_requests",
     "soak",
     "outages",
+    "durability",
     "hangs",
     "agents",
     "mcp_overhead",
