@@ -141,6 +141,7 @@ def _show_file(git: Git, commit: str, file: str, offset: int) -> None:
         yield from _on_shell(git)
 
     target = f"{''.join(_revision(commit))}:./{wanted.names[0]}"
+    git.ask("cat-file", "-t", target)  # Of a missing file, `show` would say only "bad revision".
     show_answer(git, ["show", target, "--"], offset, notes, is_file=True)
 
 

@@ -1,6 +1,7 @@
 """Shows one page of git's answer, with a note of what it leaves out or has replaced."""
 
 import io
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from reprieve_workers.tools.encodings import first_bad_byte
@@ -9,6 +10,8 @@ from reprieve_workers.tools.pages import CHUNK_BYTES, page_chars, read_page, sho
 from reprieve_workers.tools.secrecy import masker
 
 _WARNINGS = 3
+# What git will do to line endings when it next writes a file, and folders of `paths` that are gone.
+_IMMATERIAL = re.compile(" will be replaced by |could not open directory .*: No such file")
 
 
 def show_answer(
@@ -61,8 +64,7 @@ def _replacements(source: bytes, is_file: bool) -> Iterator[str]:
 def _warnings(complaint: str) -> Iterator[str]:
     """Git goes on after some troubles, such as a folder that it cannot read."""
     lines = [line for line in complaint.split("\n") if line.startswith(("warning:", "error:"))]
-    # What git will do to line endings when it next writes a file says nothing of this answer.
-    lines = [line for line in dict.fromkeys(lines) if " will be replaced by " not in line]
+    lines = [line for line in dict.fromkeys(lines) if not _IMMATERIAL.search(line)]
     yield from (f"Git's {line.rstrip('.')}." for line in lines[:_WARNINGS])
     if len(lines) > _WARNINGS:
         yield "Git gave more warnings."
