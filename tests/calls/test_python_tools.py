@@ -1,3 +1,7 @@
+import re
+from pathlib import Path
+
+import psutil
 import pytest
 
 from reprieve import tool
@@ -64,6 +68,16 @@ def test_a_broken_tool_fails_alone(run, tmp_path, tool_name, args, named):
     assert outcome.status == "failed" and named in outcome.error
     (tmp_path / "gate").touch()
     assert run.wait(neighbour.id, 30).status == "succeeded"
+
+
+def test_a_worker_never_unpacks_a_value(run, shared):
+    """Unpacked, these 2 MB take over 50, and the worker's loop would stand still meanwhile."""
+    worker = psutil.Process(shared.shared_worker.pid)
+    Path(f"/proc/{worker.pid}/clear_refs").write_text("5")  # Forgets its peak so far.
+    before = worker.memory_info().rss
+    assert len(run.wait(run.call("misbehave", {"how": "crowded"}).id, 60).value) == 250_000
+    peak = int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{worker.pid}/status").read_text())[1]) * 1024
+    assert peak - before < 30 * 2**20
 
 
 def test_a_process_that_a_tool_leaves_behind_is_ended(run):

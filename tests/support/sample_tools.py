@@ -108,6 +108,8 @@ def misbehave(how: str) -> object:
         raise ValueError("no such invoice")
     elif how == "huge":
         return "x" * 9 * 2**20
+    elif how == "crowded":
+        return [[[[]]]] * 250_000
     elif how == "leak":
         return subprocess.Popen(["sleep", "600"], start_new_session=True).pid
     return object()

@@ -48,8 +48,9 @@ class _Runner(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         self._received += data
         if data.endswith(b"\n"):
-            line, self._received = self._received, bytearray()
-            self._answer(from_json(line))
+            line, self._received = bytes(self._received), bytearray()
+            reply, _, value = line[:-1].partition(b"\0")
+            self._answer(from_json(reply) | {"value_json": value or None})
 
     def _answer(self, reply: dict[str, Any] | None) -> None:
         if self._reply and not self._reply.done():

@@ -1,8 +1,8 @@
 """A runner process: imports the Python tools once, then runs one call at a time.
 
 It is a fork that already holds our own modules. The user's are imported afresh, since their threads and
-connections would not survive a fork. It talks to its worker in lines of JSON.
-What it prints is the current call's output.
+connections would not survive a fork. It talks to its worker in lines of JSON. In a reply, the tool's value
+follows a NUL, so that the worker can store it unread. What it prints is the current call's output.
 """
 
 import asyncio
@@ -35,7 +35,7 @@ from reprieve_workers.processes.keeper import adopt_orphans, limit_memory
 from reprieve_workers.tools import IN_WORKSPACE
 from reprieve_workers.tools.context import BuiltInContext, DependencyError, Refusal, ToolError
 from reprieve_workers.tools.function_tool import FunctionTool, explain_invalid
-from reprieve_workers.tools.secrecy import expect_secrets
+from reprieve_workers.tools.secrecy import expect_secrets, masker
 from reprieve_workers.tools.sightings import Sightings
 
 _LONGEST_ERROR = 2000
@@ -101,10 +101,10 @@ class _Runner:
         context.sightings = Sightings(request["sightings"])
         context.shell_directory, context.shell_exports = request["shell"]
         reply: dict[str, Any] = {"status": "failed", "sightings": context.sightings.new}
-        value, spent = b"null", False
+        value, spent = b"", False
         try:
             with _surroundings(request, self._tools[request["tool"]]):
-                value = self._encode(self._call(request, context))
+                value = _masked(self._encode(self._call(request, context)))
             if context.attachments:
                 self._encode(context.attachments)  # They count towards max_result_size too.
                 reply["attachments"] = context.attachments
@@ -132,7 +132,7 @@ class _Runner:
         # Retiring the runner is what ends any process that the tool left behind.
         reply["spent"] = spent or memory > self._max_memory or _has_children()
         reply["exit_code"] = context.exit_code
-        return b'{"value":%b,%b\n' % (value, to_json(reply)[1:])
+        return b"%b\0%b\n" % (to_json(reply), b"" if value == b"null" else value)
 
     def _call(self, request: dict[str, Any], context: BuiltInContext) -> Any:
         name, args = request["tool"], request["args"]
@@ -172,6 +172,13 @@ class _Runner:
         if problem := why_unreadable(encoded):
             raise ToolError(problem)
         return encoded
+
+
+def _masked(encoded: bytes) -> bytes:
+    if not masker():
+        return encoded
+    value = from_json(encoded)
+    return encoded if (masked := masker().data(value)) is value else to_json(masked)
 
 
 async def _collect(values: AsyncIterator[Any]) -> list[Any]:
