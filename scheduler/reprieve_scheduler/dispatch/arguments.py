@@ -7,6 +7,9 @@ from typing import Any
 
 from reprieve_policies.limits.rules import Rules
 
+_MOST_DIGITS = 2000  # Writing a number takes time with the square of its length.
+_MOST_SORTED = 20_000  # Sorting 100,000 names takes ten times as long as writing them.
+
 
 class BadArguments(Exception):
     pass
@@ -18,18 +21,20 @@ def _path_as_text(value: object) -> str:
     raise TypeError(f"a {type(value).__name__} is not JSON")
 
 
-_encode = json.JSONEncoder(
-    ensure_ascii=False, allow_nan=False, sort_keys=True, separators=(",", ":"), default=_path_as_text
-).encode
-
-
 def encode_arguments(args: Mapping[str, Any], rules: Rules) -> bytes:
-    """Canonical JSON, so that equal arguments have equal bytes."""
+    """JSON with sorted names, so that equal arguments have equal bytes, unless there are very many."""
     if not isinstance(args, Mapping):
         raise BadArguments(f"arguments must be an object of names and values, not a {type(args).__name__}")
-    _measure(args, rules)
+    sort = _count_values(args, rules) <= _MOST_SORTED
     try:
-        encoded = _encode(dict(args)).encode()
+        encoded = json.dumps(
+            dict(args),
+            ensure_ascii=False,
+            allow_nan=False,
+            sort_keys=sort,
+            separators=(",", ":"),
+            default=_path_as_text,
+        ).encode()
     except (TypeError, ValueError) as error:
         raise BadArguments(f"arguments must be JSON with valid Unicode text: {error}") from None
     if len(encoded) > rules.max_argument_size:
@@ -42,7 +47,7 @@ def most_values(rules: Rules) -> int:
     return 100_000 * max(1, rules.max_argument_size // 2**22)
 
 
-def _measure(args: Mapping[str, Any], rules: Rules) -> None:
+def _count_values(args: Mapping[str, Any], rules: Rules) -> int:
     """Refuses what would be slow to encode. Each level is counted before it is looked at."""
     boxes: list[Any] = [dict(args)]
     values = least_bytes = 0
@@ -57,13 +62,17 @@ def _measure(args: Mapping[str, Any], rules: Rules) -> None:
             if isinstance(item, str):
                 least_bytes += len(item)
             elif isinstance(item, int):
-                least_bytes += item.bit_length() * 3 // 10
+                least_bytes += (digits := item.bit_length() * 3 // 10)
+                if digits > _MOST_DIGITS:
+                    raise BadArguments(
+                        f"arguments hold a number of over {_MOST_DIGITS:,} digits: pass it as text"
+                    )
             elif isinstance(item, (dict, list, tuple)):
                 boxes.append(item)
         if least_bytes > rules.max_argument_size:
             raise _too_large(f"at least {least_bytes:,}", rules)
         if not boxes:
-            return
+            return values
     raise BadArguments(
         f"arguments are nested over {rules.max_argument_depth} deep (max_argument_depth): flatten them"
     )
