@@ -17,15 +17,15 @@ def largest_body(rules: Rules) -> int:
 async def read_body(request: Request, rules: Rules) -> bytes:
     """Raises HTTPException."""
     most = largest_body(rules)
-    too_large = HTTPException(413, f"the body is over {most:,} bytes: put the data in a file")
+    too_large = f"the body is over {most:,} bytes: put the data in a file"
     if int(request.headers.get("content-length", 0)) > most:
-        raise too_large
+        raise HTTPException(413, too_large)
     received = bytearray()
     try:
         async for chunk in request.stream():
             received += chunk
             if len(received) > most:
-                raise too_large
+                raise HTTPException(413, too_large)
     except ClientDisconnect:
         raise HTTPException(400, "the body was cut short") from None
     if has_more_values(body := bytes(received), most_values(rules) + MOST_OTHER_VALUES):
