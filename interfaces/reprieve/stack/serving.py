@@ -140,8 +140,9 @@ class _Connection(asyncio.BufferedProtocol):
             return "reading"
         if http.conn.their_state is h11.IDLE:
             return None if http.timeout_keep_alive_task else "head"
-        is_our_turn = http.flow.read_paused or http.cycle.waiting_for_100_continue
-        return "body" if http.conn.their_state is h11.SEND_BODY and not is_our_turn else None
+        if http.conn.their_state is h11.SEND_BODY:
+            return None if http.flow.read_paused or http.cycle.waiting_for_100_continue else "body"
+        return None
 
     def _check(self) -> None:
         now, debt, unsent = self._loop.time(), self._debt(), self._transport.get_write_buffer_size()
