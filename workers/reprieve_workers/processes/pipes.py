@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 _READ_SIZE = 65536
 _BYTES_PER_SECOND = 32 * 2**20
+_SLOW_READ = 0.005
 
 
 class OutputPipe:
@@ -37,9 +38,10 @@ class OutputPipe:
 
     def drain(self) -> None:
         """Read what is in the pipe now. The amount is bounded, since a writer may still be adding to it."""
-        left = self._capacity
-        while left > 0 and self._fd >= 0 and (size := self._read()):
-            left -= size
+        data = bytearray()
+        while len(data) < self._capacity and self._fd >= 0 and (more := self._read()):
+            data += more
+        self._deliver(bytes(data))  # At once, since a sink bounds its work for each piece.
 
     def close(self) -> None:
         if self._fd >= 0:
@@ -49,18 +51,21 @@ class OutputPipe:
 
     def _on_readable(self) -> None:
         began = time.monotonic()
-        if (size := self._read()) > 1024:
+        self._deliver(data := self._read())
+        took = time.monotonic() - began
+        if self._fd >= 0 and (len(data) > 1024 or (data and took > _SLOW_READ)):
             self.pause()
-            rest = max(size / _BYTES_PER_SECOND, 2 * (time.monotonic() - began))
-            self._resume = self._loop.call_later(rest, self.resume)
+            self._resume = self._loop.call_later(max(len(data) / _BYTES_PER_SECOND, 2 * took), self.resume)
 
-    def _read(self) -> int:
+    def _read(self) -> bytes:
         try:
             data = os.read(self._fd, _READ_SIZE)
         except BlockingIOError:
-            return 0
+            return b""
         if not data:
             self.pause()
-        elif self.sink:
+        return data
+
+    def _deliver(self, data: bytes) -> None:
+        if data and self.sink:
             self.sink(data)
-        return len(data)

@@ -17,6 +17,7 @@ _FIRST_REDRAW_GAP, _LONGEST_REDRAW_GAP = 0.125, 5.0
 # A line is typed once the program has answered and gone quiet, or has been given this long to do so.
 _PROMPT_QUIET, _LONGEST_PROMPT_WAIT = 0.1, 1.0
 _MOST_LINES_TYPED = 10
+_LINE = re.compile(f"[^{ENTER}]*+{ENTER}|[^{ENTER}]+")
 _END_AGAIN_AFTER = 0.5
 # The kernel drops the end of a longer line: past 4,095 bytes on Linux, and 1,023 on macOS.
 _LONGEST_LINE = 1000
@@ -46,6 +47,9 @@ class Console:
     def send(self, text: str, eof: bool) -> None:
         self._messages.put_nowait((text, eof))
 
+    def has_room(self) -> bool:
+        return self._messages.empty()
+
     def close(self) -> None:
         self._typing.cancel()
         self._read()
@@ -62,12 +66,12 @@ class Console:
         while not eof:
             text, eof = await self._messages.get()
             keys = keys_for(text, self._screen.wants_application_arrows)
-            lines = re.findall(f"[^{ENTER}]*{ENTER}|[^{ENTER}]+", keys)
             # A few lines are answers to as many prompts. More are a paste.
-            for number, line in enumerate(lines):
-                if len(lines) <= _MOST_LINES_TYPED or number == 0:
+            is_paste = keys.removesuffix(ENTER).count(ENTER) >= _MOST_LINES_TYPED
+            for number, line in enumerate(_LINE.finditer(keys)):
+                if not is_paste or number == 0:
                     await self._until_prompted()
-                await self._type(line.encode())
+                await self._type(line[0].encode())
         await self._until_prompted()
         # Ctrl-D ends only one read, and is lost if the program changes the terminal's mode first.
         while True:
@@ -105,5 +109,6 @@ class Console:
                 # In the middle of a line, Ctrl-D hands over what has been typed and does not end the input.
                 piece, self._unended = END_OF_INPUT.encode() + piece, -1
             await self._terminal.write(piece)
+            await asyncio.sleep(0)  # A program that reads as fast as we type would keep the loop to itself.
             is_held = piece[-1:] >= b" " and self._terminal.edits_lines
             self._unended = self._unended + len(piece) if is_held else 0

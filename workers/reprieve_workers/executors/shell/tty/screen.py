@@ -2,6 +2,8 @@
 
 import codecs
 import re
+import time
+import unicodedata
 from collections.abc import Callable
 from copy import copy
 from typing import Any
@@ -22,6 +24,12 @@ _UNDERSTOOD = re.compile(
     r"|[78DM]|\([0B])",
     re.ASCII,
 )
+# A few sequences or short runs of text, between which the time is checked.
+_STROKE = re.compile(r"(?:\x1b(?:\[[^@-~]*.|\(?.)|[^\x1b]{1,16}){1,8}")
+_LONGEST_DRAWING = 0.15
+"""CPU seconds for what arrives at once. The rest is kept as plain text."""
+_TOO_FAST = "\n[This was drawn too fast to follow, so some of it is shown without its cursor movements.]\n"
+_FULLEST_CELL = 31  # A character and the 30 combining marks that Unicode's stream-safe text allows.
 _INSERT, _APPLICATION_ARROWS, _AUTOWRAP, _ALTERNATE_SCREEN = 4, 1, 7, {47, 1047, 1049}
 _ASCII = {chr(code): Char(chr(code)) for code in range(128)}
 _CONTINUED = Char("")
@@ -33,10 +41,16 @@ class _Stream(pyte.Stream):
 
 
 class Screen(pyte.Screen):
-    def __init__(self, rows: int, columns: int, reply: Callable[[bytes], object]) -> None:
+    def __init__(
+        self,
+        rows: int,
+        columns: int,
+        reply: Callable[[bytes], object],
+        clock: Callable[[], float] = time.thread_time,
+    ) -> None:
         """`reply` types the answers to a program's questions, such as where the cursor is."""
         super().__init__(columns, rows)
-        self._reply = reply
+        self._reply, self._clock = reply, clock
         self._decode = codecs.getincrementaldecoder("utf-8")(errors="replace").decode
         self._stream = _Stream(self)
         self._stream.use_utf8 = False  # Otherwise the line-drawing characters of curses show as letters.
@@ -53,11 +67,28 @@ class Screen(pyte.Screen):
         passing = lines[self.lines : -self.lines]
         if passing and not (self._main or self.margins) and "".join(lines).strip("\r\n").isprintable():
             # These would scroll in and out again, and drawing them would hold up the worker.
-            self._stream.feed("\r\n".join(lines[: self.lines]) + "\r\n")
-            self._scrolled += [self.main_text(), *(f"{line}\n" for line in passing)]
-            self.buffer.clear()
-            self.cursor.y, text = 0, "\r\n".join(lines[-self.lines :])
-        self._stream.feed(text)
+            self._draw_in_time("\r\n".join(lines[: self.lines]) + "\r\n")
+            self._pass_by("".join(f"{line}\n" for line in passing))
+            text = "\r\n".join(lines[-self.lines :])
+        self._draw_in_time(text)
+
+    def _draw_in_time(self, text: str) -> None:
+        """A few bytes can redraw the whole screen, so no limit on their number would bound the work."""
+        deadline = self._clock() + _LONGEST_DRAWING
+        for stroke in _STROKE.finditer(text):
+            if self._clock() > deadline:
+                rest = text[stroke.start() :]
+                self.reset_mode(*_ALTERNATE_SCREEN, private=True)
+                self._pass_by(_SEQUENCE.sub("", rest).replace("\r\n", "\n").replace("\r", "\n"))
+                self._scrolled += [_TOO_FAST] * ("\x1b" in rest)
+                return
+            self._stream.feed(stroke[0])
+
+    def _pass_by(self, text: str) -> None:
+        """Scrolls the screen away, and then this text, which is never drawn."""
+        self._scrolled += [self.main_text(), text]
+        self.buffer.clear()
+        self.cursor.x = self.cursor.y = 0
 
     @property
     def wants_application_arrows(self) -> bool:
@@ -93,6 +124,11 @@ class Screen(pyte.Screen):
         row = self.buffer[y]
         return "".join([row[x].data for x in range(count)])
 
+    def _last_cell_is_full(self) -> bool:
+        x, y = self.cursor.x, self.cursor.y
+        cell = self.buffer[y][x - 1] if x else self.buffer[max(y - 1, 0)][self.columns - 1]
+        return len(cell.data) >= _FULLEST_CELL
+
     def _line(self, y: int) -> str:
         row = self.buffer[y]
         if row[self.columns] is _CONTINUED:
@@ -113,7 +149,8 @@ class Screen(pyte.Screen):
             if piece:  # Many times faster than pyte's own loop, which would slow a build down.
                 self.buffer[cursor.y].update(enumerate(map(_ASCII.__getitem__, piece), cursor.x))
                 cursor.x += len(piece)
-            else:  # One at a time, because pyte drops all that follows a joiner, as in many emoji.
+            elif not (unicodedata.combining(data[at]) and self._last_cell_is_full()):
+                # One at a time, because pyte drops all that follows a joiner, as in many emoji.
                 super().draw(data[at])
             at += len(piece) or 1
 
