@@ -157,7 +157,7 @@ def test_output_is_read_piece_by_piece_without_loss(run):
 
 def test_output_is_clean_text(run):
     outcome = sh(run, r"printf '\e[31mred\e[0m\r\n\r10%%\r50%%\r100%%\n\xff\0ok\n'")
-    assert outcome.output == "red\n100%\n\ufffdok\n"
+    assert outcome.output.startswith("red\n100%\n\ufffdok\n\n[Not byte for byte: ")
 
 
 def test_tools_see_none_of_the_workers_secrets(cluster, tmp_path):

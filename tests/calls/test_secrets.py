@@ -78,16 +78,18 @@ def test_it_is_masked_for_any_tool_that_comes_across_it(run, tmp_path):
     assert until(lambda: run.get(prompt.id).waiting_on).detail == "[secret SHELL_KEY]?"
 
 
-def test_it_is_not_kept_in_the_shell_state(run):
-    sh(run, "export COPY=earlier")
+def test_the_shell_state_keeps_it_by_name(run):
     leaving = (
-        'export COPY=$SHELL_KEY KEPT=1; own=$SHELL_KEY; all=("$own"); alias a="$own"; mkdir "$own"; cd "$own"'
+        'export COPY=$SHELL_KEY; url="//me:$COPY@host"; all=("$COPY" $\'\\n\'"$COPY"); alias a="$COPY"; '
+        'eval "f() { echo \'$COPY\'; }"; mkdir "$COPY"; cd "$COPY"; pushd . >/dev/null'
     )
-    note = "Not kept for the next command, as no secret may be stored: COPY, a, all, own, the directory."
-    assert note in sh(run, leaving).output
-    assert sh(run, 'echo "$COPY|$own|$KEPT"').output == "||1\n"
-    job = sh(run, 'cd "$SHELL_KEY"; echo in; sleep 60', until="in")
-    assert job.promoted and sh(run, "ls").output == "[secret SHELL_KEY]\n"
+    assert sh(run, leaving).output == ""
+    uses = '"$COPY" "${url:5:20}" "${all[0]}" "${all[1]:1}" "${BASH_ALIASES[a]}" "$(f)" "${PWD##*/}"'
+    compare = f'popd >/dev/null; for each in {uses}; do [ "$each" = "$SHELL_KEY" ]; printf $?; done; cd ..'
+    assert sh(run, compare).output == "0000000"
+    job = sh(run, 'cd "$SHELL_KEY"; echo in; until [ -e gate ]; do sleep 0.02; done', until="in")
+    assert job.promoted and sh(run, "touch gate; basename $PWD").output == "[secret SHELL_KEY]\n"
+    assert run.wait(job.id, 30).shell_changes.applied[0].endswith("/[secret SHELL_KEY]")
 
 
 def test_a_worker_that_serves_the_tool_does_not_start_without_it(stack):

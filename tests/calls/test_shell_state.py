@@ -43,20 +43,20 @@ def test_nothing_runs_in_place_of_a_directory_that_is_gone(run, tmp_path, backgr
 
 
 def test_variables_too_large_to_keep_are_reported(run):
-    assert "were not kept" in sh(run, "export BIG=$(printf %3000000s x)").output
+    assert "Not kept for the next command: BIG." in sh(run, "export BIG=$(printf %3000000s x)").output
     assert sh(run, "echo ${#BIG}").output == "0\n"
 
 
 def test_state_saved_in_part_is_not_taken_for_the_whole(run):
     sh(run, "export A=old")
-    cut_short = sh(run, "export A=new B=$(printf %90000s x); trap '' XFSZ; ulimit -f 64")
+    cut_short = sh(run, "export A=new; printf -v B %11000000s x; export B")
     assert cut_short.status == "succeeded" and "were not kept" in cut_short.output
     assert sh(run, "echo $A ${#B}; ls -d /").output == "old 0\n/\n"
 
 
 def test_functions_saved_in_part_are_not_taken_for_all_of_them(run):
     sh(run, "z() { echo last; }")
-    cut_short = sh(run, """export A=1; eval "a() { : $(seq -s, 30000); }"; trap "" XFSZ; ulimit -f 64""")
+    cut_short = sh(run, "export A=1; a() { :; }; printf -v big %11000000s x")
     assert "functions, aliases and unexported variables were not kept" in cut_short.output
     assert sh(run, "z; echo $A; type -t a").output == "last\n1\n"
 
@@ -132,8 +132,70 @@ def test_a_subshell_that_runs_the_exit_trap_saves_no_state(run, tmp_path):
     assert sh(run, "echo $PWD $WHOSE").output == f"{tmp_path} parent\n"
 
 
+def test_a_bash_that_is_given_all_functions_saves_no_state(run):
+    sh(run, 'bash -c "$(declare -f); export WHOSE=child; exit"; export WHOSE=parent')
+    assert sh(run, "echo $WHOSE").output == "parent\n"
+
+
 def test_killing_a_command_that_has_only_just_forked_leaves_the_state_whole(run):
     before = sh(run, "env").output
     for round in range(20):
         sh(run, f"export ROUND=child; sleep 0.05 & kill $!; wait; export ROUND={round}")
         assert sh(run, "echo $ROUND; unset ROUND; env").output == f"{round}\n{before}"
+
+
+@pytest.mark.parametrize(
+    ("setting", "use", "output"),
+    [
+        ("umask 077", "touch f; ls -l f | cut -c-10", "-rw-------\n"),
+        ("ulimit -n 50; ulimit -Sn 40", "ulimit -Sn; ulimit -Hn", "40\n50\n"),
+        ("set -o pipefail", "false | true; echo $?", "1\n"),
+        ("set -C", "echo 1 >f; { echo 2 >f; } 2>/dev/null; cat f", "1\n"),
+        ("cd /; pushd /usr; pushd /etc", "popd; popd", "/usr /\n/\n"),
+        ("cd /usr; export A=1; trap 'rm -f $t' EXIT; exit 0", "echo $PWD $A", "/usr 1\n"),
+        ("A=1; f() { local A=2 B=3; C=4; exit; }; f", "echo $A $B $C", "1 4\n"),
+        ("f() { local -r A=2; local -n B=C; B=4; g; }; g() { local C; exit; }; f", "echo $A $B $C", "4\n"),
+    ],
+)
+def test_a_setting_holds_for_the_next_command(run, setting, use, output):
+    assert "[" not in sh(run, setting).output
+    assert sh(run, use).output == output
+
+
+@pytest.mark.parametrize("limit", ["-f 0", "-n 16", "-u 1", "-s 512"])
+def test_state_is_still_saved_under_a_limit(run, limit):
+    assert sh(run, f"ulimit {limit}").output == sh(run, "cd /usr; export A=1").output == ""
+    assert sh(run, f"echo $PWD $A; ulimit {limit[:2]}").output == f"/usr 1\n{limit[3:]}\n"
+
+
+@pytest.mark.parametrize(
+    ("command", "named"),
+    [
+        ("set -euo pipefail", "`set -o errexit`, `set -o nounset`"),
+        ("# strict\nset -x\ncd /usr && export A='x; y' # done\n", "`set -o xtrace`"),
+        ("echo 'trap : ERR' >lib; source lib", "`trap`"),
+        ("IFS=,", "`IFS`"),
+        ("declare -r A=1", "`readonly`"),
+        ("exec 3>f", "`exec`"),
+        ("set -- a", "`set --`"),
+    ],
+)
+def test_a_command_that_only_sets_what_cannot_carry_over_says_so(run, command, named):
+    assert f"only for this command: {named}." in sh(run, command).output
+
+
+@pytest.mark.parametrize(
+    "command", ["set -e; true", "set +e", "trap : EXIT; ls; cd .", "exec true", "IFS=, :"]
+)
+def test_nothing_is_said_of_a_setting_that_was_used(run, command):
+    assert sh(run, command).output == ""
+
+
+@pytest.mark.parametrize("ending", ["exec true", "kill -9 $$", "set -e; trap : EXIT; false"])
+def test_a_command_that_could_not_save_its_state_says_so(run, ending):
+    assert "were not kept" in sh(run, f"cd /usr; {ending}").output
+
+
+def test_a_variable_that_no_program_could_be_given_is_not_kept(run):
+    assert "Not kept for the next command: BIG." in sh(run, "export A=1 BIG=$(printf %140000s x)").output
+    assert sh(run, "printenv A BIG").output == "1\n"

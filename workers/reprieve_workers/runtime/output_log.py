@@ -38,6 +38,10 @@ class OutputLog:
     def write(self, text: str) -> None:
         self.feed(text.encode(errors="replace"))
 
+    def take_alterations(self) -> str | None:
+        """A sentence on how the text so far differs from the bytes, if that could mislead."""
+        return self._terminal.take_alterations()
+
     def show_instead(self, note: str) -> bool:
         """A note that stands for the output until it is withdrawn. Returns whether that is news."""
         is_news, self._note = note != self._note, note

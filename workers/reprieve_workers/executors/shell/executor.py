@@ -13,14 +13,15 @@ import psutil
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from reprieve_scheduler.dispatch.toolspec import ToolSpec
+from reprieve_scheduler.masking import Masker
 from reprieve_workers.executors.environment import AT_TERMINAL, UNATTENDED
 from reprieve_workers.executors.sandbox.sandbox import Sandbox
+from reprieve_workers.executors.shell import masked_values, notes, wrapper
 from reprieve_workers.executors.shell import state as shell_state
-from reprieve_workers.executors.shell import wrapper
-from reprieve_workers.executors.shell.saved_state import read_changes
-from reprieve_workers.executors.shell.streams import open_pipes, open_terminal
+from reprieve_workers.executors.shell.saved_state import LARGEST_READ, read_saved
+from reprieve_workers.executors.shell.streams import SavingPipe, open_pipes, open_terminal
 from reprieve_workers.processes.confinement import ON_A_FILE
-from reprieve_workers.processes.guardian import EXTRA_FD, Guardian, Tree
+from reprieve_workers.processes.guardian import Guardian, Tree
 from reprieve_workers.processes.pipes import OutputPipe
 from reprieve_workers.runtime.execution import Execution, Executor, Result
 from reprieve_workers.tools.function_tool import explain_invalid, schema_of
@@ -71,70 +72,90 @@ class ShellExecutor(Executor):
         if "\0" in arguments.command:
             return Result("refused", error="the command contains a NUL character, which bash cannot read")
         place = self._sandbox and self._sandbox.place(execution.workspace, execution.run, self._environment)
-        cwd = shell_state.cwd_of(execution.shell) or str(execution.workspace)
-        if not Path(cwd).is_dir():
+        state, lacking = masked_values.restore(execution.shell, execution.output.masker)
+        cwd = shell_state.cwd_of(state) or str(execution.workspace)
+        if shell_state.CWD in lacking or not Path(cwd).is_dir():
             # Running it somewhere else could do harm.
-            problem = (
-                f"the shell's directory {cwd} is gone, so nothing ran; the shell is back in the workspace"
-            )
+            secret = lacking.get(shell_state.CWD)
+            cause = f"is named after {secret}, which this worker lacks" if secret else f"{cwd} is gone"
             execution.shell_changes = shell_state.with_cwd(None)
+            problem = f"the shell's directory {cause}, so nothing ran; the shell is back in the workspace"
             return Result("failed", error=problem)
         execution.begin()
-        request = wrapper.request(execution.shell, arguments.command)
         try:
-            exchange = wrapper.file_holding(request)
+            request = wrapper.file_holding(wrapper.request(state, arguments.command, execution.memory))
         except OSError as error:
             problem = f"nothing ran: the worker could not store the command ({error.strerror})"
             return Result("failed", error=problem)
-        env = _environment_for(execution, place.environment if place else self._environment, arguments.tty)
-        with exchange, ExitStack() as cleanup:
-            if arguments.tty:
-                pipe, fds = open_terminal(execution, cleanup)
-                if place:  # Its own terminal, and nobody else's.
-                    place.confinement.grants.append((os.ttyname(pipe.inlet), ON_A_FILE))
-            else:
-                pipe, fds = await open_pipes(execution, cleanup, arguments.interactive)
-            tree = self._guardian.spawn(
-                [self._bash or "bash", "--noprofile", "--norc", "-c", wrapper.WRAPPER, "bash"],
-                env=env | {"PWD": cwd},
-                cwd=cwd,
-                fds=fds | {EXTRA_FD: exchange.fileno()},
-                memory=execution.memory,
-                confinement=place.confinement if place else None,
-            )
-            directory = _LiveDirectory(tree, cwd)
+        env = _environment_for(
+            execution, state, place.environment if place else self._environment, arguments.tty
+        )
+        if lacking:
+            execution.output.write(f"[{notes.lacking(lacking)}]\n")
+        with ExitStack() as cleanup:
+            with request:
+                if arguments.tty:
+                    pipe, fds = open_terminal(execution, cleanup)
+                    if place:  # Its own terminal, and nobody else's.
+                        place.confinement.grants.append((os.ttyname(pipe.inlet), ON_A_FILE))
+                else:
+                    pipe, fds = await open_pipes(execution, cleanup, arguments.interactive)
+                saving = SavingPipe(LARGEST_READ)
+                tree = self._guardian.spawn(
+                    [self._bash or "bash", "--noprofile", "--norc", "-c", wrapper.WRAPPER, "bash"],
+                    env=env | {"PWD": cwd},
+                    cwd=cwd,
+                    fds=fds | {wrapper.REQUEST_FD: request.fileno(), wrapper.SAVING_FD: saving.inlet},
+                    memory=execution.memory,
+                    confinement=place.confinement if place else None,
+                )
+            directory = _LiveDirectory(tree, cwd, execution.output.masker)
             execution.moved_to = directory.hand_over
             pipe.start()
+            saving.start()
+            result = None
             try:
-                return await _follow(tree, pipe, execution)
+                result = await _follow(tree, pipe, execution)
+                return result
             finally:
                 cleanup.close()  # The last of a terminal's output must come before any note of ours.
-                exchange.seek(len(request))
-                changes, not_kept = read_changes(exchange, execution.shell, directory.known_to_run, env)
-                if names := shell_state.drop_secrets(execution.shell, changes, execution.output.masker.finds):
-                    note = f"Not kept for the next command, as no secret may be stored: {', '.join(names)}."
-                    not_kept = f"{not_kept} {note}" if not_kept else note
+                saved = read_saved(saving.finish(), state, directory.known_to_run, env)
+                changes = dict.fromkeys(lacking, shell_state.NULL) | saved.changes
+                # The result of a command that was stopped names the changes that were kept.
+                ran_its_course = result and not (tree.killed_for or tree.start_error)
+                _say(
+                    execution,
+                    execution.output.take_alterations(),
+                    notes.on_saving(saved, arguments.command) if ran_its_course or saved.began else None,
+                    notes.too_large(shell_state.trim(state, changes, env)),
+                    notes.not_hidden(masked_values.hide(state, changes, execution.output.masker)),
+                )
                 execution.shell_changes = changes or None
-                if not_kept and (tree.exit_code or 0) >= 0 and not tree.start_error:
-                    execution.output.write(f"\n[{not_kept}]\n")
                 if self._sandbox and tree.exit_code:
                     self._sandbox.explain(execution)
 
 
-def _environment_for(execution: Execution, ours: dict[str, str], tty: bool) -> dict[str, str]:
+def _say(execution: Execution, *sentences: str | None) -> None:
+    if note := " ".join(filter(None, sentences)):
+        execution.output.write(f"\n[{note}]\n")
+
+
+def _environment_for(
+    execution: Execution, state: shell_state.State, ours: dict[str, str], tty: bool
+) -> dict[str, str]:
     if tty:  # Here git's password prompt can be answered.
         unattended = {name: value for name, value in UNATTENDED.items() if name != "GIT_TERMINAL_PROMPT"}
         base = ours | AT_TERMINAL | execution.variables() | unattended
     else:
         base = ours | execution.variables() | UNATTENDED
     return shell_state.environment_of(
-        execution.shell, {name: value for name, value in base.items() if name not in wrapper.PROMPTS}
+        state, {name: value for name, value in base.items() if name not in wrapper.PROMPTS}
     )
 
 
 class _LiveDirectory:
-    def __init__(self, tree: Tree, started_in: str) -> None:
-        self._tree, self._started_in = tree, Path(started_in)
+    def __init__(self, tree: Tree, started_in: str, masker: Masker) -> None:
+        self._tree, self._started_in, self._masker = tree, Path(started_in), masker
         self.known_to_run: str | None = started_in
         """None once the run has followed the command elsewhere. Ending where it began is then a change."""
 
@@ -143,7 +164,9 @@ class _LiveDirectory:
             cwd = self._tree.pid and psutil.Process(self._tree.pid).cwd()
             if cwd and Path(cwd) != self._started_in.resolve():
                 self.known_to_run = None
-                return shell_state.with_cwd(cwd)[shell_state.CWD]
+                change = shell_state.with_cwd(cwd)
+                masked_values.hide({}, change, self._masker)
+                return change.get(shell_state.CWD)
         return None
 
 
@@ -163,6 +186,8 @@ async def _follow(tree: Tree, pipe: OutputPipe, execution: Execution, leftover: 
         pipe.close()
         raise
     pipe.drain()
+    if leftover:
+        _say(execution, execution.output.take_alterations())
     result = Result() if leftover else _result_of(tree)
     if tree.gone.is_set():
         pipe.close()

@@ -3,76 +3,138 @@
 Only what differs from the command's start is kept, so that commands running side by side keep each
 other's changes. The records, each ended by NUL, are:
 
-    `declare -p` before the command
-    the directory
-    NAME=value for each exported variable, then an empty record
-    `declare -p`, `alias -p`, `declare -F` and `declare -f`
+    before the command   `declare -Fx` and `-fx`; `umask`, `ulimit -Sa` and `-Ha`; `trap -p`; `declare -p`
+    after it             the `set` options; the directory, the `pushd` stack and an empty record;
+                         `umask`, `ulimit -Sa` and `-Ha`; `declare -px` and `-p`; `alias -p`;
+                         `declare -F` and `-f`
+    if it ran to its end `trap -p`; the number of arguments
 """
 
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping
-from itertools import pairwise
-from typing import BinaryIO
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from io import StringIO
 
+from reprieve_workers.executors.shell import listings
 from reprieve_workers.executors.shell import state as fields
-from reprieve_workers.executors.shell.state import ALIAS, EXPORTED, FUNCTION, OPTION, VARIABLE, State, named
+from reprieve_workers.executors.shell.listings import Declarations, Unreadable
+from reprieve_workers.executors.shell.state import State, named
 from reprieve_workers.executors.shell.wrapper import OWN_PREFIX
 
-_LARGEST_READ = 8 * 2**20
-_MOST_NAMED = 5
-_NEVER_EXPORTED = ("_", "PWD", "SHLVL")
-# Bash changes these by itself, or they belong to one process. IFS is here because a command that is
-# stopped inside a function, or in `IFS=, read`, would save a value that was meant to be temporary.
+LARGEST_READ = 8 * 2**20
+_MOST_READ = 5 * fields.MOST_NAMES
+"""Of each kind of name, beside the worker's own variables."""
+_CARRIED_OPTIONS = {"allexport", "braceexpand", "noclobber", "noglob", "physical", "pipefail"}
+_OPTIONS_AT_START = {"braceexpand", "hashall", "interactive-comments"}
+_SHOPTS_OF_POSIX_MODE = {"inherit_errexit", "shift_verbose"}
+_SET_IF_MISSING = {"HOSTNAME", "HOSTTYPE", "MACHTYPE", "OSTYPE", "PATH", "PS4", "SHELL", "TERM"}
+# Bash changes these by itself, or they belong to one process. A changed IFS would break later
+# commands in ways that nobody would trace to it.
 _BASH_OWN = re.compile(
     rf"{OWN_PREFIX}.*|BASH(OPTS|PID|_(ALIASES|ARG[CV]0?|CMDS|COMMAND|LINENO|MONOSECONDS|REMATCH|SOURCE"
-    r"|SUBSHELL|TRAPSIG|XTRACEFD))|_|COLUMNS|COPROC(_PID)?|DIRSTACK|EPOCH(REALTIME|SECONDS)|FUNCNAME|GROUPS|HISTCMD"
-    r"|IFS|LINENO|LINES|OPTARG|OPTIND|PIPESTATUS|POSIXLY_CORRECT|PWD|S?RANDOM|SECONDS|SHELLOPTS|SHLVL"
+    r"|SUBSHELL|TRAPSIG|XTRACEFD))|_|COPROC(_PID)?|DIRSTACK|EPOCH(REALTIME|SECONDS)|FUNCNAME|GROUPS|HISTCMD"
+    r"|IFS|LINENO|OPTARG|OPTIND|PIPESTATUS|PWD|S?RANDOM|SECONDS|SHELLOPTS|SHLVL"
 )
-# The rest of a command that bash printed. A line break inside quotes does not end it.
-_REST = r"""(?:[^\n"'$\\]++|"(?:[^"\\]++|\\.)*+"|\$'(?:[^'\\]++|\\.)*+'|'[^']*+'|\\.|\$)*+"""
-_DECLARATION = re.compile(rf"declare -(\S+) ([^=\n]+)({_REST})\n", re.DOTALL)
-_ALIAS = re.compile(rf"alias (?:-- )?([^=\n]+)({_REST})\n", re.DOTALL)
-_HEADER = re.compile(r"^(?:function )?(\S+) \(\) \n\{ $", re.MULTILINE)
+_BASH_OWN_UNLESS_EXPORTED = {"COLUMNS", "LINES", "POSIXLY_CORRECT"}
+_UNSET = ("", "")
 
 
-def read_changes(
-    file: BinaryIO, state: State, cwd: str | None, env: dict[str, str]
-) -> tuple[State, str | None]:
-    """The fields that differ from `state`, `cwd` and `env`, and a sentence on anything that was not kept."""
-    *whole, unfinished = os.fsdecode(file.read(_LARGEST_READ)).split("\0")
-    if len(whole) == 1 and not unfinished:
-        return {}, None  # It ended in `exec`, or was killed.
-    changes: State = {}
-    records, lost = iter(whole), "Its directory, variables, functions and aliases"
-    try:
-        before, new_cwd = next(records), next(records)
-        if new_cwd.startswith("/") and new_cwd != cwd:
-            changes |= fields.with_cwd(new_cwd)
-        lost = "Its variables, functions and aliases"
-        exported = dict(entry.partition("=")[::2] for entry in _until_empty(records))
-        changes |= _exported_changes(env, exported)
-        lost = "Its functions, aliases and unexported variables"
-        after, aliases = next(records), next(records)
-        functions = _functions(next(records), next(records))
-    except StopIteration:
-        note = f"{lost} were not kept: they are too large, or there was no room to save them."
-        return changes, " ".join(filter(None, [note, _too_large(fields.trim(state, changes))]))
-    changes |= _variable_changes(before, after, exported)
-    changes |= _differences(
-        ALIAS, named(state, ALIAS), {name: f"alias -- {name}{rest}" for name, rest in _ALIAS.findall(aliases)}
-    )
-    changes |= _differences(FUNCTION, named(state, FUNCTION), functions)
-    return changes, _too_large(fields.trim(state, changes))
+@dataclass
+class Saved:
+    changes: State = field(default_factory=dict)
+    lost: str | None = "Its changes to the directory, variables, functions and settings"
+    """What was not saved, as the start of a sentence."""
+    began: bool = False
+    """Whether bash got as far as to start saving."""
+    passing: list[str] = field(default_factory=list)
+    """What the command left set that cannot carry over."""
 
 
-def _until_empty(records: Iterator[str]) -> list[str]:
-    """Raises StopIteration if the empty record is missing."""
-    found = []
-    while record := next(records):
-        found.append(record)
-    return found
+def read_saved(data: bytes, state: State, cwd: str | None, env: dict[str, str]) -> Saved:
+    """How the shell differs from the `state`, `cwd` and `env` that it started with."""
+    reading = _Reading(os.fsdecode(data), state, env)
+    with suppress(Unreadable):
+        reading.read(cwd)
+    return reading.saved
+
+
+class _Reading:
+    def __init__(self, text: str, state: State, env: dict[str, str]) -> None:
+        self._text, self._at, self._state = text, 0, state
+        self._most_variables = len(env) + _MOST_READ
+        self.saved = Saved()
+
+    def read(self, cwd: str | None) -> None:
+        """Raises Unreadable at the first record that is missing, and keeps what came before it."""
+        saved, changes = self.saved, self.saved.changes
+        inherited = listings.functions(self._next(), self._next(), _MOST_READ)
+        limits, traps, variables = [self._next() for _ in range(3)], self._next(), self._next()
+        saved.began = self._at < len(self._text)
+        options = set(self._next().split(":", 100))
+        changes |= self._option_changes(options) | self._directory_changes(cwd)
+        changes |= _limit_changes(limits, [self._next() for _ in range(3)], "posix" in options)
+        saved.passing += sorted(f"set -o {each}" for each in options - _OPTIONS_AT_START - _CARRIED_OPTIONS)
+
+        saved.lost = "Its variables, functions and aliases"
+        before = listings.declarations(variables, self._most_variables)
+        exported = self._next()
+        try:
+            after = _globals(listings.declarations(self._next(), self._most_variables), before)
+        except Unreadable:
+            # One huge variable should not cost the others, which programs need.
+            was_exported = {name: each for name, each in before.items() if "x" in each[0]}
+            after = _globals(listings.declarations(exported, self._most_variables), was_exported)
+            changes |= _variable_changes(was_exported, after)
+            saved.lost = "Its functions, aliases and unexported variables"
+            raise
+        changes |= _variable_changes(before, after) | _shopt_changes(before, after, "posix" in options)
+        saved.passing += _passing_variables(before, after)
+
+        saved.lost = "Its functions and aliases"
+        aliases = listings.aliases(self._next(), _MOST_READ)
+        changes |= _differences(fields.ALIAS, named(self._state, fields.ALIAS), aliases)
+        changes |= self._function_changes(inherited)
+        saved.lost = None
+        saved.passing += ["trap"] * (_own_traps(self._next()) != _own_traps(traps))
+        saved.passing += ["set --"] * (self._next() != "0\n")
+
+    def _next(self) -> str:
+        if (end := self._text.find("\0", self._at)) < 0:
+            raise Unreadable
+        record, self._at = self._text[self._at : end], end + 1
+        return record
+
+    def _option_changes(self, options: set[str]) -> State:
+        before = dict.fromkeys(_OPTIONS_AT_START, True) | named(self._state, fields.SET_OPTION)
+        changed = (name for name in _CARRIED_OPTIONS if before.get(name, False) != (name in options))
+        return {fields.SET_OPTION + name: json.dumps(name in options) for name in changed}
+
+    def _directory_changes(self, cwd: str | None) -> State:
+        new_cwd, stack = self._next(), StringIO()
+        for _ in range(_MOST_READ):
+            if not (directory := self._next()):
+                after = {"": stack.getvalue() or None}
+                changes = _differences(fields.STACK, named(self._state, fields.STACK), after)
+                return changes | (fields.with_cwd(new_cwd) if new_cwd[:1] == "/" and new_cwd != cwd else {})
+            stack.write(directory + "\0")
+        raise Unreadable
+
+    def _function_changes(self, inherited: dict[str, str]) -> State:
+        functions = listings.functions(self._next(), self._next(), _MOST_READ)
+        after = {
+            name: definition
+            for name, definition in functions.items()
+            if not (name in ("exit", f"{OWN_PREFIX}_save") and OWN_PREFIX in definition)
+        }
+        before = inherited | named(self._state, fields.FUNCTION)
+        changes = _differences(fields.FUNCTION, before, after)
+        for name in inherited:
+            if fields.FUNCTION + name in changes:
+                changes[f"{fields.EXPORTED}BASH_FUNC_{name}%%"] = fields.NULL
+        return changes
 
 
 def _differences(prefix: str, before: Mapping[str, object], after: Mapping[str, object]) -> State:
@@ -83,58 +145,70 @@ def _differences(prefix: str, before: Mapping[str, object], after: Mapping[str, 
     }
 
 
-def _exported_changes(before: dict[str, str], after: dict[str, str]) -> State:
-    return {
-        field: value
-        for field, value in _differences(EXPORTED, before, after).items()
-        if (name := field.removeprefix(EXPORTED)) not in _NEVER_EXPORTED and not name.startswith(OWN_PREFIX)
-    }
+def _limit_changes(before: list[str], after: list[str], in_posix_mode: bool) -> State:
+    """Each list holds the umask, the soft limits and the hard ones."""
+    if before == after:
+        return {}
 
+    def pairs(soft: str, hard: str, in_posix_mode: bool) -> dict[str, str]:
+        softs, hards = listings.limits(soft, in_posix_mode), listings.limits(hard, in_posix_mode)
+        return {letter: f"{softs[letter]} {hards[letter]}" for letter in softs.keys() & hards.keys()}
 
-def _variable_changes(before_text: str, after_text: str, exported: dict[str, str]) -> State:
-    before, after = _declarations(before_text), _declarations(after_text)
-    changes = _differences(OPTION, _options(before), _options(after))
-    # An option that was turned off is stored as off, since some are on by default.
-    changes = {field: json.dumps(value != fields.NULL) for field, value in changes.items()}
-    for name in before.keys() | after.keys():
-        if before.get(name) == after.get(name) or _BASH_OWN.fullmatch(name):
-            continue
-        flags, value = after.get(name, ("", ""))
-        # A run has no way to start a new shell, so nothing stays read-only for ever.
-        flags = flags.replace("r", "") or "-"
-        needs_declaring = name in after and not (flags == "x" and name in exported)
-        changes[VARIABLE + name] = json.dumps(f"declare -{flags} {name}{value}" if needs_declaring else None)
-        changes[EXPORTED + name] = json.dumps(exported.get(name))
+    changes = _differences(
+        fields.LIMIT, pairs(before[1], before[2], False), pairs(after[1], after[2], in_posix_mode)
+    )
+    if after[0] != before[0] and re.fullmatch(r"[0-7]{4}\n", after[0]):
+        changes[fields.UMASK] = json.dumps(after[0].strip())
     return changes
 
 
-def _declarations(text: str) -> dict[str, tuple[str, str]]:
-    """Each variable's attributes, and its `=value` as bash quotes it."""
-    return {name: (flags, value) for flags, name, value in _DECLARATION.findall(text)}
+def _globals(after: Declarations, before: Declarations) -> Declarations:
+    """Undoes the marks of a command that ended inside a function. What has none is local."""
+    if "t" not in after.get("SHLVL", _UNSET)[0]:
+        return after
+    found = {}
+    for name, (flags, value) in after.items():
+        unmarked = (flags.replace("t", "").replace("r", "") or "-", value)
+        if "t" not in flags and name in before:
+            found[name] = before[name]
+        elif ("t" in flags and value) or ("x" in flags and not value):  # Marking alone declares a variable.
+            was = before.get(name, _UNSET)
+            found[name] = was if (was[0].replace("r", "") or "-", was[1]) == unmarked else unmarked
+    return found
 
 
-def _options(declarations: dict[str, tuple[str, str]]) -> dict[str, bool]:
-    return dict.fromkeys(re.findall(r"\w+", declarations.get("BASHOPTS", ("", ""))[1]), True)
+def _variable_changes(before: Declarations, after: Declarations) -> State:
+    changes = {}
+    for name in before.keys() | after.keys():
+        was, (flags, value) = before.get(name, _UNSET), after.get(name, _UNSET)
+        if was == (flags, value) or _BASH_OWN.fullmatch(name):
+            continue
+        if name in _BASH_OWN_UNLESS_EXPORTED and "x" not in was[0] + flags:
+            continue
+        exported = listings.exported_value(flags, value)
+        # A run has no way to start a new shell, so nothing stays read-only for ever.
+        flags = flags.replace("r", "") or "-"
+        if name not in after:
+            command = f"unset -v {name}" if name in _SET_IF_MISSING else None
+        else:
+            command = None if flags == "x" and exported is not None else f"declare -{flags} {name}{value}"
+        changes[fields.VARIABLE + name] = json.dumps(command)
+        changes[fields.EXPORTED + name] = json.dumps(exported)
+    return changes
 
 
-def _functions(listing: str, definitions: str) -> dict[str, str]:
-    """Cuts the definitions at each one's header. Asking bash for them one by one is far slower."""
-    listed = re.findall(r"^declare -(\w+) (.+)$", listing, re.MULTILINE)
-    headers = _HEADER.finditer(definitions)
-    starts = [next(header.start() for header in headers if header[1] == name) for _, name in listed]
-    return {
-        name: definitions[start:end].removesuffix(f"declare -{flags} {name}\n")
-        for (flags, name), (start, end) in zip(listed, pairwise([*starts, len(definitions)]), strict=True)
-        if "x" not in flags and not name.startswith(OWN_PREFIX)
-    }
+def _shopt_changes(before: Declarations, after: Declarations, in_posix_mode: bool) -> State:
+    was, now = (set(each.get("BASHOPTS", _UNSET)[1].strip('="').split(":", 100)) for each in (before, after))
+    changed = (was ^ now) - (_SHOPTS_OF_POSIX_MODE if in_posix_mode else set())
+    return {fields.OPTION + name: json.dumps(name in now) for name in changed if name.isidentifier()}
 
 
-def _too_large(names: list[str]) -> str | None:
-    if not names:
-        return None
-    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
-    return (
-        f"Not kept for the next command: {', '.join(names[:_MOST_NAMED])}{more}. Functions, aliases and "
-        f"unexported variables may take {fields.LARGEST >> 20} MiB in all, and exported ones "
-        f"{fields.LARGEST_EXPORTED >> 20} MiB, under {fields.MOST_NAMES:,} names; keep large values in files."
+def _passing_variables(before: Declarations, after: Declarations) -> list[str]:
+    is_locked = any(
+        "r" in flags and "r" not in before.get(name, _UNSET)[0] for name, (flags, _) in after.items()
     )
+    return ["IFS"] * (before.get("IFS") != after.get("IFS")) + ["readonly"] * is_locked
+
+
+def _own_traps(listing: str) -> list[str]:
+    return [line for line in listing.split("\n", 100) if line and OWN_PREFIX not in line]

@@ -1,4 +1,4 @@
-"""A command's standard input and output: pipes, or a terminal."""
+"""A command's standard input and output, as pipes or a terminal, and the pipe for its state."""
 
 import asyncio
 import os
@@ -10,6 +10,7 @@ from reprieve_workers.runtime.execution import Execution
 
 Streams = tuple[OutputPipe, dict[int, int]]
 """Where the command's output will arrive, and the descriptors to give it."""
+_SAVING_UNREAD = 0.01
 
 
 def open_terminal(execution: Execution, cleanup: ExitStack) -> Streams:
@@ -18,6 +19,7 @@ def open_terminal(execution: Execution, cleanup: ExitStack) -> Streams:
     terminal = Terminal()
     console = Console(terminal, execution)
     terminal.sink, execution.on_input = console.feed, console.send
+    execution.has_room_for_input = console.has_room
     cleanup.callback(console.close)
     return terminal, dict.fromkeys((0, 1, 2), terminal.inlet)
 
@@ -43,4 +45,27 @@ async def _open_input(execution: Execution, cleanup: ExitStack) -> int:
             transport.close()
 
     execution.on_input = deliver
+    execution.has_room_for_input = lambda: not transport.get_write_buffer_size()
     return read_end
+
+
+class SavingPipe(OutputPipe):
+    """Collects the state that bash saves, up to `most` bytes."""
+
+    def __init__(self, most: int) -> None:
+        super().__init__()
+        self._most, self._data = most, bytearray()
+        self.sink = self._collect
+
+    def start(self) -> None:
+        # Bash writes a line at a time. Those of a quick command wait in the pipe, and take one read.
+        os.close(self.inlet)
+        self._resume = self._loop.call_later(_SAVING_UNREAD, self.resume)
+
+    def finish(self) -> bytes:
+        self.drain()
+        self.close()
+        return bytes(self._data)
+
+    def _collect(self, data: bytes) -> None:
+        self._data += data[: self._most - len(self._data)]

@@ -5,7 +5,10 @@
 -- @include calls
 -- @include effort
 local MOST_NAMED = 8
-local THING_FORMS = {env = '$%s', var = '$%s', fn = 'function %s', alias = 'alias %s', shopt = 'option %s'}
+local THING_FORMS = {
+  env = '$%s', var = '$%s', fn = 'function %s', alias = 'alias %s', shopt = 'option %s', set = 'option %s',
+  ulimit = 'ulimit -%s', umask = 'umask', dirs = 'pushd stack',
+}
 
 -- What a field belongs to, in a model's words. A variable or a function can have two fields.
 local function thing_of(name)
@@ -61,7 +64,10 @@ end
 -- A name that is not UTF-8 is stored with escapes that cjson refuses, and is shown with them.
 local function path_of(json)
   local readable, path = pcall(decode, json)
-  return readable and path or json
+  if not readable or type(path) ~= 'table' then return readable and path or json end
+  -- Every second piece refers to a masked value.
+  for i = 2, #path, 2 do path[i] = '[secret ' .. path[i][1] .. ']' end
+  return table.concat(path)
 end
 
 -- The ShellChanges of records.py, as things stand. Nil if there is nothing to tell.
