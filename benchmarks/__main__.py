@@ -17,6 +17,7 @@ NAMES = (
     "masking",
     "sandbox",
     "stalls",
+    "hostile_output",
     "listing",
     "heavy_requests",
     "soak",
