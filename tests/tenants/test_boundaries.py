@@ -97,6 +97,10 @@ async def test_a_workspace_outside_the_roots(blue, path):
     assert "outside the workspace_roots of tenant blue" in await complaint(blue.start_run(path))
 
 
+async def test_a_huge_workspace_is_refused_before_its_links_are_followed(blue):
+    assert "over 4,096 characters" in await complaint(blue.start_run("/a" * 10_000))
+
+
 async def test_the_worker_follows_links_at_every_call(teams, blue):
     link = teams.folder / "blue/link"
     link.symlink_to("app")

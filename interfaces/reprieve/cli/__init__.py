@@ -32,7 +32,7 @@ def _options(
 ) -> None:
     choose_redis(redis_url)
     # Those two report it themselves, once they know which workers they have.
-    if context.invoked_subcommand not in ("mcp", "demo") and (files := unread_files(Path.cwd())):
+    if context.invoked_subcommand not in ("mcp", "demo") and (files := unread_files(Path())):
         settings = Settings()
         if context.invoked_subcommand in ("up", "worker"):
             report_unread(files, settings, sandboxed=settings.sandbox.enabled)

@@ -14,6 +14,8 @@ from reprieve_scheduler.settings.model import Settings
 from reprieve_scheduler.settings.tenants import check_name
 from reprieve_scheduler.settings.unread import report_unread, settings_files, unread_files
 
+_LONGEST_PATH = 4096
+
 
 async def rule_of(dispatcher: Dispatcher, tenant: str, *, trusted: bool) -> TenantRule:
     """Only a trusted caller learns the names of other tenants."""
@@ -41,6 +43,8 @@ async def workspace_for(
 
     `trusted` is false for the holder of a token, and `local` is true if the stack is this program's own.
     """
+    if len(os.fspath(given)) > _LONGEST_PATH:  # Following a path's links takes time by its length squared.
+        raise UsageError(f"workspace is over {_LONGEST_PATH:,} characters: use a shorter one")
     settings, start = connection.settings, ""
     rule = await rule_of(connection.dispatcher, tenant, trusted=trusted) if tenant else None
     is_checked = local or not trusted or settings.sandbox.enabled

@@ -28,8 +28,11 @@ def settings_files(folder: Path) -> list[Path]:
 
 def unread_files(folder: Path) -> list[Path]:
     """Those in or above `folder`, other than the current folder's."""
-    folder = folder.resolve()
-    return [file for each in (folder, *folder.parents) if each != Path.cwd() for file in settings_files(each)]
+    try:
+        folder, here = folder.resolve(), Path.cwd()
+    except FileNotFoundError:  # The current folder has been removed.
+        return []
+    return [file for each in (folder, *folder.parents) if each != here for file in settings_files(each)]
 
 
 def report_unread(
