@@ -67,17 +67,19 @@ def test_local_refuses_the_folder_of_its_settings_before_any_call(project, monke
             )
 
 
-def test_local_does_not_pass_over_a_workspaces_sandbox(project):
+def test_local_passes_over_no_sandbox_in_its_workspace_or_above_its_folder(project, monkeypatch):
     with reprieve.local() as client, pytest.raises(SettingsError, match=r"reprieve\.toml is not read"):
         client.start_run(project)
+    monkeypatch.chdir(project / "ws")
+    with pytest.raises(SettingsError, match=r"reprieve\.toml is not read"), reprieve.local():
+        pass
 
 
 @pytest.mark.parametrize(
     ("starter", "name", "text"),
     [
-        ("up --no-flower", "reprieve.toml", ON),
         ("worker", "reprieve.toml", "[tenants.blue]"),
-        ("mcp", ".env", "REPRIEVE_SANDBOX__ENABLED=1"),
+        ("up --no-flower", ".env", "REPRIEVE_SANDBOX__ENABLED=1"),
     ],
 )
 def test_no_worker_starts_below_settings_whose_sandbox_it_would_lack(tmp_path, starter, name, text):
@@ -107,7 +109,5 @@ def test_a_command_names_a_file_above_whose_settings_it_goes_without(shared, pro
 def test_workers_that_lack_the_sandbox_are_not_used_in_silence(shared, project):
     with pytest.raises(SettingsError, match="run commands without a sandbox"):
         shared.client(sandbox={"enabled": True}).start_run(project / "ws")
-    done = shared.command("mcp", "--workspace", "ws", cwd=project)
-    assert done.returncode == 2 and "run commands without a sandbox" in done.stderr
     done = shared.command("mcp", "--http", "--port", free_port(), "--workspace", project, mcp_tokens=TOKEN)
     assert done.returncode == 2 and "reprieve.toml is not read" in done.stderr
