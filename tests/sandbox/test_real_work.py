@@ -47,6 +47,9 @@ def test_git_commits_with_hooks_and_the_workers_name(site, run, ok, workspace):
     assert ok("git log --format=%an").split() == ["Renamed", "Test"]
     assert ok("cat hooked").split() == [ok("echo $HOME")] * 2
     assert "a login" not in ok("git config --list")
+    ok("export GIT_AUTHOR_NAME=Exported; echo three > file")
+    assert run.call("git_commit", {"message": "third", "paths": ["file"]}).status == "succeeded"
+    assert ok("git log -1 --format=%an") == "Exported"
 
 
 def test_file_and_search_tools(run, ok):

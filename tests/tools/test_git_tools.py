@@ -7,12 +7,9 @@ import pytest
 
 from tests.support.cluster import until
 from tests.support.gates import sh
+from tests.tools.histories import ISOLATED
 
-ISOLATED = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1", "LC_ALL": "C"}
 CONFIG = """
-[user]
-name = Ada
-email = ada@example.test
 [core]
 pager = sleep 600
 editor = sleep 600
@@ -67,7 +64,7 @@ def test_from_a_change_to_a_commit(files, output):
     output("git_add", paths=["top"])
     assert "+two" in output("git_diff", staged=True)
     output("git_commit", message="Second")
-    assert [line.split(" ", 2)[2] for line in output("git_log").splitlines()] == ["Ada: Second", "Ada: First"]
+    assert [line.split(" ", 2)[2] for line in output("git_log").splitlines()] == ["Adä: Second", "Adä: First"]
     assert "Second" not in output("git_log", paths=["sub"])
     assert "+two" in output("git_show")
     assert "top | 2 +-" in output("git_diff", revision="HEAD~..HEAD", stat=True)

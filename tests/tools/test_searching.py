@@ -265,3 +265,9 @@ def test_an_exclusion_may_start_from_the_path_or_the_workspace(files, output):
     for pattern in ("!a/x", "!src/a/x"):
         assert output("glob", pattern=pattern, path="src") == "src/b/x\n"
         assert output("grep", pattern="hit", include=pattern, path="src") == "src/b/x:1:hit\n"
+
+
+def test_cutting_a_long_line_does_not_halve_a_secret(shared, files, output):
+    files({"f": "".join(f"hit{'.' * gap}{shared.password}{'.' * 600}\n" for gap in (480, 485))})
+    shown = output("grep", pattern="hit")
+    assert shown.count("hit.") == 2 and shared.password[:10] not in shown

@@ -29,7 +29,9 @@ def shells_repository(context: BuiltInContext) -> Iterator[str]:
 def repositories_nearby(context: BuiltInContext) -> Iterator[str]:
     """For a call that found no repository where it looked."""
     yield "Git tools start from the workspace, wherever the shell is, unless `repository` names a folder."
-    yield from shells_repository(context)
+    if likeliest := next(shells_repository(context), None):
+        yield likeliest
+        return
     folders = chain([context.workspace], *(context.workspace.glob(depth) for depth in ("*/", "*/*/")))
     found = (
         folder

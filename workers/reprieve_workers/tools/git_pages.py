@@ -30,7 +30,7 @@ def show_answer(
         if len(source) > room:
             reading.abandon()
     if reading.exit_code and len(source) <= room:
-        raise failure(command[0], reading)
+        raise failure(reading)
     if offset and not source:
         show("", f"Nothing at offset {offset}: the text ends at {offset - unread}.")
         return

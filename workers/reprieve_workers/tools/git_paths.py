@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import islice
 from pathlib import Path, PurePosixPath
 
@@ -19,6 +19,7 @@ class GitPaths:
     def __init__(self, git: Git, given: Sequence[str], in_history: bool = False) -> None:
         """With `in_history`, a file that only old commits have counts too."""
         self._git, self._in_history = git, in_history
+        self._is_known = cache(self._look_up)  # It may read the whole history.
         self._readings = {path: self._readings_of(path) for path in given}
         self._chosen = {path: self._choose(names) for path, names in self._readings.items()}
         self.names = list(self._chosen.values())
@@ -50,7 +51,7 @@ class GitPaths:
         for path, (first, *others) in self._readings.items():
             if others and self._chosen[path] == first and self._exists(others[0]):
                 whole = os.path.relpath(self._git.directory / first, self._git.context.workspace)
-                yield f"{path} was taken as {whole} of the workspace: for the other, pass {others[0]}"
+                yield f"{path} was taken as {whole} of the workspace: for the other, pass `{others[0]}`."
 
     def are_all_unknown(self) -> bool:
         return bool(self.names) and not any(map(self._is_known, self.names))
@@ -93,7 +94,7 @@ class GitPaths:
             return f"{path} is in another repository: pass {pass_repository(self._git.context, inner)}."
         return None
 
-    def _is_known(self, name: str) -> bool:
+    def _look_up(self, name: str) -> bool:
         if self._leaves_repository(name):
             return False
         if name == "." or os.path.normpath(self._git.prefix + name) in self._tracked:

@@ -63,7 +63,7 @@ class Git:
         with self.read(*arguments) as reading:
             answer = os.fsdecode(reading.stdout.read())
         if reading.exit_code and not may_fail:
-            raise failure(arguments[0], reading)
+            raise failure(reading)
         return answer
 
     def change(self, arguments: list[str], names: Sequence[str], stdin: str = "") -> None:
@@ -79,12 +79,12 @@ class Git:
             raise ToolError(f"git {arguments[0]} failed; its output says why")
 
 
-def failure(command: str, reading: Reading) -> ToolError:
+def failure(reading: Reading) -> ToolError:
     if reading.complaint.startswith("fatal: not a git repository"):
-        return NoRepository(f"git failed: {reading.complaint}")
+        return NoRepository(reading.complaint)
     cause = f"\n{reading.complaint}".partition("\nusage:")[0].strip()
-    otherwise = "it does not take these arguments together" if reading.complaint else "it was stopped"
-    return ToolError(f"git {command} failed: {cause or otherwise}")
+    otherwise = "git does not take these arguments together" if reading.complaint else "git was stopped"
+    return ToolError(cause or otherwise)
 
 
 def _environment(context: BuiltInContext) -> dict[str, str]:
