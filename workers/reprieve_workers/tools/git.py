@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Annotated
 
 from pydantic import Field
@@ -13,6 +14,7 @@ from reprieve_workers.tools.git_pages import show_answer
 from reprieve_workers.tools.git_paths import GitPaths
 from reprieve_workers.tools.git_repository import Git, NoRepository
 from reprieve_workers.tools.pages import Offset, show
+from reprieve_workers.tools.paths import confine
 from reprieve_workers.tools.programs import needs
 
 Repository = Annotated[str, Field(description="Its directory, from the workspace.")]
@@ -27,8 +29,7 @@ def git_status(
     context: BuiltInContext, paths: Paths = (), repository: Repository = ".", offset: Offset = 0
 ) -> None:
     """Show the branch and the changed files, in git's short format: staged state, unstaged state, path."""
-    git = _open(context, repository)
-    wanted = GitPaths(git, paths)
+    git, wanted = _open(context, repository, paths)
 
     def notes(text: str) -> Iterator[str]:
         yield from git_notes.unfinished_operations(git)
@@ -50,8 +51,7 @@ def git_diff(
     offset: Offset = 0,
 ) -> None:
     """Show unstaged changes, staged ones, or those since a revision. Untracked files are not shown."""
-    git = _open(context, repository)
-    wanted = GitPaths(git, paths, in_history=bool(revision))
+    git, wanted = _open(context, repository, paths, in_history=bool(revision))
     command = ["diff", *_diff_options(wanted), *["--cached"] * staged, *_revision(revision)]
     scope = git.scope(wanted.names)
     is_range = ".." in (revision or "")
@@ -80,8 +80,7 @@ def git_log(
     offset: Offset = 0,
 ) -> None:
     """List commits, newest first: hash, date, author and subject."""
-    git = _open(context, repository)
-    wanted = GitPaths(git, paths, in_history=True)
+    git, wanted = _open(context, repository, paths, in_history=True)
     selection = [*_revision(revision), *git.scope(wanted.names)]
 
     def notes(text: str) -> Iterator[str]:
@@ -106,12 +105,11 @@ def git_show(
     offset: Offset = 0,
 ) -> None:
     """Show a commit's message and changes, or a file's content at a commit."""
-    git = _open(context, repository)
     commit, colon, file = revision.partition(":")
+    git, wanted = _open(context, repository, [file or "."] if colon else paths, in_history=True)
     if colon:
-        _show_file(git, commit, file or ".", offset)
+        _show_file(git, wanted, commit, offset)
         return
-    wanted = GitPaths(git, paths, in_history=True)
     # Without --full-history, a merge is hidden if one of its parents already had these paths as they are.
     command = ["show", "--diff-merges=first-parent", "--full-history", *_diff_options(wanted)]
     command += _revision(revision)
@@ -130,8 +128,7 @@ def git_show(
     show_answer(git, [*command, "--format=medium", *_form(stat), *scope], offset, notes)
 
 
-def _show_file(git: Git, commit: str, file: str, offset: int) -> None:
-    wanted = GitPaths(git, [file], in_history=True)
+def _show_file(git: Git, wanted: GitPaths, commit: str, offset: int) -> None:
     wanted.require_here()
 
     def notes(text: str) -> Iterator[str]:
@@ -152,7 +149,8 @@ def git_add(
     repository: Repository = ".",
 ) -> None:
     """Stage new, changed and deleted files."""
-    _change(_open(context, repository), ["add", "--verbose"], paths)
+    git, wanted = _open(context, repository, paths)
+    _change(git, wanted, ["add", "--verbose"])
 
 
 @built_in(open_world=True, missing=needs_git)  # Its hooks can do anything.
@@ -165,21 +163,25 @@ def git_commit(
     repository: Repository = ".",
 ) -> None:
     """Commit what is staged. The repository's hooks run."""
-    git = _open(context, repository)
+    git, wanted = _open(context, repository, paths)
     if not paths and _has_staged_outside(git):
         raise Refusal("changes outside this directory are staged too: name the `paths` to commit")
-    _change(git, ["commit", "--cleanup=whitespace", "--file=-"], paths, message)
+    _change(git, wanted, ["commit", "--cleanup=whitespace", "--file=-"], message)
 
 
-def _open(context: BuiltInContext, repository: str) -> Git:
+def _open(
+    context: BuiltInContext, repository: str, paths: Sequence[str], in_history: bool = False
+) -> tuple[Git, GitPaths]:
     try:
-        return Git(context, repository)
+        git = Git(context, repository)
     except NoRepository as error:
+        for path in paths:  # A path that leads out is refused, repository or not.
+            confine(context, Path(repository, path))
         raise ToolError(f"{error}. {' '.join(git_notes.repositories_nearby(context))}") from None
+    return git, GitPaths(git, paths, in_history)
 
 
-def _change(git: Git, arguments: list[str], paths: Sequence[str], stdin: str = "") -> None:
-    wanted = GitPaths(git, paths)
+def _change(git: Git, wanted: GitPaths, arguments: list[str], stdin: str = "") -> None:
     wanted.require_here()
     doubts = list(wanted.doubts())
     try:
