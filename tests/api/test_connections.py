@@ -3,6 +3,7 @@
 import json
 import resource
 import select
+import signal
 import socket
 import sys
 import time
@@ -15,7 +16,7 @@ import pytest
 from tests.api.conftest import TOKEN, connect, ok
 from tests.support.cluster import Service, free_port, until
 
-PATIENCE, FILES = 1, 400
+PATIENCE, FILES = 2, 400
 IMPATIENT = f"""
 import resource, reprieve.stack.listening, reprieve.__main__
 resource.setrlimit(resource.RLIMIT_NOFILE, (128, {FILES}))
@@ -110,7 +111,7 @@ def test_a_reader_that_never_reads_is_dropped_and_a_slow_one_is_not(servers, dia
     slow, received = dial(server, head("GET", path, Connection="close")), b""
     while piece := slow.recv(2**16):
         received += piece
-        time.sleep(0.03)
+        time.sleep(PATIENCE / 40)
     assert len(json.loads(received.partition(b"\r\n\r\n")[2])[0]["value"]) == 6_000_000
     ports = {each.getsockname()[1] for each in deaf}
     process = psutil.Process(server.pid)
@@ -123,7 +124,7 @@ def test_waits_streams_steady_uploads_and_kept_connections_outlast_the_deadline(
     waiting = dial(server, head("POST", f"{at}/calls/{job.id}/wait"))
     stream = dial(server, head("GET", f"{at}/completions", Accept="text/event-stream"))
     kept = dial(server, head("GET", at))
-    pieces = [b" " * 2**15] * 25 + [b'{"tokens": 1}']
+    pieces = [b" " * 2**15] * 18 + [b'{"tokens": 1}']
     upload = dial(server, head("POST", f"{at}/spending", Content_Length=sum(map(len, pieces))))
     for piece in pieces:
         upload.sendall(piece)
@@ -149,6 +150,16 @@ def test_more_idle_connections_than_files_lock_nobody_out(servers, dial, run, tm
         assert ok(api.get(f"/runs/{run.id}"))["state"] == "open"
     (tmp_path / "go").touch()
     assert waiting.recv(12) == b"HTTP/1.1 200"
+
+
+def test_idle_connections_never_use_up_the_metrics_servers_files(servers, dial):
+    server = servers["metrics"]
+    server.send(signal.SIGSTOP)  # So that they all arrive within one deadline.
+    for _ in range(FILES + 50):
+        dial(server)
+    server.send(signal.SIGCONT)
+    assert "reprieve_redis_up 1" in httpx.get(f"{server.url}/metrics", timeout=30, trust_env=False).text
+    assert "Too many open files" not in server.log
 
 
 @pytest.mark.parametrize(

@@ -3,15 +3,17 @@
 import asyncio
 import signal
 import socket
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import accumulate
+from typing import Any
 
 from prometheus_client import CollectorRegistry, Metric, make_wsgi_app
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.registry import Collector
 from tornado.httpserver import HTTPServer
+from tornado.iostream import IOStream
 from tornado.wsgi import WSGIContainer
 
 from reprieve.stack.listening import PATIENCE, listen
@@ -22,7 +24,7 @@ from reprieve_scheduler.ledger.keys import LATENCY_BUCKETS
 from reprieve_scheduler.ledger.store import Ledger
 from reprieve_scheduler.settings.model import Settings
 
-_SCRAPES_AT_ONCE = 4
+_SCRAPES_AT_ONCE, _MOST_CONNECTIONS = 4, 200
 _GAUGES = {
     "workers": ("workers", "Ready workers that serve the category."),
     "slots": ("slots", "Foreground slots of those workers."),
@@ -42,6 +44,20 @@ _COUNTERS = {
 }
 
 
+class _Server(HTTPServer):
+    """Tornado comes with Flower. prometheus_client's own server gives each connection a thread for ever."""
+
+    def initialize(self, *args: Any, **options: Any) -> None:
+        super().initialize(*args, **options)
+        self._latest: deque[IOStream] = deque()
+
+    def handle_stream(self, stream: IOStream, address: tuple[Any, ...]) -> None:
+        self._latest.append(stream)
+        if len(self._latest) > _MOST_CONNECTIONS:
+            self._latest.popleft().close()
+        super().handle_stream(stream, address)
+
+
 def serve_metrics(address: str, port: int) -> None:
     registry = CollectorRegistry()
     registry.register(FleetCollector(Settings()))
@@ -50,9 +66,8 @@ def serve_metrics(address: str, port: int) -> None:
 
 
 async def _serve(registry: CollectorRegistry, listener: socket.socket, url: str) -> None:
-    """Tornado comes with Flower. prometheus_client's own server gives each connection a thread for ever."""
     app = WSGIContainer(make_wsgi_app(registry), ThreadPoolExecutor(_SCRAPES_AT_ONCE))
-    server = HTTPServer(
+    server = _Server(
         app, no_keep_alive=True, idle_connection_timeout=PATIENCE, body_timeout=PATIENCE, max_body_size=1024
     )
     listener.setblocking(False)
