@@ -44,19 +44,6 @@ def assert_all_have_moved(new, run, flower):
     assert run.wait(job.id, 30).status == "cancelled"
 
 
-@pytest.mark.parametrize("kill", [True, False], ids=["the primary dies", "the primary is deposed"])
-def test_jobs_and_flower_go_on_across_a_failover(watched, tmp_path, kill):
-    with watched.client() as client, client.start_run(tmp_path) as run:
-        job = running(run, run.call("shell", gated(before="echo x >>starts", after="env"), background=True))
-        until(lambda: watched.replicas[0].has_copied(watched.primary))
-        watched.fail_over(kill=kill)
-        (tmp_path / "gate").touch()
-        done = run.wait(job.id, 30)
-        assert (done.status, (tmp_path / "starts").read_text()) == ("succeeded", "x\n")
-        assert watched.settings["redis_sentinel_password"] not in done.output + watched.only_worker.log
-        assert_all_have_moved(watched.redis, run, watched.flower)
-
-
 def test_what_a_caller_was_told_outlasts_a_failover_and_the_survivor_serves_alone(watched, tmp_path):
     def recorded(text):
         return any(text in each for each in watched.redis.hvals(f"reprieve:v1:run:{run.id}:store"))
@@ -140,6 +127,20 @@ def test_a_result_is_returned_only_with_its_changes_to_the_shell_safe(watched, t
         finally:
             watched.replicas[0].catch_up()
         assert run.call("shell", moving, call_id=raised.value.call_id).status == "succeeded"
+
+
+# After the tests above, which would wait for Sentinel to demote the deposed primary.
+@pytest.mark.parametrize("kill", [True, False], ids=["the primary dies", "the primary is deposed"])
+def test_jobs_and_flower_go_on_across_a_failover(watched, tmp_path, kill):
+    with watched.client() as client, client.start_run(tmp_path) as run:
+        job = running(run, run.call("shell", gated(before="echo x >>starts", after="env"), background=True))
+        until(lambda: watched.replicas[0].has_copied(watched.primary))
+        watched.fail_over(kill=kill)
+        (tmp_path / "gate").touch()
+        done = run.wait(job.id, 30)
+        assert (done.status, (tmp_path / "starts").read_text()) == ("succeeded", "x\n")
+        assert watched.settings["redis_sentinel_password"] not in done.output + watched.only_worker.log
+        assert_all_have_moved(watched.redis, run, watched.flower)
 
 
 def test_a_sentinel_can_have_an_acl_user(watched, tmp_path):
