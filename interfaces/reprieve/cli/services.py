@@ -13,7 +13,7 @@ from pydantic import SecretStr
 
 from reprieve.cli.conventions import with_connection
 from reprieve_scheduler.encoding import present
-from reprieve_scheduler.errors import UsageError
+from reprieve_scheduler.errors import SettingsError, UsageError
 from reprieve_scheduler.settings import stack_directory
 from reprieve_scheduler.settings.model import Settings
 
