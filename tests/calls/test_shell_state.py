@@ -21,6 +21,7 @@ def test_cwd_and_variables_belong_to_the_run(client, run, tmp_path):
         "set -euxo pipefail",
         "trap 'echo bye' EXIT",
         "set -a",
+        "set -a -o posix",
         "exec 3>f 4>f",
         "set -o posix",
         "set -T; trap 'echo step' DEBUG",
@@ -137,6 +138,12 @@ def test_a_bash_that_is_given_all_functions_saves_no_state(run):
     assert sh(run, "echo $WHOSE").output == "parent\n"
 
 
+def test_a_run_whose_bash_starts_in_posix_mode_keeps_its_state(client, tmp_path):
+    with client.start_run(tmp_path, env={"POSIXLY_CORRECT": "1"}) as run:
+        assert sh(run, "cd /usr; A=1; PWD=/; exit").output == ""
+        assert sh(run, "echo $PWD $A").output == "/usr 1\n"
+
+
 def test_killing_a_command_that_has_only_just_forked_leaves_the_state_whole(run):
     before = sh(run, "env").output
     for round in range(20):
@@ -175,6 +182,7 @@ def test_state_is_still_saved_under_a_limit(run, limit):
         ("# strict\nset -x\ncd /usr && export A='x; y' # done\n", "`set -o xtrace`"),
         ("echo 'trap : ERR' >lib; source lib", "`trap`"),
         ("IFS=,", "`IFS`"),
+        ("export POSIXLY_CORRECT=1", "`set -o posix`"),
         ("declare -r A=1", "`readonly`"),
         ("exec 3>f", "`exec`"),
         ("set -- a", "`set --`"),

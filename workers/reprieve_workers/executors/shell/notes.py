@@ -12,8 +12,9 @@ _LONGEST_READ_COMMAND = 4096
 _SEPARATOR = re.compile(r"[;\n]+|&&\n*|\|\|\n*")
 _ASSIGNMENT = re.compile(r"\w+\+?=")
 # The first may set what cannot carry over. The second only change the shell too, so they make no use of it.
-_SETTERS = {"set", "shopt", "trap", "readonly", "declare", "typeset", "exec", "source", ".", "IFS"}
-_OTHER_CHANGES = {"cd", "pushd", "popd", "export", "unset", "alias", "unalias", "umask", "ulimit", "="}
+_SETTERS = {"set", "shopt", "trap", "readonly", "declare", "typeset", "exec", "source", "."}
+_PASSING_VARIABLES = ("IFS=", "POSIXLY_CORRECT=")
+_OTHER_CHANGES = {"cd", "pushd", "popd", "export", "unset", "alias", "unalias", "umask", "ulimit"}
 
 
 def on_saving(saved: Saved, command: str) -> str | None:
@@ -24,7 +25,7 @@ def on_saving(saved: Saved, command: str) -> str | None:
             return None
         return (
             f"{saved.lost}, if any, were not kept: the shell was replaced by `exec`, was killed, "
-            "or ended early under the command's own EXIT trap."
+            "or was left unable to save them, as by an error under the command's own EXIT trap."
         )
     if not (saved.passing or "exec" in command):
         return None
@@ -74,12 +75,11 @@ def _unused_setters(command: str) -> set[str]:
     """Those that no work follows, so they must have been meant for later commands."""
     found = set()
     for words in reversed(_statements(command)):
-        program = next((word for word in words if not _ASSIGNMENT.match(word)), None)
-        program = program or ("IFS" if words[0].startswith("IFS=") else "=")
-        if program in _SETTERS:
-            found.add(program)
-        elif program not in _OTHER_CHANGES:
+        program = next((word for word in words if not _ASSIGNMENT.match(word)), "export")
+        if program not in _SETTERS | _OTHER_CHANGES:
             break
+        if program in _SETTERS or any(word.startswith(_PASSING_VARIABLES) for word in words):
+            found.add(program)
     return found
 
 

@@ -36,9 +36,9 @@ _SET_IF_MISSING = {"HOSTNAME", "HOSTTYPE", "MACHTYPE", "OSTYPE", "PATH", "PS4", 
 _BASH_OWN = re.compile(
     rf"{OWN_PREFIX}.*|BASH(OPTS|PID|_(ALIASES|ARG[CV]0?|CMDS|COMMAND|LINENO|MONOSECONDS|REMATCH|SOURCE"
     r"|SUBSHELL|TRAPSIG|XTRACEFD))|_|COPROC(_PID)?|DIRSTACK|EPOCH(REALTIME|SECONDS)|FUNCNAME|GROUPS|HISTCMD"
-    r"|IFS|LINENO|OPTARG|OPTIND|PIPESTATUS|PWD|S?RANDOM|SECONDS|SHELLOPTS|SHLVL"
+    r"|IFS|LINENO|OPTARG|OPTIND|PIPESTATUS|POSIXLY_CORRECT|PWD|S?RANDOM|SECONDS|SHELLOPTS|SHLVL"
 )
-_BASH_OWN_UNLESS_EXPORTED = {"COLUMNS", "LINES", "POSIXLY_CORRECT"}
+_BASH_OWN_UNLESS_EXPORTED = {"COLUMNS", "LINES"}
 _UNSET = ("", "")
 
 
@@ -211,4 +211,6 @@ def _passing_variables(before: Declarations, after: Declarations) -> list[str]:
 
 
 def _own_traps(listing: str) -> list[str]:
-    return [line for line in listing.split("\n", 100) if line and OWN_PREFIX not in line]
+    """In POSIX mode the signals that have no trap are listed too."""
+    lines = listing.split("\n", 200)
+    return [line for line in lines if line and OWN_PREFIX not in line and not line.startswith("trap -- - ")]

@@ -40,10 +40,12 @@ _UNCOVER_GLOBALS = (
     'for __reprieve_frame in "${FUNCNAME[@]}"; do '
     'builtin unset "${__reprieve_ref:--v}" "$__reprieve_name" || builtin break; done; done'
 )
-_SETTINGS = _records(r"""printf '%s\0' "$3" "${DIRSTACK[@]-$PWD}" """, *_LIMITS)
+_SETTINGS = _records(r"""printf '%s\0' "$3" "$__reprieve_cwd" "${DIRSTACK[@]:1}" """, *_LIMITS)
 _DEFINITIONS = _records("declare -px", "declare -p", "alias -p", "declare -F", "declare -f")
 _FROM_A_FUNCTION = f"(builtin set +aeu +o posix; {_UNCOVER_GLOBALS}; {_DEFINITIONS})"
-_AFTER = f"{_SETTINGS} && if [[ $2 ]]; then {_FROM_A_FUNCTION}; else {_DEFINITIONS}; fi"
+# `$PWD` has the name that the command knows the directory by, unless the command has assigned to it.
+_FIND_CWD = "[[ ${PWD-} -ef . ]] && __reprieve_cwd=$PWD || __reprieve_cwd=${DIRSTACK-}"
+_AFTER = f"{_FIND_CWD}; {_SETTINGS} && if [[ $2 ]]; then {_FROM_A_FUNCTION}; else {_DEFINITIONS}; fi"
 # A fork, or a bash that was given our functions, may run them too. Bash 3 has no BASHPID.
 _IS_NOT_DUE = "[[ ${__reprieve_saver-} != ${BASHPID:-$$} ]]"
 # It is given the exit status, the function that the command is in, and the options.
@@ -57,8 +59,8 @@ WRAPPER = "; ".join(
         f"builtin unset __reprieve_command; {_AFTER}; }} >&{SAVING_FD}; "
         'builtin return "$1"; }',
         "builtin readonly -f __reprieve_save; __reprieve_saver=$$",
-        # The command may replace our trap with its own, and then leave by `exit`.
-        f'exit() {{ {_SAVE % 1}; builtin exit "$@"; }}',
+        # The command may replace our trap with its own, and then leave by `exit`. POSIX forbids this.
+        f'[[ -o posix ]] || exit() {{ {_SAVE % 1}; builtin exit "$@"; }}',
         # `read` fails unless it finds the NUL, so a command that was cut short does not run.
         *(
             f"IFS= builtin read -r -d '' __reprieve_{record} <&{REQUEST_FD} || builtin exit 126"
