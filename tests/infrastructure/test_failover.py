@@ -30,7 +30,8 @@ def start_flower(stack, **settings):
 
 def assert_all_have_moved(new, run, flower):
     # Celery's control commands and Flower's events; then the worker's notices and the run's.
-    until(lambda: new.pubsub_numpat() == 2 and len(new.pubsub_channels("reprieve*")) == 2)
+    until(lambda: new.pubsub_numpat() == 2)
+    until(lambda: new.pubsub_channels("*notices:worker:*") and new.pubsub_channels(f"*notices:run:{run.id}"))
     called = run.wait(sh(run, "true").id, 30)
     assert called.status == "succeeded"
     until(lambda: '"SUCCESS"' in flower.get(f"/api/task/info/{called.id}").text)
