@@ -37,7 +37,9 @@ async def _call(connection, run, dice):
     request = Request(run.id, run.workspace, "place", False, id, call_id, tool, args, CallOverrides(), False)
     if not isinstance(answer := await connection.dispatcher.submit(request), Queued):
         return
-    await ledger.claim(id, f"{id}/1", "stand-in", 3600)
+    await ledger.claim(
+        id, (await ledger.read_call(run.id, id)).call.queue, f"{id}/1", "stand-in", 3600, "host:one"
+    )
     if promoted := seconds > answer.soft:
         await ledger.soft_limit(run.id, id, force=True)
     report = Report(status="succeeded", ran=seconds, sample=seconds)

@@ -98,7 +98,10 @@ async def many_jobs(stack, client):
     with measured(stack, f"submitting and listing {JOBS:,} jobs"):
         jobs = await in_batches(lambda n: run.call("large", {"size": n}, background=True), JOBS)
         assert len(await run.jobs()) == JOBS
-    await in_batches(lambda n: ledger.claim(jobs[n].id, f"{jobs[n].id}/1", "holder", 600), HELD)
+    await in_batches(
+        lambda n: ledger.claim(jobs[n].id, "reprieve.default@", f"{jobs[n].id}/1", "holder", 600, "host:one"),
+        HELD,
+    )
     with measured(stack, f"retiring a worker that holds {HELD:,} of them"):
         await ledger.retire("holder", "died")
         assert len(await run.completions()) == 1000

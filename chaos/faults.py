@@ -9,9 +9,9 @@ from contextlib import contextmanager, suppress
 import psutil
 import redis
 
+from reprieve_scheduler.ledger.keys import key
 from tests.support.cluster import until
 
-_QUEUES = ["reprieve.shell", "reprieve.default"]
 _LONGEST_INTERCEPTION = 60
 _SHARE_ALONE = 0.3
 
@@ -152,7 +152,8 @@ class Faults:
         give_up = time.monotonic() + _LONGEST_INTERCEPTION
         while count and time.monotonic() < give_up and not self._stage.all_calls_are_asked():
             try:
-                if taken := self._cluster.redis.brpop(_QUEUES, 0.5):
+                queues = self._cluster.redis.zrange(key("queues"), 0, -1)
+                if taken := self._cluster.redis.brpop(queues or ["none"], 0.5):
                     count -= 1
                     yield taken
             except redis.RedisError:

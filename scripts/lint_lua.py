@@ -24,8 +24,8 @@ SCRIPTS = [name for name in FILES if not name.startswith("lib/")]
 # A variable or field of one of these names always holds that record.
 HOLDS = {
     records.CallRecord: "call job twin other earlier next_call",
-    records.RunRecord: "run parent root existing charged",
-    records.WorkerRecord: "worker",
+    records.RunRecord: "run parent root existing charged head resumed",
+    records.WorkerRecord: "worker peer",
     records.Standing: "standing",
     records.Walk: "walk",
     records.Visit: "visit",
@@ -69,6 +69,7 @@ def mismatches():
     for name in FILES:
         code = code_of(name)
         read = set(re.findall(r"\binput\.(\w+)", code)) - {"db", "width"}
+        read -= {"migrating"} if name == "lib/base" else set()
         for field in sorted(read ^ passed.get(name, set())):
             yield f"{name}.lua: input.{field} is {'not passed' if field in read else 'never read'}"
         for record, holders in HOLDS.items():

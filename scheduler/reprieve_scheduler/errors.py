@@ -17,6 +17,10 @@ class Unreachable(ReprieveError):
     """Redis did not answer in time, or cannot take writes."""
 
 
+class OlderFormat(Unreachable):
+    """Redis holds an earlier release's data, which no worker has migrated yet."""
+
+
 class UsageError(ReprieveError, ValueError):
     """The request makes no sense, and nothing was done."""
 

@@ -30,9 +30,9 @@ def test_the_message_is_what_celery_would_send(cluster, tmp_path):
     job = sh(stack.client().start_run(tmp_path), "echo secret", background=True)
     with Celery(broker=stack.url, set_as_current=False) as app:
         app.send_task(
-            "reprieve.call", task_id=job.id, shadow="shell", queue="reprieve.shell", ignore_result=True
+            "reprieve.call", task_id=job.id, shadow="shell", queue="reprieve.shell@", ignore_result=True
         )
-    theirs, ours = map(json.loads, stack.redis.lrange("reprieve.shell", 0, -1))
+    theirs, ours = map(json.loads, stack.redis.lrange("reprieve.shell@", 0, -1))
     for message in (theirs, ours):
         del (
             message["headers"]["origin"],

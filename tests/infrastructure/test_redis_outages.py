@@ -7,6 +7,7 @@ import pytest
 
 from reprieve import NewerFormat, Unreachable
 from reprieve_scheduler.dispatch.dispatcher import Dispatcher
+from reprieve_scheduler.ledger.keys import FORMAT
 from tests.support.cluster import Cluster, alive, until
 from tests.support.gates import gated, pids_in, running, sh
 
@@ -142,9 +143,26 @@ def test_workers_publish_again_after_redis_loses_everything(stack, tmp_path):
 
 def test_data_of_a_newer_format_is_refused(cluster):
     stack = cluster()
-    stack.redis.set("reprieve:format", 2)
-    with pytest.raises(NewerFormat, match=r"format 2.*upgrade"):
+    stack.redis.set("reprieve:format", FORMAT + 1)
+    with pytest.raises(NewerFormat, match=rf"format {FORMAT + 1}.*upgrade"):
         stack.client().start_run()
     refused = stack.command("worker")
     assert refused.returncode == 2 and "upgrade" in refused.stderr
     assert stack.redis.keys() == ["reprieve:format"]
+
+
+def test_a_worker_migrates_older_data_when_its_workers_have_gone_and_leaves_newer_data(cluster, tmp_path):
+    stack = cluster()
+    stack.redis.set("reprieve:format", 1)
+    stack.redis.hset("reprieve:v1:workers", "old", '{"name":"old","serves":{},"lease":4,"lease_until":9e9}')
+    with pytest.raises(Unreachable, match=r"format 1.*start one of this release"):
+        stack.client().start_run()
+    worker = stack.worker("shell", wait=False)
+    worker.until_logged("waiting for old to stop")
+    assert stack.redis.get("reprieve:format") == "1"
+    stack.redis.hdel("reprieve:v1:workers", "old")
+    worker.until_logged("is ready")
+    job = stack.client().start_run(tmp_path).call("shell", {"command": "echo $$ up; sleep 99"}, until="up")
+    stack.redis.set("reprieve:format", FORMAT + 1)
+    assert worker.process.wait(60) == 2 and "upgrade Reprieve here" in worker.log
+    assert not alive(int(job.output.split()[0]))

@@ -137,8 +137,8 @@ def test_a_vanished_message_is_sent_again_and_a_duplicate_does_nothing(cluster, 
     stack = cluster()
     with stack.client().start_run(tmp_path) as run:
         jobs = [sh(run, f"echo {name} >>f", background=True) for name in ("vanished", "doubled")]
-        stack.redis.rpop("reprieve.shell")
-        [back_lane] = stack.redis.keys("reprieve.shell?*")
+        stack.redis.rpop("reprieve.shell@")
+        [back_lane] = stack.redis.keys("reprieve.shell@?*")
         stack.redis.lpush(back_lane, stack.redis.lindex(back_lane, 0))
         stack.worker("shell")
         assert [run.wait(job.id, 30).status for job in jobs] == ["succeeded"] * 2

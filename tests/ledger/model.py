@@ -249,9 +249,9 @@ class Model:
             self.stop(call, Ending("timed_out", call.killing_clock), force)
 
     def ask_for_promotion(self, call, force):
-        if call.status == "running" and not call.is_job and not call.stopping:
+        if not (call.final or call.is_job or call.stopping):
             call.wants_promotion = True
-            if force:
+            if force or call.status == "queued":
                 self.reach_soft_limit(call)
 
     def stop(self, call, ending, force=False):

@@ -85,30 +85,51 @@ class ScriptedLedger:
         """The answer of a function that reads the ledger."""
         return _result(reader(self._ledger))
 
-    def start_run(self, id, parent=None, **budget):
+    def start_run(self, id, parent=None, tenant=None, **budget):
         rules = RunRules(**vars(_RULES), abandon_after=ABANDON_AFTER, retention=3600)
-        run = NewRun(id=id, parent=parent, rules=rules, workspace="/", place="here")
+        run = NewRun(id=id, parent=parent, tenant=tenant, rules=rules, workspace="/", place="here")
         _result(
             self._ledger.start_run(
                 run, Budget(reserve=0, **budget), {}, inherit_env=False, inherit_shell=False
             )
         )
 
-    def submit(self, id, background=False, max_soft=None, **fields):
+    def submit(self, id, background=False, max_soft=None, low=False, **fields):
         usual = dict.fromkeys(("call_id", "fingerprint", "dependency"), id)
         usual |= {"tool": "t", "category": "c", "soft": 5, "reason": ""}
-        call, options = NewCall(id=id, **usual | fields), {"background": background, "max_soft": max_soft}
+        call, options = (
+            NewCall(id=id, **usual | fields),
+            {"background": background, "max_soft": max_soft, "low": low},
+        )
         version = self.redis.hget(key("catalog"), "version") or ""
         return _result(
             self._ledger.submit(id.partition("-")[2], call, b"{}", rules=_RULES, catalog=version, **options)
         )
 
-    def claim(self, token, worker, gates=None):
-        return _result(self._ledger.claim(token.partition("/")[0], token, worker, LEASE, gates))
+    def claim(self, token, worker, gates=None, queue=None, settle=True):
+        """As a worker would that has taken the call's message, and can run it."""
+        id = token.partition("/")[0]
+        host = next((label for label in self.has(worker) if label.startswith("host:")), "host:only")
+        queue = queue or self.record(id).queue
+        claim = _result(self._ledger.claim(id, queue, token, worker, LEASE, host, gates))
+        disk = next((label for label, now in self.has(worker).items() if now and "disk:" in label), None)
+        former = next((label for label, now in self.has(worker).items() if not now), None)
+        unsettled = claim and settle and (claim.terms.unsettled or claim.terms.disk != disk)
+        return None if unsettled and not self.settle(token, disk, former, worker) else claim
+
+    def has(self, worker):
+        return self.workers.get(worker, {}).get("has", {})
 
     def beat(self, worker, lost_after=LOST_AFTER):
-        fields = {"serves": {}} | self.workers.get(worker, {})
-        self.heartbeat(WorkerRecord(name=worker, lease=LEASE, lost_after=lost_after, **fields), {}, [])
+        fields = {"serves": {"c": ""}, "disks": worker, "offer": "offer"} | self.workers.get(worker, {})
+        self.heartbeat(WorkerRecord(name=worker, lease=LEASE, lost_after=lost_after, **fields), {}, [], "")
+
+    def readers_of(self, id):
+        """The workers that have been told to read the call's queue."""
+        for worker in self.workers:
+            self.beat(worker)
+        told = {worker: self.redis.lindex(key("own_queue", worker), 0).split() for worker in self.workers}
+        return [worker for worker, queues in told.items() if self.record(id).queue in queues]
 
     def sweep(self, after, beating=(), steady=True):
         self.now += after

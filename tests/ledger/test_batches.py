@@ -49,7 +49,7 @@ def submit(ledger, name, run="run", **options):
 def test_calls_made_together_share_scripts_and_keep_their_own_data(with_ledger, redis):
     async def live(ledger, n):
         await submit(ledger, n)
-        claim = await ledger.claim(f"{n}-run", f"{n}-run/1", "w", 5)
+        claim = await ledger.claim(f"{n}-run", "reprieve.c@", f"{n}-run/1", "w", 5, "host:a")
         await ledger.finish(f"{n}-run/1", Report(status="succeeded", ran=1), StoredResult(value=claim.args))
 
     async def scenario(ledger):

@@ -50,7 +50,7 @@ def test_messages_are_sent_again_only_if_they_have_vanished(ledger):
     ledger.submit("b-green", background=True)
     pass_time(ledger, 5)
     assert sent(ledger) == ["a-run", "b-green"]
-    ledger.redis.delete(key("queue", "c"))
+    ledger.redis.delete(ledger.record("a-run").queue)
     pass_time(ledger, 5)
     assert sent(ledger) == ["a-run", "b-green"]
 

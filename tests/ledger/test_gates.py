@@ -39,14 +39,14 @@ def submit(ledger, tool, *ids, **fields):
 
 def sent(ledger):
     """The calls that have a Celery message."""
-    lists = ledger.redis.keys("reprieve.*")
+    lists = ledger.redis.keys("reprieve.*@*")
     return sorted(
         json.loads(each)["headers"]["id"] for name in lists for each in ledger.redis.lrange(name, 0, -1)
     )
 
 
 def start(ledger, id, worker="ada", attempt=1):
-    for name in ledger.redis.keys("reprieve.*"):
+    for name in ledger.redis.keys("reprieve.*@*"):
         for message in ledger.redis.lrange(name, 0, -1):
             if json.loads(message)["headers"]["id"] == id:
                 ledger.redis.lrem(name, 1, message)
@@ -137,7 +137,7 @@ def test_what_a_call_leaves_running_keeps_its_place(ledger):
 
 
 def test_a_held_call_learns_that_the_worker_with_its_state_is_gone(ledger):
-    join(ledger, "bob", "offer")
+    join(ledger, "bob", "offer", RULES)
     submit(ledger, "pay_a", "a-run", affinity="browser")
     start(ledger, "a-run", "bob")
     submit(ledger, "pay_a", "b-green")
@@ -148,11 +148,50 @@ def test_a_held_call_learns_that_the_worker_with_its_state_is_gone(ledger):
     assert "state it held for this run is gone" in read(ledger, "c-run").error
 
 
-def test_a_worker_holds_back_a_call_whose_client_knew_no_limit(ledger):
-    for id in ("a-run", "b-run"):
-        ledger.submit(id, tool="pay_a")
-        ledger.claim(f"{id}/1", "ada", gates_for(RULES, "pay_a"))
-    assert [ledger.record(id).held_by for id in ("a-run", "b-run")] == [None, "concurrency:pay_*"]
+@pytest.mark.parametrize(("tool", "gate"), [("pay_a", "concurrency:pay_*"), ("free", "tenant:blue")])
+def test_calls_from_before_any_worker_are_held_to_its_limits(redis, tool, gate):
+    ledger, ids = ScriptedLedger(redis), ["a-blue", "b-blue", "c-blue"]
+    ledger.start_run("blue", tenant="blue")
+    for id in ids:
+        ledger.submit(id, tool=tool)
+    join(ledger, "ada", "offer", RULES)
+    for id in ids:
+        ledger.claim(f"{id}/1", "ada", gates_for(RULES, tool))
+    assert ledger.record("c-blue").held_by == gate
+
+
+def test_a_call_gets_its_turn_while_others_keep_its_two_limits_full_by_turns(ledger):
+    submit(ledger, "pay_a", "pay0-green")
+    submit(ledger, "free", "server-blue", "free0-blue")
+    submit(ledger, "pay_a", "both-blue")
+    for n in range(3):
+        submit(ledger, "pay_a", f"pay{n + 1}-green")
+        submit(ledger, "free", f"free{n + 1}-blue")
+        ledger.cancel("green", f"pay{n}-green", "done")
+        ledger.cancel("blue", f"free{n}-blue", "done")
+    assert sent(ledger) == ["both-blue", "server-blue"]
+
+
+def test_a_call_whose_tenant_stays_full_keeps_no_shared_place_from_others(ledger):
+    submit(ledger, "free", "one-blue", "two-blue")
+    submit(ledger, "pay_a", "both-blue")
+    for n in range(3):
+        submit(ledger, "pay_a", f"pay{n}-green")
+        assert f"pay{n}-green" in sent(ledger)
+        ledger.cancel("green", f"pay{n}-green", "done")
+        ledger.sweep(1, ledger.workers)
+
+
+def test_the_notice_names_the_jobs_that_hold_the_places_but_not_another_tenants(ledger):
+    ledger.start_run("other", tenant="other")
+    for id, tool in (("a-blue", "free"), ("b-blue", "free"), ("c-other", "pay_a")):
+        submit(ledger, tool, id)
+        start(ledger, id)
+    submit(ledger, "free", "held-blue")
+    submit(ledger, "pay_a", "held-green")
+    assert "The places are held by jobs a-blue, b-blue." in str(read(ledger, "held-blue"))
+    assert activity(read(ledger, "held-blue")).endswith("held by jobs a-blue, b-blue")
+    assert "c-other" not in str(read(ledger, "held-green"))
 
 
 @pytest.mark.parametrize(
@@ -215,14 +254,18 @@ def test_random_histories_keep_every_limit_and_strand_no_call(ledger):
         waiting = {id: tool for id, tool in waiting.items() if not ledger.record(id).finished}
         placed = running | {id: waiting[id] for id in sent(ledger)}
         tools, recent = list(placed.values()), sum(ledger.now - each < 2 for each in starts)
+        held = {id: ledger.record(id) for id in waiting.keys() - placed.keys()}
+        kept = [gate.name for call in held.values() for gate in call.gates[: call.places_kept or 0]]
         room = {
-            "blue": 2 - sum(id.endswith("blue") for id in placed),
-            "pay_a": 1 - tools.count("pay_a"),
-            "both": min(2 - tools.count("both"), 3 - recent - [waiting.get(i) for i in placed].count("both")),
+            "tenant:blue": 2 - sum(id.endswith("blue") for id in placed),
+            "concurrency:pay_*": 1 - tools.count("pay_a"),
+            "concurrency:both": 2 - tools.count("both"),
+            "rate:both": 3 - recent - [waiting.get(id) for id in placed].count("both"),
         }
+        room = {name: left - kept.count(name) for name, left in room.items()}
         assert min(room.values()) >= 0
-        for id in waiting.keys() - placed.keys():
-            assert 0 in (room.get(waiting[id]), room.get(id.partition("-")[2]))
+        for call in held.values():
+            assert 0 in (room[gate.name] for gate in call.gates[call.places_kept or 0 :])
     assert len(starts) > 3
 
 

@@ -1,20 +1,21 @@
-"""Where a call waits while some workers cannot take it."""
-
-import json
+"""Which workers may take a call, as they come and go and its run finds a home."""
 
 import pytest
 
 from reprieve_policies.limits.gates import all_gates
 from reprieve_scheduler.ledger.keys import key
+from reprieve_scheduler.ledger.messages import Report
+from reprieve_scheduler.ledger.records import StoredResult, WaitRecord
 from reprieve_scheduler.results.outcome import outcome_from
-from tests.ledger.scripted import LEASE, ScriptedLedger
+from tests.ledger.scripted import LEASE, MAX_QUEUE, ScriptedLedger
 
-CALL, SHARED, PARKED = "call-run", key("queue", "c"), key("parked_queue")
+CALL = "call-run"
 
 
-def join(ledger, worker, offer, rules=None):
-    ledger.workers[worker] = {"serves": {"c": ""}, "offer": offer, "slots": 1}
-    ledger.publish_offer(worker, offer, ["c"], b'{"rules":"{}"}', rules and all_gates(rules))
+def join(ledger, worker, offer, rules=None, **has):
+    labels = {f"{kind}:{name}": True for kind, name in has.items()}
+    ledger.workers[worker] = {"offer": offer, "slots": 1, "has": labels}
+    ledger.publish_offer(worker, offer, ["c"], b"{}", all_gates(rules) if rules else [])
     ledger.beat(worker)
 
 
@@ -23,44 +24,41 @@ def leave(ledger, worker):
     ledger.retire(worker, "left")
 
 
-def queue_after(ledger, seconds):
-    ledger.sweep(seconds, ledger.workers)
-    assert ledger.read_fleet(["c"]).queues["c"].depth == 1
-    queue = ledger.record(CALL).queue
-    assert [json.loads(each)["headers"]["id"] for each in ledger.redis.lrange(queue, 0, -1)] == [CALL]
-    return queue
+def told(ledger, id):
+    return str(outcome_from(ledger.read_call("run", id)))
 
 
 @pytest.fixture
 def ledger(redis):
     ledger = ScriptedLedger(redis)
-    join(ledger, "ada", "old")
-    join(ledger, "bob", "new")
+    join(ledger, "ada", "old", host="a", disk="shared")
+    join(ledger, "bob", "new", host="b", disk="shared")
     ledger.start_run("run")
-    ledger.submit(CALL, unfit={"old": True})
-    assert queue_after(ledger, 1) == key("direct_queue", "bob")
     return ledger
 
 
-@pytest.mark.parametrize("trouble", ["draining", "silent", "gone"])
-def test_a_call_waits_for_the_next_worker_that_can_take_it(ledger, trouble):
-    if trouble == "draining":
-        ledger.workers["bob"]["draining"] = True
-    elif trouble == "silent":
-        del ledger.workers["bob"]
-    else:
-        leave(ledger, "bob")
-    assert queue_after(ledger, LEASE) == PARKED
+def test_a_call_is_left_to_the_workers_that_can_take_it_even_those_that_come_later(ledger):
+    ledger.submit(CALL, unfit={"old": True})
+    assert ledger.readers_of(CALL) == ["bob"]
+    ledger.workers["bob"]["draining"] = True
+    assert ledger.readers_of(CALL) == []
+    assert "no ready c worker has t with these parameters" in told(ledger, CALL)
     join(ledger, "cy", "newer")
-    assert queue_after(ledger, 1) == key("direct_queue", "cy")
-    leave(ledger, "ada")
-    assert queue_after(ledger, 1) == SHARED
+    assert ledger.readers_of(CALL) == ["cy"]
 
 
-def test_a_call_moves_from_a_full_worker_to_a_free_one(ledger):
-    ledger.workers["bob"]["busy"] = {"c": 1}
-    join(ledger, "cy", "new")
-    assert queue_after(ledger, 1) == key("direct_queue", "cy")
+def test_workers_hear_of_a_new_queue_with_its_first_call_and_it_goes_when_unused(ledger):
+    ledger.submit(CALL)
+    queue = ledger.record(CALL).queue
+    assert queue in ledger.redis.lindex(key("own_queue", "ada"), 0).split()
+    ledger.cancel("run", CALL, "no")
+    ledger.sweep(61, ledger.workers)
+    assert ledger.readers_of(CALL) == []
+
+
+def test_a_message_from_a_queue_that_the_call_has_left_claims_nothing(ledger):
+    ledger.submit(CALL, unfit={"old": True})
+    assert not ledger.claim(f"{CALL}/1", "ada", queue=key("queue", "c") + "@")
 
 
 def test_an_offer_lapses_a_minute_after_its_last_worker_unless_it_is_the_last(ledger):
@@ -75,49 +73,97 @@ def test_an_offer_lapses_a_minute_after_its_last_worker_unless_it_is_the_last(le
     assert offers_after(600) == {"offer:old"}
 
 
-def test_a_declined_call_leaves_no_pin_and_is_refused_once_every_offer_has_declined(ledger):
-    ledger.submit("pinned-run", affinity="shell")
-    for worker, offer, status in (("ada", "old", "queued"), ("bob", "new", "refused")):
-        assert ledger.claim(f"pinned-run/{worker}", worker)
-        ledger.decline(f"pinned-run/{worker}", "not here", [offer])
-        assert (ledger.record("pinned-run").status, ledger.read_run("run").run.pins) == (status, {})
+@pytest.mark.parametrize(("lack", "avoided"), [("tool", ["old", "new"]), ("folder", ["ada", "bob"])])
+def test_a_declined_call_leaves_no_pin_and_is_refused_once_all_have_declined(ledger, lack, avoided):
+    ledger.submit(CALL, affinity="shell")
+    for worker, unfit, status in zip(("ada", "bob"), avoided, ("queued", "refused"), strict=True):
+        assert ledger.claim(f"{CALL}/1", worker, settle=False)
+        ledger.decline(f"{CALL}/1", "not here", [unfit], lack)
+        assert (ledger.record(CALL).status, ledger.read_run("run").run.pins) == (status, {})
 
 
-def test_a_declined_call_leaves_a_pin_that_another_call_has_used(ledger):
-    for id in ("first-run", "second-run"):
-        ledger.submit(id, affinity="shell")
-        ledger.claim(f"{id}/1", "ada")
-    ledger.decline("first-run/1", "it has no such tool", ["old"])
-    assert ledger.read_run("run").run.pins == {"shell": "ada"}
+def test_a_worker_with_the_runs_disk_at_another_path_is_avoided_from_then_on(ledger):
+    ledger.submit(CALL)
+    ledger.claim(f"{CALL}/1", "ada")
+    ledger.decline(f"{CALL}/1", "another disk is there", ["ada"], "disk")
+    ledger.submit("next-run")
+    assert ledger.readers_of(CALL) == ledger.readers_of("next-run") == ["bob"]
 
 
-def told(ledger, id):
-    return str(outcome_from(ledger.read_call("run", id)))
+def test_a_call_that_touches_no_files_needs_no_disk(ledger):
+    join(ledger, "cy", "new", disk="own")
+    ledger.submit(CALL)
+    ledger.claim(f"{CALL}/1", "cy")
+    ledger.submit("files-run")
+    ledger.submit("none-run", anywhere=True)
+    assert [ledger.readers_of(id) for id in ("files-run", "none-run")] == [["cy"], ["ada", "bob", "cy"]]
 
 
-def test_a_model_is_told_the_true_reason_that_a_call_has_not_started(ledger):
-    for id in ("first-run", "second-run"):
-        ledger.submit(id, affinity="shell", soft=50)
-        ledger.claim("first-run/1", "ada")
+@pytest.mark.parametrize("original", ["gone", "alive"])
+def test_a_run_follows_its_disk_through_a_restart_but_not_to_a_copy(ledger, original):
+    ledger.submit(CALL)
+    ledger.claim(f"{CALL}/1", "ada")
+    if original == "gone":
+        leave(ledger, "ada"), leave(ledger, "bob")
+    join(ledger, "cy", "new", disk="renamed")
+    ledger.workers["cy"]["has"]["disk:shared"] = False
+    ledger.submit("next-run")
+    assert "cy" in ledger.readers_of("next-run")
+    assert bool(ledger.claim("next-run/1", "cy")) == (original == "gone")
+    ledger.submit("last-run")
+    assert ledger.read_run("run").run.disk == ("disk:renamed" if original == "gone" else "disk:shared")
+    assert original == "gone" or ledger.readers_of("next-run") == ["ada", "bob"]
+
+
+def test_a_command_that_overtakes_a_queued_job_takes_the_job_with_it(ledger):
+    ledger.submit("server-run", tool="shell", background=True)
+    ledger.submit(CALL, tool="shell")
+    assert ledger.claim(f"{CALL}/1", "bob") and not ledger.claim("server-run/1", "ada")
+    assert ledger.readers_of("server-run") == ["bob"]
+
+
+def test_many_jobs_spread_until_one_of_them_listens(ledger):
+    for n in range(6):
+        ledger.submit(f"job{n}-run", tool="shell", background=True)
+    for n in range(6):
+        assert ledger.claim(f"job{n}-run/1", "ada" if n < 5 else "bob")
+    ledger.progress("job5-run/1", StoredResult(), "", None, waiting=WaitRecord(kind="listening"))
+    ledger.submit(CALL, tool="shell")
+    assert ledger.readers_of(CALL) == ["bob"]
+    ledger.finish("job5-run/1", Report(status="failed"))
+    ledger.submit("next-run", tool="shell")
+    assert ledger.readers_of("next-run") == ["ada", "bob"]
+
+
+def test_a_draining_worker_takes_its_servers_commands_unless_its_host_has_another(ledger):
+    ledger.submit("server-run", tool="shell", background=True)
+    ledger.claim("server-run/1", "ada")
     ledger.workers["ada"]["draining"] = True
+    ledger.submit(CALL, tool="shell")
+    assert ledger.readers_of(CALL) == ["ada"]
+    join(ledger, "cy", "new", host="a", disk="shared")
+    ledger.beat("ada")
+    assert ledger.readers_of(CALL) == ["cy"]
+    leave(ledger, "cy"), leave(ledger, "ada")
+    assert ledger.readers_of(CALL) == ["bob"]
+
+
+def test_a_low_call_counts_as_normal_after_half_of_max_queue(ledger):
+    ledger.submit(CALL, low=True, soft=50)
+    ledger.sweep(MAX_QUEUE / 2 - 1, ledger.workers)
+    assert ledger.record(CALL).queue.endswith("low")
     ledger.sweep(1, ledger.workers)
-    assert "the worker that holds its state is busy" in told(ledger, "second-run")
+    assert not ledger.record(CALL).queue.endswith("low") and not ledger.record(CALL).promoted_by
+    assert not ledger.claim(f"{CALL}/1", "ada").terms.low
+
+
+def test_a_model_is_told_which_worker_a_pinned_call_waits_for(ledger):
+    ledger.submit("first-run", affinity="shell", soft=50)
+    ledger.claim("first-run/1", "ada")
+    ledger.submit(CALL, affinity="shell", soft=50)
+    ledger.workers["ada"]["draining"] = True
+    assert ledger.readers_of(CALL) == ["ada"]
+    assert "worker ada, which holds its state, is busy" in told(ledger, CALL)
+    assert "worker ada" in ledger.read_fleet(["c"]).queues["c"].because
     ledger.sweep(2 * LEASE, ["bob"])
-    assert "the worker that holds its state is unreachable" in told(ledger, "second-run")
-    ledger.workers["ada"]["draining"] = False
-    leave(ledger, "bob")
-    ledger.sweep(1, ledger.workers)
-    assert "no ready c worker has t with these parameters" in told(ledger, CALL)
-
-
-def test_a_reader_sees_the_offer_of_a_first_release_worker_before_any_sweep(ledger):
-    ledger.redis.hset(key("catalog"), mapping={"version": "theirs", "rules": "{}", "tools:c": "[]"})
-    lineup = json.loads(ledger.read_catalog()["lineup"])
-    assert {each["id"] for each in lineup} == {"old", "new", "first-release"}
-
-
-def test_a_sweep_of_the_first_release_does_not_take_our_turn(ledger):
-    ledger.workers["bob"]["draining"] = True
-    ledger.redis.delete(key("swept"))
-    ledger.redis.set("reprieve:v1:swept", "steady")
-    assert queue_after(ledger, 0) == PARKED
+    assert "worker ada, which holds its state, is unreachable" in told(ledger, CALL)

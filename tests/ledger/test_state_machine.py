@@ -32,7 +32,7 @@ from tests.ledger.scripted import (
 )
 
 WORKERS = ("ada", "bob")
-QUEUES = {None: key("queue", "c")} | {worker: key("direct_queue", worker) for worker in WORKERS}
+QUEUES = {None: "reprieve.c@"} | {worker: f"reprieve.c@worker:{worker}" for worker in WORKERS}
 
 flags, workers, picks = st.booleans(), st.sampled_from(WORKERS), st.integers(0, 7)
 seldom = st.sampled_from([False, False, True])
@@ -182,6 +182,9 @@ class Ledger(RuleBasedStateMachine):
 
     def claim(self, token, worker):
         call = self.model.calls[token.partition("/")[0]]
+        if call.status == "queued" and call.queued_for not in (None, worker):
+            assert not self.ledger.claim(token, worker, queue=QUEUES[None])
+            return
         granted, claim = self.model.claim(call, token, worker), self.ledger.claim(token, worker)
         assert bool(claim) == granted
         if claim:
@@ -443,8 +446,9 @@ class Ledger(RuleBasedStateMachine):
         for worker, queue in QUEUES.items():
             waiting = self.redis.zunion([key("waiting", queue, lane) for lane in (FRONT_LANE, BACK_LANE)])
             assert sorted(waiting) == sorted(call.id for call in queued if call.queued_for == worker)
-            assert not waiting or self.redis.sismember(key("queues"), queue)
-        assert set(self.redis.zrange(key("due"), 0, -1)) == {call.id for call in queued}
+            assert not waiting or self.redis.zscore(key("queues"), queue)
+        for index in (key("due"), key("queued", "c")):
+            assert set(self.redis.zrange(index, 0, -1)) == {call.id for call in queued}
         unfinished = self.redis.sunion([key("unfinished", run) for run in self.model.runs])
         assert unfinished == {call.id for call in queued + running}
         for worker in WORKERS:

@@ -25,7 +25,7 @@ def seconds_until_lost(ledger):
     return ledger.now - began
 
 
-@pytest.mark.parametrize(("lost_after", "expected"), [(60, 60), (1, 1.5 * LEASE), (None, 1.5 * LEASE)])
+@pytest.mark.parametrize(("lost_after", "expected"), [(60, 60), (1, 1.5 * LEASE)])
 def test_a_silent_workers_call_is_lost_at_lost_after(ledger, lost_after, expected):
     ledger.beat("silent", lost_after)
     assert seconds_until_lost(ledger) == expected + 0.5

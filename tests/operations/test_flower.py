@@ -113,7 +113,7 @@ def test_depths_agree_with_status_for_pinned_stateful_and_unserved_calls(stack, 
     for tool, args, count in (("shell", gated(), 5), ("mcp__counter__count", {}, 2), ("git_status", {}, 3)):
         for _ in range(count):
             run.call(tool, args, background=True)
-    assert not stack.redis.exists("reprieve.shell", "reprieve.mcp"), "they wait in their worker's own queue"
+    assert all(stack.redis.keys(f"reprieve.{name}@worker:*") for name in ("shell", "mcp"))
     depths = {name: each["depth"] for name, each in status(stack).items() if "depth" in each}
     assert {name: depth for name, depth in depths.items() if depth} == {"shell": 5, "mcp": 2, "git": 3}
     assert page.request.get("/api/queues/length").json()["active_queues"] == [

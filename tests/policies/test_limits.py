@@ -1,4 +1,3 @@
-import json
 
 import pytest
 from hypothesis import given
@@ -76,13 +75,6 @@ def test_the_activity_policy():
         "quantile",
     ]
     assert rules.policy_for("default", has_own_processes=False) == "quantile"
-
-
-@pytest.mark.parametrize("policy", ["activity", "quantile", "mean"])
-def test_published_rules_name_only_policies_that_the_first_release_knows(policy):
-    rules = Rules(policy=policy)
-    assert Rules.from_published(rules.published()) == rules
-    assert json.loads(rules.published())["policy"] == ("mean" if policy == "mean" else "quantile")
 
 
 def test_under_activity_a_key_never_borrows_from_other_commands():

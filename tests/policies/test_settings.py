@@ -1,9 +1,7 @@
-import json
 
 import pytest
 
 from reprieve import SettingsError, tool
-from reprieve_policies.limits.rules import Rules
 from reprieve_scheduler.settings.model import Settings
 
 
@@ -98,11 +96,8 @@ def test_lists_and_commands_in_variables_need_no_json(folder, monkeypatch):
     assert {name: value.get_secret_value() for name, value in server.env.items()} == {"API_KEY": "123"}
 
 
-def test_shared_limits_are_published_where_the_first_release_does_not_look():
-    rules = Settings(tools={"pay_*": {"rate": "10 / S", "concurrency": 2, "soft": 3}, "x": {}}).rules()
-    known = {"soft", "hard", "idle", "on_soft", "category", "memory", "idempotent"}
-    assert all(set(rule) == known for rule in json.loads(rules.published())["tools"].values())
-    assert Rules.from_published(rules.published()).tools == rules.tools
+def test_a_rate_is_published_in_one_spelling():
+    rules = Settings(tools={"pay_*": {"rate": "10 / S"}}).rules()
     assert rules.tools["pay_*"].rate == "10/s"
 
 

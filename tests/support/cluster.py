@@ -117,8 +117,9 @@ class Worker(Service):
 class Cluster:
     """Keyword arguments are settings, for its workers, clients and commands alike."""
 
-    def __init__(self, folder, *, redis_options=(), reprieve=REPRIEVE, **settings):
+    def __init__(self, folder, *, redis_options=(), reprieve=REPRIEVE, for_hosts=False, **settings):
         self.folder, self._reprieve = Path(folder), reprieve
+        self.socket = str(self.folder / "redis") if for_hosts else None
         self.port, self.password = free_port(), secrets.token_hex(12)
         self.url = f"redis://:{self.password}@127.0.0.1:{self.port}/0"
         defaults = {"workspace_roots": ["/"], "tool_modules": ["tests.support.sample_tools"], "grace": 0.5}
@@ -130,6 +131,7 @@ class Cluster:
 
     def start_redis(self):
         options = ["--port", str(self.port), "--bind", "127.0.0.1", "--requirepass", self.password]
+        options += ["--unixsocket", self.socket] if self.socket else []
         options += ["--appendonly", "yes", "--save", "", *self._redis_options]
         self.server = Service([find_redis(), *options], self.folder, os.environ)
         self.server.until_logged("(?i)ready to accept connections")
@@ -140,11 +142,13 @@ class Cluster:
     def environment(self, **settings):
         return clean_environment() | as_variables(self.settings | settings)
 
-    def service(self, *arguments, kind=Service, env=None, **settings):
+    def service(self, *arguments, kind=Service, env=None, host=None, **settings):
         """Start a `reprieve` command that keeps running."""
-        started = kind(
-            [*self._reprieve, *map(str, arguments)], self.folder, self.environment(**settings) | (env or {})
-        )
+        argv = [*self._reprieve, *map(str, arguments)]
+        if host:
+            argv = [*host.entering, *argv]
+            settings["redis_url"] = f"unix://:{self.password}@{self.socket}"
+        started = kind(argv, self.folder, self.environment(**settings) | (env or {}))
         self._services.append(started)
         return started
 

@@ -133,3 +133,8 @@ def deadline(context: Context) -> None:
 @tool
 def count(to: int) -> str:
     return "\n".join(map(str, range(1, to + 1)))
+
+
+@tool
+def niceness() -> int:
+    return os.nice(0)

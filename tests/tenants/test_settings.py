@@ -22,16 +22,12 @@ def test_variables_add_tokens_to_the_files_tenants(tmp_path, monkeypatch):
     assert [bearers.of(token).tenant for token in (A, B, C)] == ["blue", "blue", None]
     assert [bearers.of(token) for token in ("", A[1:], A + "a", "é\ud800")] == [None] * 4
 
-    published = settings.rules().published()
-    rule = Rules.from_published(published).tenant_rules["blue"]
+    published = settings.rules().model_dump_json()
+    rule = Rules.model_validate_json(published).tenant_rules["blue"]
     assert (rule.tools, rule.max_running) == (("git_*",), 3)
     assert rule.workspace_roots == (str(tmp_path / "one"), str(tmp_path / "two"))
     assert not any(token in published + repr(settings) for token in (A, B, C))
     assert Settings(**json.loads(settings.for_child())).tenants == settings.tenants
-
-
-def test_without_tenants_nothing_more_is_published():
-    assert "tenant" not in Settings().rules().published()
 
 
 @pytest.mark.parametrize(

@@ -61,6 +61,7 @@ class NewRun(NewChild):
     """As workers see it. By default the tenant's first root, or with no tenant, the server's folder."""
     env: Annotated[dict[str, str], BeforeValidator(_few)] | None = None
     pin: bool | None = None
+    priority: Literal["normal", "low"] | None = None
     resume: Annotated[str, Field(pattern=ID_PATTERN)] | None = None
     """A landed run to pick up from."""
     name: str | None = None

@@ -10,6 +10,7 @@ from reprieve.cli.conventions import AsJson, RunOption, as_operator, folder_run,
 from reprieve.cli.display import duration, print_columns, print_json
 from reprieve.client.blocking import Client
 from reprieve_policies.limits.budget import Budget
+from reprieve_policies.limits.tenants import Priority
 from reprieve_scheduler.dispatch.listing import run_info
 from reprieve_scheduler.errors import UsageError
 
@@ -33,6 +34,7 @@ def start(
     calls_per_step: Annotated[int | None, typer.Option(help="The cap on calls in a step.")] = None,
     reserve: Annotated[float, typer.Option(help="The share held back for landing.")] = 0.1,
     pin: Annotated[bool, typer.Option("--pin", help="Keep its shell calls on one worker.")] = False,
+    priority: Annotated[Priority | None, typer.Option(help="low is for batches: others go first.")] = None,
     resume: Annotated[str | None, typer.Option(help="A landed run to pick up from.")] = None,
     tenant: Annotated[str | None, typer.Option(help="Whose run it is. Default: the setting.")] = None,
     as_json: AsJson = False,
@@ -45,7 +47,9 @@ def start(
     except ValueError as error:
         raise UsageError(str(error)) from None
     with Client() as client:
-        id = client.start_run(workspace, budget=budget, agent=agent, pin=pin, resume=resume, tenant=tenant).id
+        id = client.start_run(
+            workspace, budget=budget, agent=agent, pin=pin, priority=priority, resume=resume, tenant=tenant
+        ).id
     print_json(_describe(id)) if as_json else print(id)
 
 

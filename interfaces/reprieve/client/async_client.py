@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from reprieve.client.async_run import AsyncRun, hold_run
 from reprieve_policies.limits.budget import Budget
+from reprieve_policies.limits.tenants import Priority
 from reprieve_scheduler import ids
 from reprieve_scheduler.dispatch.connection import Connection
 from reprieve_scheduler.dispatch.runs import start_run
@@ -64,6 +65,7 @@ class AsyncClient:
         resume: str | None = None,
         name: str | None = None,
         tenant: str | None = None,
+        priority: Priority | None = None,
     ) -> AsyncRun:
         """Open a run in `workspace`, by default the current folder or that of the run it resumes.
 
@@ -75,6 +77,8 @@ class AsyncClient:
             raise UsageError("the token says whose a run is: leave out tenant")
         if tenant == "":
             raise UsageError("tenant is empty: give a tenant's name, or None")
+        if priority not in (None, "normal", "low"):
+            raise UsageError(f'priority must be "normal" or "low", not {priority!r}')
         earlier = landing = None
         if resume:
             earlier = await self._connection.ledger.read_run(ids.checked(resume), scope)
@@ -93,6 +97,7 @@ class AsyncClient:
             place=ids.place_of(folder),
             agent=agent or (earlier.run.agent if earlier else None),
             pin=bool(pin),
+            priority="low" if "low" in (priority, earlier and earlier.run.priority) else None,
             resumes=resume,
             name=name,
             tenant=tenant,
@@ -111,7 +116,11 @@ class AsyncClient:
                     f"run {name!r} is already open as {had.id}, with another {other}: "
                     "leave that out to go on with it, use another name, or close it first"
                 )
-            kept = {"agent": agent and agent != had.agent, "budget": budget and budget != had.budget}
+            kept = {
+                "agent": agent and agent != had.agent,
+                "budget": budget and budget != had.budget,
+                "priority": priority and priority != (had.priority or "normal"),
+            }
             if other := " and ".join(argument for argument, differs in kept.items() if differs):
                 log.warning("run %r is already open as %s, and keeps its own %s", name, had.id, other)
         run = await self._hold(started.run, owner=True)

@@ -1,6 +1,5 @@
 """Everything that workers own and publish, so that an agent needs only Redis's address."""
 
-import json
 import re
 from fnmatch import fnmatchcase
 from typing import Annotated, Any, Literal, Self
@@ -36,6 +35,7 @@ class ToolRule(Overrides):
     category: str | None = None
     memory: Size | None = None
     idempotent: bool | None = None
+    files: bool | None = None
     rate: Rate | None = None
     concurrency: PositiveInt | None = None
     secrets: Annotated[tuple[str, ...] | None, Separated] = None
@@ -50,7 +50,7 @@ class ToolRule(Overrides):
 
 
 ONLY_IN_SETTINGS = ("rate", "concurrency", "secrets")
-"""Fields of ToolRule that a tool cannot declare. Release 0.1 lacks them, so they are published apart."""
+"""Fields of ToolRule that a tool cannot declare."""
 
 
 class BreakerRule(BaseModel):
@@ -147,22 +147,3 @@ class SharedRules(BaseModel):
 
 class Rules(SharedRules):
     tenant_rules: dict[str, TenantRule] = {}
-
-    def published(self) -> str:
-        """Release 0.1 rejects a policy that it does not know, and ignores a field that it does not know."""
-        fields = self.model_dump(mode="json", exclude=None if self.tenant_rules else {"tenant_rules"})
-        if self.policy == "activity":
-            fields |= {"policy": "quantile", "by_activity": True}
-        for pattern, rule in fields["tools"].items():
-            for name in ONLY_IN_SETTINGS:
-                if (value := rule.pop(name)) is not None:
-                    fields.setdefault("tool_extras", {}).setdefault(pattern, {})[name] = value
-        return json.dumps(fields, separators=(",", ":"), ensure_ascii=False)
-
-    @classmethod
-    def from_published(cls, text: str) -> Self:
-        fields = json.loads(text)
-        for pattern, extras in fields.get("tool_extras", {}).items():
-            # A later release may publish more of them.
-            fields["tools"][pattern] |= {name: extras[name] for name in ONLY_IN_SETTINGS if name in extras}
-        return cls.model_validate(fields | ({"policy": "activity"} if fields.get("by_activity") else {}))

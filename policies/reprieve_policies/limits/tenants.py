@@ -3,10 +3,13 @@
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from pathlib import PurePath
+from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, PositiveInt
 
 from reprieve_policies.limits.off_limits import overlap
+
+Priority = Literal["normal", "low"]
 
 
 class TenantRule(BaseModel):
@@ -18,6 +21,7 @@ class TenantRule(BaseModel):
     """None if no worker has said."""
     tools: tuple[str, ...] = ("*",)
     max_running: PositiveInt | None = None
+    priority: Priority = "normal"
 
     def has_tool(self, tool: str) -> bool:
         return any(fnmatchcase(tool, pattern) for pattern in self.tools)

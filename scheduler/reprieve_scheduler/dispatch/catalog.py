@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -116,26 +115,9 @@ class Catalog:
 
     def digest(self, category: str | None = None) -> str:
         """Equal on workers that agree about the rules, or about a category's tools."""
-        text = self._tools_of(category) if category else self.rules.published()
+        text = self._tools_of(category) if category else self.rules.model_dump_json()
         return hashlib.sha256(text.encode()).hexdigest()[:8]
 
     def _tools_of(self, category: str) -> str:
         names = sorted(name for name in self.tools if self.category_of(name) == category)
         return _SPECS.dump_json([self.tools[name] for name in names], exclude_defaults=True).decode()
-
-    def stored(self) -> dict[str, str]:
-        tools = {f"tools:{category}": self._tools_of(category) for category in self.rules.categories}
-        return {"rules": self.rules.published(), **tools}
-
-
-def catalog_from(stored: Mapping[str, str]) -> Catalog:
-    catalog = Catalog(Rules.from_published(stored["rules"]), {})
-    for category in catalog.rules.categories:
-        for spec in _SPECS.validate_json(stored.get(f"tools:{category}", "[]")):
-            # A tool that has moved may linger in its old category's list.
-            if (
-                spec.name not in catalog.tools
-                or catalog.rules.rule_for(spec.name, spec.rule).category == category
-            ):
-                catalog.tools[spec.name] = spec
-    return catalog

@@ -9,6 +9,7 @@ from reprieve_policies.limits.gates import gates_for
 from reprieve_policies.limits.latency_keys import latency_key
 from reprieve_policies.limits.plan import plan_limits
 from reprieve_policies.limits.rules import CallOverrides
+from reprieve_policies.limits.tenants import TenantRule
 from reprieve_scheduler import ids
 from reprieve_scheduler.dispatch.arguments import BadArguments, encode_arguments
 from reprieve_scheduler.dispatch.latency import LatencyStore, Learned
@@ -28,6 +29,7 @@ _LONGEST_NAME = 200
 # A call without a soft limit of its own may get one as short as 2 s.
 _SUBMIT_WITHIN = 2.5
 _PAST_SOFT = 0.5
+_NO_TENANT = TenantRule()
 
 
 @dataclass(frozen=True, slots=True)
@@ -127,6 +129,7 @@ class Dispatcher:
             affinity=spec.affinity or ("shell" if request.pinned and tool == "shell" else None),
             schema=placement.schema,
             unfit=placement.unfit,
+            anywhere=rule.files is False or None,
             gates=gates_for(rules, tool, request.tenant),
             interactive=(tool == "shell" and True in (args.get("interactive"), args.get("tty"))) or None,
             by_model=request.by_model or None,
@@ -157,6 +160,7 @@ class Dispatcher:
             refusal=refusal,
             max_soft=given.max_soft,
             background=request.background,
+            low=rules.tenant_rules.get(request.tenant or "", _NO_TENANT).priority == "low",
             audited=audited,
         )
 

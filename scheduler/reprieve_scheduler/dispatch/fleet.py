@@ -85,7 +85,12 @@ def _category(
     start = f"`reprieve worker --category {name}`"
     held = queue.held_back
     advice = f"{held} held back by rate, concurrency or max_running" if held else None
-    advice = f"needs more workers: add {start}" if wait > _LONG_WAIT else advice
+    if wait > _LONG_WAIT:
+        advice = (
+            f"its oldest call waits because {queue.because}"
+            if queue.because
+            else f"needs more workers: add {start}"
+        )
     busy, jobs = sum(each.busy.get(name, 0) for each in live), sum(each.jobs.get(name, 0) for each in live)
     slots = sum(worker.slots for worker in ready)
     advice = advice if ready else f"no worker: start {start}"

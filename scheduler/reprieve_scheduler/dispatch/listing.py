@@ -54,6 +54,7 @@ class RunInfo:
     name: str | None
     workspace: str
     parent: str | None
+    priority: Literal["normal", "low"]
     steps: int
     tokens: int
     calls: int
@@ -102,6 +103,7 @@ def run_info(state: RunState) -> RunInfo:
         name=run.name,
         workspace=run.workspace,
         parent=run.parent,
+        priority=run.priority or "normal",
         steps=run.steps,
         tokens=run.tokens,
         calls=run.calls,

@@ -1,18 +1,19 @@
 """What each worker offers, and all the offers together, as a dispatcher sees them."""
 
 import hashlib
-import json
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import PurePath
 from typing import Any
+
+from pydantic import BaseModel
 
 from reprieve_policies.limits.gates import all_gates
 from reprieve_policies.limits.off_limits import OffLimits
 from reprieve_policies.limits.rules import Rules, ToolRule
 from reprieve_scheduler.dispatch.arguments import BadArguments
-from reprieve_scheduler.dispatch.catalog import Catalog, catalog_from
+from reprieve_scheduler.dispatch.catalog import Catalog
 from reprieve_scheduler.dispatch.toolspec import ToolInfo, ToolSpec
 from reprieve_scheduler.encoding import parse, to_json
 from reprieve_scheduler.ledger.keys import FIELDS
@@ -31,8 +32,6 @@ class Offer:
     ready: bool
     off_limits: OffLimits | None
     """Those of its sandbox."""
-    lacks_sandbox: bool
-    """False also for a worker that does not say."""
 
     def serves(self, tool: str) -> bool:
         return tool in self.catalog.tools and self.catalog.category_of(tool) in self.categories
@@ -67,7 +66,7 @@ class MergedCatalog(Catalog):
 
     def lacks_sandbox(self) -> bool:
         """Whether a command might be run without one."""
-        return any(offer.lacks_sandbox for offer in self.running_commands())
+        return any(not offer.off_limits for offer in self.running_commands())
 
     def place(self, tool: str, args: dict[str, Any], workspace: str, tenant: str | None = None) -> Placement:
         """Raises BadArguments if no worker can take the call, whatever its workspace."""
@@ -80,7 +79,6 @@ class MergedCatalog(Catalog):
             raise BadArguments(problem)
         takers = self._takers(tool, args)
         if tenant and takers:
-            # A worker of the first release would run the call without a look at the tenant's roots.
             takers = [offer for offer in takers if offer.catalog.has_tool(tenant, tool)]
             if not takers:
                 raise BadArguments(f"no worker that has {tool} offers it to tenant {tenant}")
@@ -174,19 +172,18 @@ def _merge(offers: list[Offer], version: str) -> MergedCatalog:
     return MergedCatalog(rules, tools, version, offers=offers, leaving=leaving)
 
 
-def _offer_from(standing: Standing, fields: Mapping[str, str]) -> Offer:
-    roots = tuple(json.loads(fields.get("roots", '["/"]')))  # The first release does not say.
-    sandbox = fields.get("sandbox")
-    off_limits = OffLimits.model_validate_json(sandbox) if sandbox else None
-    return Offer(
-        standing.id,
-        catalog_from(fields),
-        standing.categories,
-        roots,
-        standing.ready,
-        off_limits,
-        sandbox == "",
-    )
+class _StoredOffer(BaseModel):
+    rules: Rules
+    tools: list[ToolSpec]
+    roots: tuple[str, ...]
+    off_limits: OffLimits | None = None
+
+
+def _offer_from(standing: Standing, text: str) -> Offer:
+    # A later release with the same format may publish more.
+    stored = _StoredOffer.model_validate_json(text, extra="ignore")
+    catalog = Catalog(stored.rules, {spec.name: spec for spec in stored.tools})
+    return Offer(standing.id, catalog, standing.categories, stored.roots, standing.ready, stored.off_limits)
 
 
 async def read_catalog(ledger: Ledger, fallback: Rules, known: MergedCatalog | None = None) -> MergedCatalog:
@@ -195,12 +192,10 @@ async def read_catalog(ledger: Ledger, fallback: Rules, known: MergedCatalog | N
         return known
     if not stored:
         return MergedCatalog(fallback, {})
-    if "lineup" not in stored:
-        only = catalog_from(stored)
-        return MergedCatalog(only.rules, only.tools, stored["version"])
     lineup = parse(list[Standing], stored["lineup"].encode())
-    offers = [_offer_from(each, json.loads(stored[FIELDS["offer"] % each.id])) for each in lineup]
-    return _merge(offers, stored["version"])
+    return _merge(
+        [_offer_from(each, stored[FIELDS["offer"] % each.id]) for each in lineup], stored["version"]
+    )
 
 
 async def publish_offer(
@@ -212,14 +207,11 @@ async def publish_offer(
     off_limits: OffLimits | None = None,
 ) -> str:
     """Returns the offer's id."""
-    sandbox = off_limits.model_dump_json() if off_limits else ""
-    offer = to_json(catalog.stored() | {"roots": json.dumps(sorted(map(str, roots))), "sandbox": sandbox})
+    tools = [spec for _, spec in sorted(catalog.tools.items())]
+    stored = _StoredOffer(
+        rules=catalog.rules, tools=tools, roots=tuple(sorted(map(str, roots))), off_limits=off_limits
+    )
+    offer = stored.model_dump_json(exclude_none=True).encode()
     id = hashlib.sha256(offer + to_json(sorted(categories))).hexdigest()[:12]
     await ledger.publish_offer(worker, id, sorted(categories), offer, all_gates(catalog.rules))
     return id
-
-
-async def publish_merged(ledger: Ledger, fallback: Rules) -> None:
-    """Clients of the first release read one catalog for all workers."""
-    merged = await read_catalog(ledger, fallback)
-    await ledger.publish_catalog(merged.stored(), merged.version)

@@ -54,6 +54,6 @@ class Batches:
                 if each.cancelled():
                     continue
                 if outage:  # A copy, since each caller marks it with its own call.
-                    each.set_exception(Unreachable(*outage.args))
+                    each.set_exception(type(outage)(*outage.args))
                 else:
                     each.set_result(answers.get(each))

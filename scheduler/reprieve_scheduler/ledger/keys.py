@@ -1,13 +1,12 @@
 """Every Redis key and channel. Scripts get the same table, as functions of `key`."""
 
-FORMAT = 1
-_OURS = f"reprieve:v{FORMAT}:"
+FORMAT = 2
+_OURS = "reprieve:v1:"  # It stays as it is, whatever the format.
 
 TEMPLATES = {
-    # The newest format in use on this Redis, outside the versioned prefix so that any release finds it.
+    # The format of the data on this Redis. Only migrate.lua raises it.
     "format": "reprieve:format",
-    # Hash: workers' offers, their `lineup`, and both merged into `rules` and `tools:CATEGORY`. Each change
-    # makes a new `version`. `own_version` is the last not from the first release; `merged`, the last merged.
+    # Hash: workers' offers, their `lineup`, and a `version` that each change makes anew.
     "catalog": _OURS + "catalog",
     # Set of the names in the masks that any worker shows. Never their values.
     "masks": _OURS + "masks",
@@ -37,18 +36,17 @@ TEMPLATES = {
     "backlog": _OURS + "run:%s:backlog:%s",
     # Stream of a call's output. An entry's id is the offset at which its text ends.
     "output": _OURS + "output:%s",
-    # Celery's queues. The rest of this group indexes them.
+    # A category's queue as Celery knows it. Calls wait in one for each need: see needs.lua.
     "queue": "reprieve.%s",
-    "direct_queue": "reprieve.worker.%s",
-    "parked_queue": "reprieve.awaiting.worker",
-    "queues": _OURS + "queues",
+    # Where a worker is told which of those to read.
+    "own_queue": "reprieve.worker.%s",
+    # Sorted sets: the queues, by their last use; one lane's calls; a category's; and all, by their next look.
+    "queues": _OURS + "queues-in-use",
     "waiting": _OURS + "waiting:%s:%s",
+    "queued": _OURS + "queued:%s",
     "due": _OURS + "due",
     # Sorted set of ended calls whose `caller` has yet to say that it got the result.
     "unreceived": _OURS + "unreceived",
-    # Sorted set of a category's calls that wait outside its queue, and the set of categories that have any.
-    "aside": _OURS + "aside:%s",
-    "aside_categories": _OURS + "aside-categories",
     # For each gate: a set of the calls that hold its places, a list of its latest starts, and its lines.
     "gate_places": _OURS + "gate-places:%s",
     "gate_starts": _OURS + "gate-starts:%s",

@@ -13,9 +13,6 @@ def encode_landing(landing: LandingRecord) -> bytes:
     room, stored = _RESULT_BYTES, []
     for view in sorted(landing.calls, key=lambda view: -view.call.order):
         size = len(to_json(sparse(view.result))) if view.result else 0
-        kept = view if size <= room else replace(view, result=None, result_apart=True)
-        room -= size if kept is view else 0
-        # Readers of format 1 expect a landing's and a view's own fields even when they are null.
-        stored.append(dict.fromkeys(vars(kept)) | sparse(kept))
-    own = sparse(replace(landing, calls=[]))
-    return to_json(dict.fromkeys(vars(landing)) | own | {"calls": stored[::-1]})
+        stored.append(view if size <= room else replace(view, result=None, result_apart=True))
+        room -= size if size <= room else 0
+    return to_json(sparse(replace(landing, calls=stored[::-1])))

@@ -110,6 +110,10 @@ class Terms:
     workspace: str
     tenant: str | None = None
     by_token: bool = False
+    anywhere: bool = False
+    disk: str | None = None  # Its run's, if that has one yet and the call needs it.
+    unsettled: bool = False  # Its run has yet to get the host or the pinned worker that the call needs.
+    low: bool = False
     promoted_by: PromotedBy | None = None
     soft: float = 0
     soft_in: float = 0
@@ -192,13 +196,13 @@ class Beat:
     held: dict[str, int]  # For each token that the worker holds, the count of its instructions.
     ended_runs: LuaList[str]
     has_catalog: bool  # It holds this worker's offer.
-    catalog_is_merged: bool
 
 
 @dataclass(kw_only=True)
 class QueueState:
     depth: int  # Calls that wait for a worker.
     oldest: float | None = None  # The moment since which the oldest of those has.
+    because: str | None = None  # Why that one waits, unless it is only the number of workers.
     held_back: int = 0  # Calls that wait at a gate.
 
 

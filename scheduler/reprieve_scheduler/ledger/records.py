@@ -1,7 +1,7 @@
-"""What the ledger stores, in format 1.
+"""What the ledger stores.
 
 A moment is seconds since the epoch by Redis's clock, and a field that is None is left out.
-A later release may add a field that defaults to None, and must not change the others.
+A later release may add a field that defaults to None, and changes others only through migrate.lua.
 """
 
 from dataclasses import dataclass, field
@@ -93,7 +93,8 @@ class NewCall:
     schema: str | None = (
         None  # Until it ends: a digest of the parameters that its arguments were found to fit.
     )
-    unfit: dict[str, bool] | None = None  # Until it ends: the offers whose workers cannot run it.
+    unfit: dict[str, bool] | None = None  # Until it ends: the offers, or sets of disks, to avoid.
+    anywhere: bool | None = None  # It touches no files, so it does not need its run's disk.
     gates: list[Gate] | None = None  # The limits that it shares with other calls.
     interactive: bool | None = None  # It can be sent input.
     by_model: bool | None = None  # A model made it, not a program.
@@ -129,10 +130,14 @@ class CallRecord(NewCall):
     soft_at: float  # The moment of its soft limit.
     soft_clock: Literal["step_deadline", "run_wall_clock"] | None = None  # The clock that cut `soft` short.
     start_by: float | None = None  # The moment at which it has queued too long.
-    queue: str  # The Celery queue of its category, or of the worker that holds its state.
-    diverted: bool | None = None  # Until it ends: `queue` was chosen to avoid workers that cannot run it.
+    queue: str  # It names the call's needs: see needs.lua.
+    pinned_to: str | None = None  # The worker that holds its state.
+    low_until: float | None = None  # While its priority is low: the moment at which it has waited enough.
+    unplanned: bool | None = None  # No worker had published its rules yet, so its claim adds its gates.
     turn: int | None = None  # Its place in the order of all calls that have gates.
     held_by: str | None = None  # While it is queued but has no message yet: the gate that stopped it.
+    passed_at: str | None = None  # While held back: the last gate that had room when another had none.
+    places_kept: int | None = None  # While held back: at how many of its gates it already has a place.
     admitted: float | None = None  # The moment at which it stopped being held back.
     lane: int | None = None  # While queued: the priority list that holds its message.
     stamp: str | None = None  # While queued: the moment at which that message was pushed.
@@ -140,6 +145,8 @@ class CallRecord(NewCall):
 
     started: float | None = None
     worker: str | None = None
+    host: str | None = None  # While running: its worker's.
+    counted_as: Literal["job", "server"] | None = None  # In its family's `shell_jobs` and `servers`.
     token: str | None = None  # While running: names the one attempt that may report on it.
     retries: int | None = None  # 1 once it has been retried.
     hard_at: float | None = None  # The moment of its hard limit, set by its first attempt.
@@ -184,13 +191,14 @@ class View:
 
     now: float
     call: CallRecord
-    result: StoredResult | None
+    result: StoredResult | None = None
     result_apart: bool | None = None  # `result` was left out for its size, and is beside the call's record.
     shell_changes: ShellChanges | None = None  # The record's, or what acknowledging the call now would do.
-    quiet: float | None  # While running: seconds since its last output or CPU use.
+    quiet: float | None = None  # While running: seconds since its last output or CPU use.
     queued_because: str | None = None  # While queued: why, if `workers` would mislead.
     unreachable: bool | None = None  # While running: its worker has been silent for one and a half leases.
-    workers: int | None  # While queued: how many workers could take it.
+    held_by_jobs: list[str] | None = None  # While held back: some of the jobs that have the places.
+    workers: int | None = None  # While queued: how many workers could take it.
 
 
 @dataclass(kw_only=True)
@@ -222,6 +230,7 @@ class RunIdentity:
     workspace: str
     place: str  # A digest of `workspace`, which names its latency samples.
     pin: bool = False  # Its shell calls stay on one worker.
+    priority: Literal["low"] | None = None
     agent: str | None = None
     tenant: str | None = None
     name: str | None = None  # Unique among its tenant's open runs.
@@ -263,7 +272,15 @@ class RunRecord(NewRun):
     calls: int
     step: StepRecord | None = None  # The step under way.
     pins: dict[str, str]  # The worker that holds its state, by affinity.
-    new_pins: dict[str, str] | None = None  # The call that set each pin, while no other has used it.
+    # The home of a run that has no parent, which its descendants share. See needs.lua.
+    disk: str | None = None
+    settled_by: str | None = None  # The worker that named the disk.
+    elsewhere: dict[str, bool] | None = (
+        None  # Sets of disks that include it, but not at the workspace's path.
+    )
+    host: str | None = None
+    shell_jobs: int | None = None  # Those under way.
+    servers: int | None = None  # Those of them that have listened, or hold what a command left running.
     spend_refused: bool | None = None  # A strict spend was refused, and it has not stepped or spent since.
     expiry: ExpiryRecord | None = None  # The run clock that fired first. No step begins after that.
     landed: float | None = None
@@ -299,9 +316,9 @@ class LandingRecord:
     """`Landing` gives the fields' meanings."""
 
     run: str
-    expiry: ExpiryRecord | None
-    seconds_left: float | None
-    tokens_left: int | None
+    expiry: ExpiryRecord | None = None
+    seconds_left: float | None = None
+    tokens_left: int | None = None
     calls: list[View]
     summary: Any = None  # Whatever `conclude` was given.
 
@@ -317,6 +334,8 @@ class WorkerRecord:
     lost_after: float | None = None  # Seconds of silence after which its calls are lost.
     rules: str = ""  # A digest of its rules.
     offer: str | None = None  # The id of its offer.
+    has: dict[str, bool] | None = None  # Its host and disks. False marks a disk's name from before a restart.
+    disks: str | None = None  # A digest of its disks and their paths.
     slots: int = 0
     busy: dict[str, int] = field(default_factory=dict)  # Slots held, by category.
     jobs: dict[str, int] = field(default_factory=dict)  # Jobs running, by category.
@@ -337,4 +356,4 @@ class Standing:
     published: float
     ready: bool  # It has a worker that is not draining.
     left: float | None = None  # The moment since which it has had no worker.
-    gates: dict[str, Gate] | None = None  # The shared limits in its rules, by name.
+    gates: dict[str, Gate]  # The shared limits in its rules, by name.

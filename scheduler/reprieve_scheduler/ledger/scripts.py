@@ -10,7 +10,15 @@ from typing import Any
 
 import hiredis
 
-from reprieve_scheduler.errors import NewerFormat, NotFound, ReprieveError, RunClosed, Unreachable, UsageError
+from reprieve_scheduler.errors import (
+    NewerFormat,
+    NotFound,
+    OlderFormat,
+    ReprieveError,
+    RunClosed,
+    Unreachable,
+    UsageError,
+)
 from reprieve_scheduler.ledger import keys
 from reprieve_scheduler.ledger.batches import Arguments, Batches
 from reprieve_scheduler.redis.link import Link, is_out_of_memory
@@ -22,7 +30,8 @@ _RETRY_PAUSE = 0.1
 _NEW_WORK = ("start_run", "submit", "send")
 _HEAVY_BYTES = 2 * 2**20
 _ERRORS = {
-    "format": NewerFormat,
+    "newer_format": NewerFormat,
+    "older_format": OlderFormat,
     "unknown_run": NotFound,
     "unknown_call": NotFound,
     "run_closed": RunClosed,
@@ -85,6 +94,8 @@ async def run_script(
                 # The script finds each request by the first one's width.
                 return await batches.answer((link, name, len(arguments), round(seconds, 1)), arguments, send)
             return (await send(arguments))[0]
+        except OlderFormat:
+            raise
         except Unreachable:
             seconds = give_up - time.monotonic() - _RETRY_PAUSE
             # A Redis that was never reached is more likely misnamed than restarting.

@@ -195,6 +195,7 @@ class Ledger:
         refusal: str | None = None,
         max_soft: float | None = None,
         background: bool = False,
+        low: bool = False,
         audited: str | None = None,
     ) -> View | Queued | None:
         """None if `catalog`, the version that the call was planned from, is no longer current."""
@@ -210,6 +211,7 @@ class Ledger:
             refusal=refusal,
             max_soft=max_soft,
             background=background,
+            low=low or None,
         )
         return await self._with_result(answer) if isinstance(answer, View) else answer
 
@@ -379,12 +381,30 @@ class Ledger:
     # Calls, for their workers
 
     async def claim(
-        self, id: str, token: str, worker: str, lease: float, gates: list[Gate] | None = None
+        self,
+        id: str,
+        queue: str,
+        token: str,
+        worker: str,
+        lease: float,
+        host: str,
+        gates: list[Gate] | None = None,
     ) -> Claim | None:
-        """`gates` are for a call that was submitted with none."""
+        """`queue` is where its message was, and `gates` are for a call that no rules were known for."""
         return await self._run(
-            "claim", Claim | None, id=id, token=token, worker=worker, lease=lease, gates=gates
+            "claim",
+            Claim | None,
+            id=id,
+            queue=queue,
+            token=token,
+            worker=worker,
+            lease=lease,
+            host=host,
+            gates=gates,
         )
+
+    async def settle(self, token: str, disk: str | None, former: str | None, disks: str) -> bool:
+        return await self._run("settle", bool, token=token, disk=disk, former=former, disks=disks)
 
     async def pace(self, token: str) -> None:
         await self._run("pace", None, token=token)
@@ -402,8 +422,10 @@ class Ledger:
                 return not await self.replicas.shortfall(1) and not lost.done()
         return False
 
-    async def decline(self, token: str, why: str, unfit: list[str]) -> None:
-        await self._run("decline", None, token=token, why=why, unfit=unfit)
+    async def decline(
+        self, token: str, why: str, unfit: list[str], lack: Literal["tool", "folder", "disk"]
+    ) -> None:
+        await self._run("decline", None, token=token, why=why, unfit=unfit, lack=lack)
 
     async def read_instructions(
         self, token: str, inputs_seen: int, has_room: bool = True
@@ -472,9 +494,17 @@ class Ledger:
 
     # Workers
 
-    async def heartbeat(self, worker: WorkerRecord, activity: dict[str, float], runs: list[str]) -> Beat:
+    async def heartbeat(
+        self, worker: WorkerRecord, activity: dict[str, float], runs: list[str], directions: str
+    ) -> Beat:
         """`activity` is the seconds since each call last worked, and `runs` those it keeps state for."""
-        return await self._run("heartbeat", Beat, worker=worker, activity=activity, runs=runs)
+        return await self._run(
+            "heartbeat", Beat, worker=worker, activity=activity, runs=runs, directions=directions
+        )
+
+    async def migrate(self) -> list[str]:
+        """The workers of an older release that stand in the way, if any do."""
+        return await self._run("migrate", LuaList[str], migrating=True)
 
     async def retire(self, worker: str, why: str) -> None:
         while not await self._run("retire", bool, worker=worker, why=why):
@@ -491,14 +521,14 @@ class Ledger:
     # What limits are planned from
 
     async def publish_offer(
-        self, worker: str, id: str, categories: list[str], offer: bytes, gates: list[Gate] | None = None
+        self, worker: str, id: str, categories: list[str], offer: bytes, gates: list[Gate]
     ) -> None:
         await self._run(
             "publish_offer", None, offer, worker=worker, id=id, categories=categories, gates=gates
         )
 
-    async def publish_catalog(self, fields: dict[str, str], merged_from: str) -> None:
-        await self._run("publish_catalog", None, fields=fields, merged_from=merged_from, version=new_id())
+    async def publish_masks(self, names: list[str]) -> None:
+        await self._run("publish_masks", None, names=names)
 
     async def read_catalog(self, known: str | None = None) -> dict[str, str]:
         return await self._run("read_catalog", dict[str, str], known=known)

@@ -77,6 +77,8 @@ class CallFacts:
     """While queued: how many workers could take it now."""
     queued_because: str | None = None
     """While queued: why, if it is waiting for particular workers or for its turn under a shared limit."""
+    held_by_jobs: list[str] | None = None
+    """While a shared limit holds it back: up to eight of its tenant's jobs that have the places."""
     shell_changes: ShellChanges | None = None
     """What a promoted or stopped command changed in the run's shell state."""
     result_left_out: bool = False

@@ -42,7 +42,8 @@ def may_never_end(call: CallFacts) -> bool:
 def activity(call: CallFacts) -> str:
     """For a list of jobs."""
     if call.status == "queued":
-        return "waiting for a slot" if call.workers else call.queued_because or "no worker"
+        because = call.queued_because or ("waiting for a slot" if call.workers else "no worker")
+        return f"{because}; the {_holders(call.held_by_jobs)}" if call.held_by_jobs else because
     if call.activity != "quiet":
         return call.activity or ""
     doubt = "may be stuck, " if _may_be_stuck(call) else ""
@@ -62,6 +63,8 @@ def under_way(call: CallFacts, printed: bool | None = None) -> str:
     if len(state) > room:
         state = state.removesuffix(", so calls wait their turn")  # The limit's name matters more.
     text = f"{subject} {_clipped(state, room)}. {ending}".rstrip()
+    if call.held_by_jobs:  # Worth the room: unless one of them is ended, the call may never start.
+        text += f" The {_holders(call.held_by_jobs)}."
     for remark in _if_there_is_room(call):
         text += f" {remark}" if len(f"{text} {remark}") <= _LONGEST_NOTICE else ""
     return text
@@ -108,6 +111,10 @@ def _if_there_is_room(call: CallFacts) -> list[str]:
     if call.usual_s is not None and call.status == "running" and call.promoted_by != "request":
         remarks.append(f"It usually takes {format_duration(call.usual_s)}.")
     return remarks
+
+
+def _holders(jobs: list[str]) -> str:
+    return f"places are held by {'jobs' if jobs[1:] else 'job'} {', '.join(jobs)}"
 
 
 def _kind(call: CallFacts) -> str | None:

@@ -114,6 +114,7 @@ def outcome_from(view: View) -> Outcome:
         retry_after_s=_seconds(call.retry_after),
         workers=view.workers,
         queued_because=view.queued_because,
+        held_by_jobs=view.held_by_jobs,
         shell_changes=view.shell_changes,
         result_left_out=bool(view.result_apart),
     )

@@ -40,6 +40,7 @@ class Settings(BaseSettings, SharedRules):
     redis_timeout: Duration = 5
     tool_modules: Words = ()
     workspace_roots: tuple[Path, ...] = Field(default=(Path(),), min_length=1)
+    shared_folders: tuple[Path, ...] = ()
     slots: PositiveInt = 8
     background_places: int = Field(default=256, ge=0)
     grace: Duration = 2
@@ -163,6 +164,7 @@ class Settings(BaseSettings, SharedRules):
                     workspace_roots=tuple(map(str, self.roots_of(name))),
                     tools=tenant.tools,
                     max_running=tenant.max_running,
+                    priority=tenant.priority,
                 )
                 for name, tenant in sorted(self.tenants.items())
             },

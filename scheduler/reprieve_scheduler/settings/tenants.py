@@ -10,7 +10,8 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, SecretStr
 
-from reprieve_policies.quantities import Words
+from reprieve_policies.limits.tenants import Priority
+from reprieve_policies.quantities import AnyCase, Words
 from reprieve_scheduler.settings.sections import Section
 
 
@@ -41,6 +42,7 @@ class TenantSettings(Section):
     workspace_roots: tuple[Path, ...] | None = Field(default=None, min_length=1)
     tools: Words = ("*",)
     max_running: PositiveInt | None = None
+    priority: Annotated[Priority, AnyCase] = "normal"
     tokens: Tokens = ()
 
 

@@ -17,7 +17,7 @@ class PromptConsumer(Consumer):  # type: ignore[misc]
     def connection_for_read(self, heartbeat: float | None = None) -> Any:
         connection = self.app.connection_for_read(heartbeat=heartbeat)
         connection.transport_cls = f"{intake.__name__}:Transport"  # By name, since `stats` sends it as JSON.
-        connection.transport.free_slots = self.pool.free_slots
+        connection.transport.pool = self.pool
         return self.ensure_connected(connection)
 
     def ensure_connected(self, conn: Any) -> Any:

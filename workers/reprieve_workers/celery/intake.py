@@ -1,11 +1,12 @@
 """How Celery's consumer takes messages from Redis.
 
+The ledger says which queues to read, in a message on the worker's own: see directions.lua.
+
 kombu asks for one message and waits for it, so a distant worker would take one for each round trip. Here,
 while messages keep coming, there is a request on its way for each free slot.
 """
 
 import time
-from collections.abc import Callable, Sequence
 from typing import Any
 
 import hiredis
@@ -13,6 +14,7 @@ from kombu.transport.redis import MultiChannelPoller
 from pydantic_core import from_json
 
 from reprieve_workers.celery import transport
+from reprieve_workers.celery.pool import RuntimePool
 
 # A request cannot be taken back, and those behind it wait their turn. So only a lone one may wait long.
 _BRIEF_WAIT = 0.01
@@ -23,30 +25,37 @@ class _Channel(transport.Channel):
     _asked = 0
     _window = 1
     """How many requests may be on their way. It grows with each message, and is 1 again after a miss."""
+    _asked_of: frozenset[str] = frozenset()
+    """The queues that every request on its way reads."""
 
     def _brpop_start(self, timeout: float | None = None) -> None:
         self._asked = 0  # kombu calls this when no reply is due, as on a new connection.
 
     def ask_for_messages(self) -> None:
-        if self._asked >= self._window:
+        pool: RuntimePool = self.connection.pool
+        free = pool.free_slots()
+        if self._asked and not self._asked_of.issuperset(free):
+            pool.wake_intake(self._asked)
+            self._asked_of = self._asked_of.union(free)
+        if (more := min([self._window, *free.values()]) - self._asked) <= 0:
             return
-        free = self.connection.free_slots(self._queue_cycle.items)
-        queues = [queue for queue, slots in free.items() if slots > 0]
-        # While one queue is left out, a lone and brief request lets us return to it soon.
-        has_all = len(queues) == len(free)
-        more = min(self._window, *free.values()) - self._asked if has_all else 1 - self._asked
-        if not queues or more <= 0:
-            return
-        lists = [self._q_for_pri(queue, lane) for lane in self.priority_steps for queue in queues]
+        lists = [
+            self._q_for_pri(queue.name, lane)
+            for low in (False, True)
+            for lane in self.priority_steps
+            for queue in pool.queues
+            if queue.low == low and queue.name in free
+        ]
         is_first = not self._asked
-        wait = self.brpop_timeout if has_all and is_first and more == 1 else _BRIEF_WAIT
+        wait = self.brpop_timeout if is_first and more == 1 else _BRIEF_WAIT
+        self._asked_of = frozenset(free) if is_first else self._asked_of.intersection(free)
         self._asked += more
         self._in_poll, self._brpop_sent_at = self.client.connection, time.monotonic()
-        request = hiredis.pack_command(("BRPOP", *lists, wait))  # type: ignore[arg-type]
+        request = hiredis.pack_command(("BRPOP", pool.own_queue, *lists, wait))  # type: ignore[arg-type]
         self.client.connection.send_packed_command([request * more], check_health=is_first)
 
     def _brpop_read(self, **_: object) -> None:
-        connection = self.client.connection
+        connection, pool = self.client.connection, self.connection.pool
         while True:
             try:
                 reply = connection.read_response()
@@ -56,10 +65,15 @@ class _Channel(transport.Channel):
                 raise
             self._asked -= 1
             self._in_poll = connection if self._asked else None
-            self._window = min(self._window + 1, _MOST_ASKED) if reply else 1
-            if reply:
-                queue = self._queue_cycle.rotate(reply[0].decode().partition(self.sep)[0])
-                self.connection._deliver(from_json(reply[1]), queue)  # noqa: SLF001
+            queue = reply and reply[0].decode().partition(self.sep)[0]
+            is_call = queue and queue != pool.own_queue
+            self._window = min(self._window + 1, _MOST_ASKED) if is_call else 1
+            if is_call:
+                pool.send_to_back(queue)
+                # Celery knows only the categories' queues and this one, which it never leaves.
+                self.connection._deliver(from_json(reply[1]), pool.own_queue)  # noqa: SLF001
+            elif reply and reply[1]:
+                pool.follow(*reply[1].decode().split())
             # Replies that arrived together have left the socket, so the hub would not be woken for them.
             if not (self._asked and connection.can_read()):
                 return
@@ -78,7 +92,7 @@ class _Poller(MultiChannelPoller):  # type: ignore[misc]
 
 class Transport(transport.Transport):
     Channel = _Channel
-    free_slots: Callable[[Sequence[str]], dict[str, int]]
+    pool: RuntimePool
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)

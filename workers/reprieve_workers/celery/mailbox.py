@@ -51,10 +51,10 @@ class Mailbox(Node):  # type: ignore[misc]
 
     def _set_consuming(self, queue: str, wanted: bool) -> object:
         consumer = self.state.consumer
-        own_queue, category = key("direct_queue", self.hostname), queue.removeprefix(key("queue", ""))
+        own_queue, category = key("own_queue", self.hostname), queue.removeprefix(key("queue", ""))
         shared = [each.name for each in consumer.app.conf.task_queues if each.name != own_queue]
         if queue == own_queue:
-            raise UsageError("a worker always reads its own queue, where runs that are pinned to it wait")
+            raise UsageError("a worker always reads its own queue, where it is told which others to read")
         if (queue := key("queue", category)) not in shared:
             raise UsageError(
                 f"this worker serves only {', '.join(shared)}: "

@@ -5,7 +5,7 @@ import time
 from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 from celery.concurrency.base import BasePool
@@ -19,11 +19,29 @@ from reprieve_workers.runtime.runtime import Runtime
 _CHORES_EVERY = 0.2
 
 
+@dataclass(frozen=True, slots=True)
+class Queue:
+    name: str
+    category: str
+    low: bool
+    is_narrow: bool
+    """Perhaps no other worker can take its calls."""
+
+
+@lru_cache(1024)
+def _queue_named(name: str) -> Queue:
+    """needs.lua makes the names."""
+    category, _, needs = name.removeprefix(key("queue", "")).partition("@")
+    kinds = {need.partition(":")[0] for need in needs.split(",")}
+    return Queue(name, category, "low" in kinds, not kinds.isdisjoint(("worker", "host")))
+
+
 @dataclass(eq=False, slots=True)
 class _Ticket:
     """Stands for one delivery. The call's id cannot, because a duplicate message has the same one."""
 
     category: str
+    low: bool
 
 
 def _slots(n: object) -> int:
@@ -35,13 +53,15 @@ def _slots(n: object) -> int:
 class RuntimePool(BasePool):  # type: ignore[misc]
     """Celery takes a message only while its requests number fewer than `num_processes`.
 
-    So each job given a background place adds one to that number, and its slot is free again.
+    So each job given a background place adds one to that number, and so does each low call in a slot.
     All counting happens on Celery's thread, in step with Celery's own.
     """
 
     limit: int
     body_can_be_buffer = True
     draining = False
+    directions = ""
+    """The id of the latest that it has had from the ledger."""
     paused: frozenset[str] = frozenset()
     """The categories whose queues an operator has told it to leave."""
 
@@ -50,25 +70,44 @@ class RuntimePool(BasePool):  # type: ignore[misc]
     ) -> None:
         """Each of `shares` is a group of categories, and gets an equal part of the slots, to within one."""
         self._runtime, self._loop, self._hub, self._shares = runtime, loop, hub, shares
-        self._taken: set[_Ticket] = set()
+        self.own_queue = key("own_queue", runtime.worker.name)
+        self.queues: list[Queue] = []
+        self._in_slots: set[_Ticket] = set()
         self._placed: set[_Ticket] = set()
         self._wanting_place: dict[_Ticket, None] = {}
         self._chores: deque[Callable[[], None]] = deque()
 
     @property
     def num_processes(self) -> int:
-        return self.limit + len(self._placed)
+        return self.limit + len(self._placed) + sum(ticket.low for ticket in self._in_slots)
 
-    def free_slots(self, queues: Sequence[str]) -> dict[str, int]:
-        free = dict.fromkeys(queues, self.num_processes - len(state.reserved_requests))
-        for index, share in enumerate(self._shares):
-            busy = sum(ticket.category in share for ticket in self._taken - self._placed)
-            for queue in free.keys() & {key("queue", category) for category in share}:
-                free[queue] = min(free[queue], (self.limit + index) // len(self._shares) - busy)
+    def follow(self, directions: str, *queues: str) -> None:
+        self.directions, self.queues = directions, list(map(_queue_named, queues))
+
+    def send_to_back(self, name: str) -> None:
+        self.queues.sort(key=lambda queue: queue.name == name)
+
+    def wake_intake(self, requests: int) -> None:
+        asyncio.run_coroutine_threadsafe(self._runtime.wake_intake(requests), self._loop)
+
+    def free_slots(self) -> dict[str, int]:
+        """For each queue that it may take from now. To a normal call, a slot that a low one holds is free."""
+        on_their_way = len(state.reserved_requests) - len(self._in_slots) - len(self._placed)
+        free = {}
+        for queue in self.queues:
+            if (self.draining or queue.category in self.paused) and not queue.is_narrow:
+                continue
+            slots, rivals = self.limit, [each for each in self._in_slots if queue.low or not each.low]
+            for index, share in enumerate(self._shares):
+                if queue.category in share:
+                    slots = (self.limit + index) // len(self._shares)
+                    rivals = [each for each in rivals if each.category in share]
+            if (left := slots - len(rivals) - max(0, on_their_way)) > 0:
+                free[queue.name] = left
         return free
 
     def with_load(self, record: WorkerRecord) -> WorkerRecord:
-        busy, jobs = self._taken - self._placed, self._placed | set(self._wanting_place)
+        busy, jobs = set(self._in_slots), self._placed | set(self._wanting_place)
         return replace(
             record,
             slots=self.limit,
@@ -98,11 +137,12 @@ class RuntimePool(BasePool):  # type: ignore[misc]
         **_: object,
     ) -> None:
         id, tool = args[1], args[2]["shadow"] or ""
-        ticket = _Ticket(self._runtime.worker.toolbox.catalog.category_of(tool))
+        queue = _queue_named(args[2]["delivery_info"]["routing_key"])
+        ticket = _Ticket(queue.category, queue.low)
         on_background = partial(self.on_celery_thread, partial(self._move_to_background, ticket))
         on_done = partial(self._when_needed, partial(self._finish, ticket, callback))
-        self._loop.call_soon_threadsafe(self._runtime.take, id, tool, on_background, on_done)
-        self._taken.add(ticket)
+        self._loop.call_soon_threadsafe(self._runtime.take, id, tool, queue.name, on_background, on_done)
+        self._in_slots.add(ticket)
         accept_callback(id, time.monotonic())  # In place of a pid. It comes back in terminate_job.
         self._do_chores()
 
@@ -121,7 +161,7 @@ class RuntimePool(BasePool):  # type: ignore[misc]
     def _when_needed(self, chore: Callable[[], None]) -> None:
         """Waking Celery is costly. After a lone call it has slots to spare, so that can wait."""
         self._chores.append(chore)
-        if len(self._taken) > 1 or self.limit <= max(1, len(self._shares)):
+        if len(self._in_slots) > 1 or self.limit <= max(1, len(self._shares)):
             self._hub.call_soon(self._do_chores)
 
     def _do_chores(self) -> None:
@@ -131,17 +171,18 @@ class RuntimePool(BasePool):  # type: ignore[misc]
     def _move_to_background(self, ticket: _Ticket) -> None:
         if len(self._placed) < self._runtime.worker.settings.background_places:
             self._placed.add(ticket)
+            self._in_slots.discard(ticket)
         else:
             self._wanting_place[ticket] = None
 
     def _finish(self, ticket: _Ticket, callback: Callable[[tuple[bool, None, float]], None]) -> None:
-        self._taken.discard(ticket)
+        self._in_slots.discard(ticket)
         self._wanting_place.pop(ticket, None)
         self._placed.discard(ticket)
         if self._wanting_place and len(self._placed) < self._runtime.worker.settings.background_places:
             longest_waiting = next(iter(self._wanting_place))
             del self._wanting_place[longest_waiting]
-            self._placed.add(longest_waiting)
+            self._move_to_background(longest_waiting)
         callback((False, None, 0.0))
 
     def _get_info(self) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 
 import uvloop
 
-from reprieve_scheduler.errors import SettingsError
+from reprieve_scheduler.errors import NewerFormat, SettingsError
 from reprieve_scheduler.ledger.keys import key
 from reprieve_scheduler.masking import Masker
 from reprieve_scheduler.settings.credentials import credentials
@@ -51,6 +51,7 @@ class Worker:
         self.name = f"{label}-{secrets.token_hex(3)}@{socket.gethostname()}"
         self._loop = uvloop.new_event_loop()
         self._draining = False
+        self._outdated: NewerFormat | None = None
         self._tell_ready = on_ready
 
     def run(self) -> int:
@@ -72,6 +73,8 @@ class Worker:
             # Celery also stops by itself, on an error that it cannot recover from.
             runtime.leave_within(self._settings.drain)
             self._wait_for(runtime.drain())
+            if self._outdated:
+                raise self._outdated
             return int(self._celery.exitcode or 0)
         finally:
             self._wait_for(runtime.close())
@@ -94,7 +97,7 @@ class Worker:
         from reprieve_workers.celery.pool import RuntimePool
 
         queues = [key("queue", category) for category in self._categories]
-        app = make_app(self._settings, [*queues, key("direct_queue", self.name)])
+        app = make_app(self._settings, [*queues, key("own_queue", self.name)])
         celery = WorkController(
             app=app,
             hostname=self.name,
@@ -111,13 +114,19 @@ class Worker:
         return celery
 
     def _on_ready(self, _consumer: object) -> None:
-        self._wait_for(self._runtime.start_beating(self._celery.pool))
+        beating = self._wait_for(self._runtime.start_beating(self._celery.pool))
+        self._loop.call_soon_threadsafe(beating.add_done_callback, self._on_last_beat)
         gc.freeze()  # Nothing loaded so far becomes garbage, so collections need not pause calls to scan it.
         if self._tell_ready:
             self._tell_ready()
         log.info(
             "%s is ready: %d slots for %s", self.name, self._celery.pool.limit, ", ".join(self._categories)
         )
+
+    def _on_last_beat(self, beating: "asyncio.Task[object]") -> None:
+        if not beating.cancelled() and isinstance(error := beating.result(), NewerFormat):
+            self._outdated = error
+            self._begin_drain(signal.SIGQUIT)
 
     def _on_revoked(self, request: Any, terminated: bool, **_: object) -> None:
         if not terminated:  # Celery dropped its message unseen, and the ledger still has it queued.

@@ -44,6 +44,7 @@ class Execution:
     tenant: str | None = None
     deadline: float = math.inf
     memory: int | None = None
+    low_priority: bool = False
     shell: dict[str, str] = field(default_factory=dict)
     shell_changes: dict[str, str] | None = None
     """Not part of the result, since a command that is stopped has changes too."""

@@ -7,8 +7,7 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import Protocol
 
-from reprieve_scheduler.dispatch.offers import publish_merged
-from reprieve_scheduler.errors import ReprieveError
+from reprieve_scheduler.errors import NewerFormat, OlderFormat, ReprieveError
 from reprieve_scheduler.ledger.messages import Report
 from reprieve_scheduler.ledger.records import WorkerRecord
 from reprieve_workers.runtime.supervisor import WorkerContext
@@ -20,6 +19,8 @@ _BEAT_WITHIN = 2
 
 
 class Pool(Protocol):
+    directions: str
+
     def with_load(self, record: WorkerRecord) -> WorkerRecord: ...
     def is_revoked(self, id: str) -> bool: ...
 
@@ -45,10 +46,12 @@ class Heartbeat:
             serves={category: catalog.digest(category) for category in self._categories},
         )
 
-    async def keep_beating(self, pool: Pool) -> None:
-        while True:
+    async def keep_beating(self, pool: Pool) -> NewerFormat:
+        """Until a later release has migrated the data."""
+        while not isinstance(self._trouble, NewerFormat):
             await asyncio.sleep(self._worker.settings.lease / _BEATS_PER_LEASE)
             await self.beat(pool)
+        return self._trouble
 
     async def beat(self, pool: Pool) -> None:
         """Never raises: if the beats stopped, every call of this worker would be given up for lost."""
@@ -57,13 +60,15 @@ class Heartbeat:
                 # Celery has no request for a leftover process, so it cannot pass a termination on.
                 if supervisor.working and pool.is_revoked(supervisor.id):
                     self._worker.revoke(supervisor.id)
+            if isinstance(self._trouble, OlderFormat):  # A failover, or a backup, has undone the migration.
+                await self._ledger.migrate()
             await self._renew(pool)
             await self._ledger.sweep()
             if isinstance(self._trouble, ReprieveError):
                 log.warning("Redis is back")
             self._trouble = None
         except Exception as error:
-            if type(error) is not type(self._trouble):
+            if not isinstance(error, NewerFormat) and type(error) is not type(self._trouble):
                 if isinstance(error, ReprieveError):
                     log.warning("%s. Limits still hold, and results are kept for its return", error)
                 else:
@@ -78,9 +83,13 @@ class Heartbeat:
             for each in claimed
             if each.execution and each.execution.active_at and each.execution.active_at > self.last_at
         }
-        record = pool.with_load(replace(self._record, draining=self.draining))
+        worker.disks.refresh()
+        has = worker.disks.names | {worker.host: True}
+        record = pool.with_load(
+            replace(self._record, draining=self.draining, has=has, disks=worker.disks.digest)
+        )
         beat = await self._ledger.heartbeat(
-            record, activity, [run for each in executors for run in each.runs()]
+            record, activity, [run for each in executors for run in each.runs()], pool.directions
         )
         self.last_at = now
         unreported = beat.held.keys() - worker.supervisors.keys()
@@ -97,5 +106,3 @@ class Heartbeat:
                 worker.tasks.launch(executor.end_run(run))
         if not beat.has_catalog or self._published is not worker.toolbox.catalog:
             await self.publish_tools()
-        if not beat.catalog_is_merged:
-            await publish_merged(self._ledger, worker.toolbox.catalog.rules)

@@ -1,9 +1,7 @@
 """Keeps a mask that a caller has read from being written, or used, in place of its value."""
 
-from contextlib import suppress
 from typing import Any
 
-from reprieve_scheduler.errors import Unreachable
 from reprieve_scheduler.ledger.keys import key
 from reprieve_scheduler.ledger.store import Ledger
 from reprieve_scheduler.masking import Masker, masks_in
@@ -19,9 +17,7 @@ class Masks:
 
     async def publish(self, ledger: Ledger) -> None:
         self._ledger = ledger
-        if self._names:
-            with suppress(Unreachable):  # A full Redis must not keep a worker from finishing its calls.
-                await ledger.command("SADD", key("masks"), *self._names)
+        await ledger.publish_masks(list(self._names))
 
     async def objection(self, given: Any, tool: str) -> str | None:
         """Text that only looks like a mask, such as "[secret sauce]", passes."""

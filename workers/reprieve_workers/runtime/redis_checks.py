@@ -1,9 +1,11 @@
 """Refuses a Redis that is too old or would drop what it has accepted, and warns of one that is shared."""
 
+import asyncio
 import logging
 import re
+from contextlib import suppress
 
-from reprieve_scheduler.errors import SettingsError
+from reprieve_scheduler.errors import OlderFormat, SettingsError
 from reprieve_scheduler.ledger.store import Ledger
 from reprieve_scheduler.redis.info import eviction, read_info, troubles
 from reprieve_scheduler.redis.wire import Wire
@@ -20,7 +22,8 @@ def require_recent(version: str) -> None:
 
 
 async def check_redis(settings: Settings, ledger: Ledger) -> None:
-    await ledger.read_catalog()  # Fails clearly if Redis is away, or holds a newer format.
+    with suppress(OlderFormat):  # That is migrated last, once nothing else can stop this worker.
+        await ledger.read_catalog()  # Fails clearly if Redis is away, or holds a newer format.
     if info := await read_info(ledger.link):
         require_recent(info["redis_version"])
     else:
@@ -44,6 +47,19 @@ async def check_redis(settings: Settings, ledger: Ledger) -> None:
             "another Celery application has used this Redis database, and each hears the other's "
             "control commands and events: give Reprieve a database of its own in redis_url"
         )
+
+
+async def migrate(ledger: Ledger) -> None:
+    """Waits for as long as an older release's workers are there."""
+    told: list[str] = []
+    while older := sorted(await ledger.migrate()):
+        if older != told:
+            log.warning(
+                "waiting for %s to stop: an older release cannot share Redis with this one, which then "
+                "migrates its data",
+                ", ".join(told := older),
+            )
+        await asyncio.sleep(0.5)
 
 
 async def require_password(settings: Settings, ledger: Ledger) -> None:

@@ -18,9 +18,10 @@ from reprieve_scheduler.settings.signs_of_life import show_life
 from reprieve_workers.processes.guardian import Guardian
 from reprieve_workers.processes.open_files import allow_many_files
 from reprieve_workers.runtime import death_notice
+from reprieve_workers.runtime.disks import Disks
 from reprieve_workers.runtime.execution import Executor, Result
 from reprieve_workers.runtime.heartbeat import Heartbeat, Pool
-from reprieve_workers.runtime.redis_checks import check_redis, require_password
+from reprieve_workers.runtime.redis_checks import check_redis, migrate, require_password
 from reprieve_workers.runtime.supervisor import Supervisor, WorkerContext
 from reprieve_workers.runtime.toolbox import Toolbox
 
@@ -40,7 +41,8 @@ class Runtime:
         self._settings, self._categories = settings, categories
         self._ledger, self._notices, self._guardian = Ledger(settings), Notices(settings), Guardian()
         toolbox = Toolbox(settings, make_executors(settings, self._guardian))
-        self.worker = WorkerContext(settings, name, self._ledger.trying_for(math.inf), toolbox)
+        disks = Disks(toolbox.roots.own, settings.shared_folders)
+        self.worker = WorkerContext(settings, name, self._ledger.trying_for(math.inf), toolbox, disks)
         self._heartbeat = Heartbeat(self.worker, categories)
         self._leave_at = math.inf
         self._leaving = False
@@ -57,11 +59,13 @@ class Runtime:
                 raise SettingsError("traces needs the otel extra: install it, or turn traces off") from None
             self.worker.tracing = Tracing(self._ledger)
             self.worker.tasks.launch(self.worker.tracing.keep_exporting())
+        await migrate(self._ledger)
         await self._heartbeat.publish_tools()
         self.worker.tasks.launch(self.worker.watcher.run())
         await self._notices.listen(key("worker_channel", self.worker.name), self._hear)
 
-    async def start_beating(self, pool: Pool) -> None:
+    async def start_beating(self, pool: Pool) -> "asyncio.Task[object]":
+        """The task ends, giving a NewerFormat, if this release can no longer use the data."""
         # Set only now, because the imports of start-up can hold the loop for seconds.
         self._guardian.frozen_limit = max(self._settings.lost_after, self._settings.lease * _FEWEST_LEASES)
         notice = death_notice.prepare(
@@ -69,17 +73,26 @@ class Runtime:
         )
         self._guardian.run_at_our_death(*notice)
         await self._heartbeat.beat(pool)
-        self.worker.tasks.launch(self._heartbeat.keep_beating(pool))
         self.worker.tasks.launch(show_life(self._settings, self.worker.name))
+        return self.worker.tasks.launch(self._heartbeat.keep_beating(pool))
+
+    async def wake_intake(self, requests: int) -> None:
+        """Answers that many of Celery's requests for a message with a blank one."""
+        own_queue = key("own_queue", self.worker.name)
+        with suppress(ReprieveError):  # They then end at their timeouts.
+            await asyncio.gather(
+                self._ledger.command("RPUSH", own_queue, *[""] * requests),
+                self._ledger.command("EXPIRE", own_queue, 60),
+            )
 
     def take(
-        self, id: str, tool: str, on_background: Callable[[], None], on_done: Callable[[], None]
+        self, id: str, tool: str, queue: str, on_background: Callable[[], None], on_done: Callable[[], None]
     ) -> None:
         if self._leaving:
             on_done()  # The call stays queued in the ledger, and the sweep sends its message again.
             return
         supervisor = Supervisor(self.worker, id, on_background)
-        supervisor.start(supervisor.claim_and_run(tool, on_done))
+        supervisor.start(supervisor.claim_and_run(tool, queue, on_done))
 
     def leave_within(self, seconds: float) -> None:
         self._leave_at = min(time.monotonic() + seconds, self._leave_at)

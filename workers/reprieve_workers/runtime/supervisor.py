@@ -22,7 +22,9 @@ from reprieve_scheduler.ledger.messages import Claim, Promotion, Report, Terms
 from reprieve_scheduler.ledger.records import WaitRecord
 from reprieve_scheduler.ledger.store import Ledger
 from reprieve_scheduler.settings.model import Settings
+from reprieve_workers.runtime.disks import Disks, name_of_host
 from reprieve_workers.runtime.execution import Execution, Result
+from reprieve_workers.runtime.homing import keeps_call
 from reprieve_workers.runtime.output_log import OutputLog
 from reprieve_workers.runtime.replication import once_replicated
 from reprieve_workers.runtime.reporter import Reporter
@@ -54,6 +56,8 @@ class WorkerContext:
     ledger: Ledger
     """It keeps trying however long Redis is away."""
     toolbox: Toolbox
+    disks: Disks
+    host: str = field(default_factory=name_of_host)
     tasks: Tasks = field(default_factory=Tasks)
     watcher: Watcher = field(default_factory=Watcher)
     supervisors: dict[str, "Supervisor"] = field(default_factory=dict)
@@ -133,23 +137,20 @@ class Supervisor:
             )
             await self._worker.ledger.finish(self.token, report)
 
-    async def claim_and_run(self, tool: str, free_slot: Callable[[], None]) -> None:
+    async def claim_and_run(self, tool: str, queue: str, free_slot: Callable[[], None]) -> None:
         try:
-            result = await self._claim_and_oversee(tool)
+            result = await self._claim_and_oversee(tool, queue)
         finally:
             free_slot()  # Before the report, which takes a round trip and needs no slot.
         if result:
             await self._report(result)
 
-    async def _claim_and_oversee(self, tool: str) -> Result | None:
-        gates = gates_for(self._worker.toolbox.catalog.rules, tool)
-        claim = await self._worker.ledger.claim(
-            self.id, self.token, self._worker.name, self._settings.lease, gates
+    async def _claim_and_oversee(self, tool: str, queue: str) -> Result | None:
+        worker, gates = self._worker, gates_for(self._worker.toolbox.catalog.rules, tool)
+        claim = await worker.ledger.claim(
+            self.id, queue, self.token, worker.name, self._settings.lease, worker.host, gates
         )
-        if not claim:
-            return None
-        if objection := self._worker.toolbox.objection(claim):
-            await self._worker.toolbox.decline(self._worker.ledger, self.token, claim, objection)
+        if not (claim and await keeps_call(worker.ledger, worker.toolbox, worker.disks, self.token, claim)):
             return None
         self.claimed = True
         if claim.terms.inputs:
@@ -233,6 +234,7 @@ class Supervisor:
             memory=terms.memory,
             shell=terms.shell,
             sightings=terms.sightings,
+            low_priority=terms.low,
         )
         if terms.period:
             execution.on_begin = partial(self._worker.pace, self.token, terms.period)

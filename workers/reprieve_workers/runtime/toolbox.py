@@ -33,7 +33,7 @@ class Toolbox:
         self.executors = executors
         self._listings: dict[Executor, list[ToolSpec]] = {executor: [] for executor in self.executors}
         self._by_tool: dict[str, Executor] = {}
-        self._roots = Roots(settings)
+        self.roots = Roots(settings)
 
     @property
     def masker(self) -> Masker:
@@ -76,7 +76,7 @@ class Toolbox:
         await self._publish_masks()
         off_limits = next((each.off_limits for each in self.executors if each.off_limits), None)
         self._offer = await publish_offer(
-            ledger, worker, self.catalog, categories, self._roots.own, off_limits
+            ledger, worker, self.catalog, categories, self.roots.own, off_limits
         )
         return self._offer
 
@@ -96,18 +96,15 @@ class Toolbox:
             return problem
         # Links are followed once, so that the tool gets the folder that was checked.
         named, terms.workspace = terms.workspace, os.path.realpath(terms.workspace)
-        return self._roots.objection(named, terms.workspace, terms.tenant, terms.by_token)
+        return self.roots.objection(named, terms.workspace, terms.tenant, terms.by_token)
 
     async def decline(self, ledger: Ledger, token: str, claim: Claim, why: str) -> None:
         everyones = await read_catalog(ledger, self.catalog.rules)
         terms = claim.terms
         unfit = everyones.unfit_for(terms.tool, claim.args, os.path.realpath(terms.workspace), terms.tenant)
-        await ledger.decline(token, why, [self._offer, *unfit])
+        await ledger.decline(token, why, [self._offer, *unfit], "tool")
 
     async def execute(self, execution: Execution) -> Result:
-        if not execution.workspace.is_dir():
-            problem = "is not a folder on the worker: pass the path that workers see"
-            return Result("refused", error=f"the workspace {execution.workspace} {problem}")
         if lack := self.secrets.lack_of(execution.tool):
             return Result("refused", error=lack)
         if self.masker is not self._published:

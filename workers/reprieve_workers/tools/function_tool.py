@@ -103,6 +103,7 @@ def tool(
     on_soft: Literal["promote", "kill"] | None = None,
     memory: int | str | None = None,
     idempotent: bool = False,
+    files: bool = True,
     key: str | None = None,
 ) -> Callable[[Function], Function]: ...
 def tool(
@@ -110,7 +111,8 @@ def tool(
 ) -> Function | Callable[[Function], Function]:
     """Make a typed function, another callable or a Celery task a tool. It stays what it was.
 
-    `key` names the parameter whose value the tool's latency is learned per.
+    `key` names the parameter whose value the tool's latency is learned per. `files=False` says that it
+    touches no file in the workspace, and so may run on a worker with another disk.
     """
 
     caller = sys._getframe(1)  # noqa: SLF001
@@ -151,12 +153,13 @@ def built_in(
     *,
     read_only: bool = False,
     open_world: bool = False,
+    files: bool | None = None,
     key: str | None = None,
     key_kind: KeyKind = "value",
     missing: Callable[[], str | None] | None = None,
 ) -> Callable[[Function], Function]:
     def mark(function: Function) -> Function:
-        rule = ToolRule(idempotent=read_only)
+        rule = ToolRule(idempotent=read_only, files=files)
         effects = {"readOnlyHint": read_only, "openWorldHint": open_world}
         setattr(
             function, MARK, FunctionTool(function, function.__name__, rule, key, key_kind, missing, effects)

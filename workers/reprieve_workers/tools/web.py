@@ -27,7 +27,7 @@ class Fetched(TypedDict):
     complete: bool
 
 
-@built_in(read_only=True, open_world=True, key="url", key_kind="host")
+@built_in(read_only=True, open_world=True, files=False, key="url", key_kind="host")
 async def web_fetch(
     context: BuiltInContext,
     url: str,

@@ -5,14 +5,17 @@
 -- @include gates
 -- @include lanes
 -- @include limits
+-- @include needs
+-- @include placing
 -- @include runs
 -- @include transitions
 -- @include workers
 local call, run = load_call(input.id), load_run(run_of(input.id))
 if not call or not run then return end
+local head = head_of(run)
 
 if call.token ~= input.token then
-  if call.status ~= 'queued' then return end
+  if call.status ~= 'queued' or call.queue ~= input.queue then return end
   if run.closed or run.landed then
     -- The walk that ends the run's calls has not reached this one yet.
     finish(run, call, ending_with_run(run, call, run.closed and 'close' or 'land'))
@@ -30,29 +33,28 @@ if call.token ~= input.token then
   if call.finished or call.held_by then return end
 
   dequeue(run, call)
-  if input.gates and not call.gates then
-    -- Its client is of release 0.1, or submitted it before any worker had published the rules.
-    call.gates = input.gates
-    gating.enqueue(run, call)
-    save_call(call)
-    return
+  if call.unplanned then
+    -- It was submitted before any worker had published the rules.
+    local gates, of_tenant = input.gates or {}, run.tenant and gating.in_force({name = 'tenant:' .. run.tenant})
+    if of_tenant and of_tenant.most then table.insert(gates, 1, of_tenant) end
+    call.unplanned, call.gates = nil, gates[1] and gates
+    if call.gates then
+      gating.enqueue(run, call)
+      save_call(call)
+      return
+    end
   end
-  local holder = call.affinity and run.pins[call.affinity]
-  if holder and holder ~= input.worker then
-    -- Another worker took this run's state while the call waited.
-    call.queue, call.diverted = key.direct_queue(holder), nil
-    enqueue(run, call)
+  -- The run may have found its home, or started a server, while the call waited.
+  local queue = queue_for(run, call)
+  if queue ~= call.queue and call.pinned_to ~= input.worker and
+      unmet_need(load_worker(input.worker) or {serves = {}}, queue) then
+    place(run, call)
     save_call(call)
-    if not load_worker(holder) then finish(run, call, state_is_gone(run, call)) end
+    if call.pinned_to and not load_worker(call.pinned_to) then finish(run, call, state_is_gone(run, call, call.pinned_to)) end
     return
-  end
-  run.new_pins = run.new_pins or call.affinity and {}
-  if call.affinity and (not holder or run.new_pins[call.affinity]) then
-    run.pins[call.affinity], run.new_pins[call.affinity] = input.worker, not holder and call.id or nil
-    save_run(run)
   end
 
-  call.status, call.started, call.worker, call.token = 'running', now, input.worker, input.token
+  call.status, call.started, call.worker, call.token, call.host = 'running', now, input.worker, input.token, input.host
   -- A retry keeps its first attempt's deadline.
   call.hard_at = call.hard_at or least(call.hard and now + call.hard, run.deadline)
   if redis.call('HEXISTS', key.workers, input.worker) == 0 then
@@ -77,6 +79,8 @@ return '{"args":' .. stored[1] .. ',"env":' .. stored[2] .. ',"terms":' .. encod
   soft = call.soft, soft_in = call.soft_at - now, hard_in = call.hard_at and call.hard_at - now,
   hard_clock = by_run and 'run_wall_clock' or 'tool:' .. call.tool, run_in = run.deadline and run.deadline - now,
   killing_clock = killing_clock(call), inputs = call.inputs, idle = call.idle, memory = call.memory,
+  disk = not call.anywhere and head.disk or nil, anywhere = call.anywhere, low = call.low_until and true,
+  unsettled = call.affinity and not call.pinned_to or needs_host(head, call) and not head.host or nil,
   trace = call.trace, early = call.early, usual_silence = call.usual_silence, period = period, sightings = sightings,
   tenant = run.tenant, shell = uses_shell_state and read_hash(key.shell(run.id)) or nil,
 }) .. '}'

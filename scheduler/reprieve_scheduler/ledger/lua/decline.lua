@@ -1,27 +1,33 @@
 -- A worker hands back a call that it has claimed and cannot run. It is refused unless another worker might take it.
+-- `unfit` are the offers, or the set of disks, to avoid. `lack` is 'tool', 'folder' or 'disk'.
 -- @include calls
--- @include celery
--- @include lanes
--- @include routing
+-- @include needs
+-- @include offers
+-- @include placing
 -- @include runs
 -- @include transitions
+-- @include workers
 local call, run = owned_call(input.token)
 if not call then return end
+local head = head_of(run)
+-- A worker that has another disk at the workspace's path always will, so later calls avoid it too.
+if input.lack == 'disk' then head.elsewhere, unsaved[head] = head.elsewhere or {}, save_run end
 call.unfit = call.unfit or {}
-for _, offer in ipairs(input.unfit) do call.unfit[offer] = true end
-if call.affinity and (run.new_pins or {})[call.affinity] == call.id then
-  run.pins[call.affinity], run.new_pins[call.affinity] = nil, nil
-  save_run(run)
+for _, id in ipairs(input.unfit) do (input.lack == 'disk' and head.elsewhere or call.unfit)[id] = true end
+
+local function may_be_taken()
+  local queue = queue_for(run, call)
+  if call.stop or call.pinned_to == call.worker then return false end
+  for _, worker in ipairs(all_workers()) do
+    if not unmet_need(worker, queue) then return true end
+  end
+  -- A worker that could may be restarting.
+  for _, standing in ipairs(input.lack == 'tool' and load_lineup() or {}) do
+    for _, category in ipairs(standing.categories) do
+      if category == call.category and not call.unfit[standing.id] then return true end
+    end
+  end
+  return input.lack == 'disk'
 end
 
-local queue = not (call.affinity and run.pins[call.affinity] == call.worker) and diversion(call, true)
-if call.stop or not queue then
-  finish(run, call, call.stop or {status = 'refused', error = input.why})
-  return
-end
-redis.call('HDEL', key.held(call.worker), call.token)
-task_event(call, 'retried', {exception = 'its worker cannot run it'})
-call.worker, call.token, call.started, call.hard_at = nil, nil, nil, call.retries and call.hard_at
-set_queue(call, queue)
-enqueue(run, call)
-save_call(call)
+if may_be_taken() then hand_on(run, call) else finish(run, call, call.stop or {status = 'refused', error = input.why}) end

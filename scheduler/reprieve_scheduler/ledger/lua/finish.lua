@@ -2,6 +2,7 @@
 -- @include calls
 -- @include celery
 -- @include gates
+-- @include needs
 -- @include output
 -- @include shell
 -- @include transitions
@@ -24,7 +25,7 @@ end
 if report.leftover then
   local job = {
     id = string.match(report.leftover, '^[^/]*'), token = report.leftover, status = 'running', started = now,
-    tool = call.tool, category = call.category, queue = call.queue, worker = call.worker, step = call.step,
+    tool = call.tool, category = call.category, queue = call.queue, worker = call.worker, host = call.host, step = call.step,
     label = 'left running by: ' .. (call.label or call.id), soft = 0, soft_at = now, reason = 'until the run ends',
     hard = run.deadline and run.deadline - now, hard_at = run.deadline,
   }
@@ -39,6 +40,7 @@ if report.leftover then
   end
   add_call(run, job)
   write(run, 'SADD', key.unfinished(run.id), job.id)
+  count_as(run, job, 'server')
   list_as_job(run, job, 'request')
   write_shared('HSET', key.held(job.worker), job.token, 0)
   save_call(job)

@@ -1,5 +1,6 @@
--- Renews a worker's lease, which covers all its calls.
+-- Renews a worker's lease, which covers all its calls, and keeps its directions current.
 -- @include calls
+-- @include directions
 -- @include offers
 -- @include runs
 -- @include workers
@@ -8,7 +9,8 @@ local before = load_worker(worker.name) or {}
 worker.lease_until = now + worker.lease
 save_worker(worker)
 if before.offer ~= worker.offer or before.draining ~= worker.draining then review_offers() end
-redis.call('EXPIRE', key.format, SHARED_LIFETIME)
+for _, name in ipairs({key.format, key.catalog, key.masks}) do redis.call('EXPIRE', name, SHARED_LIFETIME) end
+direct(worker, input.directions)
 
 for id, quiet in pairs(input.activity) do
   if redis.call('SISMEMBER', key.unfinished(run_of(id)), id) == 1 then
@@ -31,10 +33,7 @@ for token in pairs(held) do
     redis.call('HDEL', key.held(worker.name), token)
   end
 end
-redis.call('EXPIRE', key.catalog, SHARED_LIFETIME)
-local versions = redis.call('HMGET', key.catalog, 'version', 'merged')
 return encode({
   held = held, ended_runs = ended,
-  has_catalog = redis.call('HEXISTS', key.catalog, field.offer(offer_of(worker))) == 1,
-  catalog_is_merged = versions[1] == versions[2],
+  has_catalog = redis.call('HEXISTS', key.catalog, field.offer(worker.offer or '')) == 1,
 })

@@ -1,6 +1,7 @@
 -- A worker's news of a running call: more output, what it waits on, and its promotion.
 -- ARGV[2] is the result so far, ARGV[3] the new text.
 -- @include calls
+-- @include needs
 -- @include output
 -- @include shell
 -- @include transitions
@@ -12,6 +13,7 @@ if input.quiet then redis.call('HSET', key.store(run.id), field.active(call.id),
 append_output(run, call, input.piece, ARGV[3])
 local before, after = call.waiting or {}, input.waiting or {}
 call.waiting = input.waiting
+if after.kind == 'listening' then count_as(run, call, 'server') end
 local saved = save_call(call)
 if call.promoted_by and (before.kind ~= after.kind or before.process ~= after.process or
     before.detail ~= after.detail or before.inputs ~= after.inputs) then

@@ -1,15 +1,12 @@
 -- Reads the workers, each category's queue, and the counters.
 -- @include calls
--- @include lanes
+-- @include placing
 -- @include workers
 local queues = {}
 for _, category in ipairs(input.categories) do
-  local entry, queue = {depth = category_depth(category)}, key.queue(category)
-  for _, waiting in ipairs({key.waiting(queue, FRONT), key.waiting(queue, BACK), key.aside(category)}) do
-    local id = redis.call('ZRANGE', waiting, 0, 0)[1]
-    local call = id and load_call(id)
-    entry.oldest = least(entry.oldest, call and (call.admitted or call.submitted))
-  end
+  local first = redis.call('ZRANGE', key.queued(category), 0, 0, 'WITHSCORES')
+  local entry, call = {depth = redis.call('ZCARD', key.queued(category))}, first[1] and load_call(first[1])
+  if call then entry.oldest, entry.because = tonumber(first[2]), select(2, prospects_of(call)) end
   entry.held_back = redis.call('ZCARD', key.held_back(category))
   queues[category] = entry
 end

@@ -2,5 +2,6 @@
 -- @include offers
 -- @include recovery
 local resolved = retire_worker(input.worker, input.why)
+resolve_stranded_calls()
 review_offers()
 return tostring(resolved)

@@ -1,5 +1,6 @@
 -- Opens a run, or finds the open one of the same name. ARGV[2] is its environment.
 -- @include journal
+-- @include needs
 -- @include runs
 local MOST_ANCESTORS = 100
 local run, budget = input.run, input.budget
@@ -21,8 +22,12 @@ local above = parent and remaining(parent) or {}
 local env = input.inherit_env and redis.call('HGET', key.store(run.parent or run.resumes), field.env) or ARGV[2]
 if parent then
   budget.step, budget.calls_per_step = budget.step or parent.budget.step, budget.calls_per_step or parent.budget.calls_per_step
+  run.priority = parent.priority or run.priority
   run.expiry, run.landed = parent.landed and parent.expiry, parent.landed
 end
+
+local resumed = input.inherit_shell and load_run(run.resumes)
+if resumed then run.disk, run.settled_by = head_of(resumed).disk, head_of(resumed).settled_by end
 
 local wall, tokens = least(budget.wall, above.seconds), least(budget.tokens, above.tokens)
 run.budget, run.started, run.touched, run.expires = budget, now, now, 0
@@ -31,7 +36,7 @@ run.wall_at, run.deadline = wall and now + wall, wall and now + wall * (1 - budg
 run.step_cap, run.token_cap = least(budget.steps, above.steps), tokens
 run.working_tokens = tokens and math.floor(tokens * (1 - budget.reserve) + 1e-6)
 
-redis.call('SET', key.format, FORMAT, 'EX', SHARED_LIFETIME)
+redis.call('SET', key.format, FORMAT, 'EX', SHARED_LIFETIME) -- No script gets this far on another format.
 save_run(run)
 write(run, 'HSET', key.store(run.id), field.env, env)
 if run.name then redis.call('SET', name_key(run), run.id, 'EXAT', run.expires) end

@@ -6,9 +6,8 @@
 -- @include endings
 -- @include gates
 -- @include journal
--- @include lanes
 -- @include limits
--- @include routing
+-- @include needs
 -- @include runs
 -- @include transitions
 -- @include views
@@ -35,9 +34,9 @@ if run.catalog ~= input.catalog then
 end
 
 local have, step, rules = remaining(run), run.step, run.rules
-local holder = call.affinity and run.pins[call.affinity]
-call.step = step and step.index
-if holder then call.queue = key.direct_queue(holder) else set_queue(call, diversion(call)) end
+call.step, call.unplanned = step and step.index, input.catalog == '' or nil
+if input.low or run.priority then call.low_until = now + rules.max_queue / 2 end
+call.queue = queue_for(run, call)
 
 local function refusal()
   local function refused(clock_name, why) return {status = 'refused', clock = clock_name, error = why} end
@@ -60,7 +59,7 @@ local function refusal()
   if redis.call('SCARD', key.unfinished(run.id)) >= rules.max_jobs then
     return refused(nil, 'the run already has ' .. rules.max_jobs .. ' unfinished calls (max_jobs): wait for some, or cancel them')
   end
-  if category_depth(call.category) >= rules.max_queue_depth then
+  if redis.call('ZCARD', key.queued(call.category)) >= rules.max_queue_depth then
     return refused(nil, 'the ' .. call.category .. ' queue already holds ' .. rules.max_queue_depth ..
       ' calls (max_queue_depth): try later, or add workers')
   end
@@ -68,7 +67,7 @@ local function refusal()
     return refused(nil, (gating.first_full(call) or call.gates[1]).limit .. ', and ' .. rules.max_queue_depth ..
       ' calls already wait their turn (max_queue_depth): try later')
   end
-  if holder and not load_worker(holder) then return state_is_gone(run, call) end
+  if call.pinned_to and not load_worker(call.pinned_to) then return state_is_gone(run, call, call.pinned_to) end
   call.retry_after = breaker_wait(run, call)
   if call.retry_after then
     return refused('breaker:' .. call.dependency,

@@ -4,14 +4,15 @@
 -- @include effort
 -- @include gates
 -- @include lanes
+-- @include needs
 -- @include offers
+-- @include placing
 -- @include receipts
 -- @include recovery
--- @include routing
 -- @include runs
 -- @include transitions
 -- @include walks
-local BATCH, MISSING_FOR, TURN = 200, 2, 0.25
+local BATCH, MISSING_FOR, TURN, QUEUE_KEPT_FOR = 200, 2, 0.25, 60
 -- Sweeps take turns, and one that may give no worker up must not use the turn of one that may.
 -- The turn is not left to expire, since the clock may step back.
 local latest = tonumber(redis.call('GET', key.swept)) or 0
@@ -27,6 +28,7 @@ end
 
 finish_retirements()
 for _, json in ipairs(redis.call('HVALS', key.workers)) do check_lease(decode(json), input.steady) end
+resolve_stranded_calls()
 end_part()
 
 for _, id in ipairs(redis.call('ZRANGEBYSCORE', key.due, '-inf', now, 'LIMIT', 0, BATCH)) do
@@ -36,14 +38,19 @@ for _, id in ipairs(redis.call('ZRANGEBYSCORE', key.due, '-inf', now, 'LIMIT', 0
     redis.call('ZREM', key.due, id)
   elseif now >= call.start_by then
     reach_queue_limit(run, call)
+  elseif call.low_until and now >= call.low_until then
+    call.low_until = nil
+    if call.held_by then save_call(call) else place_anew(run, call) end
+    schedule_look(call)
   else
     reach_soft_limit(run, call)
   end
 end
 end_part()
 
-for _, queue in ipairs(redis.call('SMEMBERS', key.queues)) do
-  for _, lane in ipairs({FRONT, BACK}) do
+for _, queue in ipairs(redis.call('ZRANGE', key.queues, 0, -1)) do
+  local is_empty = depth(queue) == 0
+  for _, lane in ipairs(is_empty and {} or {FRONT, BACK}) do
     -- A stamp in the future is from before the clock stepped back, and says nothing of later messages.
     local oldest = oldest_stamp(queue, lane)
     local before = oldest == math.huge and '+inf' or oldest > now and '-inf' or string.format('(%.4f', oldest)
@@ -52,6 +59,7 @@ for _, queue in ipairs(redis.call('SMEMBERS', key.queues)) do
       local call = load_call(id)
       if not call then
         redis.call('ZREM', key.waiting(queue, lane), id)
+        redis.call('ZREM', key.queued(category_of(queue)), id)
       elseif not call.missing then
         call.missing = now
         save_call(call)
@@ -60,12 +68,14 @@ for _, queue in ipairs(redis.call('SMEMBERS', key.queues)) do
       end
     end
   end
-  if depth(queue) == 0 then redis.call('SREM', key.queues, queue) end
+  if is_empty and math.abs(now - redis.call('ZSCORE', key.queues, queue)) > QUEUE_KEPT_FOR then
+    redis.call('ZREM', key.queues, queue)
+    redis.call('UNLINK', lane_list(queue, FRONT), lane_list(queue, BACK))
+  end
 end
 
 begin_another_share()
 review_offers()
-reconsider_diversions()
 begin_another_share()
 gating.sweep()
 begin_another_share()

@@ -205,7 +205,7 @@ class McpExecutor(Executor):
         dependency = f"mcp:{self._name}"
         return ToolSpec(
             name=name,
-            rule=ToolRule(category=self._server.category),
+            rule=ToolRule(category=self._server.category, files=False if self._server.url else None),
             dependency=dependency,
             in_server=True,
             affinity=dependency if self._server.stateful else None,

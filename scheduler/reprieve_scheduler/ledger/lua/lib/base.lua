@@ -15,10 +15,13 @@ local function fail(kind, message)
   error('REPRIEVE ' .. kind .. ' ' .. string.gsub(message, '[%z\1-\31]', ' '), 0)
 end
 
-local stored_format = tonumber(redis.call('GET', key.format))
-if stored_format and stored_format > FORMAT then
-  fail('format', 'this Redis holds data of format ' .. stored_format .. ', and this release reads up to ' ..
+local stored_format = tonumber(redis.call('GET', key.format)) or FORMAT
+if stored_format > FORMAT then
+  fail('newer_format', 'this Redis holds data of format ' .. stored_format .. ', and this release reads up to ' ..
     FORMAT .. ': upgrade Reprieve here')
+elseif stored_format < FORMAT and not input.migrating then
+  fail('older_format', 'this Redis holds data of format ' .. stored_format .. ', from an older release: stop that ' ..
+    "release's workers and start one of this release, which brings the data up to date")
 end
 
 local function parse(json) return json and decode(json) or nil end

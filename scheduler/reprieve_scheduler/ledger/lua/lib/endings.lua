@@ -28,7 +28,6 @@ end
 
 -- The run may have been pinned afresh since `holder`, the worker that the call was sent to, stopped.
 local function state_is_gone(run, call, holder)
-  holder = holder or run.pins[call.affinity]
   if run.pins[call.affinity] == holder then run.pins[call.affinity] = nil end
   save_run(run)
   return {status = 'lost', error = 'worker ' .. holder .. ' has stopped, and the ' .. call.affinity ..

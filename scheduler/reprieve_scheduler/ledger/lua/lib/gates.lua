@@ -1,14 +1,14 @@
 -- A gate limits calls over all workers: a tool's `rate` or `concurrency`, or a tenant's `max_running`.
--- A call takes a place at each of its gates, all at once or none, and only then gets its Celery message. It keeps a
--- place until it ends, or at a gate with a period, until that long after its tool began.
+-- A call takes a place at each of its gates, and only then gets its Celery message. It keeps a place until it ends, or
+-- at a gate with a period, until that long after its tool began.
 -- Calls with the same gates wait in one line, so only the head of a line is ever looked at.
 -- @include calls
 -- @include effort
 -- @include lanes
+-- @include needs
 -- @include offers
--- @include routing
+-- @include placing
 -- @include runs
--- @include workers
 -- The functions are in a table because a script, with all its libraries, may have only 200 local names.
 local gating = {}
 
@@ -23,7 +23,6 @@ end
 function gating.in_force(gate)
   gating.lineup = gating.lineup or load_lineup()
   for _, standing in ipairs(gating.lineup) do
-    if not standing.gates then return gate end
     -- Tools' rules are the best offer's, and a tenant's are those of the best that has the tenant.
     if standing.gates[gate.name] or not string.find(gate.name, '^tenant:') then return standing.gates[gate.name] end
   end
@@ -49,7 +48,8 @@ end
 -- A full gate of the call's, and if the one called `preferred` is full, that one.
 function gating.first_full(call, preferred)
   local found
-  for _, gate in ipairs(call.gates) do
+  for i = (call.places_kept or 0) + 1, #call.gates do
+    local gate = call.gates[i]
     if (not found or gate.name == preferred) and gating.is_full(gate) then found = gating.in_force(gate) end
   end
   return found
@@ -92,14 +92,19 @@ end
 function gating.admit(run, call)
   exert(150)
   for _, gate in ipairs(call.gates) do gating.take_place(gate, call.id) end
-  -- Workers may have come and gone while it waited.
-  if call.diverted or call.queue == key.queue(call.category) then
-    set_queue(call, diversion(call))
-  else
-    local holder = string.sub(call.queue, #key.direct_queue('') + 1)
-    if not load_worker(holder) then write_shared('HSETNX', key.retiring, holder, 'stopped answering') end
+  place(run, call)
+end
+
+-- Others may keep two of a call's gates full by turns. So once it has been passed over at two, it takes its places one by
+-- one and keeps them. Every call lists its gates in the same order, so no two can wait for each other.
+function gating.pass_over(call, name)
+  if call.passed_at == name and not call.places_kept then return end
+  call.places_kept, call.passed_at = call.places_kept or call.passed_at and 0, name
+  while call.places_kept and not gating.is_full(call.gates[call.places_kept + 1]) do
+    call.places_kept = call.places_kept + 1
+    gating.take_place(call.gates[call.places_kept], call.id)
   end
-  enqueue(run, call)
+  save_call(call)
 end
 
 -- Admits the calls that these gates hold back, the earliest turn first. A line that another gate holds is passed over.
@@ -123,11 +128,12 @@ function gating.open(names)
     local run = call and call.status == 'queued' and call.held_by and load_run(call.run)
     local gate = run and gating.first_full(call, name)
     if gate then
-      passed[name] = gate.name ~= name and passed[name] + 1 or nil
+      passed[name] = (gate.name ~= name or call.places_kept) and passed[name] + 1 or nil
+      if gate.name ~= name then gating.pass_over(call, name) end
     else
       gating.leave_line(line, id)
       if run then
-        call.admitted, call.held_by = now, nil
+        call.admitted, call.held_by, call.passed_at, call.places_kept = now, nil, nil, nil
         gating.admit(run, call)
         save_call(call)
       end
@@ -143,7 +149,7 @@ end
 
 -- Queues a call, or holds it back. One that is retried keeps its turn.
 function gating.enqueue(run, call)
-  if not call.gates then return enqueue(run, call) end
+  if not call.gates then return place(run, call) end
   local line = gating.line_of(call)
   if not call.turn then
     call.turn = write_shared('INCR', key.turns)
@@ -152,8 +158,7 @@ function gating.enqueue(run, call)
   local gate = gating.first_full(call)
   local is_first = redis.call('ZCOUNT', key.line(line), '-inf', call.turn) == 0
   if is_first and not gate then return gating.admit(run, call) end
-  -- The lane and stamp name no message. Release 0.1 needs them to end a queued call.
-  call.status, call.held_by, call.lane, call.stamp = 'queued', (gate or call.gates[1]).name, BACK, '0'
+  call.status, call.held_by = 'queued', (gate or call.gates[1]).name
   write_shared('ZADD', key.line(line), call.turn, call.id)
   write_shared('ZADD', key.held_back(call.category), call.submitted, call.id)
   gating.file_line(line)
@@ -162,34 +167,51 @@ end
 
 -- Once the call is saved, `gating.open_for` must follow.
 function gating.leave(call)
-  if call.held_by then gating.leave_line(gating.line_of(call), call.id) end
+  if call.held_by then
+    gating.leave_line(gating.line_of(call), call.id)
+    redis.call('ZREM', key.due, call.id)
+  end
   for _, gate in ipairs(call.gates) do gating.give_up_place(gate, call) end
   call.held_by = nil
 end
 
--- As `prospects_of`. A gate is the cause only if some worker could take the call.
+-- Some of the jobs that hold a gate's places. Other tenants' are left out.
+function gating.jobs_in(gate, call)
+  local MOST_NAMED, jobs = 8, {}
+  gating.named = gating.named or {}
+  local name = gate.name .. ' ' .. (call.tenant or '')
+  if gating.named[name] ~= nil then return gating.named[name] end
+  for _, id in ipairs(redis.call('SRANDMEMBER', key.gate_places(gate.name), MOST_NAMED)) do
+    local job = load_call(id)
+    if job and job.status == 'running' and job.promoted_by and job.tenant == call.tenant then jobs[#jobs + 1] = id end
+  end
+  table.sort(jobs)
+  gating.named[name] = #jobs > 0 and jobs
+  return gating.named[name]
+end
+
+-- As `prospects_of`, and the jobs that hold it back. A gate is the cause only if some worker could take the call.
 function gating.prospects_of(call)
   local JUST_NOW = 1
+  if call.held_by then call.queue = queue_for(load_run(call.run), call) end
   local takers, cause = prospects_of(call)
   if takers == 0 or not call.gates then return takers, cause end
   if call.held_by then
     local gate = gating.first_full(call, call.held_by)
     for _, each in ipairs(call.gates) do gate = gate or each.name == call.held_by and each end
-    return 0, gate.limit .. ', so calls wait their turn'
+    return 0, gate.limit .. ', so calls wait their turn', not gate.period and gating.jobs_in(gate, call) or nil
   end
   if call.admitted and now - call.admitted < JUST_NOW then return 0, 'its turn has only just come' end
   return takers, cause
 end
 
--- Release 0.1 ends a call without giving up its places. A worker may also die before it opens a gate on time.
+-- A run's keys may expire while its calls hold places, and a worker may die before it opens a gate on time.
 function gating.sweep()
   local SAMPLE = 16
   local names = redis.call('SRANDMEMBER', key.gates, SAMPLE)
   for _, name in ipairs(names) do
     for _, id in ipairs(has_had_its_share() and {} or redis.call('SRANDMEMBER', key.gate_places(name), SAMPLE)) do
-      local call = load_call(id)
-      if call and call.finished then gating.leave(call) end
-      if not call then redis.call('SREM', key.gate_places(name), id) end
+      if redis.call('SISMEMBER', key.unfinished(run_of(id)), id) == 0 then redis.call('SREM', key.gate_places(name), id) end
     end
     if redis.call('EXISTS', key.gate_lines(name)) == 0 then redis.call('SREM', key.gates, name) end
   end

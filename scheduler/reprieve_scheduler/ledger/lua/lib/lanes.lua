@@ -3,15 +3,13 @@
 -- So runs take turns, a lone run fills every slot from the back, and the lists' lengths are the true depth.
 -- @include calls
 -- @include celery
+-- @include directions
 -- @include effort
 local function lane_list(queue, lane) return lane == FRONT and queue or queue .. '\6\22' .. lane end
 
 local function depth(queue)
   return redis.call('ZCARD', key.waiting(queue, FRONT)) + redis.call('ZCARD', key.waiting(queue, BACK))
 end
-
--- Calls that are pinned or diverted wait outside their category's queue, and count towards its depth.
-local function category_depth(category) return depth(key.queue(category)) + redis.call('ZCARD', key.aside(category)) end
 
 -- Lanes are first in, first out: a message stamped before this is no longer in the list.
 local function oldest_stamp(queue, lane)
@@ -24,7 +22,7 @@ local function push(call, lane)
   call.lane, call.stamp, call.missing = lane, string.format('%.4f', now), nil
   write_shared('LPUSH', lane_list(call.queue, lane), task_message(call))
   write_shared('ZADD', key.waiting(call.queue, lane), call.stamp, call.id)
-  write_shared('SADD', key.queues, call.queue)
+  if write_shared('ZADD', key.queues, call.stamp, call.queue) == 1 then announce_queue(call.queue) end
 end
 
 local function take_message_back(call)
@@ -43,7 +41,7 @@ end
 -- A waiting caller acts at the soft limit. The sweep follows a second later, in case it has gone.
 local function schedule_look(call)
   local soft = not call.promoted_by and call.soft_at + 1 or nil
-  write_shared('ZADD', key.due, least(soft, call.start_by), call.id)
+  write_shared('ZADD', key.due, least(least(soft, call.low_until), call.start_by), call.id)
 end
 
 local function enqueue(run, call)
@@ -55,10 +53,7 @@ local function enqueue(run, call)
     write(run, 'ZADD', key.backlog(run.id, call.queue), call.order, call.id)
     write(run, 'SADD', key.owned(run.id), key.backlog(run.id, call.queue))
   end
-  if call.queue ~= key.queue(call.category) then
-    write_shared('ZADD', key.aside(call.category), call.submitted, call.id)
-    write_shared('SADD', key.aside_categories, call.category)
-  end
+  write_shared('ZADD', key.queued(call.category), call.admitted or call.submitted, call.id)
   schedule_look(call)
 end
 
@@ -66,7 +61,7 @@ local function dequeue(run, call)
   local store, front, backlog = key.store(run.id), field.front(call.queue), key.backlog(run.id, call.queue)
   redis.call('ZREM', key.waiting(call.queue, call.lane), call.id)
   redis.call('ZREM', key.due, call.id)
-  if call.queue ~= key.queue(call.category) then redis.call('ZREM', key.aside(call.category), call.id) end
+  redis.call('ZREM', key.queued(call.category), call.id)
   call.stamp, call.lane, call.missing = nil, nil, nil
   if redis.call('HGET', store, front) ~= call.id then
     redis.call('ZREM', backlog, call.id)

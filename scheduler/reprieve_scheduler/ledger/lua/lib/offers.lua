@@ -2,10 +2,7 @@
 -- The catalog hash holds each offer, and the `lineup`: a Standing of records.py for each, best first.
 -- @include workers
 local RESTART_WITHIN = 60
--- Workers of the first release make no offer. They write over the merged catalog, which then counts as theirs.
-local FIRST_RELEASE = 'first-release'
 
-local function offer_of(worker) return worker.offer or FIRST_RELEASE end
 local function load_lineup() return parse(redis.call('HGET', key.catalog, 'lineup')) or {} end
 
 local function put_offer(lineup, id, json, categories)
@@ -20,18 +17,6 @@ local function put_offer(lineup, id, json, categories)
   return lineup[#lineup]
 end
 
-local function adopt_first_release(lineup)
-  local versions = redis.call('HMGET', key.catalog, 'version', 'own_version')
-  if versions[1] == versions[2] then return false end
-  local fields, categories = {rules = redis.call('HGET', key.catalog, 'rules')}, {}
-  for _, name in ipairs(redis.call('HKEYS', key.catalog)) do
-    local category = string.match(name, '^tools:(.*)')
-    if category then fields[name], categories[#categories + 1] = redis.call('HGET', key.catalog, name), category end
-  end
-  put_offer(lineup, FIRST_RELEASE, encode(fields), categories)
-  return true
-end
-
 local function sorted_names(set)
   local names = {}
   for name in pairs(set) do names[#names + 1] = name end
@@ -42,7 +27,7 @@ end
 local function note_workers(lineup)
   local serves, ready = {}, {}
   for _, worker in ipairs(all_workers()) do
-    local id = offer_of(worker)
+    local id = worker.offer
     for category in pairs(worker.serves) do
       serves[id], ready[id] = serves[id] or {}, ready[id] or not worker.draining
       serves[id][category] = true
@@ -89,12 +74,12 @@ end
 local function review_offers(news)
   local lineup = load_lineup()
   if #lineup == 0 and not news then return end
-  local before, adopted = outline(lineup), adopt_first_release(lineup)
+  local before = outline(lineup)
   if news then put_offer(lineup, news.id, news.json, news.categories).gates = news.gates end
   note_workers(lineup)
   lineup = without_lapsed(lineup, news and news.replaces)
-  if not news and not adopted and outline(lineup) == before then return end
+  if not news and outline(lineup) == before then return end
   local json = encode(lineup)
   local version = string.sub(redis.sha1hex(json .. now), 1, 8)
-  write_shared('HSET', key.catalog, 'lineup', json, 'version', version, 'own_version', version)
+  write_shared('HSET', key.catalog, 'lineup', json, 'version', version)
 end

@@ -4,6 +4,8 @@
 -- @include endings
 -- @include lanes
 -- @include limits
+-- @include needs
+-- @include placing
 -- @include runs
 -- @include transitions
 -- @include workers
@@ -11,7 +13,7 @@ local CONFIRMED_FOR = 1.5
 
 -- Resolves a share of a retired worker's calls, and answers whether that was all. The sweep does the rest.
 local function resolve_calls_of(name, why)
-  local held, queue = key.held(name), key.direct_queue(name)
+  local held = key.held(name)
   while not has_had_its_share() do
     local token = redis.call('HRANDFIELD', held)
     if not token then break end
@@ -22,23 +24,42 @@ local function resolve_calls_of(name, why)
     end
     redis.call('HDEL', held, token)
   end
-  for _, lane in ipairs({BACK, FRONT}) do
-    while not has_had_its_share() do
-      local id = redis.call('ZRANGE', key.waiting(queue, lane), 0, 0)[1]
-      if not id then break end
-      local call, run = load_call(id), load_run(run_of(id))
-      -- The sweep finds a diverted call another worker.
-      if call and run and not call.diverted then finish(run, call, state_is_gone(run, call, name)) end
-      redis.call('ZREM', key.waiting(queue, lane), id)
-    end
-  end
   if has_had_its_share() then
     write_shared('HSET', key.retiring, name, why)
     return false
   end
-  redis.call('UNLINK', lane_list(queue, BACK), lane_list(queue, FRONT))
+  redis.call('UNLINK', key.own_queue(name))
   redis.call('HDEL', key.retiring, name)
   return true
+end
+
+local function is_had(label)
+  for _, worker in ipairs(all_workers()) do
+    if has_label(worker, label) then return true end
+  end
+  return false
+end
+
+-- Calls that wait for a worker which has gone end with its state. Those that wait for a host which has gone need it no more.
+local function resolve_stranded_calls()
+  for _, queue in ipairs(redis.call('ZRANGE', key.queues, 0, -1)) do
+    local label = string.match(queue, 'worker:[^,]+') or string.match(queue, 'host:[^,]+')
+    local is_stranded = label and depth(queue) > 0 and not is_had(label)
+    for _, lane in ipairs(is_stranded and {BACK, FRONT} or {}) do
+      while not has_had_its_share() do
+        local id = redis.call('ZRANGE', key.waiting(queue, lane), 0, 0)[1]
+        if not id then break end
+        local call, run = load_call(id), load_run(run_of(id))
+        if call and run and call.pinned_to then
+          finish(run, call, state_is_gone(run, call, call.pinned_to))
+        elseif call and run then
+          if head_of(run).host == label then set_host(head_of(run), nil) end
+          place_anew(run, call)
+        end
+        redis.call('ZREM', key.waiting(queue, lane), id)
+      end
+    end
+  end
 end
 
 local function retire_worker(name, why)
@@ -86,7 +107,6 @@ local function check_lease(worker, steady)
     save_worker(worker)
   end
   if now <= worker.lease_until then return end
-  -- A worker of release 0.1 ends its processes after one and a half leases, and has no `lost_after`.
   local lost_after = math.max(worker.lost_after or 0, 1.5 * worker.lease)
   local unobserved = now - (worker.confirmed or 0)
   if not worker.suspected or (not steady and unobserved > CONFIRMED_FOR) then

@@ -11,6 +11,7 @@
 -- @include lanes
 -- @include learning
 -- @include limits
+-- @include needs
 -- @include runs
 -- @include views
 -- @include workers
@@ -27,6 +28,7 @@ end
 
 local function list_as_job(run, call, by)
   call.promoted_by, call.promoted_at = by, now
+  if not call.finished then count_as(run, call, call.counted_as or 'job') end
   write(run, 'RPUSH', key.jobs(run.id), call.id)
   redis.call('HSET', key.store(run.id), field.job_like(call.fingerprint), call.id)
   count('promotions|' .. call.category .. '|' .. by)
@@ -68,14 +70,14 @@ local function finish(run, call, ending, report, result)
   report = report or {}
   exert(120)
   attach_expiry(run, call, ending)
-  if call.status == 'queued' then
+  if call.status == 'queued' and not call.held_by then
     take_message_back(call)
     dequeue(run, call)
   elseif call.status == 'running' then
     redis.call('HDEL', key.held(call.worker), call.token)
     if ending.status == 'timed_out' or ending.status == 'cancelled' then
       if report.quiet and ending.hang ~= nil then ending.hang = is_hanging(call, report) end
-      -- An entry of its own, just before the call's row, because release 0.1 cannot read a longer row.
+      -- An entry of its own, just before the call's row.
       remember(run, 'stop', describe_stop(call, ending, report))
     end
   end
@@ -85,7 +87,8 @@ local function finish(run, call, ending, report, result)
   call.cancelled_by = (call.stop or ending).by
   call.status, call.error, call.expiry, call.hang = ending.status, ending.error, ending.expiry, ending.hang or nil
   call.finished, call.exit_code, call.stop, call.token, call.waiting = now, report.exit_code, nil, nil, nil
-  call.schema, call.unfit, call.diverted = nil, nil, nil
+  count_as(run, call, nil)
+  call.schema, call.unfit, call.host, call.low_until = nil, nil, nil, nil
   call.ran = report.ran or (call.started and math.max(0, now - call.started))
 
   local store = key.store(run.id)
@@ -167,7 +170,7 @@ local function rescue(run, call, why, result)
   task_event(call, 'retried', {exception = 'its worker was lost'})
   call.retries, call.start_by = 1, least(call.hard_at, least(now + run.rules.max_queue, run.deadline))
   if call.turn then gating.leave(call) end
-  call.worker, call.token, call.started, call.chars = nil, nil, nil, nil
+  call.worker, call.host, call.token, call.started, call.chars = nil, nil, nil, nil, nil
   gating.enqueue(run, call)
   save_call(call)
   if call.turn then gating.open_for(call) end

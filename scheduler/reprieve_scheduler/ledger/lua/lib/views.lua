@@ -17,12 +17,13 @@ local function opening_with_result(call, result)
 end
 
 local function view(call, json, result)
-  local takers, cause
-  if call.status == 'queued' then takers, cause = gating.prospects_of(call) end
+  local takers, cause, holders
+  if call.status == 'queued' then takers, cause, holders = gating.prospects_of(call) end
   return opening_with_result(call, result) .. ',"now":' .. now .. ',"call":' .. (json or encode(call)) ..
     ',"shell_changes":' .. encode(shell_changes_of(call) or cjson.null) ..
     ',"quiet":' .. (quiet_for(call) or 'null') ..
     (call.status == 'running' and is_unreachable(call.worker) and ',"unreachable":true' or '') ..
+    (holders and ',"held_by_jobs":' .. encode(holders) or '') ..
     (cause and ',"queued_because":' .. encode(cause) or '') .. ',"workers":' .. (takers or 'null') .. '}'
 end
 

@@ -11,13 +11,15 @@ local function all_workers()
   return fleet
 end
 
+local function forget_fleet() fleet = nil end
+
 local function save_worker(worker)
-  fleet = nil
+  forget_fleet()
   write_shared('HSET', key.workers, worker.name, encode(worker))
 end
 
 local function forget_worker(name)
-  fleet = nil
+  forget_fleet()
   redis.call('HDEL', key.workers, name)
 end
 

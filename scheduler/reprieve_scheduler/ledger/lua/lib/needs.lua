@@ -1,0 +1,75 @@
+-- Placement has one rule: a call states what it needs, and a worker what it has. Each is a set of labels.
+-- A queue's name is its calls' category and needs, as in `reprieve.shell@disk:1f0c,host:77ab`, and every worker that
+-- meets them reads it.
+--   worker:NAME  the one that holds the run's state. Nothing else is then needed
+--   disk:ID      the disk that the run's files are on
+--   host:ID      the loopback and processes of the run's job
+--   not:ID       any worker but those with this offer, or this set of disks
+--   low          no need: it takes only a slot that nothing else wants
+-- @include runs
+
+-- A run with more shell jobs than this, of which none is known to serve, is spreading work.
+local MOST_DOUBTFUL_JOBS = 4
+
+-- A run's descendants share its files and its servers, so the first of the family records their home.
+local function head_of(run)
+  local parent = run.parent and load_run(run.parent)
+  return parent and head_of(parent) or run
+end
+
+local function needs_host(head, call)
+  return call.tool == 'shell' and head.shell_jobs and (head.servers or head.shell_jobs <= MOST_DOUBTFUL_JOBS)
+end
+
+local function set_host(head, host)
+  head.host = host
+  unsaved[head] = save_run
+end
+
+-- A job may start to serve at any moment, so commands follow it from the start. `kind` is 'job', 'server' or nil.
+local function count_as(run, call, kind)
+  if call.tool ~= 'shell' or call.counted_as == kind then return end
+  local head = head_of(run)
+  local function recount(count, was, is)
+    count = (count or 0) - (was and 1 or 0) + (is and 1 or 0)
+    return count > 0 and count or nil
+  end
+  local is_first_server = kind == 'server' and not head.servers
+  head.shell_jobs = recount(head.shell_jobs, call.counted_as, kind)
+  head.servers = recount(head.servers, call.counted_as == 'server', kind == 'server')
+  call.counted_as = kind
+  set_host(head, head.shell_jobs and (is_first_server and call.host or head.host or kind and call.host) or nil)
+end
+
+local function queue_for(run, call)
+  local labels, head = {}, head_of(run)
+  call.pinned_to = call.pinned_to or call.affinity and run.pins[call.affinity]
+  if call.pinned_to then
+    labels[1] = 'worker:' .. call.pinned_to
+  else
+    if not call.anywhere then labels[1] = head.disk end
+    if needs_host(head, call) then labels[#labels + 1] = head.host end
+    local plain = #labels
+    for id in pairs(call.unfit or {}) do labels[#labels + 1] = 'not:' .. id end
+    for id in pairs(not call.anywhere and head.elsewhere or {}) do labels[#labels + 1] = 'not:' .. id end
+    if #labels > plain + 1 then table.sort(labels) end
+  end
+  if call.low_until then labels[#labels + 1] = 'low' end
+  return key.queue(call.category) .. '@' .. table.concat(labels, ',')
+end
+
+local function category_of(queue) return string.match(queue, '^reprieve%.([^@]*)') end
+
+local function has_label(worker, label)
+  local avoided = string.match(label, '^not:(.*)')
+  if avoided then return avoided ~= worker.offer and avoided ~= worker.disks end
+  return label == 'low' or label == 'worker:' .. worker.name or (worker.has or {})[label] ~= nil
+end
+
+-- The first of a queue's needs that the worker does not meet.
+local function unmet_need(worker, queue)
+  if not worker.serves[category_of(queue)] then return 'category' end
+  for label in string.gmatch(string.match(queue, '@(.*)'), '[^,]+') do
+    if not has_label(worker, label) then return label end
+  end
+end

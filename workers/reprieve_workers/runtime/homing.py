@@ -1,0 +1,34 @@
+"""Decides whether this worker keeps a call that it has claimed, and makes it its run's home if it does."""
+
+from pathlib import Path
+
+from reprieve_scheduler.ledger.messages import Claim
+from reprieve_scheduler.ledger.store import Ledger
+from reprieve_workers.runtime.disks import Disks
+from reprieve_workers.runtime.toolbox import Toolbox
+
+
+async def keeps_call(ledger: Ledger, toolbox: Toolbox, disks: Disks, token: str, claim: Claim) -> bool:
+    """If not, the call has been handed on, or refused."""
+    if objection := toolbox.objection(claim):
+        await toolbox.decline(ledger, token, claim, objection)
+        return False
+    terms = claim.terms
+    disk = None if terms.anywhere else disks.holding(terms.workspace)
+    if disk and disk.name != terms.disk:
+        disks.refresh()  # The folder may have been mounted only just now.
+        disk = disks.holding(terms.workspace)
+    if disk and terms.disk not in (None, disk.name, disk.former):
+        why = f"its worker no longer has the disk that the run used at {terms.workspace}: start a new run"
+        await ledger.decline(token, why, [disks.digest], "disk")
+        return False
+    if not Path(terms.workspace).is_dir():
+        where = "any more" if terms.disk else "on any worker: pass the path that workers see"
+        why = f"the workspace {terms.workspace} is not a folder {where}"
+        await ledger.decline(token, why, [disks.digest], "folder")
+        return False
+    if terms.unsettled or (disk and disk.name != terms.disk):
+        return await ledger.settle(
+            token, disk.name if disk else None, disk.former if disk else None, disks.digest
+        )
+    return True
