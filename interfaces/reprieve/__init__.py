@@ -23,8 +23,8 @@ if TYPE_CHECKING:
     from reprieve_scheduler.results.facts import Expiry, InFlight, Limits
     from reprieve_scheduler.results.landing import Landing
     from reprieve_scheduler.results.outcome import Expired, Outcome, Output
-    from reprieve_workers.tools.context import Context, DependencyError, ToolError
-    from reprieve_workers.tools.function_tool import tool
+    from reprieve_workers.tools.authoring.context import Context, DependencyError, ToolError
+    from reprieve_workers.tools.authoring.function_tool import tool
 
 __all__ = [
     "AsyncClient",
@@ -73,8 +73,8 @@ _HOMES = {
     "reprieve_scheduler.results.facts": "Expiry InFlight Limits",
     "reprieve_scheduler.results.landing": "Landing",
     "reprieve_scheduler.results.outcome": "Expired Outcome Output",
-    "reprieve_workers.tools.context": "Context DependencyError ToolError",
-    "reprieve_workers.tools.function_tool": "tool",
+    "reprieve_workers.tools.authoring.context": "Context DependencyError ToolError",
+    "reprieve_workers.tools.authoring.function_tool": "tool",
 }
 
 

@@ -11,7 +11,7 @@ from reprieve_scheduler.settings.model import Settings
 from reprieve_workers.executors.sandbox.sandbox import Sandbox
 from reprieve_workers.executors.sandbox.variables import passed_on
 from reprieve_workers.processes import confinement
-from reprieve_workers.tools.context import Refusal
+from reprieve_workers.tools.authoring.context import Refusal
 
 
 @pytest.fixture

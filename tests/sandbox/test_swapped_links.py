@@ -8,7 +8,7 @@ import pytest
 
 from reprieve_workers.executors.lsp.sources import read_source
 from reprieve_workers.processes.confinement import READ, WRITE, confine, make_ruleset
-from reprieve_workers.tools.context import ToolError
+from reprieve_workers.tools.authoring.context import ToolError
 
 SWAPPING = """
 import os, sys
@@ -16,8 +16,9 @@ from pathlib import Path
 from reprieve_scheduler.settings.sections import ToolSettings
 from reprieve_workers.executors.python.confined import Confiner
 from reprieve_workers.processes.confinement import READ, WRITE
-from reprieve_workers.tools import editing, paths, reading
-from reprieve_workers.tools.context import BuiltInContext
+from reprieve_workers.tools.common import paths
+from reprieve_workers.tools.files import editing, reading
+from reprieve_workers.tools.authoring.context import BuiltInContext
 
 workspace, outside, mode = sys.argv[1:]
 context = BuiltInContext(Path(workspace), "run", None, ToolSettings(output_chars=1000, web={}))

@@ -7,7 +7,7 @@ from reprieve_scheduler.masking import NO_SECRETS
 from reprieve_workers.processes.guardian import Guardian
 from reprieve_workers.runtime.execution import Execution, Result
 from reprieve_workers.runtime.output_log import OutputLog
-from reprieve_workers.tools.context import DependencyError, ToolError
+from reprieve_workers.tools.authoring.context import DependencyError, ToolError
 
 PATIENCE = 20
 

@@ -3,7 +3,7 @@ import re
 import pytest
 
 from reprieve_scheduler.settings.sections import ToolSettings, WebSettings
-from reprieve_workers.tools.context import BuiltInContext
+from reprieve_workers.tools.authoring.context import BuiltInContext
 
 
 @pytest.fixture

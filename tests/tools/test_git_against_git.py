@@ -11,9 +11,9 @@ import shutil
 
 import pytest
 
-from reprieve_workers.tools import git as tools
-from reprieve_workers.tools.context import ToolError
-from reprieve_workers.tools.searching import glob
+from reprieve_workers.tools.git import commands as tools
+from reprieve_workers.tools.authoring.context import ToolError
+from reprieve_workers.tools.search.searching import glob
 from tests.tools.histories import ISOLATED, NAMES, History, git
 
 HABITS = [

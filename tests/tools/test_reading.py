@@ -8,7 +8,7 @@ import tracemalloc
 import pytest
 from PIL import Image
 
-from reprieve_workers.tools.reading import read_file
+from reprieve_workers.tools.files.reading import read_file
 from tests.support.pictures import picture
 
 
@@ -158,7 +158,7 @@ def test_an_image_that_a_provider_would_reject_is_converted_or_refused(run, file
 
 
 def test_a_heavy_image_is_shrunk(context, monkeypatch):
-    monkeypatch.setattr("reprieve_workers.tools.images.MAX_BYTES", 5000)
+    monkeypatch.setattr("reprieve_workers.tools.files.images.MAX_BYTES", 5000)
     Image.frombytes("L", (200, 200), random.Random(1).randbytes(40_000)).save(context.workspace / "noise.png")
     read_file(context, "noise.png")
     assert len(base64.b64decode(context.attachments[0]["data"])) <= 5000

@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 
 import pytest
 
-from reprieve_workers.tools.searching import glob, grep
+from reprieve_workers.tools.search.searching import glob, grep
 
 FOLDERS = ["", "src/", "src/src/", "src/[id]/", "out/", ".hidden/", "a b/", "-x/"]
 NAMES = ["a.py", "b.md", "-", "é.py", "x:1:y.md", "two\nlines.py", "{a,b}.md", "#c.log", "!d.py", "e .log"]

@@ -3,8 +3,8 @@ import subprocess
 
 import pytest
 
-from reprieve_workers.tools.function_tool import MARK
-from reprieve_workers.tools.searching import grep
+from reprieve_workers.tools.authoring.function_tool import MARK
+from reprieve_workers.tools.search.searching import grep
 from tests.support.cluster import until
 
 HIT = r"""case "$*" in *--files*) exit;; esac; printf './f\000%s\n' 1:1:hit; """

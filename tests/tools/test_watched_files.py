@@ -10,7 +10,7 @@ from itertools import count
 
 import pytest
 
-from reprieve_workers.tools.editing import write_file
+from reprieve_workers.tools.files.editing import write_file
 from tests.support.cluster import until
 
 

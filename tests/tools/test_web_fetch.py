@@ -14,9 +14,9 @@ import pytest
 import trustme
 
 from reprieve_scheduler.settings.sections import ToolSettings, WebSettings
-from reprieve_workers.tools.addresses import check_addresses, is_public
-from reprieve_workers.tools.context import DependencyError, Refusal, ToolError
-from reprieve_workers.tools.web import web_fetch
+from reprieve_workers.tools.web.addresses import check_addresses, is_public
+from reprieve_workers.tools.authoring.context import DependencyError, Refusal, ToolError
+from reprieve_workers.tools.web.fetch import web_fetch
 from tests.support.cluster import free_port, until
 
 HTML = {"Content-Type": "text/html"}

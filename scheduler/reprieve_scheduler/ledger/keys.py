@@ -28,7 +28,7 @@ TEMPLATES = {
     "completions": _OURS + "run:%s:completions",
     "children": _OURS + "run:%s:children",
     "shell": _OURS + "run:%s:shell",
-    # Bounded list: the versions of files that its model has read or made. See tools/sightings.py.
+    # Bounded list: the versions of files that its model has read or made. See authoring/sightings.py.
     "sightings": _OURS + "run:%s:sightings",
     # Set of the run's output and backlog keys, whose lifetime is renewed with it.
     "owned": _OURS + "run:%s:owned",

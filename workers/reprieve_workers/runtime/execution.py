@@ -49,7 +49,7 @@ class Execution:
     shell_changes: dict[str, str] | None = None
     """Not part of the result, since a command that is stopped has changes too."""
     sightings: list[str] | None = None
-    """What its model has seen of files, for tools/sightings.py. None if a program made the call."""
+    """What its model has seen of files, for authoring/sightings.py. None if a program made the call."""
     began: float = field(default_factory=time.monotonic)
     """Where the latency sample starts."""
     on_begin: Callable[[], None] = lambda: None

@@ -19,7 +19,7 @@ from reprieve_scheduler.settings.roots import Roots
 from reprieve_scheduler.settings.secrets import CurrentMasker, Secrets
 from reprieve_workers.runtime.execution import Execution, Executor, Result
 from reprieve_workers.runtime.masks import Masks
-from reprieve_workers.tools.context import DependencyError, Refusal, ToolError
+from reprieve_workers.tools.authoring.context import DependencyError, Refusal, ToolError
 
 log = logging.getLogger("reprieve.worker")
 

@@ -13,7 +13,7 @@ from reprieve_workers.executors.lsp.framing import TooLarge, framed, read_messag
 from reprieve_workers.processes.confinement import Confinement
 from reprieve_workers.processes.guardian import Guardian
 from reprieve_workers.processes.server_process import ServerProcess
-from reprieve_workers.tools.context import DependencyError, ToolError
+from reprieve_workers.tools.authoring.context import DependencyError, ToolError
 
 log = logging.getLogger("reprieve.worker")
 

@@ -20,10 +20,10 @@ from reprieve_workers.executors.lsp.sources import lines_of, packages_stamp, rea
 from reprieve_workers.executors.sandbox.sandbox import Sandbox
 from reprieve_workers.processes.guardian import Guardian
 from reprieve_workers.runtime.execution import Execution, Executor, Result
-from reprieve_workers.tools.context import Context, Refusal, ToolError
-from reprieve_workers.tools.function_tool import explain_invalid, schema_of
-from reprieve_workers.tools.pages import visible
-from reprieve_workers.tools.paths import existing_file
+from reprieve_workers.tools.authoring.context import Context, Refusal, ToolError
+from reprieve_workers.tools.authoring.function_tool import explain_invalid, schema_of
+from reprieve_workers.tools.common.pages import visible
+from reprieve_workers.tools.common.paths import existing_file
 
 _MOST_WARM = 8
 _LOOK_EVERY = 1

@@ -13,7 +13,7 @@ from reprieve_scheduler.settings.servers import LanguageServer
 from reprieve_workers.executors.lsp import tsserver
 from reprieve_workers.executors.lsp.connection import SETTLING, Connection
 from reprieve_workers.executors.lsp.sources import Stamps, changes_between, path_of, read_source, stamps_in
-from reprieve_workers.tools.context import ToolError
+from reprieve_workers.tools.authoring.context import ToolError
 
 _MOST_OPEN = 50
 _DOUBT_CLEAN_FOR = 1.0

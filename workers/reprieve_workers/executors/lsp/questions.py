@@ -18,8 +18,8 @@ from pydantic import BaseModel, ConfigDict, Field
 from reprieve_scheduler.masking import Masker
 from reprieve_workers.executors.lsp.project import Project
 from reprieve_workers.executors.lsp.sources import from_utf16, lines_of, path_of, read_source, to_utf16
-from reprieve_workers.tools.context import ToolError
-from reprieve_workers.tools.paths import WorkspacePath
+from reprieve_workers.tools.authoring.context import ToolError
+from reprieve_workers.tools.common.paths import WorkspacePath
 
 _MOST_LISTED = 200
 _MOST_NAMED = 5

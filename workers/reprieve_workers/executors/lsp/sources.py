@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from reprieve_workers.tools.context import ToolError
+from reprieve_workers.tools.authoring.context import ToolError
 
 Stamps = dict[str, tuple[int, int]]
 

@@ -20,7 +20,7 @@ from reprieve_workers.executors.sandbox.sandbox import Sandbox
 from reprieve_workers.executors.sandbox.variables import passed_on
 from reprieve_workers.processes.guardian import Guardian
 from reprieve_workers.runtime.execution import Execution, Executor, Result
-from reprieve_workers.tools.context import DependencyError, Refusal
+from reprieve_workers.tools.authoring.context import DependencyError, Refusal
 
 # The SDK is an extra and slow to load, so it is imported only by a worker that needs it.
 if TYPE_CHECKING:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from reprieve_scheduler.encoding import to_json, why_unreadable
 from reprieve_workers.runtime.execution import Execution, Result
-from reprieve_workers.tools.pages import visible
+from reprieve_workers.tools.common.pages import visible
 
 if TYPE_CHECKING:
     from mcp_types import CallToolResult

@@ -26,7 +26,7 @@ from reprieve_workers.processes.confinement import Confinement
 from reprieve_workers.processes.guardian import Guardian
 from reprieve_workers.processes.server_process import ServerProcess
 from reprieve_workers.runtime.execution import Execution
-from reprieve_workers.tools.context import DependencyError, ToolError
+from reprieve_workers.tools.authoring.context import DependencyError, ToolError
 
 # The SDK logs each failure with a traceback and the URL, which may hold a key. Outcomes report them.
 logging.getLogger("mcp").setLevel(logging.CRITICAL)

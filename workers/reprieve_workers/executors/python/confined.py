@@ -13,7 +13,7 @@ from functools import partial
 from typing import Any
 
 from reprieve_workers.processes.confinement import Grant, confine, confine_thread, make_ruleset
-from reprieve_workers.tools.programs import Launcher, launcher
+from reprieve_workers.tools.common.programs import Launcher, launcher
 
 
 class Confiner:

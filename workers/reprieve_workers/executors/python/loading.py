@@ -8,7 +8,7 @@ from pathlib import Path
 from types import ModuleType
 
 from reprieve_workers.tools import MODULES
-from reprieve_workers.tools.function_tool import DECLARED, MARK, FunctionTool, tool_of
+from reprieve_workers.tools.authoring.function_tool import DECLARED, MARK, FunctionTool, tool_of
 
 
 def load_tools(modules: list[str], sandboxed: bool = False) -> dict[str, FunctionTool]:

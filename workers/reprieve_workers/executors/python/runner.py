@@ -33,10 +33,10 @@ from reprieve_workers.executors.python.confined import Confiner
 from reprieve_workers.executors.python.loading import load_tools
 from reprieve_workers.processes.keeper import adopt_orphans, limit_memory
 from reprieve_workers.tools import IN_WORKSPACE
-from reprieve_workers.tools.context import BuiltInContext, DependencyError, Refusal, ToolError
-from reprieve_workers.tools.function_tool import FunctionTool, explain_invalid
-from reprieve_workers.tools.secrecy import expect_secrets, masker
-from reprieve_workers.tools.sightings import Sightings
+from reprieve_workers.tools.authoring.context import BuiltInContext, DependencyError, Refusal, ToolError
+from reprieve_workers.tools.authoring.function_tool import FunctionTool, explain_invalid
+from reprieve_workers.tools.common.secrecy import expect_secrets, masker
+from reprieve_workers.tools.authoring.sightings import Sightings
 
 _LONGEST_ERROR = 2000
 _HARMLESS = re.compile(r"GIT_(AUTHOR|COMMITTER)_(NAME|EMAIL|DATE)")

@@ -20,7 +20,7 @@ from reprieve_workers.executors.sandbox.variables import passed_on
 from reprieve_workers.processes import confinement
 from reprieve_workers.processes.confinement import WRITE, Confinement, Grant
 from reprieve_workers.runtime.execution import Execution
-from reprieve_workers.tools.context import Refusal, ToolError
+from reprieve_workers.tools.authoring.context import Refusal, ToolError
 
 log = logging.getLogger("reprieve.worker")
 

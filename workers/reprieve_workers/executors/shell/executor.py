@@ -24,7 +24,7 @@ from reprieve_workers.processes.confinement import ON_A_FILE
 from reprieve_workers.processes.guardian import Guardian, Tree
 from reprieve_workers.processes.pipes import OutputPipe
 from reprieve_workers.runtime.execution import Execution, Executor, Result
-from reprieve_workers.tools.function_tool import explain_invalid, schema_of
+from reprieve_workers.tools.authoring.function_tool import explain_invalid, schema_of
 
 _DESCRIPTION = (
     "Run a bash command. A slow one is not killed: it becomes a job, whose result comes later. "

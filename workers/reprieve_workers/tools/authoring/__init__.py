@@ -1,0 +1,1 @@
+"""@tool, its parameters and its context."""

@@ -1,0 +1,169 @@
+"""`@tool`: a typed function as a tool."""
+
+import inspect
+import re
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Any, Literal, TypeVar, cast, overload
+
+from pydantic import BaseModel, ValidationError
+from pydantic.json_schema import GenerateJsonSchema
+
+from reprieve_policies.limits.latency_keys import KeyKind
+from reprieve_policies.limits.rules import ONLY_IN_SETTINGS, ToolRule
+from reprieve_scheduler.dispatch.toolspec import ToolSpec
+from reprieve_workers.tools.authoring.parameters import Parameters, innermost
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+MARK = "__reprieve_tool__"
+DECLARED = "__reprieve_tools__"  # In a module: the tools that its top level made, assigned to a name or not.
+_UNMARKABLE: dict[int, tuple[object, "FunctionTool"]] = {}  # By id, which holding the object keeps valid.
+
+
+class _WithoutTitles(GenerateJsonSchema):
+    """Titles repeat the field names, and models pay for them in tokens."""
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+
+def schema_of(model: type[BaseModel]) -> dict[str, Any]:
+    schema = model.model_json_schema(schema_generator=_WithoutTitles)
+    return {word: value for word, value in schema.items() if word not in ("title", "description")}
+
+
+def explain_invalid(tool: str, error: ValidationError) -> str:
+    problems = (f"{'.'.join(map(str, found['loc']))}: {found['msg']}" for found in error.errors()[:5])
+    return f"bad arguments for {tool}: {'; '.join(problems)}"
+
+
+@dataclass
+class FunctionTool:
+    function: Callable[..., Any]
+    name: str
+    rule: ToolRule
+    key: str | None
+    key_kind: KeyKind = "value"
+    missing: Callable[[], str | None] | None = None  # Says what must be installed, if anything.
+    effects: dict[str, bool] = field(default_factory=dict)
+
+    @cached_property
+    def parameters(self) -> Parameters:
+        return Parameters(self.name, self.function)
+
+    def spec(self) -> ToolSpec:
+        try:
+            schema = schema_of(self.parameters.model)
+        except Exception as error:
+            raise TypeError(f"tool {self.name}: {error}") from None
+        if self.key is not None and self.key not in self.parameters.names:
+            raise TypeError(f"tool {self.name}: key={self.key!r} must name one of its parameters")
+        return ToolSpec(
+            name=self.name,
+            description=_description(self.function),
+            parameters=schema,
+            rule=self.rule,
+            key_argument=self.key,
+            key_kind=self.key_kind,
+            unavailable=self.missing() if self.missing else None,
+            hints=self.effects,
+        )
+
+
+def tool_of(member: object) -> FunctionTool | None:
+    """It runs none of the member's code: a module may hold lazy proxies."""
+    mark = (
+        _UNMARKABLE[id(member)][1]
+        if id(member) in _UNMARKABLE
+        else inspect.getattr_static(member, MARK, None)
+    )
+    return mark if isinstance(mark, FunctionTool) else None
+
+
+def _description(function: Callable[..., Any]) -> str:
+    if isinstance(function, partial) and "__doc__" not in vars(function):
+        function = function.func
+    if not function.__doc__ and inspect.isfunction(call := type(function).__call__):
+        return inspect.cleandoc(call.__doc__ or "")
+    return inspect.getdoc(function) or ""
+
+
+@overload
+def tool(function: Function, /) -> Function: ...
+@overload
+def tool(
+    *,
+    name: str | None = None,
+    category: str | None = None,
+    soft: float | str | None = None,
+    hard: float | str | None = None,
+    idle: float | str | None = None,
+    on_soft: Literal["promote", "kill"] | None = None,
+    memory: int | str | None = None,
+    idempotent: bool = False,
+    files: bool = True,
+    key: str | None = None,
+) -> Callable[[Function], Function]: ...
+def tool(
+    function: Function | None = None, /, *, name: str | None = None, key: str | None = None, **rule: Any
+) -> Function | Callable[[Function], Function]:
+    """Make a typed function, another callable or a Celery task a tool. It stays what it was.
+
+    `key` names the parameter whose value the tool's latency is learned per. `files=False` says that it
+    touches no file in the workspace, and so may run on a worker with another disk.
+    """
+
+    caller = sys._getframe(1)  # noqa: SLF001
+    declared = caller.f_globals.setdefault(DECLARED, {}) if caller.f_code.co_name == "<module>" else {}
+
+    def mark(given: Function) -> Function:
+        if not callable(given):
+            raise TypeError(f"@tool takes a function, not {given!r}: name a tool with @tool(name=...)")
+        is_task = hasattr(given, "apply_async") and hasattr(given, "run")
+        tool_name = name or getattr(given, "__name__", None) or _name_of(innermost(given))
+        if not re.fullmatch(r"[\w.-]{1,128}", tool_name, re.ASCII):
+            raise ValueError(
+                f"{tool_name!r} cannot name a tool: give it a name= of letters, digits, '_', '-' and '.'"
+            )
+        if misplaced := next((each for each in ONLY_IN_SETTINGS if each in rule), None):
+            raise ValueError(
+                f'@tool takes no {misplaced}: set it under [tools."{tool_name}"] in the settings'
+            )
+        try:
+            made = FunctionTool(cast(Any, given).run if is_task else given, tool_name, ToolRule(**rule), key)
+        except ValidationError as error:
+            raise ValueError(explain_invalid(f"@tool on {tool_name}", error)) from None
+        declared[tool_name] = made
+        if is_task or not hasattr(given, "__dict__") or inspect.ismethod(given):
+            _UNMARKABLE[id(given)] = given, made
+        else:
+            setattr(given, MARK, made)
+        return given
+
+    return mark if function is None else mark(function)
+
+
+def _name_of(function: object) -> str:
+    return getattr(function, "__name__", type(function).__name__)
+
+
+def built_in(
+    *,
+    read_only: bool = False,
+    open_world: bool = False,
+    files: bool | None = None,
+    key: str | None = None,
+    key_kind: KeyKind = "value",
+    missing: Callable[[], str | None] | None = None,
+) -> Callable[[Function], Function]:
+    def mark(function: Function) -> Function:
+        rule = ToolRule(idempotent=read_only, files=files)
+        effects = {"readOnlyHint": read_only, "openWorldHint": open_world}
+        setattr(
+            function, MARK, FunctionTool(function, function.__name__, rule, key, key_kind, missing, effects)
+        )
+        return function
+
+    return mark

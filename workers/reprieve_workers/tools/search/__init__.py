@@ -1,0 +1,1 @@
+"""The tools that find files and text."""
