@@ -26,7 +26,7 @@ HOLDS = {
     records.CallRecord: "call job twin other earlier next_call",
     records.RunRecord: "run parent root existing charged head resumed",
     records.WorkerRecord: "worker peer",
-    records.Standing: "standing",
+    records.Manifest: "manifest",
     records.Walk: "walk",
     records.Visit: "visit",
     records.StepRecord: "step",

@@ -35,7 +35,7 @@ def fingerprint(tool: str, arguments: bytes) -> str:
     return _digest(tool.encode(errors="replace") + b"\0" + arguments, 16)
 
 
-def place_of(workspace: str) -> str:
+def workspace_hash(workspace: str) -> str:
     return _digest(workspace.encode(errors="replace"), 12)
 
 

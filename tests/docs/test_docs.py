@@ -34,7 +34,9 @@ def test_python(shared, tmp_path, code):
 def test_settings(tmp_path, monkeypatch, text):
     (tmp_path / "reprieve.toml").write_text(text)
     monkeypatch.chdir(tmp_path)
-    assert Settings().model_fields_set == set(tomllib.loads(text))
+    assert Settings().model_fields_set - {"sandbox"} == set(tomllib.loads(text)) - {
+        "sandbox"
+    }  # Tenants set it.
 
 
 def test_every_setting_is_described():

@@ -114,7 +114,7 @@ class ScriptedLedger:
         claim = _result(self._ledger.claim(id, queue, token, worker, LEASE, host, gates))
         disk = next((label for label, now in self.has(worker).items() if now and "disk:" in label), None)
         former = next((label for label, now in self.has(worker).items() if not now), None)
-        unsettled = claim and settle and (claim.terms.unsettled or claim.terms.disk != disk)
+        unsettled = claim and settle and (claim.attempt.unsettled or claim.attempt.disk != disk)
         return None if unsettled and not self.settle(token, disk, former, worker) else claim
 
     def has(self, worker):
@@ -131,11 +131,11 @@ class ScriptedLedger:
         told = {worker: self.redis.lindex(key("own_queue", worker), 0).split() for worker in self.workers}
         return [worker for worker, queues in told.items() if self.record(id).queue in queues]
 
-    def sweep(self, after, beating=(), steady=True):
+    def sweep(self, after, beating=(), recently_healthy=True):
         self.now += after
         for worker in beating:
             self.beat(worker)
-        while self._run("sweep", bool, steady=steady):
+        while self._run("sweep", bool, recently_healthy=recently_healthy):
             pass
 
     def record(self, id):

@@ -107,7 +107,7 @@ def test_each_request_gets_an_error_of_its_own_from_a_full_redis(with_ledger, re
     async def scenario(ledger):
         redis.config_set("maxmemory", 1)
         try:
-            requests = (submit(ledger.trying_for(0.1), n) for n in range(3))
+            requests = (submit(ledger.with_timeout(0.1), n) for n in range(3))
             return await asyncio.gather(*requests, return_exceptions=True)
         finally:
             redis.config_set("maxmemory", 0)

@@ -255,7 +255,7 @@ def test_random_histories_keep_every_limit_and_strand_no_call(ledger):
         placed = running | {id: waiting[id] for id in sent(ledger)}
         tools, recent = list(placed.values()), sum(ledger.now - each < 2 for each in starts)
         held = {id: ledger.record(id) for id in waiting.keys() - placed.keys()}
-        kept = [gate.name for call in held.values() for gate in call.gates[: call.places_kept or 0]]
+        kept = [gate.name for call in held.values() for gate in call.gates[: call.permits_kept or 0]]
         room = {
             "tenant:blue": 2 - sum(id.endswith("blue") for id in placed),
             "concurrency:pay_*": 1 - tools.count("pay_a"),
@@ -265,7 +265,7 @@ def test_random_histories_keep_every_limit_and_strand_no_call(ledger):
         room = {name: left - kept.count(name) for name, left in room.items()}
         assert min(room.values()) >= 0
         for call in held.values():
-            assert 0 in (room[gate.name] for gate in call.gates[call.places_kept or 0 :])
+            assert 0 in (room[gate.name] for gate in call.gates[call.permits_kept or 0 :])
     assert len(starts) > 3
 
 

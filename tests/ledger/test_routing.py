@@ -154,7 +154,7 @@ def test_a_low_call_counts_as_normal_after_half_of_max_queue(ledger):
     assert ledger.record(CALL).queue.endswith("low")
     ledger.sweep(1, ledger.workers)
     assert not ledger.record(CALL).queue.endswith("low") and not ledger.record(CALL).promoted_by
-    assert not ledger.claim(f"{CALL}/1", "ada").terms.low
+    assert not ledger.claim(f"{CALL}/1", "ada").attempt.low
 
 
 def test_a_model_is_told_which_worker_a_pinned_call_waits_for(ledger):

@@ -188,8 +188,8 @@ class Ledger(RuleBasedStateMachine):
         granted, claim = self.model.claim(call, token, worker), self.ledger.claim(token, worker)
         assert bool(claim) == granted
         if claim:
-            assert claim.terms.hard_in == limit(call.hard_at - self.ledger.now)
-            assert claim.terms.killing_clock == call.killing_clock
+            assert claim.attempt.hard_in == limit(call.hard_at - self.ledger.now)
+            assert claim.attempt.killing_clock == call.killing_clock
         if claim and token not in self.tokens:
             self.tokens.append(token)
             self.claims.append((token, worker))

@@ -34,7 +34,7 @@ def test_a_silent_workers_call_is_lost_at_lost_after(ledger, lost_after, expecte
 @pytest.mark.parametrize("lead", [0.25, 0], ids=["taking turns", "just ahead each time"])
 def test_one_sweeper_with_a_bad_connection_cannot_put_off_a_rescue(ledger, lead):
     for _ in range(2 * LOST_AFTER + 2):
-        ledger.sweep(0.5 - lead, steady=False)
+        ledger.sweep(0.5 - lead, recently_healthy=False)
         ledger.sweep(lead)
     assert ledger.record(CALL).status == "lost"
 
@@ -42,7 +42,7 @@ def test_one_sweeper_with_a_bad_connection_cannot_put_off_a_rescue(ledger, lead)
 def test_suspicion_starts_afresh_after_an_outage(ledger):
     ledger.sweep(LEASE + 1)
     ledger.sweep(0.5)
-    ledger.sweep(60, steady=False)
+    ledger.sweep(60, recently_healthy=False)
     assert seconds_until_lost(ledger) == LOST_AFTER - LEASE
 
 
@@ -74,7 +74,7 @@ def test_a_caller_is_released_when_its_worker_goes_silent_unless_it_stated_its_s
 
 
 def test_an_outage_after_the_first_suspicion_is_not_the_workers_silence(ledger):
-    ledger.sweep(LEASE + 1, steady=False)
+    ledger.sweep(LEASE + 1, recently_healthy=False)
     ledger.sweep(10 * LOST_AFTER)
     assert ledger.record(CALL).status == "running"
 

@@ -1,4 +1,3 @@
-
 import pytest
 
 from reprieve import SettingsError, tool

@@ -7,10 +7,10 @@ import pytest
 
 from reprieve_scheduler.masking import Masker
 from reprieve_workers.tools.authoring.context import ToolError
-from reprieve_workers.tools.files.editing import edit_file
 from reprieve_workers.tools.common.pages import page_chars
-from reprieve_workers.tools.files.reading import read_file
 from reprieve_workers.tools.common.secrecy import expect_secrets
+from reprieve_workers.tools.files.editing import edit_file
+from reprieve_workers.tools.files.reading import read_file
 
 SECRETS = {"TOK": "Zq81mW0x, LpT4é B77Hx7kLm29Qw4Rt8"}
 SECRET = SECRETS["TOK"]

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from reprieve_workers.tools.authoring.context import Refusal, ToolError
-from reprieve_workers.tools.files.editing import NewFile, multi_file_write, write_file
 from reprieve_workers.tools.common.locks import locked
+from reprieve_workers.tools.files.editing import NewFile, multi_file_write, write_file
 from tests.support.cluster import until
 
 BATCH = [NewFile(path=path, content="new") for path in ("a", "made/for/b", "c")]

@@ -11,8 +11,8 @@ import shutil
 
 import pytest
 
-from reprieve_workers.tools.git import commands as tools
 from reprieve_workers.tools.authoring.context import ToolError
+from reprieve_workers.tools.git import commands as tools
 from reprieve_workers.tools.search.searching import glob
 from tests.tools.histories import ISOLATED, NAMES, History, git
 

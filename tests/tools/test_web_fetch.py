@@ -14,8 +14,8 @@ import pytest
 import trustme
 
 from reprieve_scheduler.settings.sections import ToolSettings, WebSettings
-from reprieve_workers.tools.web.addresses import check_addresses, is_public
 from reprieve_workers.tools.authoring.context import DependencyError, Refusal, ToolError
+from reprieve_workers.tools.web.addresses import check_addresses, is_public
 from reprieve_workers.tools.web.fetch import web_fetch
 from tests.support.cluster import free_port, until
 

@@ -90,7 +90,7 @@ async def _limits(connection: Connection, only: str | None) -> list[dict[str, An
         (name, ""): History(name, "", 0, None) for name in catalog.tools if catalog.has_tool(tenant, name)
     }
     for history in await connection.dispatcher.latency.histories(
-        connection.ledger, catalog.policy_for, ids.place_of(str(Path.cwd())), tenant
+        connection.ledger, catalog.policy_for, ids.workspace_hash(str(Path.cwd())), tenant
     ):
         histories[history.tool, history.key] = history
     if only and (only, "") not in histories:

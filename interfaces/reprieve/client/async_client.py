@@ -94,7 +94,7 @@ class AsyncClient:
         )
         identity = RunIdentity(
             workspace=folder,
-            place=ids.place_of(folder),
+            place=ids.workspace_hash(folder),
             agent=agent or (earlier.run.agent if earlier else None),
             pin=bool(pin),
             priority="low" if "low" in (priority, earlier and earlier.run.priority) else None,

@@ -131,7 +131,7 @@ class AsyncRun:
             request = Request(
                 run=self.id,
                 workspace=self.workspace,
-                place=self._record.place,
+                workspace_hash=self._record.place,
                 pinned=self._record.pin,
                 id=ids.id_of_call(self.id, call_id),
                 call_id=call_id,
@@ -176,7 +176,7 @@ class AsyncRun:
                 # A task of its own, because some frameworks cancel every await that follows the first.
                 why = "its caller was interrupted"
                 cancelling = asyncio.ensure_future(
-                    ledger.trying_for(1).cancel(self.id, request.id, why, self._actor)
+                    ledger.with_timeout(1).cancel(self.id, request.id, why, self._actor)
                 )
                 cancelling.add_done_callback(lambda task: task.cancelled() or task.exception())
                 await asyncio.wait([cancelling])
@@ -299,7 +299,7 @@ class AsyncRun:
             yield step
         finally:
             with suppress(ReprieveError):  # The next step, or closing, ends it too.
-                await self._ledger.trying_for(1).end_step(self.id, step.index)
+                await self._ledger.with_timeout(1).end_step(self.id, step.index)
 
     async def _begin_step(self) -> AsyncStep:
         began = await self._ledger.begin_step(self.id)

@@ -37,13 +37,13 @@ class Conversations:
     def __init__(self, client: AsyncClient, workspace: str, linger: float | None) -> None:
         """`client` acts for a caller with no tenant."""
         self._client, self._workspace, self._linger = client, workspace, linger
-        self._place = ids.place_of(workspace)
+        self._workspace_hash = ids.workspace_hash(workspace)
         self.held: dict[Caller, AsyncRun] = {}
         self._timers: dict[Caller, asyncio.TimerHandle] = {}
         self._detaching: set[asyncio.Task[None]] = set()
 
     def _prefix(self, caller: Caller) -> str:
-        return f"mcp:{caller.owner}:{self._place}:"
+        return f"mcp:{caller.owner}:{self._workspace_hash}:"
 
     def client_of(self, caller: Caller) -> AsyncClient:
         return as_tenant(self._client, caller.tenant) if caller.tenant else self._client

@@ -59,7 +59,7 @@ async def mark_shown(run: AsyncRun, job: Outcome) -> int:
 async def _mark(run: AsyncRun, id: str, start: int, stop: int) -> int:
     # The result may have been acknowledged by now, so it must get through, even if some of it is a repeat.
     with suppress(Unreachable):
-        return await ledger_of(run).trying_for(1).mark_shown(run.id, id, start, stop)
+        return await ledger_of(run).with_timeout(1).mark_shown(run.id, id, start, stop)
     return 0
 
 

@@ -13,7 +13,7 @@ from reprieve_policies.limits.tenants import TenantRule
 from reprieve_scheduler import ids
 from reprieve_scheduler.dispatch.arguments import BadArguments, encode_arguments
 from reprieve_scheduler.dispatch.latency import LatencyStore, Learned
-from reprieve_scheduler.dispatch.offers import MergedCatalog, Placement, read_catalog
+from reprieve_scheduler.dispatch.offers import MergedCatalog, Route, read_catalog
 from reprieve_scheduler.dispatch.toolspec import ToolSpec
 from reprieve_scheduler.dispatch.trace_context import callers_context
 from reprieve_scheduler.encoding import to_json
@@ -36,7 +36,7 @@ _NO_TENANT = TenantRule()
 class Request:
     run: str
     workspace: str
-    place: str
+    workspace_hash: str
     pinned: bool
     id: str
     call_id: str
@@ -65,7 +65,7 @@ class Dispatcher:
 
     async def submit(self, request: Request) -> View | Queued:
         soft = request.overrides.soft
-        ledger = self._ledger.trying_for(
+        ledger = self._ledger.with_timeout(
             min(self._ledger.timeout, soft + _PAST_SOFT if soft else _SUBMIT_WITHIN)
         )
         catalog = self._catalog or await self._read_catalog(ledger)
@@ -84,11 +84,11 @@ class Dispatcher:
         tool, rules, given = request.tool[:_LONGEST_NAME], catalog.rules, request.overrides
         spec, rule = catalog.tools.get(tool) or ToolSpec(name=tool), catalog.rule_for(tool)
         encoded, args, refusal = b"{}", {}, None
-        placement = Placement(catalog.category_of(tool))
+        route = Route(catalog.category_of(tool))
         try:
             encoded = encode_arguments(request.args, rules)
             args = json.loads(encoded)
-            placement = catalog.place(tool, args, request.workspace, request.tenant)
+            route = catalog.route(tool, args, request.workspace, request.tenant)
         except BadArguments as error:
             refusal = str(error)
         # The tool gets `encoded`. Whatever outlasts the call is made of `args`.
@@ -99,13 +99,13 @@ class Dispatcher:
 
             audited = audited_arguments(args)
 
-        category, policy, key = placement.category, catalog.policy_for(tool), ""
+        category, policy, key = route.category, catalog.policy_for(tool), ""
         if spec.key_argument:
             key = latency_key(spec.key_kind, args.get(spec.key_argument, ""), compound=policy == "activity")
         learned = (
             Learned()
             if refusal
-            else await self.latency.learned(ledger, policy, tool, key, request.place, request.tenant)
+            else await self.latency.learned(ledger, policy, tool, key, request.workspace_hash, request.tenant)
         )
         plan = plan_limits(
             policy,
@@ -127,8 +127,8 @@ class Dispatcher:
             fingerprint=ids.fingerprint(tool, encoded),
             dependency=_dependency(spec, key),
             affinity=spec.affinity or ("shell" if request.pinned and tool == "shell" else None),
-            schema=placement.schema,
-            unfit=placement.unfit,
+            schema=route.schema,
+            unfit=route.unfit,
             anywhere=rule.files is False or None,
             gates=gates_for(rules, tool, request.tenant),
             interactive=(tool == "shell" and True in (args.get("interactive"), args.get("tty"))) or None,

@@ -31,9 +31,9 @@ def _prefix(tenant: str | None) -> str:
     return f"@{tenant}/" if tenant else ""
 
 
-def _names(tool: str, key: str, place: str) -> list[str]:
+def _names(tool: str, key: str, workspace_hash: str) -> list[str]:
     """Narrowest first. A tool without keys has no middle level."""
-    return [f"{tool}|{key}|{place}", f"{tool}|{key}" if key else "", tool]
+    return [f"{tool}|{key}|{workspace_hash}", f"{tool}|{key}" if key else "", tool]
 
 
 def _choose(policy: Policy, stored: dict[str, list[float]], names: list[str]) -> Baseline | None:
@@ -45,13 +45,13 @@ class LatencyStore:
         self._settled: dict[tuple[str, ...], tuple[float, Learned]] = {}
 
     async def learned(
-        self, ledger: Ledger, policy: Policy, tool: str, key: str, place: str, tenant: str | None
+        self, ledger: Ledger, policy: Policy, tool: str, key: str, workspace_hash: str, tenant: str | None
     ) -> Learned:
         tool = _prefix(tenant) + tool
-        question = (policy, tool, key, place)
+        question = (policy, tool, key, workspace_hash)
         if (cached := self._settled.get(question)) and time.monotonic() < cached[0]:
             return cached[1]
-        names = _names(tool, key, place)
+        names = _names(tool, key, workspace_hash)
         silences = [f"{names[0]}|silence", f"{tool}|{key}|silence"] if policy == "activity" else []
         stored = await ledger.read_latency(names + silences)
         longest = next((stored[name][-WINDOW:] for name in silences if stored[name]), [])
@@ -64,9 +64,9 @@ class LatencyStore:
         return learned
 
     async def histories(
-        self, ledger: Ledger, policy_for: Callable[[str], Policy], place: str, tenant: str | None
+        self, ledger: Ledger, policy_for: Callable[[str], Policy], workspace_hash: str, tenant: str | None
     ) -> Iterator[History]:
-        """The tenant's tools and keys on record, with the baseline that a call in `place` would get."""
+        """The tenant's tools and keys on record, with the baseline that a call in `workspace_hash` would get."""
         prefix = _prefix(tenant)
         stored = {
             name.removeprefix(prefix): samples
@@ -79,6 +79,6 @@ class LatencyStore:
             if "|" not in key:
                 found.add((tool, key, min(WINDOW, len(stored[name]))))
         return (
-            History(tool, key, samples, _choose(policy_for(tool), stored, _names(tool, key, place)))
+            History(tool, key, samples, _choose(policy_for(tool), stored, _names(tool, key, workspace_hash)))
             for tool, key, samples in sorted(found)
         )

@@ -17,7 +17,7 @@ from reprieve_scheduler.dispatch.catalog import Catalog
 from reprieve_scheduler.dispatch.toolspec import ToolInfo, ToolSpec
 from reprieve_scheduler.encoding import parse, to_json
 from reprieve_scheduler.ledger.keys import FIELDS
-from reprieve_scheduler.ledger.records import Standing
+from reprieve_scheduler.ledger.records import Manifest
 from reprieve_scheduler.ledger.store import Ledger
 
 
@@ -44,7 +44,7 @@ class Offer:
 
 
 @dataclass(frozen=True, slots=True)
-class Placement:
+class Route:
     category: str
     schema: str | None = None
     unfit: dict[str, bool] | None = None
@@ -68,13 +68,11 @@ class MergedCatalog(Catalog):
         """Whether a command might be run without one."""
         return any(not offer.off_limits for offer in self.running_commands())
 
-    def place(self, tool: str, args: dict[str, Any], workspace: str, tenant: str | None = None) -> Placement:
+    def route(self, tool: str, args: dict[str, Any], workspace: str, tenant: str | None = None) -> Route:
         """Raises BadArguments if no worker can take the call, whatever its workspace."""
         category = self.category_of(tool)
         if not self.version:
-            return Placement(
-                category
-            )  # No worker has said what exists. The one that takes the call checks it.
+            return Route(category)  # No worker has said what exists. The one that takes the call checks it.
         if tenant and (problem := self.why_not(tool, tenant)):
             raise BadArguments(problem)
         takers = self._takers(tool, args)
@@ -85,7 +83,7 @@ class MergedCatalog(Catalog):
         if not takers:
             if problem := self.objection(tool, args):
                 raise BadArguments(problem)
-            return Placement(category, self.schema_of(tool))
+            return Route(category, self.schema_of(tool))
         if len({offer.roots for offer in takers}) > 1:
             # Only a worker knows where a link leads for it. So if none seems to accept, any may try.
             views = {workspace, os.path.realpath(workspace)}
@@ -94,7 +92,7 @@ class MergedCatalog(Catalog):
         unfit = {
             offer.id: True for offer in self.offers if category in offer.categories and offer not in takers
         }
-        return Placement(category, takers[0].catalog.schema_of(tool), unfit or None)
+        return Route(category, takers[0].catalog.schema_of(tool), unfit or None)
 
     def unfit_for(self, tool: str, args: dict[str, Any], workspace: str, tenant: str | None) -> list[str]:
         """For a worker, which has followed the links in `workspace`."""
@@ -179,11 +177,11 @@ class _StoredOffer(BaseModel):
     off_limits: OffLimits | None = None
 
 
-def _offer_from(standing: Standing, text: str) -> Offer:
+def _offer_from(manifest: Manifest, text: str) -> Offer:
     # A later release with the same format may publish more.
     stored = _StoredOffer.model_validate_json(text, extra="ignore")
     catalog = Catalog(stored.rules, {spec.name: spec for spec in stored.tools})
-    return Offer(standing.id, catalog, standing.categories, stored.roots, standing.ready, stored.off_limits)
+    return Offer(manifest.id, catalog, manifest.categories, stored.roots, manifest.ready, stored.off_limits)
 
 
 async def read_catalog(ledger: Ledger, fallback: Rules, known: MergedCatalog | None = None) -> MergedCatalog:
@@ -192,9 +190,9 @@ async def read_catalog(ledger: Ledger, fallback: Rules, known: MergedCatalog | N
         return known
     if not stored:
         return MergedCatalog(fallback, {})
-    lineup = parse(list[Standing], stored["lineup"].encode())
+    manifests = parse(list[Manifest], stored["manifests"].encode())
     return _merge(
-        [_offer_from(each, stored[FIELDS["offer"] % each.id]) for each in lineup], stored["version"]
+        [_offer_from(each, stored[FIELDS["offer"] % each.id]) for each in manifests], stored["version"]
     )
 
 

@@ -41,7 +41,7 @@ async def wait_inline(ledger: Ledger, inbox: Inbox, run: str, id: str, soft_at: 
     while True:
         view = await _wait_for_answer(ledger, inbox, run, id, soft_at)
         left = min(ledger.timeout, max(_LAST_TRY, soft_at - time.monotonic()))
-        if await ledger.trying_for(left).is_kept(view):
+        if await ledger.with_timeout(left).is_kept(view):
             return view
         inbox.views.clear()
 
@@ -51,21 +51,21 @@ async def _wait_for_answer(ledger: Ledger, inbox: Inbox, run: str, id: str, soft
         await inbox.wait(min(left, RECHECK_EVERY))
         if not inbox.views and (left := soft_at - time.monotonic()) > 0.05:
             try:
-                view = await ledger.trying_for(min(left, _LAST_TRY)).read_call(run, id)
+                view = await ledger.with_timeout(min(left, _LAST_TRY)).read_call(run, id)
             except Unreachable:
                 continue  # The call goes on regardless, and Redis may be back in time.
             if answers_caller(view):
-                return await _one_route(ledger, inbox, view)
+                return await _deliver_once(ledger, inbox, view)
     force_at = time.monotonic() + WORKER_MARGIN
     while not inbox.views:
-        view = await ledger.trying_for(_LAST_TRY).soft_limit(run, id, force=time.monotonic() >= force_at)
+        view = await ledger.with_timeout(_LAST_TRY).soft_limit(run, id, force=time.monotonic() >= force_at)
         if answers_caller(view):
-            return await _one_route(ledger, inbox, view)
+            return await _deliver_once(ledger, inbox, view)
         await inbox.wait(force_at - time.monotonic())
-    return await _one_route(ledger, inbox, inbox.views[0])
+    return await _deliver_once(ledger, inbox, inbox.views[0])
 
 
-async def _one_route(ledger: Ledger, inbox: Inbox, view: View) -> View:
+async def _deliver_once(ledger: Ledger, inbox: Inbox, view: View) -> View:
     if not (view.call.finished and view.call.promoted_by):
         return view
     # It became a job and ended while we were not looking. Either report the promotion and leave the
@@ -73,7 +73,7 @@ async def _one_route(ledger: Ledger, inbox: Inbox, view: View) -> View:
     await inbox.wait(0.05)
     if inbox.views and not inbox.views[0].call.finished:
         return inbox.views[0]
-    return await ledger.trying_for(_LAST_TRY).read_call(view.call.run, view.call.id, acknowledge=True)
+    return await ledger.with_timeout(_LAST_TRY).read_call(view.call.run, view.call.id, acknowledge=True)
 
 
 async def wait_until(

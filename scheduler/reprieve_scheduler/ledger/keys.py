@@ -6,7 +6,7 @@ _OURS = "reprieve:v1:"  # It stays as it is, whatever the format.
 TEMPLATES = {
     # The format of the data on this Redis. Only migrate.lua raises it.
     "format": "reprieve:format",
-    # Hash: workers' offers, their `lineup`, and a `version` that each change makes anew.
+    # Hash: workers' offers, their `manifests`, and a `version` that each change makes anew.
     "catalog": _OURS + "catalog",
     # Set of the names in the masks that any worker shows. Never their values.
     "masks": _OURS + "masks",
@@ -47,8 +47,8 @@ TEMPLATES = {
     "due": _OURS + "due",
     # Sorted set of ended calls whose `caller` has yet to say that it got the result.
     "unreceived": _OURS + "unreceived",
-    # For each gate: a set of the calls that hold its places, a list of its latest starts, and its lines.
-    "gate_places": _OURS + "gate-places:%s",
+    # For each gate: a set of the calls that hold its permits, a list of its latest starts, and its lines.
+    "gate_permits": _OURS + "gate-places:%s",
     "gate_starts": _OURS + "gate-starts:%s",
     "gate_lines": _OURS + "gate-lines:%s",
     # The set of gates that have lines, and the count of turns given out.
@@ -60,7 +60,7 @@ TEMPLATES = {
     # Hash of worker records, and for each worker a hash of attempt token to its count of instructions.
     "workers": _OURS + "workers",
     "held": _OURS + "held:%s",
-    # The moment of the latest sweep, negative if its sweeper was not steady.
+    # The moment of the latest sweep, negative if its sweeper was not recently healthy.
     "swept": _OURS + "sweep-turn",
     "latency": _OURS + "latency:%s",
     "latency_index": _OURS + "latency-index",

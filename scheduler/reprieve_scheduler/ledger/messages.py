@@ -102,7 +102,7 @@ class StoredOutput:
 
 
 @dataclass(kw_only=True)
-class Terms:
+class AttemptSpec:
     """How a worker is to run a call. Fields that end in `_in` are seconds from now."""
 
     tool: str
@@ -134,7 +134,7 @@ class Terms:
 
 @dataclass(kw_only=True)
 class Claim:
-    terms: Terms
+    attempt: AttemptSpec
     args: dict[str, Any]
     env: dict[str, str]
 

@@ -137,7 +137,7 @@ class CallRecord(NewCall):
     turn: int | None = None  # Its place in the order of all calls that have gates.
     held_by: str | None = None  # While it is queued but has no message yet: the gate that stopped it.
     passed_at: str | None = None  # While held back: the last gate that had room when another had none.
-    places_kept: int | None = None  # While held back: at how many of its gates it already has a place.
+    permits_kept: int | None = None  # While held back: at how many of its gates it already has a permit.
     admitted: float | None = None  # The moment at which it stopped being held back.
     lane: int | None = None  # While queued: the priority list that holds its message.
     stamp: str | None = None  # While queued: the moment at which that message was pushed.
@@ -197,7 +197,7 @@ class View:
     quiet: float | None = None  # While running: seconds since its last output or CPU use.
     queued_because: str | None = None  # While queued: why, if `workers` would mislead.
     unreachable: bool | None = None  # While running: its worker has been silent for one and a half leases.
-    held_by_jobs: list[str] | None = None  # While held back: some of the jobs that have the places.
+    held_by_jobs: list[str] | None = None  # While held back: some of the jobs that have the permits.
     workers: int | None = None  # While queued: how many workers could take it.
 
 
@@ -344,12 +344,12 @@ class WorkerRecord:
     suspected: float | None = None  # The moment from which the sweep counts its silence.
     cursor: str | None = None  # In this silence, how far the sweep has looked through its calls.
     worked_around: bool | None = None  # In this silence, its calls that can be retried have been.
-    confirmed: float | None = None  # The moment at which a steady sweeper last saw its lease lapsed.
+    confirmed: float | None = None  # When a recently healthy sweeper last saw its lease lapsed.
 
 
 @dataclass(kw_only=True)
-class Standing:
-    """An offer's place in the catalog."""
+class Manifest:
+    """An offer's entry in the catalog's list of those that are active."""
 
     id: str  # A digest of the offer and its categories.
     categories: list[str]  # Those for which it stands.

@@ -88,7 +88,7 @@ class Ledger:
         self._received: set[str] = set()
         self._db = settings.address().db if settings.redis_url else 0
 
-    def trying_for(self, seconds: float) -> Self:
+    def with_timeout(self, seconds: float) -> Self:
         """The same ledger, but one that waits this long for Redis before it raises Unreachable."""
         other = copy(self)
         other.timeout = seconds
@@ -226,7 +226,7 @@ class Ledger:
             return True
 
         async def ask(seconds: float) -> View:
-            ledger, call = self.trying_for(seconds), view.call
+            ledger, call = self.with_timeout(seconds), view.call
             return await ledger._run("read_call", View, run=call.run, id=call.id, acknowledge=False)  # noqa: SLF001
 
         kept = (await self.replicas.confirmed(ask, self.timeout)).call
@@ -413,7 +413,7 @@ class Ledger:
         """Whether the attempt still owns its call, and the replicas know it."""
         if not self.replicas.are_awaited:
             return True
-        asker = self.trying_for(1)
+        asker = self.with_timeout(1)
         asker.link = self.replicas.link
         with suppress(Unreachable):
             # Both answers must come over one connection, or they could be two different primaries'.
@@ -512,7 +512,9 @@ class Ledger:
 
     async def sweep(self) -> None:
         for _ in range(_SWEEPS_AT_ONCE):
-            if not await self.trying_for(1)._run("sweep", bool, steady=self.link.steady):  # noqa: SLF001
+            if not await self.with_timeout(1)._run(
+                "sweep", bool, recently_healthy=self.link.recently_healthy
+            ):  # noqa: SLF001
                 return
 
     async def read_fleet(self, categories: list[str]) -> FleetState:

@@ -52,7 +52,7 @@ class Link:
         """The scripts whose source is on its way to Redis."""
 
     @property
-    def steady(self) -> bool:
+    def recently_healthy(self) -> bool:
         """Whether Redis has answered promptly for a while."""
         return time.monotonic() - self._troubled_at > _SETTLING
 

@@ -28,7 +28,7 @@ class Pool(Protocol):
 class Heartbeat:
     def __init__(self, worker: WorkerContext, categories: Collection[str]) -> None:
         self._worker, self._categories = worker, categories
-        self._ledger = worker.ledger.trying_for(_BEAT_WITHIN)
+        self._ledger = worker.ledger.with_timeout(_BEAT_WITHIN)
         self._trouble: Exception | None = None
         self.last_at = 0.0
         self.draining = False

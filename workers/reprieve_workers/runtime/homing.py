@@ -13,21 +13,21 @@ async def keeps_call(ledger: Ledger, toolbox: Toolbox, disks: Disks, token: str,
     if objection := toolbox.objection(claim):
         await toolbox.decline(ledger, token, claim, objection)
         return False
-    terms = claim.terms
-    disk = None if terms.anywhere else disks.holding(terms.workspace)
-    if disk and disk.name != terms.disk:
+    attempt = claim.attempt
+    disk = None if attempt.anywhere else disks.holding(attempt.workspace)
+    if disk and disk.name != attempt.disk:
         disks.refresh()  # The folder may have been mounted only just now.
-        disk = disks.holding(terms.workspace)
-    if disk and terms.disk not in (None, disk.name, disk.former):
-        why = f"its worker no longer has the disk that the run used at {terms.workspace}: start a new run"
+        disk = disks.holding(attempt.workspace)
+    if disk and attempt.disk not in (None, disk.name, disk.former):
+        why = f"its worker no longer has the disk that the run used at {attempt.workspace}: start a new run"
         await ledger.decline(token, why, [disks.digest], "disk")
         return False
-    if not Path(terms.workspace).is_dir():
-        where = "any more" if terms.disk else "on any worker: pass the path that workers see"
-        why = f"the workspace {terms.workspace} is not a folder {where}"
+    if not Path(attempt.workspace).is_dir():
+        where = "any more" if attempt.disk else "on any worker: pass the path that workers see"
+        why = f"the workspace {attempt.workspace} is not a folder {where}"
         await ledger.decline(token, why, [disks.digest], "folder")
         return False
-    if terms.unsettled or (disk and disk.name != terms.disk):
+    if attempt.unsettled or (disk and disk.name != attempt.disk):
         return await ledger.settle(
             token, disk.name if disk else None, disk.former if disk else None, disks.digest
         )

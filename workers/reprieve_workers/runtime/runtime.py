@@ -42,7 +42,7 @@ class Runtime:
         self._ledger, self._notices, self._guardian = Ledger(settings), Notices(settings), Guardian()
         toolbox = Toolbox(settings, make_executors(settings, self._guardian))
         disks = Disks(toolbox.roots.own, settings.shared_folders)
-        self.worker = WorkerContext(settings, name, self._ledger.trying_for(math.inf), toolbox, disks)
+        self.worker = WorkerContext(settings, name, self._ledger.with_timeout(math.inf), toolbox, disks)
         self._heartbeat = Heartbeat(self.worker, categories)
         self._leave_at = math.inf
         self._leaving = False
@@ -116,7 +116,7 @@ class Runtime:
         await self.worker.tasks.cancel()
         if self._heartbeat.last_at:
             with suppress(ReprieveError):
-                await self._ledger.trying_for(1).retire(self.worker.name, "was shut down")
+                await self._ledger.with_timeout(1).retire(self.worker.name, "was shut down")
         executors = self.worker.toolbox.executors
         await asyncio.gather(*(executor.close() for executor in executors), return_exceptions=True)
         await self._guardian.close()

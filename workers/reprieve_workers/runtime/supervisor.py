@@ -18,7 +18,7 @@ from reprieve_scheduler import ids
 from reprieve_scheduler.dispatch.audit import audited_arguments
 from reprieve_scheduler.dispatch.dispatcher import label_of
 from reprieve_scheduler.errors import ReprieveError
-from reprieve_scheduler.ledger.messages import Claim, Promotion, Report, Terms
+from reprieve_scheduler.ledger.messages import AttemptSpec, Claim, Promotion, Report
 from reprieve_scheduler.ledger.records import WaitRecord
 from reprieve_scheduler.ledger.store import Ledger
 from reprieve_scheduler.settings.model import Settings
@@ -110,7 +110,7 @@ class Supervisor:
 
     @property
     def _is_job(self) -> bool:
-        return self._promoted or self._terms.promoted_by is not None
+        return self._promoted or self._attempt.promoted_by is not None
 
     def start(self, work: Coroutine[Any, Any, None]) -> "asyncio.Task[object]":
         self._worker.supervisors[self.token] = self
@@ -153,7 +153,7 @@ class Supervisor:
         if not (claim and await keeps_call(worker.ledger, worker.toolbox, worker.disks, self.token, claim)):
             return None
         self.claimed = True
-        if claim.terms.inputs:
+        if claim.attempt.inputs:
             self._worker.tasks.launch(self.read_instructions())
         execute: Callable[[Execution], Awaitable[Result]] = self._worker.toolbox.execute
         if self._worker.ledger.replicas.are_awaited:
@@ -217,29 +217,29 @@ class Supervisor:
             await self.read_instructions()
 
     async def _oversee(self, claim: Claim, execute: Callable[[Execution], Awaitable[Result]]) -> Result:
-        self._terms = terms = claim.terms
+        self._attempt = attempt = claim.attempt
         self._started = time.monotonic()
         self.execution = execution = Execution(
             run=ids.run_of(self.id),
-            tool=terms.tool,
+            tool=attempt.tool,
             args=claim.args,
-            workspace=Path(terms.workspace),
+            workspace=Path(attempt.workspace),
             env=claim.env,
-            tenant=terms.tenant,
+            tenant=attempt.tenant,
             output=OutputLog(
                 self._settings.output_chars, self._settings.output_kept, self._on_output, self._masker
             ),
             grace=self._settings.grace,
-            deadline=math.inf if terms.hard_in is None else self._started + terms.hard_in,
-            memory=terms.memory,
-            shell=terms.shell,
-            sightings=terms.sightings,
-            low_priority=terms.low,
+            deadline=math.inf if attempt.hard_in is None else self._started + attempt.hard_in,
+            memory=attempt.memory,
+            shell=attempt.shell,
+            sightings=attempt.sightings,
+            low_priority=attempt.low,
         )
-        if terms.period:
-            execution.on_begin = partial(self._worker.pace, self.token, terms.period)
-        if self._worker.tracing and terms.trace is not None:
-            execution.trace = self._worker.tracing.context_of(self.id, terms.trace)
+        if attempt.period:
+            execution.on_begin = partial(self._worker.pace, self.token, attempt.period)
+        if self._worker.tracing and attempt.trace is not None:
+            execution.trace = self._worker.tracing.context_of(self.id, attempt.trace)
         self._set_timers()
         self._work = asyncio.ensure_future(execute(execution))
         if self._stopped:
@@ -266,20 +266,20 @@ class Supervisor:
         return result
 
     def _set_timers(self) -> None:
-        terms = self._terms
+        attempt = self._attempt
         self._after(FIRST_LOOK_AFTER, self._start_watching)
-        if terms.hard_in is not None:
-            hurry = terms.hard_clock == "run_wall_clock"
-            self._after(terms.hard_in, lambda: self.stop(self._hard_limit(), hurry))
-        if idle := terms.idle:
+        if attempt.hard_in is not None:
+            hurry = attempt.hard_clock == "run_wall_clock"
+            self._after(attempt.hard_in, lambda: self.stop(self._hard_limit(), hurry))
+        if idle := attempt.idle:
             self._after(idle, lambda: self._check_idle(idle))
-        if terms.promoted_by == "request":
+        if attempt.promoted_by == "request":
             self._on_background()
-        elif terms.promoted_by:
+        elif attempt.promoted_by:
             # Promoted while queued. It holds its slot for a while, or a backlog would all start at once.
-            self._after(terms.soft, self._on_background)
-        elif terms.hard_in is None or terms.soft_in < terms.hard_in:
-            self._after(terms.soft_in, self._reach_soft_limit)
+            self._after(attempt.soft, self._on_background)
+        elif attempt.hard_in is None or attempt.soft_in < attempt.hard_in:
+            self._after(attempt.soft_in, self._reach_soft_limit)
 
     def _after(self, seconds: float, action: Callable[[], None]) -> None:
         due = time.monotonic() + max(0, seconds)
@@ -294,7 +294,7 @@ class Supervisor:
         self._timers.append(self._loop.call_later(seconds, act_unless_stalled))
 
     def _hard_limit(self) -> Result:
-        clock = self._terms.hard_clock
+        clock = self._attempt.hard_clock
         limit = "the run's working deadline" if clock == "run_wall_clock" else "its hard limit"
         return Result("timed_out", clock=clock, error=f"it reached {limit}")
 
@@ -305,10 +305,10 @@ class Supervisor:
             self._after(left, lambda: self._check_idle(idle))
         else:
             error = f"no output and no CPU use for {format_duration(idle)}"
-            self.stop(Result("timed_out", clock=f"idle:{self._terms.tool}", error=error))
+            self.stop(Result("timed_out", clock=f"idle:{self._attempt.tool}", error=error))
 
     def _reach_soft_limit(self) -> None:
-        clock = self._terms.killing_clock
+        clock = self._attempt.killing_clock
         if self._promoted or not clock:
             self._promote()
         elif clock != "run_wall_clock":  # That clock is also its hard limit, whose timer ends it.
@@ -329,7 +329,7 @@ class Supervisor:
 
     def _start_watching(self) -> None:
         assert self.execution
-        silence = Silence(time.monotonic(), self._terms.early, self._terms.usual_silence)
+        silence = Silence(time.monotonic(), self._attempt.early, self._attempt.usual_silence)
         self._watch = Watch(self.execution, silence, self._on_verdict)
         self._watch.is_job = self._is_job
         self._watch.note_talk(self._inputs_seen)
@@ -385,7 +385,7 @@ class Supervisor:
         reported = self._loop.create_future()
         if result.leftover:
             job = Supervisor(self._worker, ids.id_of_call(execution.run, self.token))
-            job.start(job._watch_leftover(self._terms_for_leftover(), result.leftover, reported))
+            job.start(job._watch_leftover(self._attempt_for_leftover(), result.leftover, reported))
             report.leftover = job.token
         try:
             await self._reporter.send_result(execution, result, report)
@@ -400,11 +400,11 @@ class Supervisor:
         report.audited = audited_arguments(args) if self._settings.audit else None
         report.sample = None  # The key that it would be filed under may hold the secret.
 
-    def _terms_for_leftover(self) -> Terms:
+    def _attempt_for_leftover(self) -> AttemptSpec:
         """It may run until the run's working time ends. That holds from now, even if Redis is away."""
-        mine = self._terms
+        mine = self._attempt
         left = None if mine.run_in is None else mine.run_in - (time.monotonic() - self._started)
-        return Terms(
+        return AttemptSpec(
             tool=mine.tool,
             workspace=mine.workspace,
             tenant=mine.tenant,
@@ -414,13 +414,16 @@ class Supervisor:
         )
 
     async def _watch_leftover(
-        self, terms: Terms, follow: Callable[[Execution], Awaitable[Result]], listed: "asyncio.Future[None]"
+        self,
+        attempt: AttemptSpec,
+        follow: Callable[[Execution], Awaitable[Result]],
+        listed: "asyncio.Future[None]",
     ) -> None:
         self._is_leftover = True
         # Until the ledger has this job, nothing may be sent for it.
         await self._reporter.turn.acquire()
         listed.add_done_callback(lambda _: self._become_listed())
-        await self._report(await self._oversee(Claim(terms=terms, args={}, env={}), follow))
+        await self._report(await self._oversee(Claim(attempt=attempt, args={}, env={}), follow))
 
     def _become_listed(self) -> None:
         self.claimed = True

@@ -87,21 +87,23 @@ class Toolbox:
 
     def objection(self, claim: Claim) -> str | None:
         """Why this worker cannot run a call that another might."""
-        terms, catalog = claim.terms, self.catalog
-        if problem := catalog.why_not(terms.tool, terms.tenant):
+        attempt, catalog = claim.attempt, self.catalog
+        if problem := catalog.why_not(attempt.tool, attempt.tenant):
             return problem
-        if terms.schema != catalog.schema_of(terms.tool) and (
-            problem := catalog.objection(terms.tool, claim.args)
+        if attempt.schema != catalog.schema_of(attempt.tool) and (
+            problem := catalog.objection(attempt.tool, claim.args)
         ):
             return problem
         # Links are followed once, so that the tool gets the folder that was checked.
-        named, terms.workspace = terms.workspace, os.path.realpath(terms.workspace)
-        return self.roots.objection(named, terms.workspace, terms.tenant, terms.by_token)
+        named, attempt.workspace = attempt.workspace, os.path.realpath(attempt.workspace)
+        return self.roots.objection(named, attempt.workspace, attempt.tenant, attempt.by_token)
 
     async def decline(self, ledger: Ledger, token: str, claim: Claim, why: str) -> None:
         everyones = await read_catalog(ledger, self.catalog.rules)
-        terms = claim.terms
-        unfit = everyones.unfit_for(terms.tool, claim.args, os.path.realpath(terms.workspace), terms.tenant)
+        attempt = claim.attempt
+        unfit = everyones.unfit_for(
+            attempt.tool, claim.args, os.path.realpath(attempt.workspace), attempt.tenant
+        )
         await ledger.decline(token, why, [self._offer, *unfit], "tool")
 
     async def execute(self, execution: Execution) -> Result:

@@ -6,7 +6,7 @@
 -- @include lanes
 -- @include limits
 -- @include needs
--- @include placing
+-- @include routing
 -- @include runs
 -- @include transitions
 -- @include workers
@@ -48,7 +48,7 @@ if call.token ~= input.token then
   local queue = queue_for(run, call)
   if queue ~= call.queue and call.pinned_to ~= input.worker and
       unmet_need(load_worker(input.worker) or {serves = {}}, queue) then
-    place(run, call)
+    route(run, call)
     save_call(call)
     if call.pinned_to and not load_worker(call.pinned_to) then finish(run, call, state_is_gone(run, call, call.pinned_to)) end
     return
@@ -74,7 +74,7 @@ local sightings = call.by_model and {}
 if sightings and (call.tool == 'write_file' or call.tool == 'multi_file_write') then
   sightings = redis.call('LRANGE', key.sightings(run.id), 0, -1)
 end
-return '{"args":' .. stored[1] .. ',"env":' .. stored[2] .. ',"terms":' .. encode({
+return '{"args":' .. stored[1] .. ',"env":' .. stored[2] .. ',"attempt":' .. encode({
   tool = call.tool, schema = call.schema, workspace = run.workspace, by_token = call.by_token, promoted_by = call.promoted_by,
   soft = call.soft, soft_in = call.soft_at - now, hard_in = call.hard_at and call.hard_at - now,
   hard_clock = by_run and 'run_wall_clock' or 'tool:' .. call.tool, run_in = run.deadline and run.deadline - now,

@@ -3,7 +3,7 @@
 -- @include calls
 -- @include needs
 -- @include offers
--- @include placing
+-- @include routing
 -- @include runs
 -- @include transitions
 -- @include workers
@@ -22,9 +22,9 @@ local function may_be_taken()
     if not unmet_need(worker, queue) then return true end
   end
   -- A worker that could may be restarting.
-  for _, standing in ipairs(input.lack == 'tool' and load_lineup() or {}) do
-    for _, category in ipairs(standing.categories) do
-      if category == call.category and not call.unfit[standing.id] then return true end
+  for _, manifest in ipairs(input.lack == 'tool' and load_manifests() or {}) do
+    for _, category in ipairs(manifest.categories) do
+      if category == call.category and not call.unfit[manifest.id] then return true end
     end
   end
   return input.lack == 'disk'

@@ -30,12 +30,12 @@ if report.leftover then
     hard = run.deadline and run.deadline - now, hard_at = run.deadline,
   }
   job.call_id, job.fingerprint, call.left_running = job.id, job.id, job.id
-  -- It is a job like any other, so it takes over the call's places.
+  -- It is a job like any other, so it takes over the call's permits.
   for _, gate in ipairs(call.gates or {}) do
     if not gate.period then
       job.gates, job.turn = job.gates or {}, call.turn
       table.insert(job.gates, gate)
-      gating.take_place(gate, job.id)
+      gating.take_permit(gate, job.id)
     end
   end
   add_call(run, job)

@@ -20,5 +20,5 @@ else
     if not listed[id] then ids[#ids + 1] = id end
   end
 end
-exert(#ids)
+add_cost(#ids)
 return '{"closed":' .. tostring(run.closed ~= nil) .. ',' .. page_of_views(ids) .. '}'

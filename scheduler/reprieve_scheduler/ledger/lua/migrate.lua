@@ -2,7 +2,7 @@
 -- From format 1: calls move to the queues of their needs, and the catalog goes, since workers publish it anew.
 -- @include calls
 -- @include lanes
--- @include placing
+-- @include routing
 -- @include runs
 -- @include workers
 if not input.migrating or stored_format == FORMAT then return '[]' end
@@ -37,7 +37,7 @@ end
 table.sort(queued, function(a, b) return a.submitted < b.submitted or a.submitted == b.submitted and a.order < b.order end)
 for _, call in ipairs(queued) do
   call.unfit, call.lane, call.stamp = nil, nil, nil
-  if not call.held_by then place(load_run(call.run), call) end
+  if not call.held_by then route(load_run(call.run), call) end
   save_call(call)
 end
 redis.call('SET', key.format, FORMAT, 'EX', SHARED_LIFETIME)

@@ -4,6 +4,6 @@
 local call = load_call(string.match(input.token, '^[^/]*'))
 if not call or not call.gates then return end
 for _, gate in ipairs(call.gates) do
-  if gate.period and call.token == input.token then gating.give_up_place(gate, call) end
+  if gate.period and call.token == input.token then gating.give_up_permit(gate, call) end
 end
 gating.open_for(call)

@@ -1,6 +1,6 @@
 -- Reads the workers, each category's queue, and the counters.
 -- @include calls
--- @include placing
+-- @include routing
 -- @include workers
 local queues = {}
 for _, category in ipairs(input.categories) do

@@ -10,9 +10,9 @@ if input.inputs_seen > (call.inputs_read or 0) then
   save_call(call)
 end
 local inputs, unread = {}, (call.inputs or 0) - input.inputs_seen
-while input.has_room and #inputs < unread and not has_had_its_share() do
+while input.has_room and #inputs < unread and not over_budget() do
   local json = redis.call('HGET', key.store(call.run), field.input(call.id, input.inputs_seen + #inputs + 1))
-  exert(5, #json)
+  add_cost(5, #json)
   inputs[#inputs + 1] = json
 end
 return '{"inputs":[' .. table.concat(inputs, ',') .. '],' .. string.sub(encode({

@@ -3,13 +3,13 @@
 -- @include runs
 local found, rest = {}, {}
 for _, id in ipairs(input.ids) do
-  if has_had_its_share() then
+  if over_budget() then
     rest[#rest + 1] = id
   else
     local run = load_run(id)
     if run and not run.closed then
       found[#found + 1] = state_of(run)
-      exert(30, #found[#found])
+      add_cost(30, #found[#found])
     end
   end
 end

@@ -5,11 +5,11 @@
 -- @include runs
 local rest = {}
 for _, id in ipairs(input.ids) do
-  if has_had_its_share() then
+  if over_budget() then
     rest[#rest + 1] = id
   else
     local call, run = load_call(id), load_run(run_of(id))
-    exert(50)
+    add_cost(50)
     if call and run then
       task_described(run, call, 'sent')
       if call.started then task_started(run, call) end

@@ -6,7 +6,7 @@
 -- @include views
 local found, owners, rest = {}, {}, {}
 for _, id in ipairs(input.ids) do
-  if has_had_its_share() then
+  if over_budget() then
     rest[#rest + 1] = id
   else
     local json = stored_call(id)

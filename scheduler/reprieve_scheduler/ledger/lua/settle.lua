@@ -2,7 +2,7 @@
 -- its job's host, or its pinned worker. Answers false, and hands the call on, if another worker got there first.
 -- @include calls
 -- @include needs
--- @include placing
+-- @include routing
 -- @include runs
 -- @include transitions
 -- @include workers

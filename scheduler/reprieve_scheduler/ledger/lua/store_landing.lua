@@ -8,6 +8,6 @@ local run = require_run(input.run)
 if ARGV[2] ~= '' then write(run, 'HSET', key.store(run.id), field.landing, ARGV[2]) end
 for i, id in ipairs(input.reported) do
   acknowledge(run, require_call(run, id))
-  if has_had_its_share() then return i end
+  if over_budget() then return i end
 end
 return #input.reported

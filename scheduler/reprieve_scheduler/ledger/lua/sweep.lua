@@ -1,14 +1,14 @@
 -- Finds what nobody else will: dead workers, vanished messages, calls that waited too long, abandoned runs.
--- `steady` means that the sweeper has had Redis in reach for a while. Answers whether it left work undone.
+-- `recently_healthy` means that the sweeper has had Redis in reach for a while. Answers whether it left work undone.
 -- @include calls
 -- @include effort
 -- @include gates
 -- @include lanes
 -- @include needs
 -- @include offers
--- @include placing
 -- @include receipts
 -- @include recovery
+-- @include routing
 -- @include runs
 -- @include transitions
 -- @include walks
@@ -16,23 +16,23 @@ local BATCH, MISSING_FOR, TURN, QUEUE_KEPT_FOR = 200, 2, 0.25, 60
 -- Sweeps take turns, and one that may give no worker up must not use the turn of one that may.
 -- The turn is not left to expire, since the clock may step back.
 local latest = tonumber(redis.call('GET', key.swept)) or 0
-if math.abs(now - math.abs(latest)) < TURN and (latest > 0 or not input.steady) then return 'false' end
-redis.call('SET', key.swept, string.format('%.4f', input.steady and now or -now), 'EX', 60)
+if math.abs(now - math.abs(latest)) < TURN and (latest > 0 or not input.recently_healthy) then return 'false' end
+redis.call('SET', key.swept, string.format('%.4f', input.recently_healthy and now or -now), 'EX', 60)
 
 -- Each part has a share of its own, so that a backlog in one cannot starve the next.
 local undone = false
 local function end_part()
-  undone = undone or has_had_its_share()
-  begin_another_share()
+  undone = undone or over_budget()
+  renew_budget()
 end
 
 finish_retirements()
-for _, json in ipairs(redis.call('HVALS', key.workers)) do check_lease(decode(json), input.steady) end
+for _, json in ipairs(redis.call('HVALS', key.workers)) do check_lease(decode(json), input.recently_healthy) end
 resolve_stranded_calls()
 end_part()
 
 for _, id in ipairs(redis.call('ZRANGEBYSCORE', key.due, '-inf', now, 'LIMIT', 0, BATCH)) do
-  if has_had_its_share() then break end
+  if over_budget() then break end
   local call, run = load_call(id), load_run(run_of(id))
   if not call or not run or call.status ~= 'queued' then
     redis.call('ZREM', key.due, id)
@@ -40,7 +40,7 @@ for _, id in ipairs(redis.call('ZRANGEBYSCORE', key.due, '-inf', now, 'LIMIT', 0
     reach_queue_limit(run, call)
   elseif call.low_until and now >= call.low_until then
     call.low_until = nil
-    if call.held_by then save_call(call) else place_anew(run, call) end
+    if call.held_by then save_call(call) else reroute(run, call) end
     schedule_look(call)
   else
     reach_soft_limit(run, call)
@@ -55,7 +55,7 @@ for _, queue in ipairs(redis.call('ZRANGE', key.queues, 0, -1)) do
     local oldest = oldest_stamp(queue, lane)
     local before = oldest == math.huge and '+inf' or oldest > now and '-inf' or string.format('(%.4f', oldest)
     for _, id in ipairs(redis.call('ZRANGEBYSCORE', key.waiting(queue, lane), '-inf', before, 'LIMIT', 0, BATCH)) do
-      if has_had_its_share() then break end
+      if over_budget() then break end
       local call = load_call(id)
       if not call then
         redis.call('ZREM', key.waiting(queue, lane), id)
@@ -74,14 +74,14 @@ for _, queue in ipairs(redis.call('ZRANGE', key.queues, 0, -1)) do
   end
 end
 
-begin_another_share()
+renew_budget()
 review_offers()
-begin_another_share()
+renew_budget()
 gating.sweep()
-begin_another_share()
+renew_budget()
 -- After an outage no client listens yet, and their receipts are late.
-if input.steady then complete_for_lost_callers(BATCH) end
-begin_another_share()
+if input.recently_healthy then complete_for_lost_callers(BATCH) end
+renew_budget()
 
 for _, id in ipairs(redis.call('HRANDFIELD', key.renewing, 4)) do
   local run = load_run(id)
@@ -90,17 +90,17 @@ for _, id in ipairs(redis.call('HRANDFIELD', key.renewing, 4)) do
 end
 finish_neglected_walks()
 
--- Clients could not touch their runs during an outage, so only a steady sweeper closes abandoned ones.
-local due_runs = input.steady and redis.call('ZRANGEBYSCORE', key.runs, '-inf', now, 'LIMIT', 0, BATCH) or {}
+-- Clients could not touch their runs during an outage, so only a recently healthy sweeper closes abandoned ones.
+local due_runs = input.recently_healthy and redis.call('ZRANGEBYSCORE', key.runs, '-inf', now, 'LIMIT', 0, BATCH) or {}
 -- A client that listens to a run holds it and its ancestors, even if the clock has jumped since it last said so.
 local held = {}
 for _, id in ipairs(due_runs) do
   held[id] = redis.call('PUBSUB', 'NUMSUB', key.run_channel(id))[2] > 0
-  local run = held[id] and not has_had_its_share() and load_run(id)
+  local run = held[id] and not over_budget() and load_run(id)
   if run and now >= run.touched + run.rules.abandon_after then touch(run) end
 end
 for _, id in ipairs(due_runs) do
-  if has_had_its_share() and not held[id] then break end
+  if over_budget() and not held[id] then break end
   local run = load_run(id)
   if not run or run.closed then
     redis.call('ZREM', key.runs, id)

@@ -21,7 +21,7 @@ if not taken then
   taken = {ids = {}, more = math.max(0, redis.call('ZCARD', key.completions(run.id)) - MOST_LOOKED_AT)}
   for _, id in ipairs(redis.call('ZRANGE', key.completions(run.id), 0, MOST_LOOKED_AT - 1)) do
     if not is_left(id) then
-      if #taken.ids == 0 or (#taken.ids < input.most and not has_had_its_share()) then
+      if #taken.ids == 0 or (#taken.ids < input.most and not over_budget()) then
         acknowledge(run, load_call(id))
         table.insert(taken.ids, id)
       else
@@ -31,5 +31,5 @@ if not taken then
   end
   if #taken.ids > 0 then redis.call('HSET', key.store(run.id), field.taken(input.nonce), encode(taken)) end
 end
-begin_another_share()
+renew_budget()
 return '{"more":' .. taken.more .. ',' .. page_of_views(taken.ids) .. '}'

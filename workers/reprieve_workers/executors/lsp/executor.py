@@ -124,15 +124,17 @@ class LspExecutor(Executor):
             known = ", ".join(ending for each in self._servers.values() for ending in each.extensions)
             raise Refusal(f"no language server is set for {path.name}, only for {known}")
         name, server = names[0], self._servers[names[0]]
-        place = self._sandbox and self._sandbox.place(workspace, run, self._environment)
-        key = name, workspace, run if place else ""  # In the sandbox it has one run's home.
+        enclosure = self._sandbox and self._sandbox.enclose(workspace, run, self._environment)
+        key = name, workspace, run if enclosure else ""  # In the sandbox it has one run's home.
         packages = await asyncio.to_thread(packages_stamp, workspace)
         warm = self._warm.get(key)
         if warm and warm.packages != packages and not warm.calls:
             await self._warm.pop(key).project.connection.close()
         warm = self._warm.get(key)
         if not warm or not warm.project.connection.alive:
-            env, confinement = (place.environment, place.confinement) if place else (self._environment, None)
+            env, confinement = (
+                (enclosure.environment, enclosure.confinement) if enclosure else (self._environment, None)
+            )
             connection = Connection(name, server, self._guardian, env, workspace, confinement)
             warm = self._warm[key] = _Warm(Project(connection, server, workspace), packages)
             self._cooling = self._cooling or asyncio.create_task(self._keep_cooling())

@@ -136,8 +136,8 @@ class McpExecutor(Executor):
                     launch = Launch(folder, env | execution.env, self._inherited | execution.env)
                 elif not self._server.url:
                     # The run's variables reach the process, but do not fill in the server's settings.
-                    place = self._sandbox.place(folder, execution.run, env)
-                    launch = Launch(folder, env, place.environment | execution.env, place.confinement)
+                    enclosure = self._sandbox.enclose(folder, execution.run, env)
+                    launch = Launch(folder, env, enclosure.environment | execution.env, enclosure.confinement)
                 if len(self.runs()) >= self._server.max_runs:
                     raise Refusal(
                         f"this worker already holds the MCP server {self._name} for {len(self.runs())} runs "

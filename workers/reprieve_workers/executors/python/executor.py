@@ -157,10 +157,10 @@ class RunnerPool(Executor):
     def _sandbox_for(self, execution: Execution) -> dict[str, Any] | None:
         if not self._sandbox:
             return None
-        place = self._sandbox.place(execution.workspace, execution.run, {})
+        enclosure = self._sandbox.enclose(execution.workspace, execution.run, {})
         return {
-            "own": place.own,
-            "env": place.environment,
+            "own": enclosure.own,
+            "env": enclosure.environment,
             "secrets": self._sandbox.secrets.of(execution.tool),
         }
 

@@ -35,8 +35,8 @@ from reprieve_workers.processes.keeper import adopt_orphans, limit_memory
 from reprieve_workers.tools import IN_WORKSPACE
 from reprieve_workers.tools.authoring.context import BuiltInContext, DependencyError, Refusal, ToolError
 from reprieve_workers.tools.authoring.function_tool import FunctionTool, explain_invalid
-from reprieve_workers.tools.common.secrecy import expect_secrets, masker
 from reprieve_workers.tools.authoring.sightings import Sightings
+from reprieve_workers.tools.common.secrecy import expect_secrets, masker
 
 _LONGEST_ERROR = 2000
 _HARMLESS = re.compile(r"GIT_(AUTHOR|COMMITTER)_(NAME|EMAIL|DATE)")

@@ -25,7 +25,7 @@ from reprieve_workers.tools.authoring.context import Refusal, ToolError
 log = logging.getLogger("reprieve.worker")
 
 
-class Place(NamedTuple):
+class Enclosure(NamedTuple):
     """Where one run's processes work."""
 
     own: list[Grant]
@@ -57,7 +57,7 @@ class Sandbox:
                     f"set tenants.{name}.workspace_roots to a folder of its own"
                 )
 
-    def place(self, workspace: Path, run: str, outside: Mapping[str, str]) -> Place:
+    def enclose(self, workspace: Path, run: str, outside: Mapping[str, str]) -> Enclosure:
         """`outside` is the environment that the program would have with no sandbox. It keeps its secrets."""
         if problem := self._objection(workspace):
             raise Refusal(f"nothing ran: {unfit(workspace, problem, self._has_tenants)}")
@@ -67,7 +67,7 @@ class Sandbox:
             raise ToolError(f"nothing ran: the run's home folder cannot be made ({error.strerror})") from None
         own = [(str(workspace), WRITE), (home, WRITE), (temporary, WRITE)]
         secrets = {name: outside[name] for name in self.secrets.names if name in outside}
-        return Place(
+        return Enclosure(
             own,
             Confinement([*self.folders.for_programs, *own], self.network),
             self._environment | secrets | {"HOME": home, "TMPDIR": temporary},

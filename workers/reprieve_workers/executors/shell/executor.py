@@ -71,7 +71,9 @@ class ShellExecutor(Executor):
             return Result("refused", error=explain_invalid("shell", error))
         if "\0" in arguments.command:
             return Result("refused", error="the command contains a NUL character, which bash cannot read")
-        place = self._sandbox and self._sandbox.place(execution.workspace, execution.run, self._environment)
+        enclosure = self._sandbox and self._sandbox.enclose(
+            execution.workspace, execution.run, self._environment
+        )
         state, lacking = masked_values.restore(execution.shell, execution.output.masker)
         cwd = shell_state.cwd_of(state) or str(execution.workspace)
         if shell_state.CWD in lacking or not Path(cwd).is_dir():
@@ -88,7 +90,7 @@ class ShellExecutor(Executor):
             problem = f"nothing ran: the worker could not store the command ({error.strerror})"
             return Result("failed", error=problem)
         env = _environment_for(
-            execution, state, place.environment if place else self._environment, arguments.tty
+            execution, state, enclosure.environment if enclosure else self._environment, arguments.tty
         )
         if lacking:
             execution.output.write(f"[{notes.lacking(lacking)}]\n")
@@ -96,8 +98,8 @@ class ShellExecutor(Executor):
             with request:
                 if arguments.tty:
                     pipe, fds = open_terminal(execution, cleanup)
-                    if place:  # Its own terminal, and nobody else's.
-                        place.confinement.grants.append((os.ttyname(pipe.inlet), ON_A_FILE))
+                    if enclosure:  # Its own terminal, and nobody else's.
+                        enclosure.confinement.grants.append((os.ttyname(pipe.inlet), ON_A_FILE))
                 else:
                     pipe, fds = await open_pipes(execution, cleanup, arguments.interactive)
                 saving = SavingPipe(LARGEST_READ)
@@ -107,7 +109,7 @@ class ShellExecutor(Executor):
                     cwd=cwd,
                     fds=fds | {wrapper.REQUEST_FD: request.fileno(), wrapper.SAVING_FD: saving.inlet},
                     memory=execution.memory,
-                    confinement=place.confinement if place else None,
+                    confinement=enclosure.confinement if enclosure else None,
                 )
             directory = _LiveDirectory(tree, cwd, execution.output.masker)
             execution.moved_to = directory.hand_over

@@ -8,9 +8,9 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from reprieve_workers.tools.authoring.context import BuiltInContext, Context, Refusal, ToolError
-from reprieve_workers.tools.files.inodes import restore_inode
 from reprieve_workers.tools.common.locks import locked, stop_if_cancelled
 from reprieve_workers.tools.common.paths import existing_file
+from reprieve_workers.tools.files.inodes import restore_inode
 
 MAX_EDITED_BYTES = 64 * 2**20
 

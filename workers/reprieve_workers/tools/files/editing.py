@@ -6,13 +6,13 @@ from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from reprieve_workers.tools.files.atomic_writes import change_files, write_files
 from reprieve_workers.tools.authoring.context import BuiltInContext, ToolError
-from reprieve_workers.tools.common.encodings import first_bad_byte, other_encoding
 from reprieve_workers.tools.authoring.function_tool import built_in
-from reprieve_workers.tools.files.nearest_match import nearest_match
+from reprieve_workers.tools.common.encodings import first_bad_byte, other_encoding
 from reprieve_workers.tools.common.pages import show
 from reprieve_workers.tools.common.paths import WorkspacePath, confine
+from reprieve_workers.tools.files.atomic_writes import change_files, write_files
+from reprieve_workers.tools.files.nearest_match import nearest_match
 
 Old = Annotated[str, Field(min_length=1, description="The exact text to replace, indentation included.")]
 ReplaceAll = Annotated[bool, Field(description="Replace every occurrence, instead of requiring just one.")]

@@ -7,11 +7,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from reprieve_workers.tools.files.atomic_writes import change_files
 from reprieve_workers.tools.authoring.context import BuiltInContext, ToolError
 from reprieve_workers.tools.authoring.function_tool import built_in
 from reprieve_workers.tools.common.pages import show
 from reprieve_workers.tools.common.paths import WorkspacePath
+from reprieve_workers.tools.files.atomic_writes import change_files
 
 Json = dict[str, Any]
 FIRST_MINOR_WITH_IDS = 5

@@ -9,15 +9,23 @@ from typing import IO, Annotated
 
 from pydantic import Field
 
-from reprieve_workers.tools.files.atomic_writes import MAX_EDITED_BYTES
 from reprieve_workers.tools.authoring.context import BuiltInContext, ToolError
-from reprieve_workers.tools.common.encodings import first_bad_byte, other_encoding
 from reprieve_workers.tools.authoring.function_tool import built_in
+from reprieve_workers.tools.common.encodings import first_bad_byte, other_encoding
+from reprieve_workers.tools.common.pages import (
+    CHUNK_BYTES,
+    NOTE_CHARS,
+    Offset,
+    Page,
+    page_chars,
+    read_page,
+    show,
+)
+from reprieve_workers.tools.common.paths import WorkspacePath, confine, existing_directory, existing_file
+from reprieve_workers.tools.files.atomic_writes import MAX_EDITED_BYTES
 from reprieve_workers.tools.files.images import attach_image, is_image
 from reprieve_workers.tools.files.notebook_text import render_notebook
 from reprieve_workers.tools.files.notebooks import parse_notebook
-from reprieve_workers.tools.common.pages import CHUNK_BYTES, NOTE_CHARS, Offset, Page, page_chars, read_page, show
-from reprieve_workers.tools.common.paths import WorkspacePath, confine, existing_directory, existing_file
 
 SMALLEST_SHARE = 100
 IMAGES_A_PAGE = 4

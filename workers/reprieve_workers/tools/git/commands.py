@@ -7,15 +7,15 @@ from typing import Annotated
 
 from pydantic import Field
 
-from reprieve_workers.tools.git import notes as git_notes
 from reprieve_workers.tools.authoring.context import BuiltInContext, Refusal, ToolError
 from reprieve_workers.tools.authoring.function_tool import built_in
-from reprieve_workers.tools.git.pages import show_answer
-from reprieve_workers.tools.git.paths import GitPaths
-from reprieve_workers.tools.git.repository import Git, NoRepository
 from reprieve_workers.tools.common.pages import Offset, show
 from reprieve_workers.tools.common.paths import confine
 from reprieve_workers.tools.common.programs import needs
+from reprieve_workers.tools.git import notes as git_notes
+from reprieve_workers.tools.git.pages import show_answer
+from reprieve_workers.tools.git.paths import GitPaths
+from reprieve_workers.tools.git.repository import Git, NoRepository
 
 Repository = Annotated[str, Field(description="Its directory, from the workspace.")]
 Paths = Annotated[tuple[str, ...], Field(description="Only these, within the repository.")]

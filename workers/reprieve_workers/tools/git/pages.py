@@ -5,9 +5,9 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from reprieve_workers.tools.common.encodings import first_bad_byte
-from reprieve_workers.tools.git.repository import Git, failure
 from reprieve_workers.tools.common.pages import CHUNK_BYTES, page_chars, read_page, show, visible
 from reprieve_workers.tools.common.secrecy import masker
+from reprieve_workers.tools.git.repository import Git, failure
 
 _WARNINGS = 3
 # What git will do to line endings when it next writes a file, and folders of `paths` that are gone.

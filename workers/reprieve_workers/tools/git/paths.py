@@ -8,9 +8,9 @@ from itertools import islice
 from pathlib import Path, PurePosixPath
 
 from reprieve_workers.tools.authoring.context import ToolError
+from reprieve_workers.tools.common.paths import confine
 from reprieve_workers.tools.git.notes import NAMED, pass_repository
 from reprieve_workers.tools.git.repository import Git, repository_around
-from reprieve_workers.tools.common.paths import confine
 
 
 class GitPaths:

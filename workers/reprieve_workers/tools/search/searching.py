@@ -9,13 +9,13 @@ from typing import Annotated, TypedDict
 
 from pydantic import Field
 
-from reprieve_workers.tools.search import ripgrep
 from reprieve_workers.tools.authoring.context import BuiltInContext, ToolError
 from reprieve_workers.tools.authoring.function_tool import built_in
-from reprieve_workers.tools.search.name_patterns import matcher, split_exclusions
 from reprieve_workers.tools.common.pages import Offset, page_chars, show
 from reprieve_workers.tools.common.paths import WorkspacePath, existing, existing_directory
 from reprieve_workers.tools.common.programs import needs
+from reprieve_workers.tools.search import ripgrep
+from reprieve_workers.tools.search.name_patterns import matcher, split_exclusions
 from reprieve_workers.tools.search.walk import Walk
 
 Pattern = Annotated[str, Field(min_length=1, description="A regular expression, in ripgrep's syntax.")]

@@ -10,8 +10,8 @@ import ada_url
 import httpx2
 
 from reprieve_scheduler.settings.sections import WebSettings
-from reprieve_workers.tools.web.addresses import allowed_addresses
 from reprieve_workers.tools.authoring.context import DependencyError, Refusal, ToolError
+from reprieve_workers.tools.web.addresses import allowed_addresses
 
 MAX_REDIRECTS = 20
 CONNECT_SECONDS = 10

@@ -5,8 +5,8 @@ local width = input.width or #ARGV
 local answers, spent = {tostring(main(input, ARGV) or 'null')}, 0
 for first = width + 1, #ARGV, width do
   -- A request that is left unanswered is sent again alone, and so gets its own share, or its own error.
-  spent = spent + begin_another_share()
-  if spent >= SHARE then break end
+  spent = spent + renew_budget()
+  if spent >= BUDGET then break end
   local succeeded, answer = pcall(main, decode(ARGV[first]), {unpack(ARGV, first, first + width - 1)})
   if not succeeded then break end
   answers[#answers + 1] = tostring(answer or 'null')

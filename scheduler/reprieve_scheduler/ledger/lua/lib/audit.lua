@@ -13,7 +13,7 @@ local function audit(run, call, remasked)
     worker = call.worker, submitted = call.submitted, started = call.started, finished = call.finished,
     promoted_by = call.promoted_by,
   })
-  exert(60, #entry + #args)
+  add_cost(60, #entry + #args)
   write_shared('XADD', key.audit, '*', 'call', entry, 'args', args)
   if redis.call('XLEN', key.audit) == 1 then redis.call('DEL', key.audit_bytes) end
   local size = write_shared('INCRBY', key.audit_bytes, #entry + #args)
@@ -21,7 +21,7 @@ local function audit(run, call, remasked)
     local length = size > most and redis.call('XLEN', key.audit) or 0
     if length < 2 then return end
     local oldest = redis.call('XRANGE', key.audit, '-', '+', 'COUNT', 1)[1][2]
-    exert(10, #oldest[4])
+    add_cost(10, #oldest[4])
     redis.call('XTRIM', key.audit, 'MAXLEN', length - 1)
     size = redis.call('DECRBY', key.audit_bytes, #oldest[2] + #oldest[4])
   end

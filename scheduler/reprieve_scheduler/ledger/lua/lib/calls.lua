@@ -7,7 +7,7 @@ local function run_of(id) return string.match(id, '%-(%w+)$') or '' end
 
 local function stored_call(id)
   local json = redis.call('HGET', key.store(run_of(id)), id)
-  exert(25, json and #json)
+  add_cost(25, json and #json)
   return json
 end
 
@@ -19,7 +19,7 @@ end
 
 local function save_call(call)
   local json = encode(call)
-  exert(25, #json)
+  add_cost(25, #json)
   redis.call('HSET', key.store(call.run), call.id, json)
   return json
 end

@@ -24,7 +24,7 @@ local function direct(worker, known)
     if should_read(worker, queue) then queues[#queues + 1] = queue end
   end
   table.sort(queues)
-  exert(20 + #queues)
+  add_cost(20 + #queues)
   local listed = table.concat(queues, '\n')
   local id = string.sub(redis.sha1hex(listed), 1, 12)
   if id == known then return end

@@ -1,5 +1,5 @@
 -- A gate limits calls over all workers: a tool's `rate` or `concurrency`, or a tenant's `max_running`.
--- A call takes a place at each of its gates, and only then gets its Celery message. It keeps a place until it ends, or
+-- A call takes a permit at each of its gates, and only then gets its Celery message. It keeps a permit until it ends, or
 -- at a gate with a period, until that long after its tool began.
 -- Calls with the same gates wait in one line, so only the head of a line is ever looked at.
 -- @include calls
@@ -7,7 +7,7 @@
 -- @include lanes
 -- @include needs
 -- @include offers
--- @include placing
+-- @include routing
 -- @include runs
 -- The functions are in a table because a script, with all its libraries, may have only 200 local names.
 local gating = {}
@@ -21,19 +21,19 @@ end
 
 -- A call's own copy of a gate is as it was at submission. Nil if the limit has been lifted since.
 function gating.in_force(gate)
-  gating.lineup = gating.lineup or load_lineup()
-  for _, standing in ipairs(gating.lineup) do
+  gating.manifests = gating.manifests or load_manifests()
+  for _, manifest in ipairs(gating.manifests) do
     -- Tools' rules are the best offer's, and a tenant's are those of the best that has the tenant.
-    if standing.gates[gate.name] or not string.find(gate.name, '^tenant:') then return standing.gates[gate.name] end
+    if manifest.gates[gate.name] or not string.find(gate.name, '^tenant:') then return manifest.gates[gate.name] end
   end
-  return #gating.lineup == 0 and gate or nil
+  return #gating.manifests == 0 and gate or nil
 end
 
 function gating.is_full(gate)
-  exert(10)
+  add_cost(10)
   gate = gating.in_force(gate)
   if not gate then return false end
-  local free = gate.most - redis.call('SCARD', key.gate_places(gate.name))
+  local free = gate.most - redis.call('SCARD', key.gate_permits(gate.name))
   if free <= 0 or not gate.period then return free <= 0 end
   -- The latest start is first, so if this one is within the period, so are all before it.
   local starts = key.gate_starts(gate.name)
@@ -48,17 +48,17 @@ end
 -- A full gate of the call's, and if the one called `preferred` is full, that one.
 function gating.first_full(call, preferred)
   local found
-  for i = (call.places_kept or 0) + 1, #call.gates do
+  for i = (call.permits_kept or 0) + 1, #call.gates do
     local gate = call.gates[i]
     if (not found or gate.name == preferred) and gating.is_full(gate) then found = gating.in_force(gate) end
   end
   return found
 end
 
-function gating.take_place(gate, id) write_shared('SADD', key.gate_places(gate.name), id) end
+function gating.take_permit(gate, id) write_shared('SADD', key.gate_permits(gate.name), id) end
 
-function gating.give_up_place(gate, call)
-  if redis.call('SREM', key.gate_places(gate.name), call.id) == 0 or not (gate.period and call.started) then return end
+function gating.give_up_permit(gate, call)
+  if redis.call('SREM', key.gate_permits(gate.name), call.id) == 0 or not (gate.period and call.started) then return end
   gate = gating.in_force(gate) or gate
   local starts = key.gate_starts(gate.name)
   redis.call('LPUSH', starts, string.format('%.4f', now))
@@ -67,9 +67,9 @@ function gating.give_up_place(gate, call)
 end
 
 -- Each gate lists its lines by the turn of their heads.
-function gating.file_line(line)
+function gating.reindex_waiters(line)
   local names, turn = decode(line), redis.call('ZRANGE', key.line(line), 0, 0, 'WITHSCORES')[2]
-  exert(15 * #names)
+  add_cost(15 * #names)
   for i = 2, #names do
     local lines = key.gate_lines(names[i])
     if turn then
@@ -86,23 +86,23 @@ function gating.leave_line(line, id)
     redis.call('ZREM', key.line(line), id)
     redis.call('ZREM', key.held_back(decode(line)[1]), id)
   end
-  gating.file_line(line)
+  gating.reindex_waiters(line)
 end
 
 function gating.admit(run, call)
-  exert(150)
-  for _, gate in ipairs(call.gates) do gating.take_place(gate, call.id) end
-  place(run, call)
+  add_cost(150)
+  for _, gate in ipairs(call.gates) do gating.take_permit(gate, call.id) end
+  route(run, call)
 end
 
--- Others may keep two of a call's gates full by turns. So once it has been passed over at two, it takes its places one by
+-- Others may keep two of a call's gates full by turns. So once it has been passed over at two, it takes its permits one by
 -- one and keeps them. Every call lists its gates in the same order, so no two can wait for each other.
 function gating.pass_over(call, name)
-  if call.passed_at == name and not call.places_kept then return end
-  call.places_kept, call.passed_at = call.places_kept or call.passed_at and 0, name
-  while call.places_kept and not gating.is_full(call.gates[call.places_kept + 1]) do
-    call.places_kept = call.places_kept + 1
-    gating.take_place(call.gates[call.places_kept], call.id)
+  if call.passed_at == name and not call.permits_kept then return end
+  call.permits_kept, call.passed_at = call.permits_kept or call.passed_at and 0, name
+  while call.permits_kept and not gating.is_full(call.gates[call.permits_kept + 1]) do
+    call.permits_kept = call.permits_kept + 1
+    gating.take_permit(call.gates[call.permits_kept], call.id)
   end
   save_call(call)
 end
@@ -114,7 +114,7 @@ function gating.open(names)
   repeat
     local name, line, turn
     for each, lines in pairs(passed) do
-      exert(5)
+      add_cost(5)
       local found = redis.call('ZRANGE', key.gate_lines(each), lines, lines, 'WITHSCORES')
       if not found[1] then
         passed[each] = nil
@@ -128,17 +128,17 @@ function gating.open(names)
     local run = call and call.status == 'queued' and call.held_by and load_run(call.run)
     local gate = run and gating.first_full(call, name)
     if gate then
-      passed[name] = (gate.name ~= name or call.places_kept) and passed[name] + 1 or nil
+      passed[name] = (gate.name ~= name or call.permits_kept) and passed[name] + 1 or nil
       if gate.name ~= name then gating.pass_over(call, name) end
     else
       gating.leave_line(line, id)
       if run then
-        call.admitted, call.held_by, call.passed_at, call.places_kept = now, nil, nil, nil
+        call.admitted, call.held_by, call.passed_at, call.permits_kept = now, nil, nil, nil
         gating.admit(run, call)
         save_call(call)
       end
     end
-  until has_had_its_share()
+  until over_budget()
 end
 
 function gating.open_for(call)
@@ -149,7 +149,7 @@ end
 
 -- Queues a call, or holds it back. One that is retried keeps its turn.
 function gating.enqueue(run, call)
-  if not call.gates then return place(run, call) end
+  if not call.gates then return route(run, call) end
   local line = gating.line_of(call)
   if not call.turn then
     call.turn = write_shared('INCR', key.turns)
@@ -161,7 +161,7 @@ function gating.enqueue(run, call)
   call.status, call.held_by = 'queued', (gate or call.gates[1]).name
   write_shared('ZADD', key.line(line), call.turn, call.id)
   write_shared('ZADD', key.held_back(call.category), call.submitted, call.id)
-  gating.file_line(line)
+  gating.reindex_waiters(line)
   schedule_look(call)
 end
 
@@ -171,17 +171,17 @@ function gating.leave(call)
     gating.leave_line(gating.line_of(call), call.id)
     redis.call('ZREM', key.due, call.id)
   end
-  for _, gate in ipairs(call.gates) do gating.give_up_place(gate, call) end
+  for _, gate in ipairs(call.gates) do gating.give_up_permit(gate, call) end
   call.held_by = nil
 end
 
--- Some of the jobs that hold a gate's places. Other tenants' are left out.
+-- Some of the jobs that hold a gate's permits. Other tenants' are left out.
 function gating.jobs_in(gate, call)
   local MOST_NAMED, jobs = 8, {}
   gating.named = gating.named or {}
   local name = gate.name .. ' ' .. (call.tenant or '')
   if gating.named[name] ~= nil then return gating.named[name] end
-  for _, id in ipairs(redis.call('SRANDMEMBER', key.gate_places(gate.name), MOST_NAMED)) do
+  for _, id in ipairs(redis.call('SRANDMEMBER', key.gate_permits(gate.name), MOST_NAMED)) do
     local job = load_call(id)
     if job and job.status == 'running' and job.promoted_by and job.tenant == call.tenant then jobs[#jobs + 1] = id end
   end
@@ -205,16 +205,16 @@ function gating.prospects_of(call)
   return takers, cause
 end
 
--- A run's keys may expire while its calls hold places, and a worker may die before it opens a gate on time.
+-- A run's keys may expire while its calls hold permits, and a worker may die before it opens a gate on time.
 function gating.sweep()
   local SAMPLE = 16
   local names = redis.call('SRANDMEMBER', key.gates, SAMPLE)
   for _, name in ipairs(names) do
-    for _, id in ipairs(has_had_its_share() and {} or redis.call('SRANDMEMBER', key.gate_places(name), SAMPLE)) do
-      if redis.call('SISMEMBER', key.unfinished(run_of(id)), id) == 0 then redis.call('SREM', key.gate_places(name), id) end
+    for _, id in ipairs(over_budget() and {} or redis.call('SRANDMEMBER', key.gate_permits(name), SAMPLE)) do
+      if redis.call('SISMEMBER', key.unfinished(run_of(id)), id) == 0 then redis.call('SREM', key.gate_permits(name), id) end
     end
     if redis.call('EXISTS', key.gate_lines(name)) == 0 then redis.call('SREM', key.gates, name) end
   end
-  begin_another_share()
+  renew_budget()
   gating.open(names)
 end

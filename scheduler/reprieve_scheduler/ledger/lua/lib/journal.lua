@@ -8,7 +8,7 @@
 local function count(name, amount) counts[name] = (counts[name] or 0) + (amount or 1) end
 
 local function remember(run, kind, entry)
-  exert(30)
+  add_cost(30)
   write_shared('XADD', key.history, 'MAXLEN', '~', run.rules.history, '*', kind, encode(entry))
 end
 

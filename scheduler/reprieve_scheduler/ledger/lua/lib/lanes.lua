@@ -27,7 +27,7 @@ end
 
 local function take_message_back(call)
   -- Redis searches the list from its oldest end.
-  exert((redis.call('ZRANK', key.waiting(call.queue, call.lane), call.id) or 0) / 8)
+  add_cost((redis.call('ZRANK', key.waiting(call.queue, call.lane), call.id) or 0) / 8)
   return tonumber(call.stamp) >= oldest_stamp(call.queue, call.lane) and
     redis.call('LREM', lane_list(call.queue, call.lane), -1, task_message(call)) == 1
 end

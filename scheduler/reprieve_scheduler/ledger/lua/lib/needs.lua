@@ -1,4 +1,4 @@
--- Placement has one rule: a call states what it needs, and a worker what it has. Each is a set of labels.
+-- Route has one rule: a call states what it needs, and a worker what it has. Each is a set of labels.
 -- A queue's name is its calls' category and needs, as in `reprieve.shell@disk:1f0c,host:77ab`, and every worker that
 -- meets them reads it.
 --   worker:NAME  the one that holds the run's state. Nothing else is then needed

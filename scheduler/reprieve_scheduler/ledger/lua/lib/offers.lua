@@ -1,20 +1,20 @@
 -- Which offers stand. An offer is one worker's rules, tools and workspace roots, and workers that are alike share it.
--- The catalog hash holds each offer, and the `lineup`: a Standing of records.py for each, best first.
+-- The catalog hash holds each offer, and the `manifests`: a Manifest of records.py for each, best first.
 -- @include workers
 local RESTART_WITHIN = 60
 
-local function load_lineup() return parse(redis.call('HGET', key.catalog, 'lineup')) or {} end
+local function load_manifests() return parse(redis.call('HGET', key.catalog, 'manifests')) or {} end
 
-local function put_offer(lineup, id, json, categories)
+local function put_offer(manifests, id, json, categories)
   redis.call('HSET', key.catalog, field.offer(id), json)
-  for _, standing in ipairs(lineup) do
-    if standing.id == id then
-      standing.categories, standing.published, standing.left = categories, now, standing.left and now
-      return standing
+  for _, manifest in ipairs(manifests) do
+    if manifest.id == id then
+      manifest.categories, manifest.published, manifest.left = categories, now, manifest.left and now
+      return manifest
     end
   end
-  lineup[#lineup + 1] = {id = id, categories = categories, published = now, left = now, ready = false}
-  return lineup[#lineup]
+  manifests[#manifests + 1] = {id = id, categories = categories, published = now, left = now, ready = false}
+  return manifests[#manifests]
 end
 
 local function sorted_names(set)
@@ -24,7 +24,7 @@ local function sorted_names(set)
   return names
 end
 
-local function note_workers(lineup)
+local function note_workers(manifests)
   local serves, ready = {}, {}
   for _, worker in ipairs(all_workers()) do
     local id = worker.offer
@@ -33,53 +33,53 @@ local function note_workers(lineup)
       serves[id][category] = true
     end
   end
-  for _, standing in ipairs(lineup) do
-    local served = serves[standing.id]
-    standing.ready, standing.left = ready[standing.id] or false, not served and (standing.left or now) or nil
-    if served then standing.categories = sorted_names(served) end
+  for _, manifest in ipairs(manifests) do
+    local served = serves[manifest.id]
+    manifest.ready, manifest.left = ready[manifest.id] or false, not served and (manifest.left or now) or nil
+    if served then manifest.categories = sorted_names(served) end
   end
 end
 
 -- An offer outlasts its last worker, which may be restarting. After that it stands only for categories that nobody
 -- else has offered since, so that their calls wait for a worker.
-local function without_lapsed(lineup, withdrawn)
-  table.sort(lineup, function(a, b)
+local function without_lapsed(manifests, withdrawn)
+  table.sort(manifests, function(a, b)
     if a.ready ~= b.ready then return a.ready end
     if a.published ~= b.published then return a.published > b.published end
     return a.id < b.id
   end)
   local kept, covered = {}, {}
-  for _, standing in ipairs(lineup) do
-    local lapsed = standing.left and (standing.id == withdrawn or now - standing.left >= RESTART_WITHIN)
+  for _, manifest in ipairs(manifests) do
+    local lapsed = manifest.left and (manifest.id == withdrawn or now - manifest.left >= RESTART_WITHIN)
     local categories = {}
-    for _, category in ipairs(standing.categories) do
+    for _, category in ipairs(manifest.categories) do
       if not (lapsed and covered[category]) then categories[#categories + 1] = category end
       covered[category] = true
     end
-    standing.categories = categories
-    if #categories > 0 then kept[#kept + 1] = standing else redis.call('HDEL', key.catalog, field.offer(standing.id)) end
+    manifest.categories = categories
+    if #categories > 0 then kept[#kept + 1] = manifest else redis.call('HDEL', key.catalog, field.offer(manifest.id)) end
   end
   return kept
 end
 
-local function outline(lineup)
+local function outline(manifests)
   local lines = {}
-  for i, standing in ipairs(lineup) do
-    lines[i] = standing.id .. tostring(standing.ready) .. tostring(not standing.left) .. table.concat(standing.categories, ' ')
+  for i, manifest in ipairs(manifests) do
+    lines[i] = manifest.id .. tostring(manifest.ready) .. tostring(not manifest.left) .. table.concat(manifest.categories, ' ')
   end
   return table.concat(lines, ',')
 end
 
--- Brings the lineup into step with the workers. `news` is an offer just made: id, json, categories, gates and replaces.
+-- Brings the manifests into step with the workers. `news` is an offer just made: id, json, categories, gates and replaces.
 local function review_offers(news)
-  local lineup = load_lineup()
-  if #lineup == 0 and not news then return end
-  local before = outline(lineup)
-  if news then put_offer(lineup, news.id, news.json, news.categories).gates = news.gates end
-  note_workers(lineup)
-  lineup = without_lapsed(lineup, news and news.replaces)
-  if not news and outline(lineup) == before then return end
-  local json = encode(lineup)
+  local manifests = load_manifests()
+  if #manifests == 0 and not news then return end
+  local before = outline(manifests)
+  if news then put_offer(manifests, news.id, news.json, news.categories).gates = news.gates end
+  note_workers(manifests)
+  manifests = without_lapsed(manifests, news and news.replaces)
+  if not news and outline(manifests) == before then return end
+  local json = encode(manifests)
   local version = string.sub(redis.sha1hex(json .. now), 1, 8)
-  write_shared('HSET', key.catalog, 'lineup', json, 'version', version)
+  write_shared('HSET', key.catalog, 'manifests', json, 'version', version)
 end

@@ -5,7 +5,7 @@
 -- @include lanes
 -- @include limits
 -- @include needs
--- @include placing
+-- @include routing
 -- @include runs
 -- @include transitions
 -- @include workers
@@ -14,7 +14,7 @@ local CONFIRMED_FOR = 1.5
 -- Resolves a share of a retired worker's calls, and answers whether that was all. The sweep does the rest.
 local function resolve_calls_of(name, why)
   local held = key.held(name)
-  while not has_had_its_share() do
+  while not over_budget() do
     local token = redis.call('HRANDFIELD', held)
     if not token then break end
     local call, run = owned_call(token)
@@ -24,7 +24,7 @@ local function resolve_calls_of(name, why)
     end
     redis.call('HDEL', held, token)
   end
-  if has_had_its_share() then
+  if over_budget() then
     write_shared('HSET', key.retiring, name, why)
     return false
   end
@@ -46,7 +46,7 @@ local function resolve_stranded_calls()
     local label = string.match(queue, 'worker:[^,]+') or string.match(queue, 'host:[^,]+')
     local is_stranded = label and depth(queue) > 0 and not is_had(label)
     for _, lane in ipairs(is_stranded and {BACK, FRONT} or {}) do
-      while not has_had_its_share() do
+      while not over_budget() do
         local id = redis.call('ZRANGE', key.waiting(queue, lane), 0, 0)[1]
         if not id then break end
         local call, run = load_call(id), load_run(run_of(id))
@@ -54,7 +54,7 @@ local function resolve_stranded_calls()
           finish(run, call, state_is_gone(run, call, call.pinned_to))
         elseif call and run then
           if head_of(run).host == label then set_host(head_of(run), nil) end
-          place_anew(run, call)
+          reroute(run, call)
         end
         redis.call('ZREM', key.waiting(queue, lane), id)
       end
@@ -77,7 +77,7 @@ end
 -- A silent worker may be cut off or stalled rather than dead, so its calls go on unless there is a better way.
 local function work_around(worker)
   local page = redis.call('HSCAN', key.held(worker.name), worker.cursor or '0', 'COUNT', 50)
-  exert(#page[2])
+  add_cost(#page[2])
   for i = 1, #page[2], 2 do
     local token, instructions = page[2][i], page[2][i + 1]
     -- After the first pass, only a call that has been sent an instruction can have changed.
@@ -94,13 +94,13 @@ local function work_around(worker)
   end
   worker.cursor = page[1] ~= '0' and page[1] or nil
   if not worker.cursor then worker.worked_around = true end
-  if worker.cursor and not has_had_its_share() then return work_around(worker) end
+  if worker.cursor and not over_budget() then return work_around(worker) end
 end
 
 -- After an outage every lease has lapsed, so a lapse only marks the worker as suspected, and a heartbeat clears that.
--- A sweeper that was itself cut off just now is not `steady`, and gives no call up. It restarts the suspicion,
--- unless a steady sweeper has just confirmed it: then Redis was reachable, and only this sweeper had trouble.
-local function check_lease(worker, steady)
+-- A sweeper that was itself cut off just now is not `recently_healthy`, and gives no call up. It restarts the suspicion,
+-- unless a recently healthy sweeper has just confirmed it: then Redis was reachable, and only this sweeper had trouble.
+local function check_lease(worker, recently_healthy)
   if math.max(worker.lease_until - worker.lease, worker.confirmed or 0) > now + 1 then
     -- The clock has stepped back, so its silence is counted afresh.
     worker.lease_until, worker.suspected, worker.confirmed = now + worker.lease, nil, nil
@@ -109,13 +109,13 @@ local function check_lease(worker, steady)
   if now <= worker.lease_until then return end
   local lost_after = math.max(worker.lost_after or 0, 1.5 * worker.lease)
   local unobserved = now - (worker.confirmed or 0)
-  if not worker.suspected or (not steady and unobserved > CONFIRMED_FOR) then
+  if not worker.suspected or (not recently_healthy and unobserved > CONFIRMED_FOR) then
     worker.suspected = now
   else
     -- Everything may have slept since the last look, so a long gap counts only in part.
     worker.suspected = worker.suspected + math.max(0, math.min(unobserved, now - worker.suspected) - lost_after / 2)
   end
-  if steady then
+  if recently_healthy then
     worker.confirmed = now
     local silent_for = worker.lease + now - worker.suspected
     if silent_for >= lost_after then return retire_worker(worker.name, 'stopped answering') end

@@ -7,17 +7,17 @@
 -- @include needs
 -- @include runs
 -- @include workers
-local function place(run, call)
+local function route(run, call)
   call.queue = queue_for(run, call)
   enqueue(run, call)
 end
 
-local function place_anew(run, call)
+local function reroute(run, call)
   take_message_back(call)
   dequeue(run, call)
-  place(run, call)
+  route(run, call)
   save_call(call)
-  exert(200)
+  add_cost(200)
 end
 
 -- A worker has claimed it, and leaves it to another.
@@ -25,7 +25,7 @@ local function hand_on(run, call)
   redis.call('HDEL', key.held(call.worker), call.token)
   task_event(call, 'retried', {exception = 'its worker cannot run it'})
   call.worker, call.host, call.token, call.started, call.hard_at = nil, nil, nil, nil, call.retries and call.hard_at
-  place(run, call)
+  route(run, call)
   save_call(call)
 end
 
@@ -49,7 +49,7 @@ local function prospects_of(call)
       need = need or unmet_need(worker, call.queue)
     end
   end
-  exert(5 * #all_workers())
+  add_cost(5 * #all_workers())
   if need and takers == 0 then return 0, 'no ready ' .. call.category .. ' worker ' .. in_words(call, need) end
   if need then return takers, 'every ' .. call.category .. ' worker that ' .. in_words(call, need) .. ' is busy' end
   return takers, takers > 0 and call.low_until and 'its priority is low, and no slot is free' or nil

@@ -4,7 +4,7 @@
 -- Cached, so that nested transitions change one table.
 local loaded_runs = {}
 local function load_run(id)
-  exert(loaded_runs[id] and 1 or 30)
+  add_cost(loaded_runs[id] and 1 or 30)
   loaded_runs[id] = loaded_runs[id] or parse(redis.call('GET', key.run(id)))
   return loaded_runs[id]
 end
@@ -17,7 +17,7 @@ end
 local function renew_owned(run, cursor)
   local page = redis.call('SSCAN', key.owned(run.id), cursor, 'COUNT', 500)
   for _, name in ipairs(page[2]) do redis.call('EXPIREAT', name, run.expires) end
-  exert(50 + 4 * #page[2])
+  add_cost(50 + 4 * #page[2])
   if page[1] == '0' then redis.call('HDEL', key.renewing, run.id) else write_shared('HSET', key.renewing, run.id, page[1]) end
 end
 
@@ -32,7 +32,7 @@ local function keep_until(run, moment)
 end
 
 local function save_run(run)
-  exert(30)
+  add_cost(30)
   local needed = run.touched + run.rules.abandon_after + run.rules.retention
   -- Renewed with time to spare, so that it happens rarely.
   if not run.closed and run.expires < needed then keep_until(run, needed + run.rules.abandon_after) end

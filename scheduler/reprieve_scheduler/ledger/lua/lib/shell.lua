@@ -26,14 +26,14 @@ local changed_by = {}
 local function changed_later(call, thing)
   local name = call.run .. thing
   if not changed_by[name] then
-    exert(10)
+    add_cost(10)
     changed_by[name] = tonumber(redis.call('HGET', key.store(call.run), field.changed_by(thing))) or 0
   end
   return changed_by[name] > call.order
 end
 
 local function set_shell_field(run, call, name, value)
-  exert(20)
+  add_cost(20)
   -- A null variable is kept, since it hides one of the worker's own.
   if value == 'null' and name ~= 'cwd' and not string.find(name, '^env:') then
     redis.call('HDEL', key.shell(run.id), name)
@@ -86,7 +86,7 @@ end
 
 local function waiting_changes(call)
   local json = redis.call('HGET', key.store(call.run), field.shell_changes(call.id))
-  exert(2, json and 2 * #json)
+  add_cost(2, json and 2 * #json)
   return parse(json)
 end
 

@@ -68,7 +68,7 @@ end
 -- `report` and `result` come from the worker, when it is the one that ends the call.
 local function finish(run, call, ending, report, result)
   report = report or {}
-  exert(120)
+  add_cost(120)
   attach_expiry(run, call, ending)
   if call.status == 'queued' and not call.held_by then
     take_message_back(call)

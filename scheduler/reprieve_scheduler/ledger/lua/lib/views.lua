@@ -12,7 +12,7 @@ local function opening_with_result(call, result)
   local store, name = key.store(call.run), field.result(call.id)
   local size = result and #result or redis.call('HSTRLEN', store, name)
   if size > LARGEST_NOTICE then return APART .. '"result":null' end
-  exert(25, 2 * size)
+  add_cost(25, 2 * size)
   return '{"result":' .. (result or size > 0 and redis.call('HGET', store, name) or 'null')
 end
 
@@ -31,7 +31,7 @@ end
 local function page_of_views(ids)
   local found, rest = {}, {}
   for i, id in ipairs(ids) do
-    if i > 1 and has_had_its_share() then
+    if i > 1 and over_budget() then
       rest[#rest + 1] = id
     else
       local call = load_call(id)

@@ -38,7 +38,7 @@ local function enter(walk, run)
 end
 
 local function read_page(visit)
-  exert(20)
+  add_cost(20)
   if visit.phase == 'jobs' then
     local from = tonumber(visit.cursor)
     visit.ids = redis.call('LRANGE', key.jobs(visit.run), from, from + PAGE - 1)
@@ -84,7 +84,7 @@ end
 
 -- How many calls are still on their way out, or nil if the walk is not over.
 local function walk_on(name, walk)
-  while walk.path[1] and not has_had_its_share() do take_step(walk) end
+  while walk.path[1] and not over_budget() do take_step(walk) end
   if walk.path[1] then
     write_shared('HSET', key.walks, name, encode(walk))
     return nil
@@ -107,7 +107,7 @@ end
 
 local function finish_neglected_walks()
   for _, name in ipairs(redis.call('HRANDFIELD', key.walks, PAGE)) do
-    if has_had_its_share() then return end
+    if over_budget() then return end
     local walk = decode(redis.call('HGET', key.walks, name))
     if math.abs(now - walk.driven) >= LEFT_TO_OWNER then walk_on(name, walk) end
   end
