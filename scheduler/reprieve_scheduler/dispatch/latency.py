@@ -66,7 +66,7 @@ class LatencyStore:
     async def histories(
         self, ledger: Ledger, policy_for: Callable[[str], Policy], workspace_hash: str, tenant: str | None
     ) -> Iterator[History]:
-        """The tenant's tools and keys on record, with the baseline that a call in `workspace_hash` would get."""
+        """The tenant's tools and keys on record, with the baseline that a call in that workspace gets."""
         prefix = _prefix(tenant)
         stored = {
             name.removeprefix(prefix): samples

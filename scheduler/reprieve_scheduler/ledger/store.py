@@ -511,10 +511,9 @@ class Ledger:
             pass
 
     async def sweep(self) -> None:
+        brief = self.with_timeout(1)
         for _ in range(_SWEEPS_AT_ONCE):
-            if not await self.with_timeout(1)._run(
-                "sweep", bool, recently_healthy=self.link.recently_healthy
-            ):  # noqa: SLF001
+            if not await brief._run("sweep", bool, recently_healthy=self.link.recently_healthy):  # noqa: SLF001
                 return
 
     async def read_fleet(self, categories: list[str]) -> FleetState:
