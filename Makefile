@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install -q -c constraints.txt --build-constraint constraints.txt
-RELEASE := 8bfb6b38a059a5973bc78fc0166fc9fbcf2280b7
+FIRST := compat/.venv/8bfb6b3/installed
+RELEASE := compat/.venv/5bf2fc6/installed
 export PATH := $(CURDIR)/.programs/bin:$(PATH)
 
 .PHONY: demo test compat floors newest lint bench chaos image compiled programs test-programs
@@ -13,7 +14,7 @@ demo: .venv/core programs
 test: .venv/dev compiled test-programs
 	$(BIN)/pytest -q -n 3 --dist loadfile --no-loadscope-reorder
 
-compat: compat/.venv/$(RELEASE) .venv/dev compiled programs
+compat: $(FIRST) $(RELEASE) .venv/dev compiled programs
 	$(BIN)/pytest -q -n 2 --dist loadfile compat
 
 floors: test-programs
@@ -30,7 +31,7 @@ lint: .venv/dev
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/python scripts/lint_lua.py
 
-bench: .venv/bench compat/.venv/$(RELEASE) compiled programs
+bench: .venv/bench $(RELEASE) compiled programs
 	$(BIN)/python -m benchmarks $(ONLY)
 
 chaos: .venv/dev compiled programs
@@ -63,8 +64,8 @@ $(BIN)/python:
 	$(INSTALL) -e '.[dev]'
 	@touch $@
 
-compat/.venv/$(RELEASE):
-	PYTHON=$(PYTHON) compat/install-release $(RELEASE) $(@D)
+compat/.venv/%/installed:
+	PYTHON=$(PYTHON) compat/install-release $* $(@D)
 	@touch $@
 
 .venv/bench: .venv/dev

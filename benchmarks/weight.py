@@ -1,20 +1,25 @@
-"""What a call, a start and a job cost, in turn with release 0.1 and Taskiq."""
+"""What a call, a start and a job cost, in turn with the last release and Taskiq.
+
+`python -m benchmarks.weight PART` runs one part. `calls` is then brief, and leaves out Taskiq.
+"""
 
 import asyncio
 import subprocess
+import sys
 import tempfile
 from collections import defaultdict
 from contextlib import ExitStack
+from functools import partial
 from statistics import median
 
 from benchmarks.installation import installation, memory, private_stack
 from benchmarks.measuring import cluster, ms, show
-from benchmarks.peers import start_taskiq
 from benchmarks.stopwatch import async_rate, async_timings, timings
 from compat.versions import RELEASE, TODAY
 
 VERSIONS = (RELEASE, TODAY)
-CALLERS, CALLS, SECONDS, ROUNDS, JOBS = 32, 300, 2, 7, 50
+CALLERS, CALLS, JOBS = 32, 300, 50
+NO_WORSE = 1.1  # Two runs of the same code can differ by this much.
 
 
 def _row(label, figures, unit, target, against=None, at_least=False):
@@ -24,50 +29,68 @@ def _row(label, figures, unit, target, against=None, at_least=False):
     if against:
         scaled, ratios = new / against, f"   {old / against:.2f}× → {new / against:.2f}×"
     met = scaled >= target if at_least else scaled <= target
-    show(label, f"{old:,.2f} → {new:,.2f} {unit}{ratios}", f"{target:g}{'×' if against else ' ' + unit}", met)
+    show(label, f"{old:,.3f} → {new:,.3f} {unit}{ratios}", f"{target:g}{'×' if against else ' ' + unit}", met)
 
 
-def _calls():
-    samples = defaultdict(list)
+def _against_release(label, figures, unit, target=NO_WORSE, at_least=False):
+    _row(label, figures, unit, target, figures[0], at_least)
+
+
+def _sample_version(installed, seconds, samples):
+    samples["noop"] += installed.ask("round_trips", "noop", {}, CALLS)
+    before = installed.redis_cpu()
+    samples["rate"].append(installed.ask("rate", CALLERS, seconds))
+    samples["redis"].append((installed.redis_cpu() - before) / samples["rate"][-1] / seconds)
+    samples["shell"] += installed.ask("round_trips", "shell", {"command": "true"}, 100)
+
+
+def _peers(running, both, seconds):
+    """Starts Taskiq. What it returns takes one round of the samples that a brief run leaves out."""
+    from benchmarks.peers import start_taskiq
+
+    loop = running.enter_context(asyncio.Runner())
+    on_taskiq = start_taskiq(running.enter_context(cluster()), running, loop)
+    loop.run(async_rate(on_taskiq, CALLERS, 2 * seconds))
+
+    def sample(samples):
+        samples["Taskiq"]["noop"] += loop.run(async_timings(on_taskiq, CALLS))
+        samples["Taskiq"]["rate"].append(loop.run(async_rate(on_taskiq, CALLERS, seconds)))
+        samples["bash"]["shell"] += timings(lambda: subprocess.run(["bash", "-c", "true"], check=True), 100)
+        for each in both:
+            samples[each]["command"] += timings(
+                lambda each=each: each.stack.command("call", "shell", "command=true").check_returncode(), 3
+            )
+
+    return sample
+
+
+def _calls(brief=False):
+    rounds, seconds = (5, 0.75) if brief else (7, 2)
+    samples = defaultdict(partial(defaultdict, list))
     with ExitStack() as running:
         both = [running.enter_context(installation(version)) for version in VERSIONS]
-        loop = running.enter_context(asyncio.Runner())
-        on_taskiq = start_taskiq(running.enter_context(cluster()), running, loop)
-        loop.run(async_rate(on_taskiq, CALLERS, 4))
+        sample_peers = None if brief else _peers(running, both, seconds)
         for each in both:
-            each.ask("rate", CALLERS, 4)
-        for _ in range(ROUNDS):  # In turn, so that a drift of the machine falls on all.
-            samples["noop", "Taskiq"] += loop.run(async_timings(on_taskiq, CALLS))
-            samples["rate", "Taskiq"].append(loop.run(async_rate(on_taskiq, CALLERS, SECONDS)))
-            samples["shell", "bash"] += timings(
-                lambda: subprocess.run(["bash", "-c", "true"], check=True), 100
-            )
+            each.ask("rate", CALLERS, 2 * seconds)
+        for _ in range(rounds):  # In turn, so that a drift of the machine falls on all.
+            if sample_peers:
+                sample_peers(samples)
             for each in both:
-                samples["noop", each] += each.ask("round_trips", "noop", {}, CALLS)
-                before = each.redis_cpu()
-                samples["rate", each].append(each.ask("rate", CALLERS, SECONDS))
-                samples["redis", each].append(
-                    (each.redis_cpu() - before) / samples["rate", each][-1] / SECONDS
-                )
-                samples["shell", each] += each.ask("round_trips", "shell", {"command": "true"}, 100)
-                samples["command", each] += timings(
-                    lambda each=each: each.stack.command("call", "shell", "command=true").check_returncode(),
-                    3,
-                )
+                _sample_version(each, seconds, samples[each])
 
     def medians(name, scale=1000):
-        return [median(samples[name, each]) * scale for each in both]
+        return [median(samples[each][name]) * scale for each in both]
 
-    rate, round_trip, bash = (
-        median(samples["rate", "Taskiq"]),
-        ms(samples["noop", "Taskiq"]),
-        ms(samples["shell", "bash"]),
-    )
-    _row(f"throughput, against Taskiq's {rate:,.0f}", medians("rate", 1), "calls/s", 0.8, rate, at_least=True)
-    _row(f"median round trip, against Taskiq's {round_trip:.2f}", medians("noop"), "ms", 1, round_trip)
-    _row("Redis's CPU for a call", medians("redis"), "ms", 0.5, medians("redis")[0])
-    _row(f"a shell call, against bare bash's {bash:.2f}", medians("shell"), "ms", 3, bash)
-    _row("`reprieve call`, whole process", medians("command"), "ms", 0.4, medians("command")[0])
+    _against_release("Redis's CPU for a call", medians("redis"), "ms", 0.7)
+    _against_release("median round trip", medians("noop"), "ms", 0.85)
+    _against_release("a shell call", medians("shell"), "ms", 0.75)
+    _against_release("throughput", medians("rate", 1), "calls/s", 1, at_least=True)
+    if brief:
+        return
+    _against_release("`reprieve call`, whole process", medians("command"), "ms")
+    show("Taskiq's median round trip", f"{ms(samples['Taskiq']['noop']):.3f} ms")
+    show("Taskiq's throughput", f"{median(samples['Taskiq']['rate']):,.0f} calls/s")
+    show("bare bash", f"{ms(samples['bash']['shell']):.3f} ms")
 
 
 def _starts():
@@ -76,8 +99,8 @@ def _starts():
     seconds, sizes = zip(
         *(map(median, zip(*one, strict=True)) for one in zip(*rounds, strict=True)), strict=True
     )
-    _row("local() to its first result", seconds, "s", 0.5, seconds[0])
-    _row("local()'s idle memory", sizes, "MB", 0.5, sizes[0])
+    _against_release("local() to its first result", seconds, "s")
+    _against_release("local()'s idle memory", sizes, "MB")
 
 
 def _job_size(version, tool, args):
@@ -102,9 +125,16 @@ def _far_from_redis():
     with installation(RELEASE, round_trip=0.02) as old, installation(TODAY, round_trip=0.02) as new:
         rounds = [[each.ask("rate", CALLERS, 3) for each in (old, new)] for _ in range(4)]
     rates = [median(one[1:]) for one in zip(*rounds, strict=True)]
-    _row("one worker's throughput, 20 ms from Redis", rates, "calls/s", 4, rates[0], at_least=True)
+    _against_release("one worker's throughput, 20 ms from Redis", rates, "calls/s", 0.9, at_least=True)
 
 
 def main():
     for measure in (_calls, _starts, _jobs, _far_from_redis):
         measure()
+
+
+if __name__ == "__main__":
+    parts = {"calls": partial(_calls, brief=True), "starts": _starts, "jobs": _jobs, "far": _far_from_redis}
+    if len(sys.argv) != 2 or sys.argv[1] not in parts:
+        sys.exit(f"name one part: {', '.join(parts)}")
+    parts[sys.argv[1]]()

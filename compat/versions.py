@@ -12,7 +12,7 @@ PROGRAMS = Path(__file__).parent / "programs"
 
 
 # A version is the folder that holds its `python` and `reprieve`.
-RELEASE = Path(__file__).parent / ".venv/bin"
+FIRST, RELEASE = (Path(__file__).parent / ".venv" / commit / "bin" for commit in ("8bfb6b3", "5bf2fc6"))
 TODAY = Path(sys.executable).parent
 
 

@@ -1,1 +1,1 @@
-"""What `weight` runs under each version. They use only what release 0.1 has."""
+"""What `weight` runs under each version. They use only what the last release has."""
