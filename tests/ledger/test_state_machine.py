@@ -291,7 +291,7 @@ class Ledger(RuleBasedStateMachine):
     @rule(pick=picks, force=flags)
     def reach_the_callers_soft_limit(self, pick, force):
         call = self.call(pick)
-        self.ledger.soft_limit(call.run.id, call.id, force=force)
+        self.ledger.stop_waiting(call.run.id, call.id, "soft_limit", force=force)
         if force or call.status == "queued":
             self.model.reach_soft_limit(call, force)
 
@@ -299,7 +299,7 @@ class Ledger(RuleBasedStateMachine):
     @rule(pick=picks, force=flags)
     def find_the_text_waited_for(self, pick, force):
         call = self.call(pick)
-        self.ledger.promote(call.run.id, call.id, force=force)
+        self.ledger.stop_waiting(call.run.id, call.id, "printed", force=force)
         self.model.ask_for_promotion(call, force)
 
     @with_calls

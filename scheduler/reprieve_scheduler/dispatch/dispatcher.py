@@ -142,6 +142,7 @@ class Dispatcher:
             on_soft="kill" if plan.on_soft == "kill" else None,
             own_soft=bool(given.soft or given.on_soft == "kill") or None,
             own_hard=bool(given.hard) or None,
+            default_hard=not (given.hard or rule.hard) or None,
             own_idle=bool(given.idle) or None,
             by_token=request.by_token or None,
             reason=plan.reason,

@@ -1,7 +1,7 @@
 """What scripts are given and what they answer, beside the records. None of it is stored in this form."""
 
 from dataclasses import dataclass, field
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -55,6 +55,8 @@ class Changed:
     id: str | None = None
 
 
+Impatience = Literal["soft_limit", "printed", "gone"]
+"""Why a caller stops waiting for a call."""
 Submitted = Annotated[View | Queued | None, Field(union_mode="left_to_right")]
 Notice = Annotated[View | Changed, Field(union_mode="left_to_right")]
 

@@ -108,6 +108,7 @@ class NewCall:
     own_soft: bool | None = None  # These three say that the caller, or the caller's budget, set that limit.
     own_hard: bool | None = None
     own_idle: bool | None = None
+    default_hard: bool | None = None  # Neither the call nor its tool states a hard limit.
     by_token: bool | None = None  # The holder of a token made it, and not a client with Redis's password.
     reason: str  # Where the limits came from, in words.
     usual: float | None = None  # The median seconds of its history.
@@ -182,6 +183,7 @@ class StoredResult:
     head: int | None = None  # How many characters at the start of `output` are unbroken and final.
     is_note: bool | None = None  # `output` is a note of ours, and the tool has not started.
     value: Any = None
+    value_json: str | None = None  # In place of a `value` with very many parts, which is slow to parse.
     attachments: list[dict[str, Any]] | None = None
 
 

@@ -22,6 +22,7 @@ from reprieve_scheduler.ledger.messages import (
     CallList,
     Claim,
     FleetState,
+    Impatience,
     Input,
     Instructions,
     Page,
@@ -67,6 +68,7 @@ _SWEEPS_AT_ONCE = 10  # A worker's next heartbeat waits for them.
 
 _BULK_BYTES = 2**15
 _ALWAYS_LISTED_BYTES = 1024
+_MOST_VALUES_PARSED = 10_000
 
 # A caller is told that these are done only once a failover cannot undo them.
 _ABOUT_RUNS = {"start_run", "begin_step", "spend", "land", "store_landing", "close_run"}
@@ -305,7 +307,7 @@ class Ledger:
         if view.result_apart:
             view.result, view.result_apart = await self._read_result(view.call.run, view.call.id), None
             if view.result and not view.call.finished:  # It may have ended since the view was made.
-                view.result.value = view.result.attachments = None
+                view.result.value = view.result.value_json = view.result.attachments = None
         return view
 
     async def _read_result(self, run: str, id: str) -> StoredResult | None:
@@ -343,6 +345,10 @@ class Ledger:
 
     async def promote(self, run: str, id: str, *, force: bool, gone: bool = False) -> None:
         await self._run("promote", None, run=run, id=id, force=force, gone=gone)
+
+    async def stop_waiting(self, run: str, id: str, why: Impatience, *, force: bool) -> View:
+        view = await self._run("stop_waiting", View, run=run, id=id, why=why, force=force)
+        return await self._with_result(view)
 
     async def send(self, run: str, id: str, message: Input, room: int) -> int | None:
         """The cursor from which to read the answer. None if unread input would pass `room` bytes."""
@@ -467,9 +473,7 @@ class Ledger:
         piece: Piece | None = None,
         value_json: bytes | None = None,
     ) -> None:
-        stored, text = to_json(sparse(result)), await self._send_ahead(token, text, piece)
-        if value_json:
-            stored = b'%b,"value":%b}' % (stored[:-1], value_json)
+        stored, text = _encode_result(result, value_json), await self._send_ahead(token, text, piece)
 
         async def write() -> None:
             await self._run("finish", None, stored, text, token=token, report=report, piece=piece)
@@ -546,6 +550,17 @@ class Ledger:
         for page in _pages(names, _READS_AT_ONCE):
             samples |= await self._run("read_latency", dict[str, LuaList[float]], names=page)
         return samples
+
+
+def _encode_result(result: StoredResult | None, value: bytes | None) -> bytes:
+    fields = sparse(result)
+    if result and result.value is not None:
+        value = to_json(fields.pop("value"))
+    if not value:
+        return to_json(fields)
+    if value[0] in b"[{" and sum(map(value.count, b",[{")) > _MOST_VALUES_PARSED:
+        return to_json(fields | {"value_json": value.decode()})
+    return b'%b,"value":%b}' % (to_json(fields)[:-1], value)
 
 
 def _take_room(view: View, room: float) -> float:
