@@ -147,7 +147,7 @@ class Cluster:
         argv = [*self._reprieve, *map(str, arguments)]
         if host:
             argv = [*host.entering, *argv]
-            settings["redis_url"] = f"unix://:{self.password}@{self.socket}"
+            settings.setdefault("redis_url", f"unix://:{self.password}@{self.socket}")
         started = kind(argv, self.folder, self.environment(**settings) | (env or {}))
         self._services.append(started)
         return started

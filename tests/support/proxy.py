@@ -10,18 +10,19 @@ _CHUNK = 16_384
 
 class Proxy:
     """Forwards `port` to `target_port`. `rate` is bytes a second each way, shared by all connections.
-    `delay` is the seconds that data takes each way.
+    `delay` is the seconds that data takes each way. With `path`, it listens on that Unix socket instead.
 
     While it is cut nothing gets through on any connection, old or new, and neither end is told. As with TCP
     across a real partition, what was sent meanwhile arrives once it heals.
     """
 
-    def __init__(self, target_port, rate=None, delay=0):
+    def __init__(self, target_port, rate=None, delay=0, path=None):
         self.target_port, self.rate, self.delay = target_port, rate, delay
-        self._listener = socket.create_server(("127.0.0.1", 0))
+        address, family = (str(path), socket.AF_UNIX) if path else (("127.0.0.1", 0), socket.AF_INET)
+        self._listener = socket.create_server(address, family=family)
         # A small buffer, so that a sender feels the rate.
         self._listener.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4 * _CHUNK)
-        self.port = self._listener.getsockname()[1]
+        self.port = None if path else self._listener.getsockname()[1]
         self._whole, self._closing = asyncio.Event(), asyncio.Event()
         self._outward, self._homeward = asyncio.Lock(), asyncio.Lock()
         self._runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
