@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from pydantic_core import from_json
+
 from reprieve_policies.activity.waits import WaitingOn
 from reprieve_scheduler.ledger.messages import StoredOutput
 from reprieve_scheduler.ledger.records import CallRecord, ExpiryRecord, StoredResult, View
@@ -95,7 +97,7 @@ def outcome_from(view: View) -> Outcome:
         promoted_by=call.promoted_by,
         output=result.output,
         omitted=result.omitted,
-        value=result.value,
+        value=from_json(result.value_json) if result.value_json else result.value,
         exit_code=call.exit_code,
         error=call.error,
         limits=Limits(round(call.soft, 4), _seconds(call.hard), call.reason),
