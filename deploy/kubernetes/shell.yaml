@@ -31,10 +31,13 @@ spec:
         fsGroupChangePolicy: OnRootMismatch
       containers:
         - name: worker
-          image: reprieve:0.2.0
+          image: reprieve:0.3.0
           command: [reprieve, worker, --category, shell]
           env:
             - name: REPRIEVE_WORKSPACE_ROOTS
+              value: '["/workspace"]'
+            # The claim is ReadWriteMany, which not every kind of mount shows.
+            - name: REPRIEVE_SHARED_FOLDERS
               value: '["/workspace"]'
           envFrom:
             - secretRef:
