@@ -110,6 +110,8 @@ def misbehave(how: str) -> object:
         return "x" * 9 * 2**20
     elif how == "crowded":
         return [[[[]]]] * 250_000
+    elif how == "rows":
+        return [{"n": n, "name": 'a "row", é'} for n in range(5000)]
     elif how == "leak":
         return subprocess.Popen(["sleep", "600"], start_new_session=True).pid
     return object()
