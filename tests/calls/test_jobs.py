@@ -58,7 +58,7 @@ def test_a_result_at_the_instant_of_the_soft_limit_takes_one_route(run):
 
 
 def test_a_planted_duplicate_is_seen(cluster, tmp_path):
-    duplicate = {"if call.promoted_by then write(run, 'ZADD'": "do write(run, 'ZADD'"}
+    duplicate = {"if call.promoted_by then\n    write(run, 'ZADD'": "if true then write(run, 'ZADD'"}
     stack = cluster()
     stack.worker("default", env=with_patched_script(tmp_path, "lib/transitions", duplicate))
     with stack.client().start_run(tmp_path) as run:
@@ -163,7 +163,7 @@ def test_a_bad_option_is_misuse(run, option):
 
 def test_a_workspace_is_checked_on_the_worker(client, tmp_path):
     with client.start_run(tmp_path / "absent") as run:
-        assert "not a folder on the worker" in sh(run, "true").error
+        assert "not a folder on any worker" in sh(run, "true").error
 
 
 def test_a_job_says_whether_it_is_working_or_quiet(run):

@@ -97,7 +97,7 @@ async def test_a_stall_of_our_own_while_a_batch_forms_takes_none_of_redis_time(s
         ledger = Ledger(Settings(redis_url=through(stack, link)))
 
         def claim():
-            return ledger.with_timeout(1).claim("no-such-call", "token", "worker", 10)
+            return ledger.with_timeout(1).claim("no-such-call", "queue", "token", "worker", 10, "host")
 
         await claim()
         link.delay = 0.15

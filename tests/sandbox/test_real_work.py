@@ -73,7 +73,7 @@ def test_a_dev_server_is_reached_from_the_next_call(run, sh, ok):
     job = run.call("shell", {"command": f"python3 -m http.server -b 127.0.0.1 {port}"})
     assert job.waiting_on.kind == "listening"
     request = f"exec 3<>/dev/tcp/127.0.0.1/{port}; printf 'GET /page HTTP/1.0\\r\\n\\r\\n' >&3; cat <&3"
-    assert ok(request).endswith("served")
+    assert ok(f"{request} | tail -n 1") == "served"
 
 
 def test_everyday_shell_work(site, ok):

@@ -82,14 +82,14 @@ def test_folders_that_cannot_be_workspaces(sandbox, tmp_path):
         made.homes.root / "other" / "home": "a run's home",
     }.items():
         with pytest.raises(Refusal, match=problem):
-            made.place(folder, "run", {})
+            made.enclose(folder, "run", {})
 
 
 def test_workspace_roots_are_left_out_of_a_folder_that_all_can_read(sandbox, tmp_path):
     library = tmp_path / "tools/lib"
     (library / "libtool.so").touch()
     made = sandbox(roots=[library / "work"])
-    granted = [path for path, _ in made.place(library / "work/blue", "run", {}).confinement.grants]
+    granted = [path for path, _ in made.enclose(library / "work/blue", "run", {}).confinement.grants]
     assert [path for path in granted if path.startswith(str(library))] == [
         f"{library}/libtool.so",
         f"{library}/work/blue",
