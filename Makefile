@@ -35,7 +35,7 @@ bench: .venv/bench $(RELEASE) compiled programs
 	$(BIN)/python -m benchmarks $(ONLY)
 
 chaos: .venv/dev compiled programs
-	$(BIN)/python -m chaos $(SEEDS)
+	$(BIN)/python -m chaos $(SEEDS) $(if $(CALLS),--calls $(CALLS))
 
 image: programs
 	@scripts/install-programs buildah debootstrap

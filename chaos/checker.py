@@ -142,6 +142,45 @@ def pinned_runs_that_strayed(evidence):
             yield f"{after['id']} left {before['worker']} for {after['worker']}"
 
 
+def _sightings(evidence, kind):
+    """(a call that looked, a call of its run that it looked for, whether it saw that one's name)."""
+    planned = planned_calls(evidence)
+    records = {(record["run"], call.name): record for record, call in planned}
+    for record, call in planned:
+        if call.kind == kind and record["status"] == "succeeded" and call.name in evidence.seen:
+            for name in call.looks_for:
+                if sought := records.get((record["run"], name)):
+                    yield record, sought, name in evidence.seen[call.name]
+
+
+def reads_after_writes(evidence):
+    for read, write, saw in _sightings(evidence, "command"):
+        if write["status"] == "succeeded" and write["finished"] < read["started"]:
+            yield read, write, saw
+
+
+def visits_to_live_servers(evidence):
+    """A server that was reached was alive. For any other, the ledger and the process table must agree."""
+    for visit, server, saw in _sightings(evidence, "visit"):
+        alive_until = min(server.get("finished", inf), evidence.last_seen.get(server["call_id"], 0))
+        if saw or alive_until > visit["finished"]:
+            yield visit, server, saw
+
+
+def _unseen(sightings):
+    for looker, sought, saw in sightings:
+        if not saw:
+            yield f"{looker['id']} on {looker['worker']} missed {sought['id']} on {sought['worker']}"
+
+
+def stale_reads(evidence):
+    return _unseen(reads_after_writes(evidence))
+
+
+def servers_missed(evidence):
+    return _unseen(visits_to_live_servers(evidence))
+
+
 def failovers_that_missed_the_traffic(evidence):
     last_call = max(entry["at"] for entry in evidence.events("asked"))
     return [entry for entry in evidence.events("redis_failed_over") if entry["at"] > last_call]
@@ -189,6 +228,8 @@ _CHECKS = (
     tools_started_too_often,
     healthy_jobs_lost_without_cause,
     pinned_runs_that_strayed,
+    stale_reads,
+    servers_missed,
     failovers_that_missed_the_traffic,
     budgets_overspent,
     runs_left_open,

@@ -10,7 +10,7 @@ from chaos.scenario import Scenario
 OURS = "reprieve:v1:"
 # Indexes of work in progress.
 _TRANSIENT = re.compile(
-    rf"reprieve\..*|{OURS}(due|runs|workers|(waiting|held):.*|run:\w+:(unfinished|backlog:.*))", re.S
+    rf"reprieve\..*|{OURS}(due|runs|workers|(waiting|queued|held):.*|run:\w+:(unfinished|backlog:.*))", re.S
 )
 
 
@@ -20,6 +20,8 @@ class Evidence:
     journal: list
     starts: Counter
     ends: Counter
+    seen: dict
+    """For each call that looked for others' names, those that it found."""
     runs: dict
     calls: dict
     endings: Counter
@@ -38,7 +40,11 @@ class Evidence:
 
 def read_effects(folder):
     marks = [line.split() for line in (folder / "effects").read_text().splitlines()]
-    return {f"{kind}s": Counter(name for mark, name in marks if mark == kind) for kind in ("start", "end")}
+    return {
+        "starts": Counter(name for mark, name, *_ in marks if mark == "start"),
+        "ends": Counter(name for mark, name, *_ in marks if mark == "end"),
+        "seen": {name: found for mark, name, *found in marks if mark == "saw"},
+    }
 
 
 def read_redis(redis):

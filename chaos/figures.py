@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from chaos.checker import healthy_jobs_lost_without_cause
+from chaos.checker import healthy_jobs_lost_without_cause, reads_after_writes, visits_to_live_servers
 from chaos.timing import overstays, rescues, waits_past_soft
 
 
@@ -27,7 +27,9 @@ def figures(evidence):
         f"({seen['redis_served_alone']} left one Redis serving alone), "
         f"{seen['redis_frozen']} frozen, {seen['connections_cut']} cuts of connections",
         "runs": f"{len(runs):,}: {sum(run['pin'] for run in runs)} pinned, "
-        f"{seen['out_of_budget']} out of budget",
+        f"{sum('priority' in run for run in runs)} low, {seen['out_of_budget']} out of budget",
+        "hosts": f"{evidence.scenario.hosts}: {len(list(reads_after_writes(evidence))):,} writes read back, "
+        f"{len(list(visits_to_live_servers(evidence))):,} visits to live servers",
         "messages": f"{seen['message_dropped']} dropped, {seen['message_repeated']} repeated",
         "agents": f"{seen['agents_killed']} processes killed, {seen['attached']} runs resumed, "
         f"{sum(run.get('closed_why') == 'abandoned' for run in evidence.runs.values())} abandoned",

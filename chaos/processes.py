@@ -15,11 +15,11 @@ def _lives(process):
 
 
 def working_in(folder):
-    """Everything that a trial starts, however indirectly, has the trial's own folder as its directory."""
+    """Everything that a trial starts, however indirectly, works in or below the trial's own folder."""
     return [
         process
         for process in psutil.process_iter(["cwd", "name"])
-        if process.info["cwd"] and Path(process.info["cwd"]) == folder and _lives(process)
+        if process.info["cwd"] and Path(process.info["cwd"]).is_relative_to(folder) and _lives(process)
     ]
 
 

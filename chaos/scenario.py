@@ -3,6 +3,8 @@
 import random
 from dataclasses import dataclass, replace
 
+from tests.support.hosts import can_make_hosts
+
 # Each is the name of a method of Faults, and its arguments.
 _ONE_OF_EACH = (
     ("kill_worker",),
@@ -45,6 +47,11 @@ class Scenario:
     drain: float = 15
     patience: float = 60
     """How long things get to settle after the last call is made."""
+
+    @property
+    def hosts(self):
+        """Sentinel names Redis by an address on this machine's loopback, which no other host can reach."""
+        return 2 if can_make_hosts() and not self.sentinel else 1
 
     def schedule(self):
         """(calls asked so far, fault, arguments). By progress, not time, so that none misses the load."""

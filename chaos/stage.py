@@ -1,4 +1,4 @@
-"""The processes of one trial: Redis, workers and agents."""
+"""The processes of one trial: Redis, hosts, workers and agents."""
 
 import signal
 import sys
@@ -6,6 +6,7 @@ from contextlib import ExitStack, closing
 
 from chaos.journal import Journal
 from tests.support.cluster import Cluster, Service
+from tests.support.hosts import Host
 from tests.support.proxy import Proxy
 from tests.support.sentinel import SentinelCluster
 
@@ -26,7 +27,10 @@ class Stage(ExitStack):
         self.journal = self.enter_context(closing(Journal(self.folder)))
         for name in ("effects", "pids"):
             (self.folder / name).touch()
+        for name in ("own", "volume", "ports"):
+            (self.folder / name).mkdir()
         scenario = self.scenario
+        self._hosts = [self._make_host(name) for name in "ab"] if scenario.hosts > 1 else [None]
         settings = {
             name: getattr(scenario, name) for name in ("abandon_after", "lease", "lost_after", "drain")
         }
@@ -36,22 +40,28 @@ class Stage(ExitStack):
             cluster = SentinelCluster(self.folder, down_after=scenario.down_after, **settings)
             self.cluster = self.enter_context(cluster)
         else:
-            cluster = Cluster(self.folder, redis_options=["--appendfsync", "always"], **settings)
+            options = ["--appendfsync", "always"]
+            cluster = Cluster(self.folder, redis_options=options, for_hosts=True, **settings)
             self.cluster = self.enter_context(cluster)
-            self.far_link = self.enter_context(Proxy(cluster.port))
+            self.far_link = self.enter_context(Proxy(cluster.port, path=self.folder / "far"))
         for place in range(self.scenario.workers):
             self.start_worker(place)
         for place in range(self.scenario.agent_processes):
             self.start_agents(place)
 
+    def _make_host(self, name):
+        (disk := self.folder / f"disk-{name}").mkdir()
+        return self.enter_context(Host(disk, at=self.folder / "own"))
+
     def start_worker(self, place):
         """Tries again, as a service manager would, if the worker exits because Redis is away."""
-        env, url = self._env | {"CHAOS_VERSION": str(self.version)}, self.cluster.url
+        env = self._env | {"CHAOS_VERSION": str(self.version)}
+        where = {"host": self._hosts[place % len(self._hosts)]}
         if place == 0 and self.far_link:
-            url = url.replace(f":{self.cluster.port}/", f":{self.far_link.port}/")
+            where["redis_url"] = f"unix://:{self.cluster.password}@{self.folder / 'far'}"
         while True:
             try:
-                self.workers[place] = self.cluster.worker("shell", "default", env=env, redis_url=url)
+                self.workers[place] = self.cluster.worker("shell", "default", env=env, **where)
                 break
             except AssertionError as error:
                 if not str(error).startswith(f"it exited with {_UNREACHABLE}:"):

@@ -13,9 +13,10 @@ def _append(file, line):
 
 
 def _leave_marks(name, seconds):
-    _append("effects", f"start {name}")
+    _append("../effects", f"start {name}")
+    _append(f"trail-{name.partition('.')[0]}", name)
     time.sleep(seconds)
-    _append("effects", f"end {name}")
+    _append("../effects", f"end {name}")
     print(name)
 
 
@@ -31,7 +32,7 @@ def mark_idempotent(name: str, seconds: float) -> None:
 
 @tool
 def hang(name: str, seconds: float) -> None:
-    _append("pids", f"{name} {os.getpid()}")
+    _append("../pids", f"{name} {os.getpid()}")
     _leave_marks(name, seconds)
 
 

@@ -46,7 +46,7 @@ def run_trial(scenario, folder, env=None):
 
 def _inflict_faults(stage):
     faults, schedule, begun = Faults(stage), stage.scenario.schedule(), []
-    with ThreadPoolExecutor(len(schedule)) as threads:
+    with ThreadPoolExecutor(len(schedule) or 1) as threads:
         for nth, (calls, name, arguments) in enumerate(schedule):
             _wait(stage, lambda calls=calls: stage.has_reached(calls))
             dice = random.Random(f"{stage.scenario.seed}/fault/{nth}")

@@ -2,11 +2,12 @@ from dataclasses import replace
 
 import pytest
 
-from chaos.checker import violations
+from chaos.checker import reads_after_writes, violations, visits_to_live_servers
 from chaos.figures import figures
 from chaos.scenario import short
 from chaos.timing import TIMED_CHECKS
 from chaos.trial import run_trial
+from tests.support.hosts import can_make_hosts
 from tests.support.patching import with_patched_script
 
 pytestmark = pytest.mark.timeout(300)
@@ -24,6 +25,7 @@ def evidence(tmp_path_factory):
 def test_the_promises_hold_through_one_fault_of_each_kind(evidence):
     assert violations(evidence) == {}, figures(evidence)
     assert {"succeeded", "failed", "timed_out", "cancelled"} <= {c["status"] for c in evidence.calls.values()}
+    assert any(reads_after_writes(evidence)) and any(visits_to_live_servers(evidence))
     for fault in (
         "worker_killed",
         "worker_frozen",
@@ -62,6 +64,17 @@ def test_the_checker_fails_if_a_partition_loses_healthy_jobs(tmp_path):
     impatient = {"math.max(worker.lost_after or 0, 1.5 * worker.lease)": "1.5 * worker.lease"}
     found = violations(trial_with_patched_script(scenario, tmp_path, "lib/recovery", impatient))
     assert "healthy_jobs_lost_without_cause" in found
+
+
+@pytest.mark.skipif(not can_make_hosts(), reason="unshare cannot make namespaces here")
+def test_the_checker_fails_if_runs_have_no_home(tmp_path):
+    scenario = short(1, calls=200, agent_processes=1, faults=())
+    homeless = {
+        "function queue_for(run, call)": "function queue_for(run, call) call.anywhere = true",
+        "function needs_host(head, call)": "function needs_host(head, call) do return end",
+    }
+    found = violations(trial_with_patched_script(scenario, tmp_path, "lib/needs", homeless))
+    assert set(found) == {"stale_reads", "servers_missed"}
 
 
 def first(evidence, event):
