@@ -41,7 +41,7 @@ async def _call(connection, run, dice):
         id, (await ledger.read_call(run.id, id)).call.queue, f"{id}/1", "stand-in", 3600, "host:one"
     )
     if promoted := seconds > answer.soft:
-        await ledger.soft_limit(run.id, id, force=True)
+        await ledger.stop_waiting(run.id, id, "soft_limit", force=True)
     report = Report(status="succeeded", ran=seconds, sample=seconds)
     if dice.random() < 0.005:
         report = Report(status="timed_out", ran=seconds, clock=f"tool:{tool}")
@@ -64,7 +64,7 @@ async def _fill(stack, calls):
                             size = min(left, dice.choices([1, 2, 3, 4, 8], [40, 25, 20, 14, 1])[0])
                             left -= size
                             for _ in range(size):
-                                await _call(client._connection, run, dice)
+                                await _call(client.backend.connection, run, dice)
 
     async with stack.async_client() as client:
         await asyncio.gather(*(agent(client, number) for number in range(AGENTS)))

@@ -55,7 +55,7 @@ async def large_results(stack, client):
                 await asyncio.sleep(0.05)
         assert len(await run.jobs()) == len(await run.completions()) == 60
     with measured(stack, "the same: taking ten, landing, resuming"):
-        await client._connection.ledger.take_completions(run.id, 10, None)
+        await client.backend.connection.ledger.take_completions(run.id, 10, None)
         await run.land()
         await run.conclude("enough")
         resumed = await client.start_run(resume=run.id)
@@ -140,7 +140,7 @@ async def latency(stack, client):
             pipeline.zadd(key("latency_index"), {f"shell|{n}": n})
         pipeline.execute()
     with measured(stack, f"reading the latency of {LATENCY_KEYS:,} keys"):
-        assert len(await client._connection.ledger.read_latency()) >= LATENCY_KEYS
+        assert len(await client.backend.connection.ledger.read_latency()) >= LATENCY_KEYS
 
 
 async def measure(stack, parts):

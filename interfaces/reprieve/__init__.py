@@ -4,59 +4,35 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from reprieve.client.async_client import AsyncClient
-    from reprieve.client.async_run import AsyncRun, AsyncStep
-    from reprieve.client.blocking import Client, Run, Step
-    from reprieve.stack.private import local
-    from reprieve_policies.activity.waits import WaitingOn
-    from reprieve_policies.limits.budget import Budget, Remaining
-    from reprieve_scheduler.dispatch.toolspec import ToolInfo
-    from reprieve_scheduler.errors import (
-        NewerFormat,
-        NotFound,
-        ReprieveError,
-        RunClosed,
-        SettingsError,
-        Unreachable,
-        UsageError,
-    )
-    from reprieve_scheduler.results.facts import Expiry, InFlight, Limits
-    from reprieve_scheduler.results.landing import Landing
-    from reprieve_scheduler.results.outcome import Expired, Outcome, Output
-    from reprieve_workers.tools.authoring.context import Context, DependencyError, ToolError
-    from reprieve_workers.tools.authoring.function_tool import tool
-
-__all__ = [
-    "AsyncClient",
-    "AsyncRun",
-    "AsyncStep",
-    "Budget",
-    "Client",
-    "Context",
-    "DependencyError",
-    "Expired",
-    "Expiry",
-    "InFlight",
-    "Landing",
-    "Limits",
-    "NewerFormat",
-    "NotFound",
-    "Outcome",
-    "Output",
-    "Remaining",
-    "ReprieveError",
-    "Run",
-    "RunClosed",
-    "SettingsError",
-    "Step",
-    "ToolError",
-    "ToolInfo",
-    "Unreachable",
-    "UsageError",
-    "WaitingOn",
-    "local",
-    "tool",
-]
+    from reprieve.client.async_client import AsyncClient as AsyncClient
+    from reprieve.client.async_run import AsyncRun as AsyncRun
+    from reprieve.client.async_run import AsyncStep as AsyncStep
+    from reprieve.client.blocking import Client as Client
+    from reprieve.client.blocking import Run as Run
+    from reprieve.client.blocking import Step as Step
+    from reprieve.stack.private import local as local
+    from reprieve_policies.activity.waits import WaitingOn as WaitingOn
+    from reprieve_policies.limits.budget import Budget as Budget
+    from reprieve_policies.limits.budget import Remaining as Remaining
+    from reprieve_scheduler.dispatch.toolspec import ToolInfo as ToolInfo
+    from reprieve_scheduler.errors import NewerFormat as NewerFormat
+    from reprieve_scheduler.errors import NotFound as NotFound
+    from reprieve_scheduler.errors import ReprieveError as ReprieveError
+    from reprieve_scheduler.errors import RunClosed as RunClosed
+    from reprieve_scheduler.errors import SettingsError as SettingsError
+    from reprieve_scheduler.errors import Unreachable as Unreachable
+    from reprieve_scheduler.errors import UsageError as UsageError
+    from reprieve_scheduler.results.facts import Expiry as Expiry
+    from reprieve_scheduler.results.facts import InFlight as InFlight
+    from reprieve_scheduler.results.facts import Limits as Limits
+    from reprieve_scheduler.results.landing import Landing as Landing
+    from reprieve_scheduler.results.outcome import Expired as Expired
+    from reprieve_scheduler.results.outcome import Outcome as Outcome
+    from reprieve_scheduler.results.outcome import Output as Output
+    from reprieve_workers.tools.authoring.context import Context as Context
+    from reprieve_workers.tools.authoring.context import DependencyError as DependencyError
+    from reprieve_workers.tools.authoring.context import ToolError as ToolError
+    from reprieve_workers.tools.authoring.function_tool import tool as tool
 
 # Loaded on demand, so that a program pays only for the names that it uses.
 _HOMES = {
@@ -76,6 +52,7 @@ _HOMES = {
     "reprieve_workers.tools.authoring.context": "Context DependencyError ToolError",
     "reprieve_workers.tools.authoring.function_tool": "tool",
 }
+__all__ = sorted(" ".join(_HOMES.values()).split())
 
 
 def __getattr__(name: str) -> Any:

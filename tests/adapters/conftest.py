@@ -4,19 +4,20 @@ from contextlib import ExitStack
 import pytest
 
 from reprieve import AsyncRun, Budget
+from reprieve.backends.redis.run import RedisRun
 from tests.adapters.frameworks import FRAMEWORKS
 
 
 @pytest.fixture(autouse=True)
 def _gated_commands_are_promoted_at_once(monkeypatch):
     """A model cannot set a soft limit, and those of the shared worker are 30 s and up."""
-    call = AsyncRun.call
+    call = RedisRun.call
 
-    async def impatient(self, tool, args=None, **options):
+    async def impatient(self, tool, args, call_id, limits, **options):
         slow = "until [ -e" in str(args)
-        return await call(self, tool, args, **options | ({"soft": 0.05} if slow else {}))
+        return await call(self, tool, args, call_id, limits | ({"soft": 0.05} if slow else {}), **options)
 
-    monkeypatch.setattr(AsyncRun, "call", impatient)
+    monkeypatch.setattr(RedisRun, "call", impatient)
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@
 import pytest
 
 from reprieve import UsageError
-from reprieve.client import async_run
+from reprieve.backends.redis import calls
 from reprieve_scheduler.ledger.keys import key
 
 PART = "x" * (4 * 2**20 - 100)
@@ -11,7 +11,7 @@ PART = "x" * (4 * 2**20 - 100)
 
 @pytest.mark.parametrize("kind", ["interactive", "tty"])
 def test_a_job_that_never_reads_takes_only_so_much(run, monkeypatch, kind):
-    monkeypatch.setattr(async_run, "_ROOM_WITHIN", 0.5)
+    monkeypatch.setattr(calls, "_ROOM_WITHIN", 0.5)
     job = run.call("shell", {"command": "stty raw -echo; echo up; sleep 100", kind: True}, until="up")
     with pytest.raises(UsageError, match=r"is not reading its input.*nothing was sent"):
         for _ in range(8):

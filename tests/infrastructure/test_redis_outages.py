@@ -109,7 +109,7 @@ def test_time_lost_in_submitting_counts_against_the_soft_limit(run, monkeypatch)
         return await submit(dispatcher, request)
 
     monkeypatch.setattr(Dispatcher, "submit", submit_for_an_hour)
-    for module in ("reprieve.client.async_run", "reprieve_scheduler.dispatch.waiting"):
+    for module in ("reprieve.backends.redis.calls", "reprieve_scheduler.dispatch.waiting"):
         monkeypatch.setattr(f"{module}.time", SimpleNamespace(monotonic=lambda: time.monotonic() + sum(lost)))
     assert run.call("shell", gated("never"), soft=1000).promoted_by == "soft"
 

@@ -1,13 +1,21 @@
 import sys
+from copy import copy
 
 import pytest
 
-from reprieve.client.internals import as_tenant
+from reprieve.client.backend import Principal
 from tests.support.cluster import ROOT, Cluster
 
 TOKENS = {"blue": "blue-0123456789abcdef", "green": "green-0123456789abcdef"}
 GREENS_TOOLS = ["shell", "read_*", "depend", "mcp__notes__remember"]
 NOTES = {"command": [sys.executable, str(ROOT / "tests/servers/sample_mcp_server.py")]}
+
+
+def as_tenant(client, tenant):
+    """A client for the holder of a token, as a server has one."""
+    confined = copy(client)
+    confined.backend = client.backend.acting_for(Principal("token", tenant))
+    return confined
 
 
 @pytest.fixture(scope="package")

@@ -4,10 +4,9 @@ import subprocess
 import pytest
 
 from reprieve import NotFound, UsageError
-from reprieve.client.internals import as_tenant, ledger_of
 from reprieve.toolcalls.calling import reply_to
 from reprieve_scheduler.dispatch.listing import open_runs, unfinished_calls
-from tests.tenants.conftest import TOKENS
+from tests.tenants.conftest import TOKENS, as_tenant
 
 pytestmark = pytest.mark.anyio
 
@@ -70,7 +69,9 @@ async def test_listings(trusted, blue, green):
             await run.call("shell", {"command": "sleep 600"}, background=True)
         for listing in (open_runs, unfinished_calls):
             for scope, seen in [("blue", {"blue"}), ("", {None}), (None, {"blue", "green", None})]:
-                assert {each.tenant for each in await listing(ledger_of(a), scope)} == seen
+                assert {
+                    each.tenant for each in await listing(trusted.backend.connection.ledger, scope)
+                } == seen
 
 
 async def test_a_token_cannot_name_a_tenant(trusted, green):

@@ -5,11 +5,11 @@ import json
 import pytest
 
 from reprieve import SettingsError, Unreachable, UsageError
-from reprieve.client.internals import as_tenant
 from reprieve_scheduler.settings.model import Settings
 from reprieve_workers.processes import confinement
 from reprieve_workers.runtime.toolbox import Toolbox
 from tests.support.cluster import Cluster
+from tests.tenants.conftest import as_tenant
 
 pytestmark = pytest.mark.anyio
 

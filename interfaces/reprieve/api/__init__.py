@@ -1,1 +1,1 @@
-"""The HTTP API: a thin layer over AsyncClient."""
+"""The HTTP API: each route is a thin call of a backend."""

@@ -1,74 +1,31 @@
-"""What replies hold: the client's own results, with their texts as fields."""
+"""What replies hold beside the client's own results, and how those are written."""
 
+import secrets
+from collections.abc import Callable
 from dataclasses import dataclass, fields
-from typing import Any, Self
+from functools import cache
+from typing import Any
 
-from pydantic import ConfigDict, with_config
+from fastapi import Response
+from pydantic import TypeAdapter
 
+from reprieve.client.backend import RunBackend
 from reprieve_policies.limits.budget import Remaining
-from reprieve_scheduler.dispatch.listing import RunInfo
-from reprieve_scheduler.results import landing, outcome
-from reprieve_scheduler.results.facts import CallFacts, Expiry
+from reprieve_scheduler.results.facts import Expiry, JsonText, RunInfo, published
+from reprieve_scheduler.results.landing import Landing
+from reprieve_scheduler.results.outcome import Outcome
 
-# A reply has every field, so generated types need mark none as optional.
-_reply = with_config(
-    ConfigDict(use_attribute_docstrings=True, json_schema_serialization_defaults_required=True)
-)
+_adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
-def _fields(record: Any) -> dict[str, Any]:
-    return {field.name: getattr(record, field.name) for field in fields(record)}
-
-
-@_reply
-@dataclass(frozen=True, kw_only=True)
-class Outcome(CallFacts):
-    text: str
-    """What a model should read."""
-
-    @classmethod
-    def of(cls, call: outcome.Outcome) -> Self:
-        return cls(**_fields(call), text=str(call))
-
-
-@_reply
-@dataclass(frozen=True, kw_only=True)
-class Landing:
-    run: str
-    expiry: Expiry | None
-    seconds_left: float | None
-    tokens_left: int | None
-    finished: list[Outcome]
-    unfinished: list[Outcome]
-    refused: list[Outcome]
-    summary: str | None
-    partial: bool
-    prompt: str
-    """For one last model call, without tools."""
-    briefing: str
-    """For the first model call of a run that resumes this one."""
-
-    @classmethod
-    def of(cls, landed: landing.Landing) -> Self:
-        calls: dict[str, Any] = {
-            group: [Outcome.of(call) for call in getattr(landed, group)]
-            for group in ("finished", "unfinished", "refused")
-        }
-        return cls(**_fields(landed) | calls, prompt=landed.prompt, briefing=landed.briefing)
-
-
-@_reply
+@published
 @dataclass(frozen=True, kw_only=True)
 class Run(RunInfo):
     resumed: Landing | None
     """In the reply that starts a run with `resume`: the landing that it starts from."""
 
-    @classmethod
-    def of(cls, summary: RunInfo, resumed: landing.Landing | None) -> Self:
-        return cls(**_fields(summary), resumed=Landing.of(resumed) if resumed else None)
 
-
-@_reply
+@published
 @dataclass(frozen=True)
 class Step:
     index: int
@@ -76,7 +33,7 @@ class Step:
     """The run's remainder, with `seconds` cut to this step's deadline."""
 
 
-@_reply
+@published
 @dataclass(frozen=True)
 class ToolReply:
     text: str
@@ -84,7 +41,7 @@ class ToolReply:
     is_error: bool
 
 
-@_reply
+@published
 @dataclass(frozen=True)
 class Problem:
     error: str
@@ -94,3 +51,25 @@ class Problem:
     """From a call: repeating it with this `call_id` never runs the tool twice."""
     expiry: Expiry | None = None
     """With `expired`: the clock that is out."""
+
+
+def encoded(result: object) -> bytes:
+    """As JSON. A value that is still text is put in as it is, in place of a mark that no tool could guess."""
+    mark, texts = secrets.token_hex(16), []
+
+    def stand_in(value: JsonText) -> str:
+        texts.append(value.text.encode())
+        return mark
+
+    kind = list[Outcome] if isinstance(result, list) else type(result)
+    parts = _adapter(kind).dump_json(result, fallback=stand_in).split(f'"{mark}"'.encode())
+    return b"".join(part + text for part, text in zip(parts, [*texts, b""], strict=True))
+
+
+def reply(result: Outcome | list[Outcome] | Landing | Run) -> Response:
+    return Response(encoded(result), media_type="application/json")
+
+
+async def described(run: RunBackend) -> Response:
+    info = await run.info()
+    return reply(Run(**{each.name: getattr(info, each.name) for each in fields(info)}, resumed=run.resumed))

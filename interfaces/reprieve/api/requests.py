@@ -12,9 +12,7 @@ from fastapi.security import HTTPBearer
 
 from reprieve.api.bodies import ID_PATTERN
 from reprieve.api.problems import Interrupted
-from reprieve.client.async_client import AsyncClient
-from reprieve.client.async_run import AsyncRun
-from reprieve.client.internals import as_tenant, catalog_of
+from reprieve.client.backend import Backend, Principal, RunBackend
 from reprieve.stack.body_limits import read_body
 from reprieve_scheduler.settings.tenants import Bearers
 
@@ -25,7 +23,7 @@ bearer_token = HTTPBearer(auto_error=False)
 
 @dataclass(frozen=True)
 class Service:
-    client: AsyncClient
+    backend: Backend
     bearers: Bearers
     stopping: asyncio.Event = field(default_factory=asyncio.Event)
 
@@ -59,10 +57,10 @@ class GuardedRoute(APIRoute):
             if not (bearer := given and service.bearers.of(given.credentials)):
                 why = "the token is not known here" if given else "send Authorization: Bearer TOKEN"
                 raise HTTPException(401, why, {"WWW-Authenticate": "Bearer"})
-            request.state.client = as_tenant(service.client, bearer.tenant)
+            request.state.backend = service.backend.acting_for(Principal("token", bearer.tenant))
             if not self.body_field:
                 return await handle(request)
-            body = await read_body(request, (await catalog_of(service.client)).rules)
+            body = await read_body(request, await service.backend.rules())
             if body and not request.headers.get("content-type", "").lower().startswith("application/json"):
                 raise HTTPException(415, "send the body with Content-Type: application/json")
             return await handle(_ReadRequest(request, body))
@@ -70,21 +68,24 @@ class GuardedRoute(APIRoute):
         return guarded
 
 
-async def _client(request: Request) -> AsyncClient:
-    client: AsyncClient = request.state.client
-    return client
+async def _backend(request: Request) -> Backend:
+    backend: Backend = request.state.backend
+    return backend
 
 
 Id = Annotated[str, Path(pattern=ID_PATTERN)]
-TokenClient = Annotated[AsyncClient, Depends(_client)]
+TokenBackend = Annotated[Backend, Depends(_backend)]
 
 
-async def _attached(run: Id, client: TokenClient) -> AsyncIterator[AsyncRun]:
-    async with await client.attach(run) as handle:
+async def _attached(run: Id, backend: TokenBackend) -> AsyncIterator[RunBackend]:
+    handle = await backend.attach(run)
+    try:
         yield handle
+    finally:
+        await handle.detach()
 
 
-Attached = Annotated[AsyncRun, Depends(_attached)]
+Attached = Annotated[RunBackend, Depends(_attached)]
 
 
 async def while_wanted(request: Request, work: Awaitable[T]) -> T:

@@ -2,34 +2,23 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Path
+from fastapi import APIRouter, Path, Response
 
-from reprieve.api import bodies, replies
-from reprieve.api.requests import Attached, GuardedRoute, TokenClient
-from reprieve.client.async_client import LISTING_BYTES
-from reprieve.client.async_run import AsyncRun
-from reprieve.client.internals import begin_step, ledger_of
+from reprieve.api import bodies
+from reprieve.api.replies import Run, Step, described, reply
+from reprieve.api.requests import Attached, GuardedRoute, TokenBackend
+from reprieve.client.backend import RunRequest
 from reprieve.toolcalls.job_tools import JOB_TOOLS
-from reprieve_scheduler.dispatch.listing import run_info
 from reprieve_scheduler.dispatch.toolspec import ToolInfo
 from reprieve_scheduler.errors import NotFound
-from reprieve_scheduler.results.landing import landing_from
+from reprieve_scheduler.results.landing import Landing
 
 router = APIRouter(route_class=GuardedRoute)
 
 
-async def _describe(run: AsyncRun) -> replies.Run:
-    return replies.Run.of(run_info(await ledger_of(run).read_run(run.id)), run.resumed)
-
-
-async def _leave_open(run: AsyncRun) -> replies.Run:
-    await run.detach()
-    return await _describe(run)
-
-
 @router.get("/tools")
-async def list_tools(client: TokenClient) -> list[ToolInfo]:
-    return await client.tools()
+async def list_tools(backend: TokenBackend) -> list[ToolInfo]:
+    return await backend.tools()
 
 
 @router.get("/job-tools")
@@ -38,69 +27,67 @@ async def list_job_tools() -> list[ToolInfo]:
     return JOB_TOOLS
 
 
-@router.post("/runs")
-async def start_run(client: TokenClient, body: bodies.NewRun | None = None) -> replies.Run:
+@router.post("/runs", response_model=Run)
+async def start_run(backend: TokenBackend, body: bodies.NewRun | None = None) -> Response:
     body = body or bodies.NewRun()
-    options = body.model_dump(exclude={"budget"}, exclude_none=True)
-    return await _leave_open(await client.start_run(budget=body.limits(), **options))
+    request = RunRequest(budget=body.limits(), **body.model_dump(exclude={"budget"}))
+    return await described(await backend.start_run(request))
 
 
-@router.get("/runs/{run}")
-async def get_run(handle: Attached) -> replies.Run:
-    return await _describe(handle)
+@router.get("/runs/{run}", response_model=Run)
+async def get_run(handle: Attached) -> Response:
+    return await described(handle)
 
 
-@router.delete("/runs/{run}")
-async def close_run(handle: Attached) -> replies.Run:
+@router.delete("/runs/{run}", response_model=Run)
+async def close_run(handle: Attached) -> Response:
     """End the run, its children and their jobs. Results stay readable for the retention time."""
     await handle.close()
-    return await _describe(handle)
+    return await described(handle)
 
 
 @router.post("/runs/{run}/steps")
-async def start_step(handle: Attached) -> replies.Step:
+async def start_step(handle: Attached) -> Step:
     """Begin a step, which ends the one before. When a run clock is out, the answer is 409 `expired`."""
-    step = await begin_step(handle)
-    return replies.Step(step.index, await step.remaining())
+    index = await handle.begin_step()
+    return Step(index, await handle.remaining(index))
 
 
-@router.delete("/runs/{run}/steps/{index}")
-async def end_step(
-    handle: Attached, index: Annotated[int, Path(ge=1, le=bodies.LARGEST_COUNT)]
-) -> replies.Run:
+@router.delete("/runs/{run}/steps/{index}", response_model=Run)
+async def end_step(handle: Attached, index: Annotated[int, Path(ge=1, le=bodies.LARGEST_COUNT)]) -> Response:
     """End a step, unless a later one has begun."""
-    await ledger_of(handle).end_step(handle.id, index)
-    return await _describe(handle)
+    await handle.end_step(index)
+    return await described(handle)
 
 
-@router.post("/runs/{run}/spending")
-async def spend(handle: Attached, body: bodies.Spending) -> replies.Run:
-    await handle.spend(body.tokens, strict=bool(body.strict))
-    return await _describe(handle)
+@router.post("/runs/{run}/spending", response_model=Run)
+async def spend(handle: Attached, body: bodies.Spending) -> Response:
+    await handle.spend(body.tokens, bool(body.strict))
+    return await described(handle)
 
 
-@router.post("/runs/{run}/children")
-async def start_child(handle: Attached, body: bodies.NewChild | None = None) -> replies.Run:
+@router.post("/runs/{run}/children", response_model=Run)
+async def start_child(handle: Attached, body: bodies.NewChild | None = None) -> Response:
     """A sub-agent's run. It inherits the remainder, charges this run, and ends with it."""
     body = body or bodies.NewChild()
-    return await _leave_open(await handle.child(body.limits(), agent=body.agent))
+    return await described(await handle.child(body.limits(), body.agent))
 
 
-@router.post("/runs/{run}/landing")
-async def land(handle: Attached) -> replies.Landing:
+@router.post("/runs/{run}/landing", response_model=Landing)
+async def land(handle: Attached) -> Response:
     """Stop what is running and sum the run up, for one last model call without tools."""
-    return replies.Landing.of(await handle.land())
+    return reply(await handle.land())
 
 
-@router.get("/runs/{run}/landing")
-async def get_landing(handle: Attached) -> replies.Landing:
-    if not (landing := await ledger_of(handle).read_landing(handle.id, room=LISTING_BYTES)):
+@router.get("/runs/{run}/landing", response_model=Landing)
+async def get_landing(handle: Attached) -> Response:
+    if not (landing := await handle.landing()):
         raise NotFound(f"run {handle.id} has not landed")
-    return replies.Landing.of(landing_from(landing))
+    return reply(landing)
 
 
-@router.patch("/runs/{run}/landing")
-async def conclude(handle: Attached, body: bodies.Conclusion) -> replies.Landing:
+@router.patch("/runs/{run}/landing", response_model=Landing)
+async def conclude(handle: Attached, body: bodies.Conclusion) -> Response:
     """Keep the model's partial answer with the landing, for a run that resumes this one."""
     await handle.conclude(body.summary)
     return await get_landing(handle)

@@ -51,7 +51,7 @@ def serve(address: str, port: int) -> None:
 
 async def _serve(listener: socket.socket, url: str, bearers: Bearers) -> None:
     async with AsyncClient() as client:
-        service = Service(client, bearers)
+        service = Service(client.backend, bearers)
         web = WebServer(build_app(service), _SHUTDOWN_SECONDS, on_stop=service.stopping.set)
         print(f"API      {url}", flush=True)
         await web.serve([listener])

@@ -13,13 +13,12 @@ from reprieve.cli.conventions import (
     AsJson,
     CallArgument,
     RunOption,
-    as_operator,
     exit_for,
     folder_run,
     run_holding,
     seconds,
 )
-from reprieve.cli.display import duration, print_json, print_table
+from reprieve.cli.display import duration, print_json, print_listing
 from reprieve.client.blocking import Client, Run
 from reprieve.client.either_run import as_async_run, blocking
 from reprieve.toolcalls.waiting import has_printed
@@ -40,14 +39,10 @@ def _show(outcome: Outcome, as_json: bool) -> None:
 
 def _json_arguments(given: str) -> dict[str, Any]:
     try:
-        text = (
-            sys.stdin.buffer.read()
-            if given == "-"
-            else Path(given[1:]).read_bytes()
-            if given[:1] == "@"
-            else given
-        )
-        arguments = json.loads(text)
+        if given == "-":
+            arguments = json.load(sys.stdin.buffer)
+        else:
+            arguments = json.loads(Path(given[1:]).read_bytes() if given[:1] == "@" else given)
     except OSError as error:
         raise UsageError(f"--args: cannot read {given[1:]}: {error.strerror}") from None
     except ValueError as error:
@@ -132,22 +127,13 @@ def jobs(run: RunOption = None, as_json: AsJson = False) -> None:
     """List a run's jobs."""
     with Client() as client:
         found = folder_run(client, run).jobs()
-    if as_json:
-        print_json([job.to_dict() for job in found])
-    elif not found:
-        print("No jobs.")
-    else:
-        print_table(["ID", "STATUS", "RAN", "CALL"], map(_job_row, found))
+    print_listing(found, as_json, "No jobs.", "ID STATUS RAN CALL", _job_row)
 
 
 def _job_row(job: Outcome) -> list[str]:
     detail = job.expiry.clock if job.expiry else f"exit {job.exit_code}" if job.exit_code else activity(job)
-    return [
-        job.id,
-        f"{job.status}, {detail}" if detail else job.status,
-        duration(job.ran_s),
-        f"{job.tool} {job.label}",
-    ]
+    status = f"{job.status}, {detail}" if detail else job.status
+    return [job.id, status, duration(job.ran_s), f"{job.tool} {job.label}"]
 
 
 @app.command()
@@ -194,8 +180,8 @@ def wait(
 @app.command()
 def cancel(id: CallArgument, run: RunOption = None, as_json: AsJson = False) -> None:
     """Stop a call and all its processes. Exits 0 once it has ended."""
-    with Client() as client:
-        outcome = as_operator(run_holding(client, id, run)).cancel(id)
+    with Client(_role="operator") as client:
+        outcome = run_holding(client, id, run).cancel(id)
     _show(outcome, as_json)
     if not outcome.done:
         raise exit_for(outcome)

@@ -1,27 +1,17 @@
-"""What every command shares: exit codes, common options, and the way to Redis and to a run."""
+"""What every command shares: exit codes, common options, and the way to a run."""
 
-import asyncio
 import os
-import pwd
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from enum import IntEnum
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 import typer
 
 from reprieve.client.blocking import Client, Run
-from reprieve.client.either_run import as_async_run
-from reprieve.client.internals import act_as
 from reprieve_policies.quantities import parse_duration
 from reprieve_scheduler import ids
-from reprieve_scheduler.dispatch.connection import Connection
 from reprieve_scheduler.errors import NotFound, UsageError
 from reprieve_scheduler.results.outcome import Outcome
-from reprieve_scheduler.settings.model import Settings
-
-T = TypeVar("T")
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 RunOption = Annotated[str | None, typer.Option("--run", help="A run's id. Default: this folder's run.")]
@@ -65,26 +55,3 @@ def run_holding(client: Client, call: str, run_id: str | None) -> Run:
         if run_id:
             raise
         raise NotFound(f"there is no call {call}: `reprieve jobs` lists this folder's") from None
-
-
-def as_operator(run: Run) -> Run:
-    """The audit trail then names this account for what the handle cancels or closes."""
-    account = str(os.getuid())
-    with suppress(KeyError):  # A container's user may have no name.
-        account = pwd.getpwuid(os.getuid()).pw_name
-    act_as(as_async_run(run), f"cli:{account}")
-    return run
-
-
-def with_connection(work: Callable[[Connection], Awaitable[T]]) -> T:
-    results = []  # Not returned by the task: asyncio.run takes its repr, which for a journal lasts seconds.
-
-    async def connected() -> None:
-        connection = Connection(Settings())
-        try:
-            results.append(await work(connection))
-        finally:
-            await connection.close()
-
-    asyncio.run(connected())
-    return results[0]

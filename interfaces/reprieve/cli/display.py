@@ -3,8 +3,9 @@
 import json
 import re
 import sys
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import asdict, is_dataclass
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from reprieve_policies.quantities import format_duration
 
@@ -13,14 +14,15 @@ if TYPE_CHECKING:
     from rich.table import Table
     from rich.text import Text
 
+T = TypeVar("T")
+
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
 def print_json(data: Any) -> None:
     text = json.dumps(data, indent=2, ensure_ascii=False)
-    print(
-        re.sub("[\x7f-\x9f]", lambda control: f"\\u{ord(control[0]):04x}", text)
-    )  # Terminals obey these too.
+    # Terminals obey these too.
+    print(re.sub("[\x7f-\x9f]", lambda control: f"\\u{ord(control[0]):04x}", text))
 
 
 def duration(seconds: float | None) -> str:
@@ -66,3 +68,19 @@ def print_columns(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> N
     ]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     print("\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines))
+
+
+def print_listing(
+    found: Sequence[T],
+    as_json: bool,
+    if_none: str,
+    headers: str,
+    row: Callable[[T], Sequence[object]],
+    draw: Callable[[Sequence[str], Iterable[Sequence[object]]], None] = print_table,
+) -> None:
+    if as_json:
+        print_json([asdict(each) if is_dataclass(each) else each for each in found])  # type: ignore[arg-type]
+    elif found:
+        draw(headers.split(), map(row, found))
+    else:
+        print(if_none)

@@ -11,8 +11,9 @@ import typer
 from rich.console import Group
 from rich.live import Live
 
-from reprieve.cli.conventions import AsJson, Exit, with_connection
-from reprieve.cli.display import console, duration, plain, print_json, print_table, table
+from reprieve.cli.conventions import AsJson, Exit
+from reprieve.cli.display import console, duration, plain, print_json, print_listing, print_table, table
+from reprieve.cli.ledger_access import with_connection
 from reprieve.client.blocking import Client
 from reprieve_policies.limits.plan import plan_limits
 from reprieve_policies.limits.rules import Overrides
@@ -20,6 +21,7 @@ from reprieve_scheduler import ids
 from reprieve_scheduler.dispatch.connection import Connection
 from reprieve_scheduler.dispatch.fleet import Fleet, read_fleet
 from reprieve_scheduler.dispatch.latency import History
+from reprieve_scheduler.dispatch.toolspec import ToolInfo
 from reprieve_scheduler.errors import NotFound, Unreachable, did_you_mean
 from reprieve_scheduler.redis.info import read_info, troubles
 from reprieve_scheduler.settings.model import Settings
@@ -35,52 +37,27 @@ def tools(as_json: AsJson = False) -> None:
     """List the tools that workers offer. An argument in [brackets] is optional."""
     with Client() as client:
         found = client.tools()
-    if as_json:
-        print_json([asdict(tool) for tool in found])
-    elif not found:
-        tenant = Settings().tenant
-        print(f"No worker offers a tool to tenant {tenant}." if tenant else _NO_WORKER_YET)
-    else:
-        rows = (
-            [
-                tool.name,
-                tool.category,
-                f"unavailable: {tool.unavailable}" if tool.unavailable else _usage(tool.parameters),
-            ]
-            for tool in found
-        )
-        print_table(["TOOL", "CATEGORY", "ARGUMENTS"], rows)
+    tenant = Settings().tenant
+    if_none = f"No worker offers a tool to tenant {tenant}." if tenant else _NO_WORKER_YET
+    print_listing(found, as_json, if_none, "TOOL CATEGORY ARGUMENTS", _tool_row)
 
 
-def _usage(schema: dict[str, Any]) -> str:
-    return " ".join(
-        name if name in schema.get("required", ()) else f"[{name}]" for name in schema.get("properties", ())
-    )
+def _tool_row(tool: ToolInfo) -> list[str]:
+    required, names = tool.parameters.get("required", ()), tool.parameters.get("properties", ())
+    usage = " ".join(name if name in required else f"[{name}]" for name in names)
+    return [tool.name, tool.category, f"unavailable: {tool.unavailable}" if tool.unavailable else usage]
 
 
 @app.command()
 def limits(tool: Annotated[str | None, typer.Argument()] = None, as_json: AsJson = False) -> None:
     """Show the limits that a call from this folder would get now, and why."""
     rows = with_connection(lambda connection: _limits(connection, tool))
-    if as_json:
-        print_json(rows)
-    elif not rows:
-        print(_NO_WORKER_YET)
-    else:
-        print_table(
-            ["TOOL", "KEY", "SAMPLES", "SOFT", "HARD", "WHY"],
-            (
-                [
-                    row["tool"],
-                    row["key"] or "",
-                    row["samples"],
-                    duration(row["soft"]),
-                    duration(row["hard"]) or "run",
-                    row["reason"],
-                ]
-                for row in rows
-            ),
-        )
+    print_listing(rows, as_json, _NO_WORKER_YET, "TOOL KEY SAMPLES SOFT HARD WHY", _limits_row)
+
+
+def _limits_row(row: dict[str, Any]) -> list[object]:
+    soft, hard = duration(row["soft"]), duration(row["hard"]) or "run"
+    return [row["tool"], row["key"] or "", row["samples"], soft, hard, row["reason"]]
 
 
 async def _limits(connection: Connection, only: str | None) -> list[dict[str, Any]]:

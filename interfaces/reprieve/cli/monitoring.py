@@ -3,16 +3,16 @@
 import asyncio
 import json
 import re
-from dataclasses import asdict
 from typing import Annotated
 
 import typer
 
-from reprieve.cli.conventions import AsJson, with_connection
-from reprieve.cli.display import duration, print_columns, print_json
+from reprieve.cli.conventions import AsJson
+from reprieve.cli.display import duration, print_columns, print_listing
+from reprieve.cli.ledger_access import with_connection
 from reprieve_scheduler.dispatch.audit import read_audit
 from reprieve_scheduler.dispatch.connection import Connection
-from reprieve_scheduler.dispatch.listing import unfinished_calls
+from reprieve_scheduler.dispatch.listing import UnfinishedCall, unfinished_calls
 from reprieve_scheduler.errors import UsageError
 from reprieve_scheduler.masking import Masker
 from reprieve_scheduler.settings.credentials import credentials
@@ -33,31 +33,14 @@ def ps(
     """List every queued and running call, oldest first. `reprieve cancel ID` stops one."""
     found = with_connection(lambda each: unfinished_calls(each.ledger, tenant or each.settings.tenant))
     found = [call for call in found if agent in (None, call.agent) and category in (None, call.category)]
-    if as_json:
-        print_json([asdict(call) for call in found])
-    elif not found:
-        print("No unfinished calls.")
-    else:
-        print_columns(
-            ["ID", "AGENT", "TENANT", "STATUS", "AGE", "WORKER", "CALL", "DOING"],
-            (
-                [
-                    call.id,
-                    call.agent,
-                    call.tenant,
-                    f"{call.status} job" if call.promoted else call.status,
-                    duration(call.age_s),
-                    call.worker,
-                    _cut(f"{call.tool} {call.label}"),
-                    call.doing,
-                ]
-                for call in found
-            ),
-        )
+    headers = "ID AGENT TENANT STATUS AGE WORKER CALL DOING"
+    print_listing(found, as_json, "No unfinished calls.", headers, _row, print_columns)
 
 
-def _cut(call: str) -> str:
-    return call if len(call) <= _CALL_WIDTH else f"{call[: _CALL_WIDTH - 1]}…"
+def _row(call: UnfinishedCall) -> list[object]:
+    status, what = f"{call.status} job" if call.promoted else call.status, f"{call.tool} {call.label}"
+    what = what if len(what) <= _CALL_WIDTH else f"{what[: _CALL_WIDTH - 1]}…"
+    return [call.id, call.agent, call.tenant, status, duration(call.age_s), call.worker, what, call.doing]
 
 
 @app.command()

@@ -7,8 +7,9 @@ from typing import Annotated
 
 import typer
 
-from reprieve.cli.conventions import AsJson, with_connection
+from reprieve.cli.conventions import AsJson
 from reprieve.cli.display import console, plain, print_json, print_table
+from reprieve.cli.ledger_access import with_connection
 from reprieve.report import sections
 from reprieve.report.findings import Findings, Selection, sum_up
 from reprieve.report.page import render_page

@@ -6,21 +6,22 @@ from typing import Annotated, Any
 
 import typer
 
-from reprieve.cli.conventions import AsJson, RunOption, as_operator, folder_run, with_connection
-from reprieve.cli.display import duration, print_columns, print_json
-from reprieve.client.blocking import Client
+from reprieve.cli.conventions import AsJson, RunOption, folder_run
+from reprieve.cli.display import duration, print_columns, print_json, print_listing
+from reprieve.client.blocking import Client, Run
+from reprieve.client.either_run import as_async_run, blocking
 from reprieve_policies.limits.budget import Budget
 from reprieve_policies.limits.tenants import Priority
-from reprieve_scheduler.dispatch.listing import run_info
 from reprieve_scheduler.errors import UsageError
+from reprieve_scheduler.results.facts import RunInfo
 
 app = typer.Typer(name="run", help="Start, list, show and close runs.", no_args_is_help=True)
 
 RunArgument = Annotated[str | None, typer.Argument(metavar="[ID]", help="Default: this folder's run.")]
 
 
-def _describe(id: str) -> dict[str, Any]:
-    return asdict(run_info(with_connection(lambda connection: connection.ledger.read_run(id))))
+def _describe(run: Run) -> dict[str, Any]:
+    return asdict(blocking(run, as_async_run(run).backend.info()))
 
 
 @app.command()
@@ -47,17 +48,17 @@ def start(
     except ValueError as error:
         raise UsageError(str(error)) from None
     with Client() as client:
-        id = client.start_run(
+        run = client.start_run(
             workspace, budget=budget, agent=agent, pin=pin, priority=priority, resume=resume, tenant=tenant
-        ).id
-    print_json(_describe(id)) if as_json else print(id)
+        )
+        print_json(_describe(run)) if as_json else print(run.id)
 
 
 @app.command()
 def show(id: RunArgument = None, run: RunOption = None, as_json: AsJson = False) -> None:
     """Show what a run has used and has left."""
     with Client() as client:
-        facts = _describe(folder_run(client, id or run).id)
+        facts = _describe(folder_run(client, id or run))
     if as_json:
         print_json(facts)
         return
@@ -80,10 +81,10 @@ def show(id: RunArgument = None, run: RunOption = None, as_json: AsJson = False)
 @app.command()
 def close(id: RunArgument = None, run: RunOption = None, as_json: AsJson = False) -> None:
     """Close a run and end its jobs."""
-    with Client() as client:
+    with Client(_role="operator") as client:
         handle = folder_run(client, id or run)
-        as_operator(handle).close()
-    print_json(_describe(handle.id)) if as_json else print(f"Closed run {handle.id}.")
+        handle.close()
+        print_json(_describe(handle)) if as_json else print(f"Closed run {handle.id}.")
 
 
 @app.command("list")
@@ -91,24 +92,10 @@ def list_runs(as_json: AsJson = False) -> None:
     """List the open runs, oldest first."""
     with Client() as client:
         found = client.runs()
-    if as_json:
-        print_json([asdict(run) for run in found])
-    elif not found:
-        print("No open runs.")
-    else:
-        print_columns(
-            ["ID", "AGENT", "TENANT", "STATE", "AGE", "CALLS", "UNFINISHED", "WORKSPACE"],
-            (
-                [
-                    run.id,
-                    run.agent,
-                    run.tenant,
-                    run.state,
-                    duration(run.elapsed_s),
-                    run.calls,
-                    run.unfinished,
-                    run.workspace,
-                ]
-                for run in found
-            ),
-        )
+    headers = "ID AGENT TENANT STATE AGE CALLS UNFINISHED WORKSPACE"
+    print_listing(found, as_json, "No open runs.", headers, _row, print_columns)
+
+
+def _row(run: RunInfo) -> list[object]:
+    age = duration(run.elapsed_s)
+    return [run.id, run.agent, run.tenant, run.state, age, run.calls, run.unfinished, run.workspace]

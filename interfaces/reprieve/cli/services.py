@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 from pydantic import SecretStr
 
-from reprieve.cli.conventions import with_connection
+from reprieve.cli.ledger_access import with_connection
 from reprieve_scheduler.encoding import present
 from reprieve_scheduler.errors import SettingsError, UsageError
 from reprieve_scheduler.settings import stack_directory

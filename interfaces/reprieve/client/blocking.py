@@ -7,6 +7,7 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from reprieve.client.async_client import AsyncClient
 from reprieve.client.async_run import AsyncRun, AsyncStep
+from reprieve.client.backend import Role
 from reprieve.client.loop_thread import LoopThread
 
 P = ParamSpec("P")
@@ -35,6 +36,8 @@ def _blocking_run(
 
 
 class Step:
+    __doc__ = AsyncStep.__doc__
+
     def __init__(self, thread: LoopThread, inner: AsyncStep) -> None:
         self._thread, self._inner = thread, inner
         self.index = inner.index
@@ -43,6 +46,8 @@ class Step:
 
 
 class Run:
+    __doc__ = AsyncRun.__doc__
+
     def __init__(self, thread: LoopThread, inner: AsyncRun) -> None:
         self._thread, self._inner = thread, inner
         self.id, self.workspace, self.agent, self.name = inner.id, inner.workspace, inner.agent, inner.name
@@ -84,12 +89,16 @@ class Run:
 
 
 class Client:
-    """Safe to share between threads. Keyword arguments are settings."""
+    """Starts and finds runs. It is safe to share between threads, but not across a fork.
 
-    def __init__(self, redis_url: str | None = None, **settings: Any) -> None:
-        self._inner = AsyncClient(redis_url, **settings)
+    Keyword arguments are settings, and outrank REPRIEVE_* variables, .env and reprieve.toml. A bad one raises
+    SettingsError. Any method raises Unreachable while Redis is away.
+    """
+
+    def __init__(self, redis_url: str | None = None, *, _role: Role = "agent", **settings: Any) -> None:
+        self._inner = AsyncClient(redis_url, _role=_role, **settings)
         self._thread = LoopThread()
-        self._thread.look_after(self._inner.close, self._inner._connection.holds.send_last_notes)
+        self._thread.look_after(self._inner.close, self._inner.backend.flush)
 
     def __enter__(self) -> Self:
         return self

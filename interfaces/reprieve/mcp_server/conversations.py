@@ -6,13 +6,11 @@ A run's name includes its owner, so any server on the stack can tell whose a job
 import asyncio
 import os
 import re
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 
-from reprieve.client.async_client import AsyncClient
-from reprieve.client.async_run import AsyncRun
-from reprieve.client.internals import as_tenant, catalog_of
+from reprieve.client.async_run import AsyncRun, held
+from reprieve.client.backend import Backend, Principal, RunRequest
 from reprieve_scheduler import ids
 from reprieve_scheduler.errors import NotFound, UsageError
 
@@ -34,9 +32,9 @@ class Caller:
 class Conversations:
     """Holds each run until `linger` seconds after its last request, so that an idle one can be abandoned."""
 
-    def __init__(self, client: AsyncClient, workspace: str, linger: float | None) -> None:
-        """`client` acts for a caller with no tenant."""
-        self._client, self._workspace, self._linger = client, workspace, linger
+    def __init__(self, backend: Backend, workspace: str, linger: float | None) -> None:
+        """`backend` acts for a caller with no tenant."""
+        self._backend, self._workspace, self._linger = backend, workspace, linger
         self._workspace_hash = ids.workspace_hash(workspace)
         self.held: dict[Caller, AsyncRun] = {}
         self._timers: dict[Caller, asyncio.TimerHandle] = {}
@@ -45,23 +43,22 @@ class Conversations:
     def _prefix(self, caller: Caller) -> str:
         return f"mcp:{caller.owner}:{self._workspace_hash}:"
 
-    def client_of(self, caller: Caller) -> AsyncClient:
-        return as_tenant(self._client, caller.tenant) if caller.tenant else self._client
+    def backend_of(self, caller: Caller) -> Backend:
+        return self._backend.acting_for(Principal("token", caller.tenant)) if caller.tenant else self._backend
 
     async def _workspace_of(self, caller: Caller) -> str:
         """The server's, unless that is outside the caller's roots. For a tenant, "." is the first of them."""
         if not caller.tenant:
             return self._workspace
-        rule = (await catalog_of(self._client, fresh=True)).rules.tenant_rules.get(caller.tenant)
+        rule = (await self._backend.rules(fresh=True)).tenant_rules.get(caller.tenant)
         return "." if rule and not rule.has_workspace(os.path.realpath(self._workspace)) else self._workspace
 
     async def run_of(self, caller: Caller, *, fresh: bool = False) -> AsyncRun:
         """With `fresh`, look the run up in Redis again, which replaces one that has been closed."""
         if fresh or caller not in self.held:
             name = self._prefix(caller) + caller.conversation
-            run = await self.client_of(caller).start_run(
-                await self._workspace_of(caller), agent="mcp", name=name
-            )
+            request = RunRequest(await self._workspace_of(caller), agent="mcp", name=name)
+            run = await held(await self.backend_of(caller).start_run(request), owner=True)
             self._release(caller)
             self.held[caller] = run
         if self._linger:
@@ -78,19 +75,14 @@ class Conversations:
             self._detaching.add(task)
             task.add_done_callback(self._detaching.discard)
 
-    @asynccontextmanager
-    async def run_holding(self, caller: Caller, id: object) -> AsyncIterator[AsyncRun | None]:
+    async def run_holding(self, caller: Caller, id: object) -> AsyncRun | None:
         """The run of the call `id`, in any of the caller's conversations. None if it is someone else's."""
-        run_id = ids.run_of(id) if isinstance(id, str) and _CALL_ID.fullmatch(id) else None
-        run = self.held.get(caller)
-        if run and run.id == run_id:
-            yield run
-            return
-        run = None
+        if not (isinstance(id, str) and _CALL_ID.fullmatch(id)):
+            return None
+        if (run := self.held.get(caller)) and run.id == ids.run_of(id):
+            return run
         with suppress(NotFound):
-            run = await self.client_of(caller).attach(run_id) if run_id else None
-        try:
-            yield run if run and (run.name or "").startswith(self._prefix(caller)) else None
-        finally:
-            if run:
-                await run.detach()
+            found = await self.backend_of(caller).attach(ids.run_of(id))
+            if (found.name or "").startswith(self._prefix(caller)):
+                return AsyncRun(found)
+        return None

@@ -1,5 +1,6 @@
 """Any number of clients over streamable HTTP, each with a bearer token."""
 
+import logging
 import re
 import socket
 from collections.abc import Sequence
@@ -25,18 +26,19 @@ from starlette.routing import Route, Router
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from reprieve.client.async_client import AsyncClient
-from reprieve.client.internals import as_tenant, catalog_of
+from reprieve.client.backend import Backend, Principal
 from reprieve.mcp_server.conversations import Caller, Conversations
 from reprieve.mcp_server.tasks import Context
 from reprieve.mcp_server.tools import Options, build_server
-from reprieve.mcp_server.workspace import check_workspace
 from reprieve.stack.body_limits import MOST_OTHER_VALUES, has_more_values, largest_body, read_body
 from reprieve.stack.listening import listen
 from reprieve.stack.serving import WebServer
 from reprieve_policies.limits.rules import Rules
-from reprieve_scheduler.errors import SettingsError
+from reprieve_scheduler.errors import SettingsError, UsageError
 from reprieve_scheduler.settings.model import Settings
 from reprieve_scheduler.settings.tenants import Bearers, check_token
+
+log = logging.getLogger("reprieve.mcp")
 
 _SHUTDOWN_SECONDS = 2
 _LOCAL_ORIGINS = ("http://127.0.0.1:*", "http://localhost:*", "http://[::1]:*")
@@ -133,18 +135,29 @@ def serve_http(options: Options, address: str, port: int) -> None:
     settings = Settings()
     tokens = _Tokens(settings)
     with listen(address, port) as (listener, url):
-        uvloop.run(_serve(listener, f"{url}/mcp", tokens, options, settings.mcp_origins))
+        uvloop.run(_serve(listener, f"{url}/mcp", tokens, options, settings))
+
+
+async def _check_workspace(backend: Backend, workspace: str, settings: Settings) -> None:
+    try:
+        await backend.check_workspace(workspace)
+    except UsageError as error:
+        if not settings.mcp_tokens:
+            return  # Each tenant has a folder of its own to fall back on.
+        if not any(tenant.tokens for tenant in settings.tenants.values()):
+            raise UsageError(f"--workspace: {error}") from None
+        log.warning("only tenants' tokens will work, and mcp_tokens need another --workspace: %s", error)
 
 
 async def _serve(
-    listener: socket.socket, url: str, tokens: _Tokens, options: Options, origins: Sequence[str] | None
+    listener: socket.socket, url: str, tokens: _Tokens, options: Options, settings: Settings
 ) -> None:
     async with AsyncClient() as client:
-        rules = (await catalog_of(client)).rules
-        await check_workspace(client, options.workspace, over_http=True)
-        for_tokens = as_tenant(client, Settings().tenant)
+        rules, origins = await client.backend.rules(), settings.mcp_origins
+        for_tokens = client.backend.acting_for(Principal("token", settings.tenant))
+        await _check_workspace(for_tokens, options.workspace, settings)
         conversations = Conversations(for_tokens, options.workspace, linger=2 * options.max_wait)
-        server = await build_server(client, conversations, _identify, options)
+        server = await build_server(client.backend, conversations, _identify, options)
         endpoint = _Endpoint(server, rules, _LOCAL_ORIGINS if origins is None else origins)
         guarded = RequireAuthMiddleware(endpoint, required_scopes=[])
         app = AuthenticationMiddleware(Router([Route("/mcp", guarded)]), BearerAuthBackend(tokens))

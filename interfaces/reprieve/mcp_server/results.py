@@ -5,8 +5,11 @@ from contextlib import suppress
 from itertools import chain
 from typing import Any
 
+from pydantic_core import from_json
+
 from reprieve.toolcalls.reply import ToolReply, attachments_in
 from reprieve_scheduler.encoding import present
+from reprieve_scheduler.results.facts import JsonText
 from reprieve_scheduler.results.outcome import Outcome
 
 Result = dict[str, Any]
@@ -33,7 +36,7 @@ def _facts(outcome: Outcome) -> dict[str, Any]:
         id=outcome.id,
         status=outcome.status,
         promoted=outcome.promoted,
-        value=outcome.value,
+        value=from_json(outcome.value.text) if isinstance(outcome.value, JsonText) else outcome.value,
         exit_code=outcome.exit_code,
         clock=outcome.expiry.clock if outcome.expiry else None,
     )

@@ -16,7 +16,6 @@ from mcp.server.stdio import stdio_server
 from reprieve.client.async_client import AsyncClient
 from reprieve.mcp_server.conversations import Caller, Conversations
 from reprieve.mcp_server.tools import Options, build_server
-from reprieve.mcp_server.workspace import check_workspace
 from reprieve.stack.private import private_stack
 from reprieve.stack.running import stop_on_signal
 from reprieve_scheduler import ids
@@ -94,9 +93,12 @@ async def _serve(
 ) -> None:
     stop_on_signal()
     async with client:
-        await check_workspace(client, options.workspace, unread)
-        conversations = Conversations(client, options.workspace, linger=None)
-        server = await build_server(client, conversations, lambda _: caller, options)
+        try:
+            await client.backend.check_workspace(options.workspace, unread)
+        except UsageError as error:
+            raise UsageError(f"--workspace: {error}") from None
+        conversations = Conversations(client.backend, options.workspace, linger=None)
+        server = await build_server(client.backend, conversations, lambda _: caller, options)
         # This file is never closed: a read that was abandoned still holds its lock, so closing would hang.
         lines = open(sys.stdin.fileno(), encoding="utf-8", errors="replace", closefd=False)  # noqa: SIM115
         try:

@@ -11,7 +11,6 @@ from mcp_types import INTERNAL_ERROR, INVALID_PARAMS, MISSING_REQUIRED_CLIENT_CA
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from reprieve.client.async_run import AsyncRun
-from reprieve.client.internals import ledger_of, retention_of
 from reprieve.mcp_server.content import fitted
 from reprieve.mcp_server.conversations import Caller, Conversations
 from reprieve.mcp_server.results import Result, result_of
@@ -19,7 +18,7 @@ from reprieve.toolcalls.reply import reply_of
 from reprieve.toolcalls.reports import TASK_PREFIX, mark_shown, state_of
 from reprieve_scheduler import ids
 from reprieve_scheduler.errors import NotFound, ReprieveError
-from reprieve_scheduler.results.outcome import Outcome, outcome_from
+from reprieve_scheduler.results.outcome import Outcome
 
 Context = ServerRequestContext[Any, Any]
 Identify = Callable[[Context], Caller]
@@ -49,17 +48,14 @@ async def new_task(run: AsyncRun, id: str) -> Result:
 
 
 async def _read(run: AsyncRun, id: str) -> tuple[Result, Outcome]:
-    # The ledger's own view, because an outcome has durations and a task needs dates.
-    view = await ledger_of(run).read_call(run.id, id, acknowledge=True)
-    call, outcome = view.call, outcome_from(view)
-    kept = view.now - call.submitted + retention_of(run)
+    outcome, dates = await run.backend.collect(id)
     task = {
         "taskId": id,
         "status": _TASK_STATUS.get(outcome.status, "completed"),
         "statusMessage": _status_message(outcome),
-        "createdAt": _date(call.submitted),
-        "lastUpdatedAt": _date(call.finished or view.now),
-        "ttlMs": int(kept * 1000),
+        "createdAt": _date(dates.submitted),
+        "lastUpdatedAt": _date(dates.updated),
+        "ttlMs": int((dates.kept_until - dates.submitted) * 1000),
         "pollIntervalMs": _POLL_MS,
     }
     return task, outcome
@@ -82,10 +78,9 @@ def serve_tasks(server: Server[Any], conversations: Conversations, identify: Ide
             needed: Result = {"requiredCapabilities": {"extensions": {_EXTENSION: {}}}}
             raise MCPError(MISSING_REQUIRED_CLIENT_CAPABILITY, f"declare the extension {_EXTENSION}", needed)
         try:
-            async with conversations.run_holding(identify(context), id) as run:
-                if not run:
-                    raise NotFound
-                yield run
+            if not (run := await conversations.run_holding(identify(context), id)):
+                raise NotFound
+            yield run
         except NotFound:
             raise MCPError(INVALID_PARAMS, f"there is no task {id[:100]!r}: check its id") from None
         except ReprieveError as error:

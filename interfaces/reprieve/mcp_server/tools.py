@@ -10,8 +10,7 @@ from mcp.server import NotificationOptions, Server
 from mcp.server.models import InitializationOptions
 from mcp_types import INTERNAL_ERROR, CallToolRequestParams, ListToolsResult, Tool, ToolAnnotations
 
-from reprieve.client.async_client import AsyncClient
-from reprieve.client.internals import catalog_of
+from reprieve.client.backend import Backend, Principal
 from reprieve.mcp_server import tasks
 from reprieve.mcp_server.content import fitted
 from reprieve.mcp_server.conversations import Conversations
@@ -52,16 +51,16 @@ class _Server(Server[Any]):
 
 
 async def build_server(
-    client: AsyncClient, conversations: Conversations, identify: tasks.Identify, options: Options
+    backend: Backend, conversations: Conversations, identify: tasks.Identify, options: Options
 ) -> Server[Any]:
+    unconfined = backend.acting_for(Principal("agent"))
     # Reading the tools now makes a wrong address fail here, and not in the model's first call.
-    if published := (await catalog_of(client, fresh=True)).listing():
+    if published := await unconfined.tools():
         check_choice("--tools", options.tools, published)
 
     async def everyones() -> object:
-        catalog = await catalog_of(client, fresh=True)
-        patterns = {name: rule.tools for name, rule in catalog.rules.tenant_rules.items()}
-        return offered_tools(catalog.listing(), options.tools), patterns
+        offered = offered_tools(await unconfined.tools(), options.tools)
+        return offered, {name: rule.tools for name, rule in (await backend.rules()).tenant_rules.items()}
 
     changes, room = ToolChanges(everyones, await everyones()), Settings().output_chars
     handlers = _Handlers(conversations, identify, options)
@@ -69,7 +68,7 @@ async def build_server(
     async def list_tools(context: tasks.Context, _params: object) -> ListToolsResult:
         try:
             await changes.note_listing(context)
-            own = await conversations.client_of(identify(context)).tools()
+            own = await conversations.backend_of(identify(context)).tools()
             return ListToolsResult(tools=[_as_mcp_tool(tool) for tool in offered_tools(own, options.tools)])
         except ReprieveError as error:
             raise MCPError(INTERNAL_ERROR, str(error)) from None
@@ -110,7 +109,7 @@ class _Handlers:
     async def call_tool(self, context: tasks.Context, params: CallToolRequestParams) -> Result:
         name, args = params.name, params.arguments or {}
         try:
-            name = await own_name(name, self._conversations.client_of(self._identify(context)).tools)
+            name = await own_name(name, self._conversations.backend_of(self._identify(context)).tools)
             if name not in JOB_TOOL_NAMES and not is_chosen(name, self._chosen):
                 refusal = f"[{name[:200]} was refused: it is not offered here.]"
                 return result_of(ToolReply(refusal, is_error=True))
@@ -130,15 +129,14 @@ class _Handlers:
         # A client waits a task out before the model's next turn, and with these the model wants one sooner.
         sooner = ("wait", "until", *(("interactive", "tty") if name == "shell" else ()))
         as_task = tasks.takes_tasks(context) and not any(map(args.get, sooner)) and args.get("wait") != 0
-        async with self._conversations.run_holding(caller, is_job_tool and args.get("id")) as holder:
-            reply = await reply_to(
-                holder or run,
-                name,
-                args,
-                call_id=tasks.task_call_id() if as_task else None,
-                max_wait=self._max_wait,
-                max_job_wait=self._max_wait,
-            )
+        reply = await reply_to(
+            await self._conversations.run_holding(caller, is_job_tool and args.get("id")) or run,
+            name,
+            args,
+            call_id=tasks.task_call_id() if as_task else None,
+            max_wait=self._max_wait,
+            max_job_wait=self._max_wait,
+        )
         if not is_job_tool and (own := reply.outcomes) and is_new_task(own[0]):
             return await tasks.new_task(run, own[0].id)
         if name == "job_wait" and args.get("id") is None:

@@ -55,8 +55,6 @@ def local(**settings: Any) -> Iterator["Client"]:
     """A client of a private Redis and worker, stopped afterwards. Keyword arguments are settings."""
     with private_stack(**settings) as connection:
         from reprieve.client.blocking import Client
-        from reprieve.client.internals import mark_as_local
 
-        with Client(**connection) as client:
-            mark_as_local(client)
+        with Client(**connection, _role="local") as client:
             yield client

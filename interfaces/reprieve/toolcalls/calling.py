@@ -7,7 +7,6 @@ from dataclasses import replace
 from typing import Any
 
 from reprieve.client.async_run import AsyncRun
-from reprieve.client.internals import as_model, catalog_of
 from reprieve.toolcalls import controls
 from reprieve.toolcalls.job_tools import JOB_TOOL_NAMES, use_job_tool
 from reprieve.toolcalls.portable import own_name
@@ -45,20 +44,11 @@ async def reply_to(
         own, asked = controls.split_controls(args, tool)
     except BadArguments as error:
         return ToolReply(f"[{name[:200]} was refused: {error}.]", is_error=True)
-    soft = asked.wait
-    if soft and await _is_killed_at_soft_limit(run, name):
-        # A model says only how long it will wait. It does not move a limit that kills.
-        max_wait, soft = min(soft, max_wait or soft), None
-    outcome = await as_model(run).call(
-        name,
-        own,
-        soft=soft,
-        max_soft=max_wait,
-        background=asked.background,
-        until=asked.until,
-        call_id=call_id,
+    limits = {"soft": asked.wait, "max_soft": max_wait}
+    outcome = await run.backend.call(
+        name, own, call_id, limits, background=asked.background, until=asked.until, by_model=True
     )
-    if outcome.status == "refused" and "unknown argument" in (outcome.error or ""):
+    if outcome.status == "refused" and not outcome.expiry:
         outcome = await _naming_the_controls(run, outcome, own)
     if outcome.done or is_new_task(outcome):
         return reply_of(outcome)
@@ -81,20 +71,15 @@ async def _published(run: AsyncRun, name: str) -> ToolInfo | None:
     return next((tool for tool in await run.tools() if tool.name == name), None)
 
 
-async def _is_killed_at_soft_limit(run: AsyncRun, name: str) -> bool:
-    catalog = await catalog_of(run)
-    return (
-        catalog.rule_for(name).on_soft or catalog.rules.categories[catalog.category_of(name)].on_soft
-    ) == "kill"
-
-
 async def _naming_the_controls(run: AsyncRun, refusal: Outcome, args: dict[str, Any]) -> Outcome:
-    """The dispatcher's complaint lists the tool's own arguments, and the model was offered more."""
+    """A refusal for an unknown name lists the tool's own arguments, and the model was offered more."""
+    tool = await _published(run, refusal.tool)
+    schema = controls.with_controls(tool).parameters if tool and not tool.unavailable else {}
+    if schema.get("additionalProperties") is not False or "patternProperties" in schema:
+        return refusal
+    names = {"properties": {name: {} for name in schema.get("properties", ())}, "additionalProperties": False}
     try:
-        if tool := await _published(run, refusal.tool):
-            ArgumentChecker(
-                ToolSpec(name=tool.name, parameters=controls.with_controls(tool).parameters)
-            ).check(args)
+        ArgumentChecker(ToolSpec(name=refusal.tool, parameters=names)).check(dict.fromkeys(map(str, args)))
     except BadArguments as error:
         return replace(refusal, error=str(error))
     return refusal

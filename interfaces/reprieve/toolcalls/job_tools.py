@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from reprieve.client.async_run import AsyncRun
-from reprieve.client.internals import catalog_of, jobs_in_brief, seconds_left
 from reprieve.toolcalls.controls import UNTIL, checked_until
 from reprieve.toolcalls.reply import ToolReply
 from reprieve.toolcalls.reports import listing, read_page, report_answer
 from reprieve.toolcalls.waiting import running_jobs, wait_for_any, wait_for_one
+from reprieve_policies.limits.rules import Rules
 from reprieve_scheduler.dispatch.arguments import BadArguments, encode_arguments
 from reprieve_scheduler.dispatch.schema_checks import ArgumentChecker
 from reprieve_scheduler.dispatch.toolspec import ToolInfo, ToolSpec
@@ -18,6 +18,7 @@ _LAST_CURSOR = 2**48
 # A program that goes back to work after its input is not waited for longer than this.
 _ANSWER_SECONDS = 10.0
 
+_DEFAULT_RULES = Rules()
 _ID = {"type": "string"}
 
 
@@ -75,7 +76,7 @@ _CHECKERS = {
 async def use_job_tool(run: AsyncRun, name: str, args: Mapping[str, Any], longest_wait: float) -> ToolReply:
     """Raises BadArguments for a model's mistake."""
     try:
-        encode_arguments(args, (await catalog_of(run)).rules)
+        encode_arguments(args, _DEFAULT_RULES)
         # Models under a strict schema write null for what they leave out.
         given = {key: value for key, value in args.items() if value is not None}
         _CHECKERS[name].check(given)
@@ -89,7 +90,7 @@ async def use_job_tool(run: AsyncRun, name: str, args: Mapping[str, Any], longes
 async def _use(run: AsyncRun, name: str, args: dict[str, Any], longest_wait: float) -> ToolReply:
     match name:
         case "job_list":
-            return ToolReply(listing(await jobs_in_brief(run)))
+            return ToolReply(listing(await run.backend.jobs(brief=True)))
         case "job_output":
             return await read_page(run, args["id"], min(int(args.get("cursor", 0)), _LAST_CURSOR))
         case "job_wait":
@@ -111,7 +112,8 @@ async def _use(run: AsyncRun, name: str, args: dict[str, Any], longest_wait: flo
 
 
 async def _within_limits(run: AsyncRun, wanted: float | None, longest: float) -> float:
-    return min(limit for limit in (wanted, longest, await seconds_left(run)) if limit is not None)
+    left = (await run.backend.remaining("any")).seconds
+    return min(limit for limit in (wanted, longest, left) if limit is not None)
 
 
 async def _only_job(run: AsyncRun) -> str:

@@ -4,13 +4,11 @@ import asyncio
 from contextlib import suppress
 
 from reprieve.client.async_run import AsyncRun
-from reprieve.client.internals import ledger_of
 from reprieve.toolcalls.reply import ToolReply
 from reprieve_policies.quantities import format_duration
 from reprieve_scheduler.errors import Unreachable
-from reprieve_scheduler.ids import new_id
 from reprieve_scheduler.results import job_state, output_text, phrasing
-from reprieve_scheduler.results.outcome import Outcome, outcome_from
+from reprieve_scheduler.results.outcome import Outcome
 
 # Starts the call_id of a call whose result, if it is promoted, an MCP client fetches as a task.
 TASK_PREFIX = "mcp-task:"
@@ -59,25 +57,16 @@ async def mark_shown(run: AsyncRun, job: Outcome) -> int:
 async def _mark(run: AsyncRun, id: str, start: int, stop: int) -> int:
     # The result may have been acknowledged by now, so it must get through, even if some of it is a repeat.
     with suppress(Unreachable):
-        return await ledger_of(run).with_timeout(1).mark_shown(run.id, id, start, stop)
+        return await run.backend.mark_shown(id, start, stop)
     return 0
 
 
 async def take_completions(run: AsyncRun, *, leave_tasks: bool = False, count_rest: bool = True) -> ToolReply:
     """Take the oldest completions off the run's channel. The text is empty if there are none."""
-    ledger, leave, nonce = ledger_of(run), TASK_PREFIX if leave_tasks else None, new_id()
-    try:
-        taken = await ledger.take_completions(run.id, _MOST_DELIVERED, leave, nonce)
-        outcomes = [outcome_from(view) for view in taken.calls]
+    taking = run.backend.taking_completions(_MOST_DELIVERED, TASK_PREFIX if leave_tasks else None)
+    async with taking as (outcomes, more):
         texts = await asyncio.gather(*(report(run, outcome) for outcome in outcomes))
-    except (Unreachable, asyncio.CancelledError):
-        ledger.note_undelivered(run.id, nonce)
-        raise
-    notes = (
-        [f"[{taken.more} more jobs have ended: job_wait gives their results.]"]
-        if taken.more and count_rest
-        else []
-    )
+    notes = [f"[{more} more jobs have ended: job_wait gives their results.]"] if more and count_rest else []
     return ToolReply("\n\n".join([*texts, *notes]), outcomes=outcomes)
 
 

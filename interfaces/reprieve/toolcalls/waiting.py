@@ -5,11 +5,10 @@ import time
 from collections.abc import Callable
 
 from reprieve.client.async_run import AsyncRun
-from reprieve.client.internals import jobs_in_brief, ledger_of
 from reprieve.toolcalls.reply import ToolReply
 from reprieve.toolcalls.reports import listing, report, take_completions
 from reprieve_policies.quantities import format_duration
-from reprieve_scheduler.dispatch.until import TextSearch, Until
+from reprieve_scheduler.dispatch.until import Until
 from reprieve_scheduler.results import job_state
 from reprieve_scheduler.results.outcome import Outcome
 
@@ -45,7 +44,7 @@ async def wait_for_any(run: AsyncRun, seconds: float, exact: bool) -> ToolReply:
 
 
 async def running_jobs(run: AsyncRun) -> list[Outcome]:
-    return [job for job in await jobs_in_brief(run) if not job.done]
+    return [job for job in await run.backend.jobs(brief=True) if not job.done]
 
 
 async def watch(
@@ -62,7 +61,7 @@ async def watch(
 
 async def has_printed(run: AsyncRun, job: Outcome, until: Until) -> bool | None:
     """None if nothing was waited for, or the job has ended."""
-    return await TextSearch(until).look(ledger_of(run), run.id, job.id) if until and not job.done else None
+    return await run.backend.has_printed(job.id, until) if until and not job.done else None
 
 
 def _needing_the_model(at_start: list[Outcome], exact: bool) -> Callable[[Outcome], bool]:

@@ -5,8 +5,9 @@ import weakref
 from contextlib import suppress
 
 from reprieve_scheduler.dispatch.dispatcher import Dispatcher
-from reprieve_scheduler.dispatch.holds import Holds
+from reprieve_scheduler.dispatch.holds import Hold, Holds
 from reprieve_scheduler.errors import UsageError
+from reprieve_scheduler.ledger.records import RunRecord
 from reprieve_scheduler.ledger.store import Ledger
 from reprieve_scheduler.redis.notices import Notices
 from reprieve_scheduler.settings.model import Settings
@@ -30,6 +31,10 @@ class Connection:
     def dispatcher(self) -> Dispatcher:
         self._require_usable()
         return self._dispatcher
+
+    async def hold(self, run: RunRecord) -> Hold:
+        self._require_usable()
+        return await self.holds.hold(run)
 
     async def close(self) -> None:
         # Its connections went with a loop that has closed.

@@ -36,12 +36,18 @@ class Holds:
         self.caller = new_id()
         """The client's name in the records of its calls."""
 
+    async def start(self) -> None:
+        """It sweeps at once, so that a program which only takes a look sees dead workers' calls resolved."""
+        if not self._upkeep:
+            self._upkeep = asyncio.create_task(self._keep_up())
+            with suppress(ReprieveError):
+                await self._ledger.sweep()
+
     async def hold(self, run: RunRecord) -> Hold:
         """Lasts until it is released, or the run is over."""
         hold = self._holds.setdefault(run.id, Hold(run.id, run.rules.abandon_after / 4))
         hold.handles += 1
         hold.watch.may_be_over |= bool(run.closed)
-        self._upkeep = self._upkeep or asyncio.create_task(self._keep_up())
         try:
             await self._notices.listen(key("run_channel", run.id), hold.watch.hear)
         except BaseException:
@@ -84,8 +90,7 @@ class Holds:
                     await self._ledger.send_notes()
                     await self._touch()
                     # Clients sweep too, so that calls are resolved when no worker is left to do it.
-                    if self._holds:
-                        await self._ledger.sweep()
+                    await self._ledger.sweep()
         finally:
             await self.send_last_notes()
 

@@ -8,14 +8,13 @@ from dataclasses import dataclass
 from typing import Literal
 
 from reprieve_policies.activity.waits import WaitingOn
-from reprieve_policies.limits.budget import Budget, Remaining
 from reprieve_scheduler.ledger.keys import key
-from reprieve_scheduler.ledger.messages import Owner, RunState
+from reprieve_scheduler.ledger.messages import Owner
 from reprieve_scheduler.ledger.records import Status, View
 from reprieve_scheduler.ledger.store import Ledger
-from reprieve_scheduler.results.facts import Expiry, Limits
+from reprieve_scheduler.results.facts import Limits, RunInfo
 from reprieve_scheduler.results.job_state import activity
-from reprieve_scheduler.results.outcome import expiry_from, outcome_from
+from reprieve_scheduler.results.outcome import outcome_from, run_info
 
 _SCANNED_AT_ONCE = 1000
 
@@ -45,26 +44,6 @@ class UnfinishedCall:
     """In words, such as "working", "stopping" or "waiting for a slot". It may name what it waits on."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class RunInfo:
-    id: str
-    state: Literal["open", "landed", "closed"]
-    agent: str | None
-    tenant: str | None
-    name: str | None
-    workspace: str
-    parent: str | None
-    priority: Literal["normal", "low"]
-    steps: int
-    tokens: int
-    calls: int
-    unfinished: int
-    elapsed_s: float
-    budget: Budget
-    remaining: Remaining
-    expiry: Expiry | None
-
-
 async def unfinished_ids(ledger: Ledger) -> dict[str, Status]:
     """Each with the status that it had a moment ago."""
     # Each queued call is in `due`, and each running one is held by a worker, so idle runs cost nothing.
@@ -91,28 +70,6 @@ async def open_runs(ledger: Ledger, scope: str | None = None) -> list[RunInfo]:
     states = await ledger.read_runs(list({id async for id in _scan(ledger, "ZSCAN", key("runs"))}))
     runs = map(run_info, sorted(states, key=lambda state: state.run.started))
     return [run for run in runs if scope in (None, run.tenant or "")]
-
-
-def run_info(state: RunState) -> RunInfo:
-    run = state.run
-    return RunInfo(
-        id=run.id,
-        state="closed" if run.closed else "landed" if run.landed else "open",
-        agent=run.agent,
-        tenant=run.tenant,
-        name=run.name,
-        workspace=run.workspace,
-        parent=run.parent,
-        priority=run.priority or "normal",
-        steps=run.steps,
-        tokens=run.tokens,
-        calls=run.calls,
-        unfinished=state.unfinished,
-        elapsed_s=round((run.closed or state.now) - run.started, 3),
-        budget=run.budget,
-        remaining=state.remaining,
-        expiry=expiry_from(run.expiry) if run.expiry else None,
-    )
 
 
 def _unfinished_call(view: View, owner: Owner) -> UnfinishedCall:

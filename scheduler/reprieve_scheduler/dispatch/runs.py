@@ -19,7 +19,6 @@ async def start_run(
     identity: RunIdentity,
     budget: Budget | None,
     env: Mapping[str, str] | None = None,
-    *,
     inherit_shell: bool = False,
 ) -> StartedRun:
     if not isinstance(budget, Budget | None):

@@ -1,7 +1,9 @@
 """A client's checks of a run's tenant and workspace. They give a quick answer; workers check every call."""
 
 import os
+from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from reprieve_policies.limits.off_limits import holds, unfit
@@ -12,7 +14,7 @@ from reprieve_scheduler.dispatch.offers import MergedCatalog
 from reprieve_scheduler.errors import SettingsError, Unreachable, UsageError, did_you_mean
 from reprieve_scheduler.settings.model import Settings
 from reprieve_scheduler.settings.tenants import check_name
-from reprieve_scheduler.settings.unread import report_unread, settings_files, unread_files
+from reprieve_scheduler.settings.unread import READ_BY_CLIENTS, report_unread, settings_files, unread_files
 
 _LONGEST_PATH = 4096
 
@@ -59,12 +61,33 @@ async def workspace_for(
         raise UsageError(rule.outside_roots(tenant, folder))
     if not (trusted or tenant):
         require_open_to_token(catalog, folder)
-    require_sandbox_if_set(catalog, settings)
+    _require_sandbox_if_set(catalog, settings)
     if local or not trusted:
-        require_fit_for_sandbox(catalog, settings, folder)
+        _require_fit_for_sandbox(catalog, settings, folder)
     if local:
         report_unread(unread_files(Path(_readings(folder)[-1])), settings, sandboxed=settings.sandbox.enabled)
     return folder
+
+
+def check_served_folder(
+    catalog: MergedCatalog, settings: Settings, folder: str, unread: Sequence[Path], for_token: bool
+) -> None:
+    """For a server that starts its callers' runs there. `unread` are other settings files, passed over."""
+    report, around = partial(report_unread, settings=settings), unread_files(Path(folder))
+    sandboxed = not catalog.lacks_sandbox()
+    report([*unread, *(file for file in around if file.parent == Path(folder))], sandboxed=sandboxed)
+    # The rest of a file further up is for workers, which may well have started there.
+    report([*around, *unread_files(Path.cwd())], sandboxed=sandboxed, keys=READ_BY_CLIENTS)
+    _require_sandbox_if_set(catalog, settings)
+    if for_token:
+        require_open_to_token(catalog, folder)
+    _require_fit_for_sandbox(catalog, settings, folder)
+    offers = catalog.running_commands()
+    if offers and not any(offer.accepts(each, None) for offer in offers for each in _readings(folder)):
+        raise UsageError(
+            f"{folder} is outside the worker's workspace_roots "
+            f"({', '.join(offers[0].roots)}): use a folder inside, or add it to them"
+        )
 
 
 def require_open_to_token(catalog: MergedCatalog, folder: str) -> None:
@@ -75,7 +98,7 @@ def require_open_to_token(catalog: MergedCatalog, folder: str) -> None:
                 raise UsageError(problem)
 
 
-def require_sandbox_if_set(catalog: MergedCatalog, settings: Settings) -> None:
+def _require_sandbox_if_set(catalog: MergedCatalog, settings: Settings) -> None:
     """Only a worker's own settings confine commands, and whoever turned it on here may not know that."""
     is_set = settings.sandbox.enabled and "enabled" in settings.sandbox.model_fields_set
     if is_set and catalog.lacks_sandbox():
@@ -85,7 +108,7 @@ def require_sandbox_if_set(catalog: MergedCatalog, settings: Settings) -> None:
         )
 
 
-def require_fit_for_sandbox(catalog: MergedCatalog, settings: Settings, folder: str) -> None:
+def _require_fit_for_sandbox(catalog: MergedCatalog, settings: Settings, folder: str) -> None:
     """Raises UsageError if every sandbox would refuse the folder, or if it holds this program's settings."""
     sandboxes = [offer.off_limits for offer in catalog.running_commands()]
     real = Path(_readings(folder)[-1])

@@ -1,17 +1,11 @@
 """Waiting for a text to appear in a call's output."""
 
-import asyncio
 from collections.abc import Sequence
-from contextlib import suppress
 
-from reprieve_scheduler.dispatch.waiting import WORKER_MARGIN
-from reprieve_scheduler.errors import Unreachable, UsageError
+from reprieve_scheduler.errors import UsageError
 from reprieve_scheduler.ledger.store import Ledger
 
 Until = str | Sequence[str] | None
-
-LOOK_EVERY = 0.1
-"""New output sends no notice, so a waiter looks for it this often."""
 
 _MOST_TEXTS, _LONGEST_TEXT = 100, 1000
 
@@ -48,14 +42,3 @@ class TextSearch:
 
     def _search(self, *outputs: str) -> None:
         self.found |= any(text in folded for folded in map(str.casefold, outputs) for text in self._texts)
-
-
-async def promote_when_found(ledger: Ledger, search: TextSearch, run: str, id: str) -> None:
-    """Runs beside the caller's wait, which the promotion ends."""
-    while True:
-        await asyncio.sleep(LOOK_EVERY)
-        with suppress(Unreachable):
-            if await search.look(ledger, run, id):
-                await ledger.promote(run, id, force=False)
-                await asyncio.sleep(WORKER_MARGIN)
-                await ledger.promote(run, id, force=True)

@@ -1,12 +1,15 @@
 """How a caller waits. Notices wake it early, but one can be missed, so it also re-reads the ledger."""
 
+import math
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import TypeVar
 
+from reprieve_scheduler.dispatch.until import TextSearch
 from reprieve_scheduler.dispatch.watch import Inbox
 from reprieve_scheduler.errors import Unreachable
-from reprieve_scheduler.ledger.messages import Queued
+from reprieve_scheduler.ledger.messages import Impatience, Queued
 from reprieve_scheduler.ledger.records import View
 from reprieve_scheduler.ledger.store import Ledger
 
@@ -15,8 +18,10 @@ T = TypeVar("T")
 WORKER_MARGIN = 0.4
 """How long a worker gets to act on a limit before the caller acts without it."""
 
-RECHECK_EVERY = 2.0
-_LAST_TRY = 0.6
+_RECHECK_EVERY = 2.0
+_LOOK_EVERY = 0.1  # New output sends no notice.
+_LONGEST_TRY, _SHORTEST_TRY = 0.6, 0.15
+_PAST_SOFT_LIMIT = 1.2  # For all the requests after it together.
 _SUBMIT_ALLOWANCE = 0.5
 
 
@@ -36,44 +41,91 @@ def soft_deadline(answer: View | Queued, began: float) -> float:
     return min(by_ledger, began + _SUBMIT_ALLOWANCE + call.soft)
 
 
-async def wait_inline(ledger: Ledger, inbox: Inbox, run: str, id: str, soft_at: float) -> View:
+async def wait_inline(
+    ledger: Ledger, inbox: Inbox, run: str, id: str, soft_at: float, search: TextSearch | None
+) -> View:
     """The call's result, or its promotion. If a failover has undone that, the wait goes on."""
+    give_up = math.inf
     while True:
-        view = await _wait_for_answer(ledger, inbox, run, id, soft_at)
-        left = min(ledger.timeout, max(_LAST_TRY, soft_at - time.monotonic()))
-        if await ledger.with_timeout(left).is_kept(view):
+        view = await _answer_in_time(ledger, inbox, run, id, soft_at, search)
+        give_up = min(give_up, max(soft_at, time.monotonic()) + _PAST_SOFT_LIMIT)
+        view = view or await stop_waiting(ledger, inbox, run, id, "soft_limit", give_up)
+        if view.call.finished and view.call.promoted_by:
+            view = await _deliver_once(_hurried(ledger, give_up), inbox, view)
+        if not ledger.replicas.are_awaited:
             return view
+        left = max(soft_at - time.monotonic(), _hurried(ledger, give_up).timeout)
+        if await ledger.with_timeout(min(ledger.timeout, left)).is_kept(view):
+            return view
+        if time.monotonic() >= give_up:
+            raise Unreachable("Redis failed over as the call ended: repeat it with its call_id")
         inbox.views.clear()
 
 
-async def _wait_for_answer(ledger: Ledger, inbox: Inbox, run: str, id: str, soft_at: float) -> View:
+async def _answer_in_time(
+    ledger: Ledger, inbox: Inbox, run: str, id: str, soft_at: float, search: TextSearch | None
+) -> View | None:
     while not inbox.views and (left := soft_at - time.monotonic()) > 0:
-        await inbox.wait(min(left, RECHECK_EVERY))
-        if not inbox.views and (left := soft_at - time.monotonic()) > 0.05:
-            try:
-                view = await ledger.with_timeout(min(left, _LAST_TRY)).read_call(run, id)
-            except Unreachable:
-                continue  # The call goes on regardless, and Redis may be back in time.
-            if answers_caller(view):
-                return await _deliver_once(ledger, inbox, view)
+        await inbox.wait(min(left, _LOOK_EVERY if search else _RECHECK_EVERY))
+        if not inbox.views and soft_at - time.monotonic() > 0.05:
+            with suppress(Unreachable):  # The call goes on regardless, and Redis may be back in time.
+                if search and await search.look(_hurried(ledger, soft_at), run, id):
+                    view = await stop_waiting(ledger, inbox, run, id, "printed", soft_at + WORKER_MARGIN)
+                else:
+                    view = await _hurried(ledger, soft_at).read_call(run, id)
+                if answers_caller(view):
+                    return view
+    return inbox.views[0] if inbox.views else None
+
+
+async def stop_waiting(
+    ledger: Ledger, inbox: Inbox, run: str, id: str, why: Impatience, give_up: float = math.inf
+) -> View:
+    """Promotes a call, or kills it if its soft limit does. Its worker gets a moment to do that better."""
     force_at = time.monotonic() + WORKER_MARGIN
-    while not inbox.views:
-        view = await ledger.with_timeout(_LAST_TRY).soft_limit(run, id, force=time.monotonic() >= force_at)
-        if answers_caller(view):
-            return await _deliver_once(ledger, inbox, view)
+    while True:
+        force = time.monotonic() >= force_at
+        view = await _hurried(ledger, give_up).stop_waiting(run, id, why, force=force)
+        if force or answers_caller(view):
+            return view
         await inbox.wait(force_at - time.monotonic())
-    return await _deliver_once(ledger, inbox, inbox.views[0])
+
+
+def _hurried(ledger: Ledger, deadline: float) -> Ledger:
+    return ledger.with_timeout(min(_LONGEST_TRY, max(_SHORTEST_TRY, deadline - time.monotonic())))
 
 
 async def _deliver_once(ledger: Ledger, inbox: Inbox, view: View) -> View:
-    if not (view.call.finished and view.call.promoted_by):
-        return view
-    # It became a job and ended while we were not looking. Either report the promotion and leave the
-    # result to the completion channel, or take the result off that channel.
+    """For a call that became a job and ended while we were not looking.
+
+    Either reports the promotion and leaves the result to the completion channel, or takes it off that.
+    """
     await inbox.wait(0.05)
     if inbox.views and not inbox.views[0].call.finished:
         return inbox.views[0]
-    return await ledger.with_timeout(_LAST_TRY).read_call(view.call.run, view.call.id, acknowledge=True)
+    return await ledger.read_call(view.call.run, view.call.id, acknowledge=True)
+
+
+async def wait_for_end(
+    ledger: Ledger,
+    inbox: Inbox,
+    run: str,
+    id: str,
+    seconds: float,
+    search: TextSearch | None,
+    acknowledge: bool = True,
+) -> View:
+    """The call once it has ended or printed the text, or as it stands after that long."""
+
+    async def read() -> View:
+        if search:
+            await search.look(ledger, run, id)
+        return await ledger.read_call(run, id, acknowledge=acknowledge)
+
+    def enough(view: View) -> bool:
+        return bool(view.call.finished or (search and search.found))
+
+    return await wait_until(inbox, read, enough, seconds, _LOOK_EVERY if search else _RECHECK_EVERY)
 
 
 async def wait_until(
@@ -81,7 +133,7 @@ async def wait_until(
     read: Callable[[], Awaitable[T]],
     enough: Callable[[T], bool],
     seconds: float,
-    every: float = RECHECK_EVERY,
+    every: float = _RECHECK_EVERY,
 ) -> T:
     """Read at each wake-up. An outage is an error only if it outlasts the wait."""
     give_up = time.monotonic() + seconds

@@ -1,12 +1,30 @@
-"""What is known of a call. `Outcome` adds the text that a model reads."""
+"""What is known of a call or a run. `Outcome` adds the text that a model reads."""
 
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
+from pydantic import ConfigDict, with_config
+
 from reprieve_policies.activity.waits import WaitingOn
+from reprieve_policies.limits.budget import Budget, Remaining
 from reprieve_scheduler.ledger.records import PromotedBy, ShellChanges, Status
 
 Activity = Literal["working", "quiet", "unreachable"]
+
+published = with_config(
+    ConfigDict(use_attribute_docstrings=True, json_schema_serialization_defaults_required=True)
+)
+"""For the HTTP API's schema. A reply has every field, so generated types need mark none as optional."""
+
+
+class JsonText:
+    """A value with so many parts that a server passes it on unparsed."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+
+    def __str__(self) -> str:
+        return self.text
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,6 +33,8 @@ class Limits:
     hard: float | None
     """None: until the run ends."""
     reason: str
+    hard_is_default: bool = False
+    """Neither the call nor its tool states a hard limit."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,3 +110,23 @@ class CallFacts:
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class RunInfo:
+    id: str
+    state: Literal["open", "landed", "closed"]
+    agent: str | None
+    tenant: str | None
+    name: str | None
+    workspace: str
+    parent: str | None
+    priority: Literal["normal", "low"]
+    steps: int
+    tokens: int
+    calls: int
+    unfinished: int
+    elapsed_s: float
+    budget: Budget
+    remaining: Remaining
+    expiry: Expiry | None

@@ -1,5 +1,7 @@
 """What a call that has not ended is doing, and what a model can do about it."""
 
+import textwrap
+
 from reprieve_policies.activity.waits import WaitingOn
 from reprieve_policies.quantities import format_duration
 from reprieve_scheduler.results.facts import CallFacts
@@ -60,8 +62,8 @@ def under_way(call: CallFacts, printed: bool | None = None) -> str:
     limit = f"Hard limit: {format_duration(hard)}." if hard else "No hard limit."
     ending = " ".join(filter(None, [advice, limit])) if call.promoted else ""
     room = _LONGEST_NOTICE - len(f"{subject} . {ending}")
-    if len(state) > room:
-        state = state.removesuffix(", so calls wait their turn")  # The limit's name matters more.
+    if call.queued_because and len(state) > room:  # A reason starts with what matters most.
+        state = textwrap.shorten(state, room, placeholder="…")
     text = f"{subject} {_clipped(state, room)}. {ending}".rstrip()
     if call.held_by_jobs:  # Worth the room: unless one of them is ended, the call may never start.
         text += f" The {_holders(call.held_by_jobs)}."

@@ -1,16 +1,20 @@
 """What a run has to show when it stops early."""
 
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from reprieve_scheduler.ledger.records import LandingRecord
-from reprieve_scheduler.results.facts import Expiry
+from pydantic import computed_field
+
+from reprieve_scheduler.ledger.records import LandingRecord, View
+from reprieve_scheduler.results.facts import Expiry, published
 from reprieve_scheduler.results.outcome import Outcome, expiry_from, outcome_from
 
 _EVIDENCE_CHARS = 12_000
 _MOST_LISTED = 30
 
 
+@published
 @dataclass(frozen=True, kw_only=True)
 class Landing:
     run: str
@@ -26,6 +30,7 @@ class Landing:
     """The model's last words, once given to `run.conclude`."""
     partial: bool = True
 
+    @computed_field  # type: ignore[prop-decorator]
     @property
     def prompt(self) -> str:
         """For one last model call, without tools."""
@@ -35,6 +40,7 @@ class Landing:
             f"{self._evidence()}"
         )
 
+    @computed_field  # type: ignore[prop-decorator]
     @property
     def briefing(self) -> str:
         """For the first model call of a run that resumes this one."""
@@ -67,8 +73,8 @@ def _entry(call: Outcome, chars: int) -> str:
     return "\n    ".join([f"- {call.tool} {call.label}: {call.status}{clock}", *text.splitlines()])
 
 
-def landing_from(record: LandingRecord) -> Landing:
-    calls = [outcome_from(view) for view in sorted(record.calls, key=lambda view: view.call.order)]
+def landing_from(record: LandingRecord, read: Callable[[View], Outcome] = outcome_from) -> Landing:
+    calls = [read(view) for view in sorted(record.calls, key=lambda view: view.call.order)]
     return Landing(
         run=record.run,
         expiry=expiry_from(record.expiry) if record.expiry else None,

@@ -2,13 +2,23 @@
 
 from dataclasses import dataclass
 
+from pydantic import computed_field
 from pydantic_core import from_json
 
 from reprieve_policies.activity.waits import WaitingOn
-from reprieve_scheduler.ledger.messages import StoredOutput
+from reprieve_scheduler.ledger.messages import RunState, StoredOutput
 from reprieve_scheduler.ledger.records import CallRecord, ExpiryRecord, StoredResult, View
 from reprieve_scheduler.results import output_text, phrasing
-from reprieve_scheduler.results.facts import Activity, CallFacts, Expiry, InFlight, Limits
+from reprieve_scheduler.results.facts import (
+    Activity,
+    CallFacts,
+    Expiry,
+    InFlight,
+    JsonText,
+    Limits,
+    RunInfo,
+    published,
+)
 
 _QUIET_AFTER = 1.5
 
@@ -17,12 +27,19 @@ def _seconds(value: float | None) -> float | None:
     return None if value is None else round(max(0, value), 4)
 
 
+@published
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Outcome(CallFacts):
     """`str(outcome)` is what a model should read."""
 
-    def __str__(self) -> str:
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def text(self) -> str:
+        """What a model should read."""
         return phrasing.describe(self)
+
+    def __str__(self) -> str:
+        return self.text
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,6 +74,28 @@ def expiry_from(record: ExpiryRecord) -> Expiry:
     return Expiry(record.clock, remaining, record.step, record.tool, in_flight)
 
 
+def run_info(state: RunState) -> RunInfo:
+    run = state.run
+    return RunInfo(
+        id=run.id,
+        state="closed" if run.closed else "landed" if run.landed else "open",
+        agent=run.agent,
+        tenant=run.tenant,
+        name=run.name,
+        workspace=run.workspace,
+        parent=run.parent,
+        priority=run.priority or "normal",
+        steps=run.steps,
+        tokens=run.tokens,
+        calls=run.calls,
+        unfinished=state.unfinished,
+        elapsed_s=round((run.closed or state.now) - run.started, 3),
+        budget=run.budget,
+        remaining=state.remaining,
+        expiry=expiry_from(run.expiry) if run.expiry else None,
+    )
+
+
 def _waiting_on(call: CallRecord) -> WaitingOn | None:
     """A wait that was seen before the latest input is over, though its worker has yet to say so."""
     seen = call.waiting
@@ -76,7 +115,8 @@ def _activity(view: View, ran: float) -> Activity | None:
     )
 
 
-def outcome_from(view: View) -> Outcome:
+def outcome_from(view: View, parsed: bool = True) -> Outcome:
+    """Unless `parsed`, a value that is stored as text stays a JsonText."""
     call, result, quiet = view.call, view.result or StoredResult(), view.quiet
     if view.result_apart:
         result = StoredResult(
@@ -97,10 +137,10 @@ def outcome_from(view: View) -> Outcome:
         promoted_by=call.promoted_by,
         output=result.output,
         omitted=result.omitted,
-        value=from_json(result.value_json) if result.value_json else result.value,
+        value=(from_json if parsed else JsonText)(result.value_json) if result.value_json else result.value,
         exit_code=call.exit_code,
         error=call.error,
-        limits=Limits(round(call.soft, 4), _seconds(call.hard), call.reason),
+        limits=Limits(round(call.soft, 4), _seconds(call.hard), call.reason, bool(call.default_hard)),
         expiry=expiry_from(call.expiry) if call.expiry else None,
         queued_s=round((call.started or until) - call.submitted, 4),
         ran_s=_seconds(ran),

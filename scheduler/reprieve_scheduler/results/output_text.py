@@ -5,9 +5,10 @@ A position counts the characters of the whole output, as a cursor does, and then
 
 import json
 
-from reprieve_scheduler.results.facts import CallFacts
+from reprieve_scheduler.results.facts import CallFacts, JsonText
 
 _LONGEST_VALUE = 16_000
+_WRAPPED = '{"result":'
 _SEARCHES = ("grep", "search_files", "glob")
 
 
@@ -53,6 +54,9 @@ def _output_length(call: CallFacts) -> int:
 def _value(call: CallFacts) -> str:
     """Empty if the output says all that the value does."""
     text, value = call.output.rstrip("\n"), call.value
+    if text and isinstance(value, JsonText):
+        bare = value.text[len(_WRAPPED) : -1] if value.text.startswith(_WRAPPED) else value.text
+        return "" if _repeats(call, text, bare) else value.text
     if not text or not isinstance(value, dict):
         return _as_text(value)
     # These built-in tools say in their output when it is incomplete. Their values are for programs.
@@ -62,18 +66,20 @@ def _value(call: CallFacts) -> str:
         return "" if value["url"].rstrip("/") == call.label.rstrip("/") else f"[Fetched from {value['url']}]"
     # MCP tools give their result twice, as text and as an object.
     inner = value["result"] if list(value) == ["result"] else value
-    if isinstance(inner, dict):
-        repeated = "".join(text.split()).endswith("".join(_as_text(inner).split()))
+    if isinstance(inner, dict) or call.omitted:
+        repeated = _repeats(call, text, _as_text(inner))
     else:
         repeated = f"\n{text}".endswith(f"\n{_as_text(inner).rstrip()}")
-    # An output that lost its middle can only be compared by its end.
-    tail = "".join(text[len(text) // 2 + 1 :].split())
-    return (
-        ""
-        if repeated or (call.omitted and "".join(_as_text(inner).split()).endswith(tail))
-        else _as_text(value)
-    )
+    return "" if repeated else _as_text(value)
+
+
+def _repeats(call: CallFacts, output: str, value: str) -> bool:
+    """Spacing aside. An output that lost its middle can only be compared by its end."""
+    tail, value = "".join(output[len(output) // 2 + 1 :].split()), "".join(value.split())
+    return "".join(output.split()).endswith(value) or bool(call.omitted and value.endswith(tail))
 
 
 def _as_text(value: object) -> str:
-    return "" if value is None else value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    if isinstance(value, str | JsonText):
+        return str(value)
+    return "" if value is None else json.dumps(value, ensure_ascii=False)

@@ -37,11 +37,12 @@ def _ending(outcome: CallFacts) -> str:
     text = f"{subject} {verb.get(outcome.status, outcome.status)}"
     if outcome.status == "failed" and outcome.exit_code:
         text += f" with exit code {outcome.exit_code}"
+    is_news = outcome.error and not text.endswith(f" with {outcome.error}")
     if outcome.ran_s is not None and (outcome.promoted or outcome.status not in ("failed", "refused")):
         text += f" after {format_duration(outcome.ran_s)}{_usually(outcome)}"
     if outcome.expiry:
         text += f", by the clock {outcome.expiry.clock}"
-    if outcome.error and outcome.error != f"exit code {outcome.exit_code}":
+    if is_news:
         text += f": {outcome.error}"
     return " ".join(filter(None, [text if text.endswith((".", "?")) else f"{text}.", _advice(outcome)]))
 
@@ -61,7 +62,7 @@ def _advice(outcome: CallFacts) -> str:
 
 def _after_timeout(outcome: CallFacts, clock: str) -> str:
     """A command that runs in the background has no hard limit, unless its tool sets one."""
-    if outcome.tool == "shell" and clock == "tool" and "hard: set by" not in outcome.limits.reason:
+    if outcome.tool == "shell" and clock == "tool" and outcome.limits.hard_is_default:
         return "Narrow the call, or use background=true."
     return "Narrow the call."
 

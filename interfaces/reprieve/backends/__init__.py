@@ -1,0 +1,1 @@
+"""What a client talks to. Each implements `client/backend.py`."""

@@ -1,0 +1,1 @@
+"""The backend of a client that has Redis's address."""

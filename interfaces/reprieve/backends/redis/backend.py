@@ -1,0 +1,128 @@
+"""Starts and finds runs, for a principal who may."""
+
+import logging
+from collections.abc import Sequence
+from importlib import import_module
+from pathlib import Path
+
+from reprieve.backends.redis.run import RedisRun
+from reprieve.client.backend import Backend, Principal, Role, RunRequest
+from reprieve_policies.limits.rules import Rules
+from reprieve_scheduler import ids
+from reprieve_scheduler.dispatch import tenancy
+from reprieve_scheduler.dispatch.connection import Connection
+from reprieve_scheduler.dispatch.runs import start_run
+from reprieve_scheduler.dispatch.toolspec import ToolInfo
+from reprieve_scheduler.errors import UsageError
+from reprieve_scheduler.ledger.records import RunIdentity, RunRecord
+from reprieve_scheduler.results.facts import RunInfo
+from reprieve_scheduler.settings.model import Settings
+
+log = logging.getLogger("reprieve.client")
+
+
+def connect(settings: Settings, role: Role) -> Backend:
+    import_module("reprieve_scheduler.dispatch.schema_checks")  # Or the first call would wait for it.
+    return RedisBackend(Connection(settings), Principal(role, settings.tenant))
+
+
+class RedisBackend:
+    def __init__(self, connection: Connection, principal: Principal) -> None:
+        self.connection, self._principal = connection, principal
+        self._trusted = principal.role != "token"
+        self._scope = principal.tenant if self._trusted else principal.tenant or ""
+
+    def acting_for(self, principal: Principal) -> Backend:
+        return RedisBackend(self.connection, principal)
+
+    async def start_run(self, request: RunRequest) -> RedisRun:
+        if request.tenant not in (None, self._scope) and not self._trusted:
+            raise UsageError("the token says whose a run is: leave out tenant")
+        if request.tenant == "":
+            raise UsageError("tenant is empty: give a tenant's name, or None")
+        if request.priority not in (None, "normal", "low"):
+            raise UsageError(f'priority must be "normal" or "low", not {request.priority!r}')
+        scope, earlier, landing = request.tenant or self._scope, None, None
+        if request.resume:
+            earlier = (await self.connection.ledger.read_run(ids.checked(request.resume), scope)).run
+            if not (landing := await (await self._reached(earlier)).landing()):
+                raise UsageError(f"run {earlier.id} has nothing to resume from: call its land() first")
+        tenant = earlier.tenant if earlier else scope or None
+        given, local = (
+            request.workspace or (earlier.workspace if earlier else "."),
+            self._principal.role == "local",
+        )
+        folder = await tenancy.workspace_for(
+            self.connection, given, tenant, trusted=self._trusted, local=local
+        )
+        identity = RunIdentity(
+            workspace=folder,
+            place=ids.workspace_hash(folder),
+            agent=request.agent or (earlier.agent if earlier else None),
+            pin=bool(request.pin),
+            priority="low" if "low" in (request.priority, earlier and earlier.priority) else None,
+            resumes=request.resume,
+            name=request.name,
+            tenant=tenant,
+        )
+        same_folder = earlier is not None and folder == earlier.workspace
+        started = await start_run(self.connection, identity, request.budget, request.env, same_folder)
+        if started.env is not None:
+            _require_same(request, folder, started.run, started.env)
+        run = await self._reached(started.run)
+        run.resumed = landing
+        return run
+
+    async def attach(self, run_id: str) -> RedisRun:
+        return await self._reached((await self.connection.ledger.read_run(run_id, self._scope)).run)
+
+    async def _reached(self, run: RunRecord) -> RedisRun:
+        # A trusted client may have started a run with no tenant in a tenant's folder.
+        if not (self._trusted or run.tenant):
+            tenancy.require_open_to_token(await self.connection.dispatcher.catalog(fresh=True), run.workspace)
+        await self.connection.holds.start()
+        return RedisRun(self.connection, self._principal, run)
+
+    async def runs(self) -> list[RunInfo]:
+        from reprieve_scheduler.dispatch.listing import open_runs
+
+        return await open_runs(self.connection.ledger, self._scope)
+
+    async def tools(self) -> list[ToolInfo]:
+        if self._scope:
+            await tenancy.rule_of(self.connection.dispatcher, self._scope, trusted=self._trusted)
+        return (await self.connection.dispatcher.catalog(fresh=True)).listing(self._scope)
+
+    async def rules(self, *, fresh: bool = False) -> Rules:
+        return (await self.connection.dispatcher.catalog(fresh=fresh)).rules
+
+    async def check_workspace(self, workspace: str, unread: Sequence[Path] = ()) -> None:
+        catalog = await self.connection.dispatcher.catalog(fresh=True)
+        tenancy.check_served_folder(catalog, self.connection.settings, workspace, unread, self._scope == "")
+
+    async def flush(self) -> None:
+        await self.connection.holds.send_last_notes()
+
+    async def close(self) -> None:
+        await self.connection.close()
+
+
+def _require_same(request: RunRequest, folder: str, run: RunRecord, env: dict[str, str]) -> None:
+    """For a request that found its name taken by an open run. What it did not state is no conflict."""
+    conflicts = {
+        "workspace": request.workspace and folder != run.workspace,
+        "env": request.env is not None and dict(request.env) != env,
+        "pin": request.pin is not None and bool(request.pin) != run.pin,
+    }
+    if other := " and ".join(argument for argument, differs in conflicts.items() if differs):
+        raise UsageError(
+            f"run {request.name!r} is already open as {run.id}, with another {other}: "
+            "leave that out to go on with it, use another name, or close it first"
+        )
+    kept = {
+        "agent": request.agent and request.agent != run.agent,
+        "budget": request.budget and request.budget != run.budget,
+        "priority": request.priority and request.priority != (run.priority or "normal"),
+    }
+    if other := " and ".join(argument for argument, differs in kept.items() if differs):
+        log.warning("run %r is already open as %s, and keeps its own %s", request.name, run.id, other)

@@ -1,0 +1,268 @@
+"""A run's calls, jobs and completions."""
+
+import asyncio
+import math
+import os
+import pwd
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+
+from reprieve.client.backend import Dates, Principal
+from reprieve_policies.limits.rules import CallOverrides
+from reprieve_scheduler import ids
+from reprieve_scheduler.dispatch import waiting
+from reprieve_scheduler.dispatch.connection import Connection
+from reprieve_scheduler.dispatch.dispatcher import Request
+from reprieve_scheduler.dispatch.holds import Hold
+from reprieve_scheduler.dispatch.until import TextSearch, Until
+from reprieve_scheduler.dispatch.watch import COMPLETIONS, Inbox
+from reprieve_scheduler.encoding import present, to_json
+from reprieve_scheduler.errors import ReprieveError, Unreachable, UsageError
+from reprieve_scheduler.ledger.messages import Input
+from reprieve_scheduler.ledger.records import RunRecord, View
+from reprieve_scheduler.ledger.store import Ledger
+from reprieve_scheduler.results.job_state import wants_input
+from reprieve_scheduler.results.outcome import Outcome, Output, outcome_from, output_from
+
+T = TypeVar("T")
+
+_MOST_JOBS_LISTED = 2000
+_MOST_COMPLETIONS = 1000
+_LONGEST_CALL_ID = 256
+_STOP_WITHIN = _ROOM_WITHIN = 10.0
+_UNREAD_INPUT = 16 * 2**20
+_LISTING_BYTES = 4 * 2**20
+_NO_OVERRIDES = CallOverrides()
+_INTERRUPTED = "its caller was interrupted"
+
+
+class RunCalls:
+    def __init__(self, connection: Connection, principal: Principal, record: RunRecord) -> None:
+        self._connection, self._principal, self._record = connection, principal, record
+        self.id, self.workspace, self.agent = record.id, record.workspace, record.agent
+        self.name, self.tenant = record.name, record.tenant
+        self._hold: Hold | None = None
+        # The holder of a token shares its server's memory and time with others.
+        is_served = principal.role == "token"
+        self._room = _LISTING_BYTES if is_served else math.inf
+        self._outcome = partial(outcome_from, parsed=not is_served)
+
+    @property
+    def _ledger(self) -> Ledger:
+        return self._connection.ledger
+
+    @property
+    def _actor(self) -> str:
+        """Who the audit trail names for cancelling or closing."""
+        role, tenant = self._principal
+        if role == "operator":
+            with suppress(KeyError):  # A container's user may have no name.
+                return f"cli:{pwd.getpwuid(os.getuid()).pw_name}"
+            return f"cli:{os.getuid()}"
+        return "agent" if role != "token" else f"token:{tenant}" if tenant else "token"
+
+    async def hold(self) -> None:
+        self._hold = self._hold or await self._connection.hold(self._record)
+
+    async def detach(self) -> None:
+        if hold := self._hold:
+            self._hold = None
+            await self._connection.holds.release(hold)
+
+    async def _listening(self, topic: str, waits: bool, work: Callable[[Inbox], Awaitable[T]]) -> T:
+        """A run that is not held is subscribed to only while someone `waits` for its news."""
+        if own := self._hold:
+            with own.watch.inbox(topic) as inbox:
+                return await work(inbox)
+        if not waits:
+            return await work(Inbox())
+        hold = await self._connection.hold(self._record)
+        try:
+            with hold.watch.inbox(topic) as inbox:
+                return await work(inbox)
+        finally:
+            await self._connection.holds.release(hold)
+
+    async def call(
+        self,
+        tool: str,
+        args: Mapping[str, Any],
+        call_id: str | None,
+        limits: Mapping[str, Any],
+        *,
+        background: bool = False,
+        until: Until = None,
+        by_model: bool = False,
+        outlives_caller: bool = False,
+    ) -> Outcome:
+        call_id = ids.new_call_id() if call_id is None else call_id
+        try:
+            if not isinstance(call_id, str) or not 0 < len(call_id) <= _LONGEST_CALL_ID:
+                raise UsageError(f"call_id must be text of 1 to {_LONGEST_CALL_ID} characters")
+            given, search = _overrides(present(**limits)), None if until is None else TextSearch(until)
+            if by_model and given.soft and await self._is_killed_at_soft_limit(tool):
+                # A model says only how long it will wait. It does not move a limit that kills.
+                given = CallOverrides(max_soft=min(given.soft, given.max_soft or given.soft))
+            request = Request(
+                run=self.id,
+                workspace=self.workspace,
+                workspace_hash=self._record.place,
+                pinned=self._record.pin,
+                id=ids.id_of_call(self.id, call_id),
+                call_id=call_id,
+                caller=self._connection.holds.caller if isinstance(call_id, ids.MadeUpCallId) else None,
+                tool=tool,
+                args=args,
+                overrides=given,
+                background=background,
+                until=bool(search),
+                tenant=self.tenant,
+                by_model=by_model,
+                by_token=self._principal.role == "token",
+            )
+            dispatch = partial(self._dispatch, request, search, outlives_caller)
+            view = await self._listening(request.id, bool(search) or not background, dispatch)
+        except ReprieveError as error:
+            error.call_id = call_id
+            raise
+        if view.call.caller and not view.call.promoted_by:
+            self._ledger.note_received(request.id)
+        return self._outcome(view)
+
+    async def _is_killed_at_soft_limit(self, tool: str) -> bool:
+        catalog = await self._connection.dispatcher.catalog()
+        category = catalog.rules.categories[catalog.category_of(tool)]
+        return (catalog.rule_for(tool).on_soft or category.on_soft) == "kill"
+
+    async def _dispatch(
+        self, request: Request, search: TextSearch | None, outlives: bool, inbox: Inbox
+    ) -> View:
+        ledger, id, began = self._ledger, request.id, time.monotonic()
+        try:
+            answer = await self._connection.dispatcher.submit(request)
+            soft_at = waiting.soft_deadline(answer, began)
+            if not (isinstance(answer, View) and waiting.answers_caller(answer)):
+                return await waiting.wait_inline(ledger, inbox, self.id, id, soft_at, search)
+            if search and not answer.call.finished:
+                return await waiting.wait_for_end(
+                    ledger, inbox, self.id, id, soft_at - time.monotonic(), search
+                )
+            return answer
+        except asyncio.CancelledError:
+            if not outlives:
+                await _to_the_end(ledger.with_timeout(1).cancel(self.id, id, _INTERRUPTED, self._actor))
+            elif request.caller:  # It knows no call_id to ask again with, so it needs a completion.
+                await _to_the_end(waiting.stop_waiting(ledger, inbox, self.id, id, "gone"))
+            raise
+
+    async def get(self, id: str) -> Outcome:
+        return self._outcome(await self._ledger.read_call(self.id, id))
+
+    async def collect(self, id: str) -> tuple[Outcome, Dates]:
+        view = await self._ledger.read_call(self.id, id, acknowledge=True)
+        kept_until = view.now + self._record.rules.retention
+        return self._outcome(view), Dates(view.call.submitted, view.call.finished or view.now, kept_until)
+
+    async def jobs(self, *, brief: bool = False) -> list[Outcome]:
+        jobs = await self._ledger.list_calls(self.id, "jobs", _MOST_JOBS_LISTED, brief=brief, room=self._room)
+        return list(map(self._outcome, sorted(jobs.calls, key=lambda view: view.call.order)))
+
+    async def output(self, id: str, cursor: int, limit: int | None) -> Output:
+        return output_from(await self._ledger.read_output(self.id, id, cursor, limit), cursor, limit)
+
+    async def has_printed(self, id: str, until: str | Sequence[str]) -> bool:
+        return await TextSearch(until).look(self._ledger, self.id, id)
+
+    async def mark_shown(self, id: str, start: int, stop: int) -> int:
+        return await self._ledger.with_timeout(1).mark_shown(self.id, id, start, stop)
+
+    async def wait(self, id: str, seconds: float, until: Until = None, acknowledge: bool = True) -> Outcome:
+        search = None if until is None else TextSearch(until)
+
+        def wait(inbox: Inbox) -> Awaitable[View]:
+            return waiting.wait_for_end(self._ledger, inbox, self.id, id, seconds, search, acknowledge)
+
+        return self._outcome(await self._listening(id, seconds > 0, wait))
+
+    async def _read_until(
+        self, topic: str, read: Callable[[], Awaitable[T]], enough: Callable[[T], bool], seconds: float
+    ) -> T:
+        return await self._listening(
+            topic, seconds > 0, lambda it: waiting.wait_until(it, read, enough, seconds)
+        )
+
+    async def cancel(self, id: str) -> Outcome:
+        # A folder's run belongs to whoever types commands there.
+        by_operator = self._principal.role == "operator" and self._record.agent != "cli"
+        why = "an operator cancelled it" if by_operator else "its owner cancelled it"
+        await self._connection.dispatcher.catalog()  # It says how many replicas to wait for.
+        await self._ledger.cancel(self.id, id, why, self._actor)
+        return await self.wait(id, _STOP_WITHIN, acknowledge=False)
+
+    async def send(self, id: str, text: str, newline: bool, eof: bool, wait: float | None) -> Output | None:
+        text += "\n" if newline and not text.endswith("\n") and (text or not eof) else ""
+        message = Input(text=text, eof=eof)
+        most = (await self._connection.dispatcher.catalog()).rules.max_argument_size
+        if len(to_json(vars(message))) > most:
+            raise UsageError(f"the input is over {most:,} bytes (max_argument_size): send it in parts")
+        room, give_up, pause = max(_UNREAD_INPUT, 4 * most), time.monotonic() + _ROOM_WITHIN, 0.02
+        while (cursor := await self._ledger.send(self.id, id, message, room)) is None:
+            if time.monotonic() >= give_up:
+                raise UsageError(
+                    f"call {id} is not reading its input, of which up to {room >> 20} MiB may wait, so "
+                    "nothing was sent: wait until it reads, or cancel it"
+                )
+            await asyncio.sleep(pause := min(2 * pause, 0.5))
+        if wait is None:
+            return None
+        await self._read_until(id, partial(self.get, id), lambda job: job.done or wants_input(job), wait)
+        return await self.output(id, cursor, None)
+
+    async def completions(self, seconds: float) -> list[Outcome]:
+        read = partial(self._ledger.list_calls, self.id, "completions", _MOST_COMPLETIONS, room=self._room)
+        found = await self._read_until(
+            COMPLETIONS, read, lambda page: bool(page.calls or page.closed), seconds
+        )
+        return list(map(self._outcome, found.calls))
+
+    async def new_completions(self, known: Collection[str], seconds: float) -> tuple[list[str], bool]:
+        async def read() -> tuple[list[str], bool]:
+            closed = bool((await self._ledger.read_run(self.id)).run.closed)
+            return [id for id in await self._ledger.completion_ids(self.id) if id not in known], closed
+
+        return await self._read_until(COMPLETIONS, read, any, seconds)
+
+    @asynccontextmanager
+    async def taking_completions(
+        self, most: int, leave: str | None
+    ) -> AsyncIterator[tuple[list[Outcome], int]]:
+        ledger, nonce = self._ledger, ids.new_id()
+        try:
+            taken = await ledger.take_completions(self.id, most, leave, nonce)
+            yield list(map(self._outcome, taken.calls)), taken.more
+        except (Unreachable, asyncio.CancelledError):
+            ledger.note_undelivered(self.id, nonce)
+            raise
+
+    async def ack(self, id: str) -> None:
+        await self._ledger.acknowledge(self.id, id)
+
+
+def _overrides(given: dict[str, Any]) -> CallOverrides:
+    try:
+        return CallOverrides(**given) if given else _NO_OVERRIDES
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise UsageError(f"{first['loc'][0]}: {first['msg'].removeprefix('Value error, ')}") from None
+
+
+async def _to_the_end(work: Awaitable[object]) -> None:
+    """In a task of its own, because some frameworks cancel every await that follows the first."""
+    task = asyncio.ensure_future(work)
+    task.add_done_callback(lambda _: task.cancelled() or task.exception())
+    await asyncio.wait([task])

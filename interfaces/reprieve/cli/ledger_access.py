@@ -1,0 +1,24 @@
+"""The way to the ledger, for commands about the whole installation. Those about runs use a client."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from reprieve_scheduler.dispatch.connection import Connection
+from reprieve_scheduler.settings.model import Settings
+
+T = TypeVar("T")
+
+
+def with_connection(work: Callable[[Connection], Awaitable[T]]) -> T:
+    results = []  # Not returned by the task: asyncio.run takes its repr, which for a journal lasts seconds.
+
+    async def connected() -> None:
+        connection = Connection(Settings())
+        try:
+            results.append(await work(connection))
+        finally:
+            await connection.close()
+
+    asyncio.run(connected())
+    return results[0]
