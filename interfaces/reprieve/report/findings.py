@@ -14,6 +14,7 @@ from reprieve_policies.analysis.stops import awaited, cure_for_cut, cure_for_han
 from reprieve_policies.analysis.suggestions import healthy_durations, suggest_budget, suggest_limits
 from reprieve_policies.limits.baseline import percentile
 from reprieve_policies.limits.budget import Budget
+from reprieve_policies.quantities import words_in
 from reprieve_scheduler.dispatch.catalog import Catalog
 from reprieve_scheduler.errors import did_you_mean
 
@@ -215,7 +216,9 @@ def _tool_settings(calls: list[Call], catalog: Catalog) -> dict[str, Any]:
             continue
         tools[tool], note = limits, _side_effects(limits, group)
         lines = (f'{name} = "{seconds}s"\n' for name, seconds in limits.items())
-        tables.append(f"[tools.{json.dumps(glob.escape(tool), ensure_ascii=False)}]{note}\n{''.join(lines)}")
+        # A space or a comma would make two patterns of it.
+        pattern = "".join(each if words_in(each) else "?" for each in glob.escape(tool))
+        tables.append(f"[tools.{json.dumps(pattern, ensure_ascii=False)}]{note}\n{''.join(lines)}")
     return {"tools": tools, "toml": "".join(tables)}
 
 
