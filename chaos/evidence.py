@@ -47,6 +47,12 @@ def read_effects(folder):
     }
 
 
+def without_spent_queues(redis, keys):
+    """A departed worker's queue keeps its ended calls' messages for a minute, until the sweep drops it."""
+    spent = tuple(queue for queue in redis.zrange(f"{OURS}queues-in-use", 0, -1) if "@worker:" in queue)
+    return [key for key in keys if not key.startswith(spent)]
+
+
 def read_redis(redis):
     keys = redis.keys()
     runs = {
@@ -66,7 +72,7 @@ def read_redis(redis):
         "endings": Counter(json.loads(fields["call"])[0] for fields in history if "call" in fields),
         "uncollected": {id for run in runs for id in redis.zrange(f"{OURS}run:{run}:completions", 0, -1)},
         "keys_without_ttl": [key for key in keys if redis.ttl(key) == -1 and not key.startswith("_kombu.")],
-        "stale_keys": list(filter(_TRANSIENT.fullmatch, keys)),
+        "stale_keys": without_spent_queues(redis, filter(_TRANSIENT.fullmatch, keys)),
     }
 
 

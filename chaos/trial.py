@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import psutil
 
-from chaos.evidence import OURS, Evidence, read_crashes, read_effects, read_redis
+from chaos.evidence import OURS, Evidence, read_crashes, read_effects, read_redis, without_spent_queues
 from chaos.faults import Faults
 from chaos.processes import ProcessWatch, working_in
 from chaos.stage import Stage
@@ -73,7 +73,7 @@ def _at_rest(stage):
     return (
         not redis.exists(f"{OURS}runs")
         and not redis.keys(f"{OURS}run:*:unfinished")
-        and not redis.keys("reprieve.*")
+        and not without_spent_queues(redis, redis.keys("reprieve.*"))
         and set(redis.hkeys(f"{OURS}workers")) == {worker.name for worker in stage.workers.values()}
     )
 
