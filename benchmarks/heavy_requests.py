@@ -54,8 +54,8 @@ def take(data: list | dict) -> int:
 
 
 @tool
-def give(chars: int = 0, rows: int = 0) -> list:
-    return ["x" * chars, *({"n": n, "name": "row"} for n in range(rows))]
+def give(chars: int = 0, rows: int = 0, empties: int = 0) -> list:
+    return ["x" * chars, *({"n": n, "name": "row"} for n in range(rows)), *[[]] * empties]
 
 
 def _calls():
@@ -136,11 +136,15 @@ def _measure_listings(meter, web, api, client, folder):
         ("6 jobs of 8 MB", 6, {"chars": 8_000_000}),
         ("3 jobs of 50,000 rows", 3, {"rows": 50_000}),
         ("3 jobs of 300,000 rows", 3, {"rows": 300_000}),
+        ("3 jobs of 8 MB of []", 3, {"empties": 2_700_000}),
+        ("200 jobs of 4,900 []", 200, {"empties": 4900}),
     ]:
         run = client.start_run(folder)
         for _ in range(count):
             run.call("give", args, background=True)
         until(lambda run=run: all(job.done for job in run.jobs()), 300, 1)
+        call = {"tool": "give", "args": args}
+        meter.measure(f"{label}: one call", web.post, f"{api}/runs/{run.id}/calls", json=call)
         for method, path in [
             ("GET", "jobs"),
             ("GET", "completions"),

@@ -35,6 +35,7 @@ def build_app(service: Service) -> FastAPI:
     app.state.service = service
     for router in (runs.router, calls.router):
         app.include_router(router, prefix="/v1", dependencies=[Depends(bearer_token)])
+    app.openapi()  # It builds the routes, or the first requests would hold the server for a second.
     return app
 
 

@@ -1,6 +1,6 @@
 """The interface under `Client` and `Run`. Nothing above it knows how runs are reached.
 
-An operation that has no docstring is as for the method of its name on `AsyncClient` or `AsyncRun`.
+An operation that shares its name with a method of `AsyncClient` or `AsyncRun` is described there.
 """
 
 import os

@@ -57,11 +57,13 @@ async def unfinished_ids(ledger: Ledger) -> dict[str, Status]:
     return ids
 
 
-async def unfinished_calls(ledger: Ledger, scope: str | None = None) -> list[UnfinishedCall]:
+async def unfinished_calls(
+    ledger: Ledger, scope: str | None = None, *, with_waits: bool = True
+) -> list[UnfinishedCall]:
     """Oldest first. It includes those that are still stopping after their runs have closed."""
     found = await ledger.read_unfinished(list(await unfinished_ids(ledger)))
     found.calls.sort(key=lambda view: (view.call.submitted, view.call.order))
-    calls = (_unfinished_call(view, found.owners[view.call.run]) for view in found.calls)
+    calls = (_unfinished_call(view, found.owners[view.call.run], with_waits) for view in found.calls)
     return [call for call in calls if scope in (None, call.tenant or "")]
 
 
@@ -72,7 +74,7 @@ async def open_runs(ledger: Ledger, scope: str | None = None) -> list[RunInfo]:
     return [run for run in runs if scope in (None, run.tenant or "")]
 
 
-def _unfinished_call(view: View, owner: Owner) -> UnfinishedCall:
+def _unfinished_call(view: View, owner: Owner, with_wait: bool) -> UnfinishedCall:
     call, outcome = view.call, outcome_from(view)
     return UnfinishedCall(
         id=call.id,
@@ -90,7 +92,7 @@ def _unfinished_call(view: View, owner: Owner) -> UnfinishedCall:
         key=call.key,
         limits=outcome.limits,
         ran_s=outcome.ran_s,
-        doing="stopping" if call.stop else activity(outcome),
+        doing="stopping" if call.stop else activity(outcome, with_wait=with_wait),
     )
 
 

@@ -41,15 +41,16 @@ def may_never_end(call: CallFacts) -> bool:
     return _kind(call) != "timer" if call.waiting_on else (call.quiet_s or 0) >= _SUSPECT_SILENCE
 
 
-def activity(call: CallFacts) -> str:
-    """For a list of jobs."""
+def activity(call: CallFacts, *, with_wait: bool = True) -> str:
+    """For a list of jobs. `with_wait` adds what it waits on, which may quote its arguments or output."""
     if call.status == "queued":
         because = call.queued_because or ("waiting for a slot" if call.workers else "no worker")
         return f"{because}; the {_holders(call.held_by_jobs)}" if call.held_by_jobs else because
     if call.activity != "quiet":
         return call.activity or ""
     doubt = "may be stuck, " if _may_be_stuck(call) else ""
-    return f"{doubt}quiet for {format_duration(call.quiet_s or 0)}{_because(call.waiting_on)}"
+    wait = _because(call.waiting_on) if with_wait else ""
+    return f"{doubt}quiet for {format_duration(call.quiet_s or 0)}{wait}"
 
 
 def under_way(call: CallFacts, printed: bool | None = None) -> str:

@@ -1,4 +1,4 @@
-"""A run's calls, jobs and completions."""
+"""A run's calls, jobs and completions. `run.py` adds the rest of `RunBackend`."""
 
 import asyncio
 import math
