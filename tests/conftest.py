@@ -1,11 +1,13 @@
 import gc
 import os
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 import pytest
 from hypothesis import HealthCheck, settings
+from xdist.scheduler import LoadScopeScheduling
 
-from tests.support.cluster import Cluster
+from tests.support.cluster import Cluster, clean_environment
+from tests.support.preloaded import Preloaded
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -24,6 +26,20 @@ def pytest_collection():
         gc.enable()
 
 
+class _BySharedStack(LoadScopeScheduling):
+    """Gives a process a whole file, or all the files that share costly servers, so that those start once."""
+
+    TOGETHER = ("adapters/", "api/", "mcp_server/", "operations/test_flower", "sandbox/", "tenants/")
+
+    def _split_scope(self, nodeid):
+        file = nodeid.removeprefix("tests/").partition("::")[0]
+        return next(filter(file.startswith, self.TOGETHER), file)
+
+
+def pytest_xdist_make_scheduler(config, log):
+    return _BySharedStack(config, log)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _apart_from_the_developers_settings(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
@@ -31,6 +47,13 @@ def _apart_from_the_developers_settings(tmp_path_factory):
             patch.delenv(name)
         patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
         patch.chdir(tmp_path_factory.mktemp("cwd"))
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _commands_start_as_forks():
+    with closing(Preloaded(clean_environment())) as preloaded, pytest.MonkeyPatch.context() as patch:
+        patch.setattr("tests.support.cluster.preloaded", preloaded)
         yield
 
 

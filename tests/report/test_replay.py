@@ -1,6 +1,5 @@
 import json
 import random
-import subprocess
 
 import pytest
 
@@ -8,7 +7,7 @@ from reprieve import UsageError
 from reprieve.cli.trace_file import read_trace
 from reprieve_policies.analysis.replay import TracedCall, replay, replay_flat
 from reprieve_policies.limits.rules import Rules
-from tests.support.cluster import REPRIEVE, clean_environment
+from tests.support.cluster import REPRIEVE, clean_environment, run_to_end
 
 TRACE = "run,tool,key,duration_s\n0,shell,cargo test,29.5\n0,read_file,,0.08\n"
 
@@ -107,8 +106,7 @@ def test_a_bad_trace_is_refused_with_its_cause(tmp_path, content, message):
 
 def test_the_command_needs_no_redis_and_follows_the_settings(tmp_path):
     def command(*arguments):
-        argv = [*REPRIEVE, "replay", *arguments]
-        return subprocess.run(argv, cwd=tmp_path, env=clean_environment(), capture_output=True, text=True)
+        return run_to_end([*REPRIEVE, "replay", *arguments], tmp_path, clean_environment())
 
     (tmp_path / "t.csv").write_text("tool,duration_s\n" + "read_file,0.05\n" * 3 + "read_file,130\n")
     (tmp_path / "reprieve.toml").write_text("[categories.file]\nsoft = 30\nhard_floor = 200\n")

@@ -8,7 +8,7 @@ import pytest
 import reprieve
 from reprieve import SettingsError, UsageError
 from tests.mcp_server.conftest import TOKEN, ended, over_stdio, text_of
-from tests.support.cluster import REPRIEVE, clean_environment, free_port
+from tests.support.cluster import REPRIEVE, clean_environment, free_port, run_to_end
 
 pytestmark = pytest.mark.anyio
 
@@ -23,10 +23,7 @@ def project(tmp_path):
 
 
 def command(folder, *arguments, **variables):
-    env = clean_environment() | variables
-    return subprocess.run(
-        [*REPRIEVE, *arguments], cwd=folder, env=env, input="", capture_output=True, text=True, timeout=60
-    )
+    return run_to_end([*REPRIEVE, *arguments], folder, clean_environment() | variables)
 
 
 async def test_a_workspace_below_the_settings_cannot_read_or_replace_them(project):

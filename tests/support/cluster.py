@@ -11,6 +11,7 @@ import sys
 import time
 from contextlib import suppress
 from pathlib import Path
+from tempfile import TemporaryFile
 
 import psutil
 import redis
@@ -22,6 +23,8 @@ from reprieve.stack.programs import find_redis
 
 ROOT = Path(__file__).parents[2]
 REPRIEVE = [sys.executable, "-P", "-m", "reprieve"]
+preloaded = None
+"""The tests set this, so that REPRIEVE starts as a fork. Benchmarks pay what a user does."""
 
 
 def until(condition, seconds=30, every=0.02):
@@ -63,21 +66,35 @@ def as_variables(settings):
     }
 
 
+def _start(argv, cwd, env, stdin, stdout, stderr):
+    if preloaded and argv[: len(REPRIEVE)] == REPRIEVE and preloaded.suits(env):
+        return preloaded.start(argv[len(REPRIEVE) :], cwd, env, (stdin, stdout, stderr))
+    return subprocess.Popen(
+        argv, cwd=cwd, env=env, stdin=stdin, stdout=stdout, stderr=stderr, start_new_session=True
+    )
+
+
+def run_to_end(argv, cwd, env, input=""):
+    with TemporaryFile("w+") as stdin, TemporaryFile("w+") as stdout, TemporaryFile("w+") as stderr:
+        stdin.write(input)
+        stdin.seek(0)
+        process = _start(argv, cwd, env, stdin, stdout, stderr)
+        try:
+            code = process.wait(90)
+        finally:
+            process.kill()
+        stdout.seek(0)
+        stderr.seek(0)
+        return subprocess.CompletedProcess(argv, code, stdout.read(), stderr.read())
+
+
 class Service:
     """A process whose output goes to a file."""
 
     def __init__(self, argv, cwd, env):
         self._log = Path(cwd) / f".log-{secrets.token_hex(4)}"
-        with self._log.open("wb") as log:
-            self.process = subprocess.Popen(
-                argv,
-                cwd=cwd,
-                env=env,
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                start_new_session=True,
-            )
+        with Path(os.devnull).open() as nothing, self._log.open("wb") as log:
+            self.process = _start(argv, cwd, env, nothing, log, log)
         self.pid = self.process.pid
 
     @property
@@ -166,17 +183,10 @@ class Cluster:
     def async_client(self, **settings):
         return AsyncClient(**self.settings | settings)
 
-    def command(self, *arguments, cwd=None, input=None, **settings):
+    def command(self, *arguments, cwd=None, input="", **settings):
         """Run a `reprieve` command to its end."""
-        return subprocess.run(
-            [*self._reprieve, *map(str, arguments)],
-            cwd=cwd or self.folder,
-            env=self.environment(**settings),
-            input=input or "",
-            capture_output=True,
-            text=True,
-            timeout=90,
-        )
+        argv = [*self._reprieve, *map(str, arguments)]
+        return run_to_end(argv, cwd or self.folder, self.environment(**settings), input)
 
     def __enter__(self):
         return self

@@ -12,6 +12,6 @@ def with_patched_script(folder, script, replacements):
     package = shutil.copytree(Path(reprieve_scheduler.__file__).parent, folder / "patched/reprieve_scheduler")
     path = package / f"ledger/lua/{script}.lua"
     for old, new in replacements.items():
-        assert path.read_text().count(old) == 1
+        assert path.read_text().count(old) == 1, f"{script}.lua does not hold this exactly once: {old}"
         path.write_text(path.read_text().replace(old, new))
     return {"PYTHONPATH": f"{package.parent}:{ROOT}"}

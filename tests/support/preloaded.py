@@ -1,0 +1,148 @@
+"""Runs `reprieve` commands as forks of a process that has already imported them.
+
+Imports are most of what a command or a worker costs to start, and the tests start hundreds. A fork has its
+own folder, environment, signals and exit, but /proc shows its parent's arguments and environment. A test of
+those, or of loading itself, starts the program with `subprocess`.
+"""
+
+import gc
+import json
+import os
+import pkgutil
+import runpy
+import select
+import signal
+import socket
+import subprocess
+import sys
+from contextlib import ExitStack, suppress
+from functools import cache
+from importlib import import_module
+
+# The MCP SDK is large, so only the command that needs it has it, from a parent of its own.
+_PACKAGES = {"mcp": "reprieve.mcp_server", "others": "reprieve_workers.celery"}
+_LOADED_LATE = ("billiard.pool", "celery.backends.base", "jsonschema", "rich.table")
+
+
+def _read_at_start(env):
+    return {name: env[name] for name in env if name.startswith(("PYTHON", "LANG", "LC_", "LD_", "TZ"))}
+
+
+class Preloaded:
+    def __init__(self, env):
+        self._env, self._cleanup = env, ExitStack()
+        self._parent_with = cache(self._start_parent)
+
+    def _start_parent(self, package):
+        ours, theirs = socket.socketpair()
+        with theirs:
+            parent = subprocess.Popen(
+                [sys.executable, "-P", "-m", __name__, package, str(theirs.fileno())],
+                env=self._env,
+                pass_fds=[theirs.fileno()],
+                stdin=subprocess.DEVNULL,
+                start_new_session=True,
+            )
+        self._cleanup.callback(parent.wait)
+        self._cleanup.enter_context(ours)
+        self._cleanup.callback(ours.shutdown, socket.SHUT_RDWR)  # A fork of the tests may hold it too.
+        return ours
+
+    def suits(self, env):
+        return _read_at_start(env) == _read_at_start(self._env)
+
+    def start(self, arguments, cwd, env, streams):
+        parent = self._parent_with(_PACKAGES.get(arguments[0], _PACKAGES["others"]))
+        ours, theirs = socket.socketpair()
+        with theirs:
+            socket.send_fds(parent, [b"!"], [each.fileno() for each in (theirs, *streams)])
+        ours.sendall(json.dumps([arguments, cwd, dict(env)], default=os.fspath).encode() + b"\n")
+        return Fork(arguments, ours)
+
+    def close(self):
+        self._cleanup.close()
+
+
+class Fork:
+    """The part of `subprocess.Popen` that the tests use."""
+
+    def __init__(self, arguments, channel):
+        self._arguments, self._channel, self.returncode = arguments, channel, None
+        self.pid = self._hear()
+
+    def _hear(self):
+        number = self._channel.recv(4, socket.MSG_WAITALL)
+        assert number, f"the preloaded process failed while it ran {self._arguments}"
+        return int.from_bytes(number, signed=True)
+
+    def poll(self):
+        with suppress(subprocess.TimeoutExpired):
+            self.wait(0)
+        return self.returncode
+
+    def wait(self, timeout=None):
+        if self.returncode is None:
+            ending = select.poll()
+            ending.register(self._channel, select.POLLIN)
+            if not ending.poll(timeout and 1000 * timeout):
+                raise subprocess.TimeoutExpired(self._arguments, timeout)
+            self.returncode = self._hear()
+            self._channel.close()
+        return self.returncode
+
+    def send_signal(self, number):
+        if self.poll() is None:
+            with suppress(ProcessLookupError):
+                os.kill(self.pid, number)
+
+    def kill(self):
+        self.send_signal(signal.SIGKILL)
+
+
+def _load(*packages):
+    gc.disable()
+    for package in packages:
+        for module in pkgutil.iter_modules(import_module(package).__path__, f"{package}."):
+            import_module(module.name)
+    for name in _LOADED_LATE:
+        import_module(name)
+    gc.freeze()
+
+
+def _serve(requests):
+    """Returns only in a fork that is ready to be the command."""
+    while descriptors := socket.recv_fds(requests, 1, 4)[1]:
+        if not os.fork():
+            requests.close()
+            return _fork_and_report(socket.socket(fileno=descriptors[0]), descriptors[1:])
+        for descriptor in descriptors:
+            os.close(descriptor)
+    with suppress(ChildProcessError):  # Reaped, they count in the CPU time of the tests.
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
+    os._exit(0)
+
+
+def _fork_and_report(channel, streams):
+    with channel, channel.makefile() as lines:
+        arguments, cwd, env = json.loads(lines.readline())
+        if pid := os.fork():
+            code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+            with suppress(OSError):
+                channel.sendall(code.to_bytes(4, signed=True))
+            os._exit(0)
+        os.setsid()
+        channel.sendall(os.getpid().to_bytes(4))
+    for number, descriptor in enumerate(streams):
+        os.dup2(descriptor, number)
+        os.close(descriptor)
+    os.chdir(cwd)
+    os.environ.clear()
+    os.environ.update(env)
+    sys.argv[1:] = arguments
+
+
+if __name__ == "__main__":
+    _load("reprieve.cli", sys.argv[1])
+    _serve(socket.socket(fileno=int(sys.argv[2])))
+    runpy.run_module("reprieve", run_name="__main__", alter_sys=True)
