@@ -212,12 +212,12 @@ def test_a_rolling_restart_under_load_fails_no_call(cluster, tmp_path):
 
 def test_the_heartbeat_goes_on_after_an_unexpected_error(cluster):
     stack = cluster(lease=1)
-    worker = stack.worker("shell")
+    worker, run = stack.worker("shell"), stack.client().start_run(stack.folder)
 
     def lease_until():
         return json.loads(stack.redis.hget(key("workers"), worker.name))["lease_until"]
 
-    stack.redis.hset(key("held", worker.name), "call-run/attempt", "not a count")
+    stack.redis.hset(key("held", worker.name), f"call-{run.id}/attempt", "not a count")
     worker.until_logged("a heartbeat failed")
     stack.redis.delete(key("held", worker.name))
     before = lease_until()
