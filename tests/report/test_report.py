@@ -1,18 +1,19 @@
 """The log-triage example, and then the report on it."""
 
 import json
-import shutil
 import tomllib
 from datetime import UTC, datetime
 
 import pytest
 from bs4 import BeautifulSoup
+from playwright.sync_api import sync_playwright
 
 from examples import log_triage
 from reprieve import Budget, Expired
 from reprieve_scheduler.ledger.keys import key
 from reprieve_scheduler.settings.model import Settings
 from tests.support.cluster import Cluster
+from tests.support.flower import CHROMIUM, needs_chromium
 from tests.support.gates import gated, sh
 
 ODD = '<script>alert(1)</script>[red]"\x1b[2J\nraise SystemExit'
@@ -116,13 +117,11 @@ def test_the_page_stands_alone_and_keeps_names_as_text(stack, played):
     assert drawn == {played[name].run for name in ("hung", "thrash", "large")}
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
+@needs_chromium
 def test_a_browser_draws_the_hang_across_the_timeline(stack, played):
-    from playwright.sync_api import sync_playwright
-
     report(stack, "--html", "one.html", "--run", played["hung"].run)
     with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        page = playwright.chromium.launch(executable_path=CHROMIUM).new_page()
         page.goto((stack.folder / "one.html").as_uri())
         hang = page.locator('.bad[title*="hung"]')
         bar, lane = hang.bounding_box(), hang.locator("..").bounding_box()

@@ -9,7 +9,9 @@ from playwright.sync_api import expect, sync_playwright
 from tests.support.cluster import free_port, until
 
 SCREENS = {"desktop": {"width": 1280, "height": 800}, "phone": {"width": 390, "height": 800}}
-needs_chromium = pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium")
+# The whole browser also draws its own window for each test, which costs more than our pages do.
+CHROMIUM = shutil.which("chromium-headless-shell") or shutil.which("chromium")
+needs_chromium = pytest.mark.skipif(not CHROMIUM, reason="needs chromium")
 expect.set_options(timeout=30_000)
 
 
@@ -24,7 +26,7 @@ def start_flower(stack, port=None, **settings):
 @pytest.fixture(scope="module")
 def browser():
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        yield playwright.chromium.launch(executable_path=CHROMIUM, args=["--disable-gpu"])
 
 
 @contextmanager
