@@ -49,7 +49,7 @@ programs:
 	@scripts/install-programs redis ripgrep
 
 test-programs:
-	@scripts/install-programs redis sentinel ripgrep luacheck chromium node compose playwright-mcp promtool typescript
+	@scripts/install-programs redis sentinel ripgrep luacheck chromium chromium-headless-shell node compose playwright-mcp promtool typescript
 
 # The pip that comes with Python 3.11 cannot resolve the development dependencies.
 $(BIN)/python:

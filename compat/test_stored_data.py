@@ -1,9 +1,10 @@
-"""What the release stored opens whole under today's code."""
+"""What a release stored opens whole under today's code, once its workers have drained."""
 
+import json
 import signal
 
-from compat.versions import RELEASE, TODAY, Project, losses
-from tests.support.cluster import until
+from compat.versions import FIRST, RELEASE, TODAY, Project, losses
+from tests.support.cluster import as_variables, until
 
 
 def everything(project, version, stored):
@@ -24,42 +25,75 @@ def everything(project, version, stored):
     return seen
 
 
-def test_what_is_in_redis(project):
-    worker = project.worker(RELEASE, "shell", "default")
-    stored = project.program(RELEASE, "store")
-    running = project.cli(RELEASE, "call", "shell", "command=echo begun; sleep 600", "--background")
-    until(lambda: project.cli(RELEASE, "output", running["id"])["text"])
-    # No worker serves this one yet.
-    queued = project.cli(RELEASE, "call", "read_file", "path=ran", "--background")
+def test_what_is_in_redis(project, release):
+    if release == FIRST:
+        project.env["REPRIEVE_POLICY"] = "quantile"  # Its default, which the changelog says how to keep.
+    worker = project.worker(release, "shell", "default")
+    stored = project.program(release, "store")
+    running = project.cli(release, "call", "shell", "command=echo begun; sleep 600", "--background")
+    until(lambda: project.cli(release, "output", running["id"])["text"])
+    # No worker serves this one until the end.
+    queued = project.cli(release, "call", "read_file", "path=ran", "--background")
+    assert worker.stop(signal.SIGTERM) == 0
 
-    before = everything(project, RELEASE, stored)
+    before = everything(project, release, stored)
     statuses = {call["status"] for call in before["calls"].values()}
     assert statuses == {"succeeded", "failed", "timed_out", "cancelled", "refused"}
     assert before["latency"] and before["report"]["diagnoses"] and before["runs"]["open"]["completions"]
+    project.worker(TODAY, "shell", "default")
     assert losses(before, everything(project, TODAY, stored)) == []
-    unfinished = {job["id"]: (job["status"], job["output"]) for job in project.cli(TODAY, "jobs")}
-    assert unfinished == {running["id"]: ("running", "begun\n"), queued["id"]: ("queued", "")}
+    jobs = {job["id"]: (job["status"], job["output"]) for job in project.cli(TODAY, "jobs")}
+    assert jobs == {running["id"]: ("lost", "begun\n"), queued["id"]: ("queued", "")}
 
-    worker.stop(signal.SIGKILL)
-    project.worker(TODAY)
+    project.worker(TODAY, "file")
     assert "once" in project.cli(TODAY, "wait", queued["id"], "--timeout=30")["output"]
-    lost = project.cli(TODAY, "wait", running["id"], "--timeout=30", exits=1)
-    assert (lost["status"], lost["output"]) == ("lost", "begun\n")
     project.program(TODAY, "carry_on", stored)
 
 
-def test_the_folder_of_a_stack(tmp_path):
+def test_the_folder_of_a_stack(tmp_path, release):
     with Project(tmp_path) as project:
-        stack = project.up(RELEASE)
-        stored = project.program(RELEASE, "store")
-        job = project.cli(RELEASE, "call", "shell", "command=sleep 600", "--background")
-        # Today's command line has to find the release's stack for this.
-        until(lambda: project.cli(TODAY, "jobs")[0]["status"] == "running")
-        before = project.program(RELEASE, "read", stored)
-        del before["tools"]  # Today's workers publish their own.
+        stack = project.up(release)
+        stored = project.program(release, "store")
+        job = project.cli(release, "call", "shell", "command=sleep 600", "--background")
+        until(lambda: project.cli(release, "jobs")[0]["status"] == "running")
+        before = project.program(release, "read", stored)
         assert stack.stop(signal.SIGINT) == 0
 
         project.up(TODAY)
         assert losses(before, project.program(TODAY, "read", stored)) == []
-        assert project.cli(RELEASE, "wait", job["id"], exits=1)["status"] == "lost"
+        assert project.cli(TODAY, "wait", job["id"], exits=1)["status"] == "lost"
         project.program(TODAY, "carry_on", stored)
+
+
+def test_gates_diversions_tenants_shell_changes_and_the_audit_trail(project, store):
+    """The first release had none of these."""
+
+    def audit(version):
+        return list(map(json.loads, project.attempt(version / "reprieve", "audit").stdout.splitlines()))
+
+    (project.folder / "blue").mkdir()
+    project.env |= as_variables(
+        {
+            "audit": True,
+            "sandbox": {"enabled": False},
+            "tools": {"shell": {"concurrency": 1}},
+            "tenants": {"blue": {"workspace_roots": ["blue"], "max_running": 1}},
+        }
+    )
+    worker = project.worker(RELEASE, "shell", "default")
+    lacking = project.worker(RELEASE, "default", tool_modules=[])
+    runs = project.program(RELEASE, "start_runs")
+    assert worker.stop(signal.SIGTERM) == 0
+    waiting = project.program(RELEASE, "leave_waiting", runs)
+    assert lacking.stop(signal.SIGTERM) == 0
+    assert store.redis.llen("reprieve.awaiting.worker") == 1, "no call was diverted"
+    assert store.redis.zcard("reprieve:v1:held-back:shell") == 5
+    trail = audit(RELEASE)
+
+    # Workers come back in any order, and the first may lack a queued call's tool.
+    project.worker(TODAY, "default", tool_modules=[])
+    assert trail and losses(trail, audit(TODAY)[: len(trail)]) == []
+    project.worker(TODAY, "shell", "default")
+    project.program(TODAY, "collect_waiting", runs, waiting)
+    assert {each["depth"] for each in project.cli(TODAY, "status")["categories"]} == {0}
+    assert set(waiting["gated"]) <= {entry["id"] for entry in audit(TODAY) if entry["args"]}

@@ -1,6 +1,6 @@
-"""Every public name of the release still exists, and accepts the same arguments."""
+"""Every public name of each release still exists, and accepts the same arguments."""
 
-from compat.versions import RELEASE, TODAY, Project, losses
+from compat.versions import TODAY, Project, losses
 
 
 def new_requirements(old, new, where=""):
@@ -18,23 +18,22 @@ def breaks(old, new):
     return new_requirements(old, new) + losses(old, new)
 
 
-def test_names_signatures_commands_and_flags(tmp_path):
-    old, new = (Project(tmp_path).program(version, "surface") for version in (RELEASE, TODAY))
-    assert old.pop("home").startswith(str(RELEASE.parent))
-    assert not new.pop("home").startswith(str(RELEASE.parent))
+def test_names_signatures_commands_and_flags(tmp_path, release):
+    old, new = (Project(tmp_path).program(version, "surface") for version in (release, TODAY))
+    assert old.pop("home") != new.pop("home")
     # The commands are read from --help, so a change in its layout must not leave nothing to compare.
     assert old["command line"]["commands"]["run"]["commands"]["start"]["takes"]["--wall"]["takes a value"]
     assert breaks(old, new) == []
 
 
-def test_settings(project):
-    settings = project.program(RELEASE, "list_settings")
+def test_settings(project, release):
+    settings = project.program(release, "list_settings")
     project.program(TODAY, "use_settings", settings)
     as_variables = Project(project.folder, **{name: value for name, value in settings.items() if value})
     as_variables.program(TODAY, "use_settings", {})
 
 
-def test_the_arguments_of_built_in_tools(project):
+def test_the_arguments_of_built_in_tools(project, release):
     def tools_of(version):
         worker = project.worker(version)
         schemas = {tool["name"]: tool["parameters"] for tool in project.cli(version, "tools")}
@@ -44,4 +43,4 @@ def test_the_arguments_of_built_in_tools(project):
             for name, schema in schemas.items()
         }
 
-    assert breaks(tools_of(RELEASE), tools_of(TODAY)) == []
+    assert breaks(tools_of(release), tools_of(TODAY)) == []

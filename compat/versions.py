@@ -1,4 +1,4 @@
-"""The release and today's code, each run as a program in its own environment."""
+"""The releases and today's code, each run as a program in its own environment."""
 
 import json
 import signal
@@ -29,7 +29,7 @@ class Project:
         self._services = []
 
     def _output(self, *argv, exits=0):
-        done = subprocess.run(argv, cwd=self.folder, env=self.env, capture_output=True, text=True, timeout=90)
+        done = self.attempt(*argv)
         assert done.returncode == exits, f"{argv}\n{done.stdout}{done.stderr}"
         return json.loads(done.stdout)
 
@@ -37,16 +37,21 @@ class Project:
         """Run a file in programs/. Its arguments and its output are JSON."""
         return self._output(version / "python", PROGRAMS / f"{name}.py", *map(json.dumps, arguments))
 
+    def attempt(self, *argv):
+        return subprocess.run(argv, cwd=self.folder, env=self.env, capture_output=True, text=True, timeout=90)
+
     def cli(self, version, *arguments, exits=0):
         return self._output(version / "reprieve", *arguments, "--json", exits=exits)
 
-    def _serve(self, version, arguments, ready):
-        self._services.append(Service([version / "reprieve", *arguments], self.folder, self.env))
+    def _serve(self, version, arguments, ready, **settings):
+        env = self.env | as_variables(settings)
+        self._services.append(Service([version / "reprieve", *arguments], self.folder, env))
         self._services[-1].until_logged(ready)
         return self._services[-1]
 
-    def worker(self, version, *categories):
-        return self._serve(version, ["worker", *(f"--category={name}" for name in categories)], "is ready")
+    def worker(self, version, *categories, until="is ready", **settings):
+        flags = [f"--category={name}" for name in categories]
+        return self._serve(version, ["worker", *flags], until, **settings)
 
     def up(self, version):
         return self._serve(version, ["up", "--no-flower"], "Ready")

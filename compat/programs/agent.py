@@ -1,26 +1,17 @@
-"""Uses each feature of the release once, with this many workers serving."""
+"""Uses each feature of the first release once."""
 
 from pathlib import Path
 
-from common import answer_with, gated, sh, until, until_printed
+from common import answer_with, gated, sh, until_printed
 
 from reprieve import Budget, Client, Expired
 from reprieve.adapters import call_tool
 
 
-def calls(run, workers):
+def calls(run):
     assert {"shell", "read_file", "measure"} <= {tool.name for tool in run.tools()}
     sh(run, "mkdir -p sub; cd sub; export COUNT=0")
-    # Each worker in turn must continue from the shell state that another saved.
-    served_by = []
-
-    def count():
-        outcome = sh(run, 'export COUNT=$((COUNT + 1)); echo "${PWD##*/} $COUNT $GIVEN"')
-        served_by.append(outcome.worker)
-        assert outcome.output == f"sub {len(served_by)} yes\n", outcome
-        return len(served_by) >= 6 and len(set(served_by)) == workers
-
-    until(count)
+    assert sh(run, 'echo "${PWD##*/} $COUNT $GIVEN"').output == "sub 0 yes\n"
     sh(run, "cd ..")
     assert sh(run, "exit 3").exit_code == 3
     assert sh(run, gated("never"), hard=0.3).expiry.clock == "tool:shell"
@@ -69,10 +60,10 @@ def budgets(client):
         assert again.resumed.summary == "Half done."
 
 
-def main(workers):
+def main():
     with Client() as client:
-        with client.start_run(agent="mixed", env={"GIVEN": "yes"}) as run:
-            calls(run, workers)
+        with client.start_run(agent="user", env={"GIVEN": "yes"}) as run:
+            calls(run)
             jobs(run)
         budgets(client)
 

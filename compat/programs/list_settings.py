@@ -1,8 +1,11 @@
-"""Prints a value for every setting, nested ones too. Only the release runs this, since it uses its inside."""
+"""Prints a value for every setting, nested ones too. Only a release runs this, since it uses its inside."""
 
 import json
 
-from reprieve_scheduler.settings import Settings
+try:
+    from reprieve_scheduler.settings.model import Settings
+except ImportError:
+    from reprieve_scheduler.settings import Settings
 
 settings = Settings(
     mcp={"local": {"command": "server"}, "remote": {"url": "http://127.0.0.1:1/mcp"}},

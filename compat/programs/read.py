@@ -26,7 +26,6 @@ def main(stored):
             "calls": {
                 name: describe_call(client.attach(run), id) for name, (run, id) in stored["calls"].items()
             },
-            "tools": {tool.name: asdict(tool) for tool in client.tools()},
         }
 
 

@@ -1,4 +1,4 @@
-"""Leaves one of everything in Redis, and prints the ids. Only the release runs this."""
+"""Leaves one of everything in Redis, and prints the ids. Only a release runs this."""
 
 from contextlib import suppress
 from pathlib import Path
