@@ -6,7 +6,7 @@ from reprieve_workers.executors.environment import tool_environment
 from reprieve_workers.executors.lsp.executor import LspExecutor
 from reprieve_workers.executors.mcp.definitions import servers_in
 from reprieve_workers.executors.mcp.executor import McpExecutor
-from reprieve_workers.executors.python.executor import RunnerPool
+from reprieve_workers.executors.python.executor import PythonExecutor
 from reprieve_workers.executors.sandbox.sandbox import Sandbox
 from reprieve_workers.executors.shell.executor import ShellExecutor
 from reprieve_workers.processes.guardian import Guardian
@@ -27,7 +27,7 @@ def all_executors(settings: Settings, guardian: Guardian) -> list[Executor]:
         *([sandbox.homes] if sandbox else []),
         ShellExecutor(guardian, environment, sandbox),
         LspExecutor(settings.lsp, guardian, of_server("lsp_"), sandbox),
-        RunnerPool(guardian, environment, settings, sandbox),
+        PythonExecutor(guardian, environment, settings, sandbox),
         *(
             McpExecutor(
                 name,

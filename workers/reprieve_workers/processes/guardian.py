@@ -111,6 +111,7 @@ class Guardian:
         cwd: Path | str,
         fds: Mapping[int, int],
         memory: int | None = None,
+        low: bool = False,
         expendable: bool = True,
         module: str | None = None,
         confinement: Confinement | None = None,
@@ -139,11 +140,12 @@ class Guardian:
             "env": dict(env),
             "cwd": str(cwd),
             "sandbox": {"network": confinement.network} if confinement else None,
+            "targets": list(fds),
+            "memory": memory,
+            "low": low,
+            "expendable": expendable,
         }
-        self.send(
-            request | {"targets": list(fds), "memory": memory, "expendable": expendable},
-            [*fds.values(), *rulesets],
-        )
+        self.send(request, [*fds.values(), *rulesets])
         for ruleset in rulesets:
             os.close(ruleset)
         return tree

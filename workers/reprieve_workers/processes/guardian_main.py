@@ -20,6 +20,7 @@ from typing import Any
 from reprieve_workers.processes.family import Census, descendants, needing_ctrl_c, signal_all
 from reprieve_workers.processes.keeper import adopt_orphans, keep, report, report_failure
 from reprieve_workers.processes.meter import Meter
+from reprieve_workers.processes.priority import lower_sessions
 from reprieve_workers.processes.requests import receive_request
 from reprieve_workers.processes.spares import Spares
 
@@ -33,8 +34,8 @@ _SAMPLING_SHARE = 0.015
 
 
 class _Tree:
-    def __init__(self, id: int, keeper: int, cpu_before: float = 0) -> None:
-        self.id, self.keeper = id, keeper
+    def __init__(self, id: int, keeper: int, low: bool, cpu_before: float = 0) -> None:
+        self.id, self.keeper, self.low = id, keeper, low
         self.program = 0
         self.overdue_at = self.kill_at = math.inf
         self.needs_term = False
@@ -142,13 +143,13 @@ class _Guardian:
                 notice.stdin.flush()
 
     def _spawn(self, request: dict[str, Any], body: bytes, descriptors: list[int]) -> None:
-        id, module = request["id"], request["module"]
+        id, module, low = request["id"], request["module"], request["low"]
         if module:
             _preload(module)
-        if not module and (spare := self._spares.employ(body, descriptors)):
-            self._trees[id] = _Tree(id, spare.pid, spare.cpu)
+        if not module and (spare := self._spares.employ(body, descriptors, low)):
+            self._trees[id] = _Tree(id, spare.pid, low, spare.cpu)
         elif keeper := self._fork_keeper(request, descriptors):
-            self._trees[id] = _Tree(id, keeper)
+            self._trees[id] = _Tree(id, keeper, low)
         for descriptor in descriptors:
             os.close(descriptor)
 
@@ -227,6 +228,8 @@ class _Guardian:
                 tree.meter.read(census)
             if tree.meter.cpu - before > threshold:
                 report(self._events, "busy", tree.id)
+                if tree.low:
+                    lower_sessions(tree.meter.depths)  # It may have begun more.
         self._sampled_at = began
         self._sample_at = began + (time.process_time() - cpu_before) / _SAMPLING_SHARE
 

@@ -19,6 +19,7 @@ from typing import Any, NoReturn
 
 from reprieve_workers.processes.confinement import confine
 from reprieve_workers.processes.family import Census, signal_all
+from reprieve_workers.processes.priority import NICENESS, lower_sessions_soon
 from reprieve_workers.processes.requests import receive_request
 from reprieve_workers.processes.spares import Spares
 
@@ -61,11 +62,12 @@ def keep(request: dict[str, Any], descriptors: list[int], events: int, spares: S
             signal.signal(number, lambda *_: None)  # Unlike SIG_IGN, the program does not inherit a handler.
         adopt_orphans()
         spares.become_keeper()
+        os.nice(NICENESS if request["low"] else 0)
         usual = _scheduling()
         while _keep_tree(request, descriptors, events, spares, guardian) and _scheduling() == usual:
             os.chdir("/")  # Or it would hold the workspace, and the disk that that is on.
             try:
-                with spares.offer(request["id"]) as channel:
+                with spares.offer(request["id"], request["low"]) as channel:
                     body, descriptors = receive_request(channel)
             except OSError:
                 break
@@ -101,6 +103,8 @@ def _keep_tree(
         import_module(request["module"]).main(*request["argv"])
         return False
     _end_with(guardian, program)
+    if request["low"]:
+        lower_sessions_soon()
     report(events, "started", request["id"], program, os.getpid())
     while (ended := os.wait())[0] != program:
         pass

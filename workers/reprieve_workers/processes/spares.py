@@ -11,13 +11,15 @@ from reprieve_workers.processes.requests import send_request
 
 _MOST_KEPT = 4
 _SEND_WITHIN = 1
-_OFFER = struct.Struct("qid")
+_OFFER = struct.Struct("qid?")
 
 
 class Spare(NamedTuple):
     pid: int
     cpu: float
     """The seconds that it and its earlier trees have used."""
+    low: bool
+    """Niceness cannot be undone, so it serves only calls of the priority that it began with."""
     channel: socket.socket
 
 
@@ -33,17 +35,17 @@ class Spares:
         with suppress(BlockingIOError):
             while True:
                 message, descriptors, _, _ = socket.recv_fds(self.offers, _OFFER.size, 1)
-                tree, pid, cpu = _OFFER.unpack(message)
+                tree, pid, cpu, low = _OFFER.unpack(message)
                 ended.append(tree)
-                self.waiting += [Spare(pid, cpu, socket.socket(fileno=each)) for each in descriptors]
+                self.waiting += [Spare(pid, cpu, low, socket.socket(fileno=each)) for each in descriptors]
                 if len(self.waiting) > _MOST_KEPT:
                     self.waiting.pop(0).channel.close()  # At which it exits.
         return ended
 
-    def employ(self, body: bytes, descriptors: list[int]) -> Spare | None:
+    def employ(self, body: bytes, descriptors: list[int], low: bool = False) -> Spare | None:
         """In the guardian. Passes a request to a spare keeper, if there is one that still listens."""
-        while self.waiting:
-            spare = self.waiting.pop()
+        for spare in [each for each in reversed(self.waiting) if each.low == low]:
+            self.waiting.remove(spare)
             with spare.channel:
                 spare.channel.settimeout(_SEND_WITHIN)
                 try:
@@ -66,11 +68,11 @@ class Spares:
         for end in (self.offers, *(spare.channel for spare in self.waiting)):
             end.close()
 
-    def offer(self, tree: int) -> socket.socket:
+    def offer(self, tree: int, low: bool = False) -> socket.socket:
         """In a keeper. Its next request will arrive on the socket that this returns."""
         ours, theirs = socket.socketpair()
         with theirs:
-            message = _OFFER.pack(tree, os.getpid(), sum(os.times()[:4]))
+            message = _OFFER.pack(tree, os.getpid(), sum(os.times()[:4]), low)
             socket.send_fds(self._outlet, [message], [theirs.fileno()])
         return ours
 

@@ -109,6 +109,7 @@ class ShellExecutor(Executor):
                     cwd=cwd,
                     fds=fds | {wrapper.REQUEST_FD: request.fileno(), wrapper.SAVING_FD: saving.inlet},
                     memory=execution.memory,
+                    low=execution.low_priority,
                     confinement=enclosure.confinement if enclosure else None,
                 )
             directory = _LiveDirectory(tree, cwd, execution.output.masker)
