@@ -7,6 +7,7 @@ while messages keep coming, there is a request on its way for each free slot.
 """
 
 import time
+from collections.abc import Set
 from typing import Any
 
 import hiredis
@@ -25,8 +26,10 @@ class _Channel(transport.Channel):
     _asked = 0
     _window = 1
     """How many requests may be on their way. It grows with each message, and is 1 again after a miss."""
-    _asked_of: frozenset[str] = frozenset()
-    """The queues that every request on its way reads."""
+    _asked_of: Set[str] = frozenset()
+    """The queues that the requests on their way read."""
+    _latest = ""
+    """The queue that gave the last message."""
 
     def _brpop_start(self, timeout: float | None = None) -> None:
         self._asked = 0  # kombu calls this when no reply is due, as on a new connection.
@@ -34,10 +37,12 @@ class _Channel(transport.Channel):
     def ask_for_messages(self) -> None:
         pool: RuntimePool = self.connection.pool
         free = pool.free_slots()
-        if self._asked and not self._asked_of.issuperset(free):
+        if self._asked and self._asked_of != free.keys():
             pool.wake_intake(self._asked)
-            self._asked_of = self._asked_of.union(free)
-        if (more := min([self._window, *free.values()]) - self._asked) <= 0:
+        self._asked_of = free.keys()
+        # More would only stand in the way when that queue has a slot again.
+        window = self._window if self._latest in free else 1
+        if (more := min([window, *free.values()]) - self._asked) <= 0:
             return
         lists = [
             self._q_for_pri(queue.name, lane)
@@ -48,7 +53,6 @@ class _Channel(transport.Channel):
         ]
         is_first = not self._asked
         wait = self.brpop_timeout if is_first and more == 1 else _BRIEF_WAIT
-        self._asked_of = frozenset(free) if is_first else self._asked_of.intersection(free)
         self._asked += more
         self._in_poll, self._brpop_sent_at = self.client.connection, time.monotonic()
         request = hiredis.pack_command(("BRPOP", pool.own_queue, *lists, wait))  # type: ignore[arg-type]
@@ -65,15 +69,13 @@ class _Channel(transport.Channel):
                 raise
             self._asked -= 1
             self._in_poll = connection if self._asked else None
-            queue = reply and reply[0].decode().partition(self.sep)[0]
-            is_call = queue and queue != pool.own_queue
-            self._window = min(self._window + 1, _MOST_ASKED) if is_call else 1
-            if is_call:
-                pool.send_to_back(queue)
-                # Celery knows only the categories' queues and this one, which it never leaves.
-                self.connection._deliver(from_json(reply[1]), pool.own_queue)  # noqa: SLF001
-            elif reply and reply[1]:
-                pool.follow(*reply[1].decode().split())
+            if not reply:
+                self._window = 1
+            elif (queue := reply[0].decode().partition(self.sep)[0]) != pool.own_queue:
+                self._window, self._latest = min(self._window + 1, _MOST_ASKED), queue
+                pool.take(queue, from_json(reply[1]))
+            elif reply[1]:
+                pool.follow(*reply[1].decode().splitlines())
             # Replies that arrived together have left the socket, so the hub would not be woken for them.
             if not (self._asked and connection.can_read()):
                 return

@@ -30,6 +30,7 @@ class Mailbox(Node):  # type: ignore[misc]
 
     def handle(self, method: str, arguments: dict[str, Any] | None = None) -> object:
         arguments = arguments or {}
+        self.state.consumer.pool.update_celery()
         if method in _REFUSED:
             return {"error": _REFUSED[method]}
         try:

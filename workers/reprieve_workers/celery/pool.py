@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
 from typing import Any
 
@@ -14,9 +14,11 @@ from celery.worker import state
 from reprieve_scheduler.errors import UsageError
 from reprieve_scheduler.ledger.keys import key
 from reprieve_scheduler.ledger.records import WorkerRecord
+from reprieve_workers.celery.app import TASK
 from reprieve_workers.runtime.runtime import Runtime
 
-_CHORES_EVERY = 0.2
+_UPDATE_EVERY = 0.2
+_MOST_UNTOLD = 16
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,8 +42,9 @@ def _queue_named(name: str) -> Queue:
 class _Ticket:
     """Stands for one delivery. The call's id cannot, because a duplicate message has the same one."""
 
-    category: str
-    low: bool
+    queue: Queue
+    taken_at: float = field(default_factory=time.monotonic)
+    end_request: Callable[[], None] = lambda: None
 
 
 def _slots(n: object) -> int:
@@ -51,60 +54,83 @@ def _slots(n: object) -> int:
 
 
 class RuntimePool(BasePool):  # type: ignore[misc]
-    """Celery takes a message only while its requests number fewer than `num_processes`.
+    """All counting happens on Celery's thread.
 
-    So each job given a background place adds one to that number, and so does each low call in a slot.
-    All counting happens on Celery's thread, in step with Celery's own.
+    Making a message into one of Celery's requests would hold up its call, since the threads share one
+    interpreter. So the call starts first, and Celery gets the message soon after, or before it is next asked.
     """
 
     limit: int
     body_can_be_buffer = True
     draining = False
+    _told: _Ticket | None = None
+    """That of the message that Celery is being given."""
     directions = ""
     """The id of the latest that it has had from the ledger."""
     paused: frozenset[str] = frozenset()
     """The categories whose queues an operator has told it to leave."""
 
     def connect(
-        self, runtime: Runtime, loop: asyncio.AbstractEventLoop, hub: Any, shares: Sequence[Sequence[str]]
+        self, runtime: Runtime, loop: asyncio.AbstractEventLoop, celery: Any, shares: Sequence[Sequence[str]]
     ) -> None:
         """Each of `shares` is a group of categories, and gets an equal part of the slots, to within one."""
-        self._runtime, self._loop, self._hub, self._shares = runtime, loop, hub, shares
+        self._runtime, self._loop, self._celery, self._shares = runtime, loop, celery, shares
         self.own_queue = key("own_queue", runtime.worker.name)
         self.queues: list[Queue] = []
         self._in_slots: set[_Ticket] = set()
         self._placed: set[_Ticket] = set()
         self._wanting_place: dict[_Ticket, None] = {}
         self._chores: deque[Callable[[], None]] = deque()
-
-    @property
-    def num_processes(self) -> int:
-        return self.limit + len(self._placed) + sum(ticket.low for ticket in self._in_slots)
+        self._untold: deque[tuple[Any, _Ticket | None]] = deque()
+        self._is_short = False
+        """Whether some queue goes unread for want of a slot."""
 
     def follow(self, directions: str, *queues: str) -> None:
         self.directions, self.queues = directions, list(map(_queue_named, queues))
 
-    def send_to_back(self, name: str) -> None:
+    def take(self, name: str, message: Any) -> None:
         self.queues.sort(key=lambda queue: queue.name == name)
+        ticket = None
+        match message:
+            case {"headers": {"id": str(id)}} if id in state.revoked:
+                self.terminate_job(id)  # The ledger still has it queued.
+            case {"headers": {"task": task, "id": str(id), "shadow": str(tool)}} if task == TASK:
+                self._in_slots.add(ticket := _Ticket(_queue_named(name)))
+                on_background = partial(self.on_celery_thread, partial(self._move_to_background, ticket))
+                on_done = partial(self._when_needed, partial(self._finish, ticket))
+                self._loop.call_soon_threadsafe(self._runtime.take, id, tool, name, on_background, on_done)
+        self._untold.append((message, ticket))
+        if len(self._untold) >= _MOST_UNTOLD:
+            self.update_celery()
+
+    def update_celery(self) -> None:
+        self._do_chores()
+        while self._untold:
+            message, self._told = self._untold.popleft()
+            # Celery knows only the categories' queues and this one, which it never leaves.
+            self._celery.consumer.connection.transport._deliver(message, self.own_queue)  # noqa: SLF001
 
     def wake_intake(self, requests: int) -> None:
         asyncio.run_coroutine_threadsafe(self._runtime.wake_intake(requests), self._loop)
 
     def free_slots(self) -> dict[str, int]:
         """For each queue that it may take from now. To a normal call, a slot that a low one holds is free."""
-        on_their_way = len(state.reserved_requests) - len(self._in_slots) - len(self._placed)
-        free = {}
-        for queue in self.queues:
-            if (self.draining or queue.category in self.paused) and not queue.is_narrow:
-                continue
-            slots, rivals = self.limit, [each for each in self._in_slots if queue.low or not each.low]
-            for index, share in enumerate(self._shares):
-                if queue.category in share:
-                    slots = (self.limit + index) // len(self._shares)
-                    rivals = [each for each in rivals if each.category in share]
-            if (left := slots - len(rivals) - max(0, on_their_way)) > 0:
-                free[queue.name] = left
-        return free
+        self._is_short = True  # So that a slot that is freed meanwhile is not missed.
+        self._do_chores()
+        free = {
+            queue.name: self._free_for(queue)
+            for queue in self.queues
+            if queue.is_narrow or not (self.draining or queue.category in self.paused)
+        }
+        self._is_short = min(free.values(), default=1) <= 0
+        return {name: slots for name, slots in free.items() if slots > 0}
+
+    def _free_for(self, queue: Queue) -> int:
+        rivals = [each.queue.category for each in self._in_slots if queue.low or not each.queue.low]
+        for index, share in enumerate(self._shares):
+            if queue.category in share:
+                return (self.limit + index) // len(self._shares) - sum(each in share for each in rivals)
+        return self.limit - len(rivals)
 
     def with_load(self, record: WorkerRecord) -> WorkerRecord:
         busy, jobs = set(self._in_slots), self._placed | set(self._wanting_place)
@@ -112,8 +138,8 @@ class RuntimePool(BasePool):  # type: ignore[misc]
             record,
             slots=self.limit,
             paused=dict.fromkeys(self.paused, True) or None,
-            busy=Counter(ticket.category for ticket in busy),
-            jobs=Counter(ticket.category for ticket in jobs),
+            busy=Counter(ticket.queue.category for ticket in busy),
+            jobs=Counter(ticket.queue.category for ticket in jobs),
         )
 
     def is_revoked(self, id: str) -> bool:
@@ -136,15 +162,13 @@ class RuntimePool(BasePool):  # type: ignore[misc]
         accept_callback: Callable[[str, float], None],
         **_: object,
     ) -> None:
-        id, tool = args[1], args[2]["shadow"] or ""
-        queue = _queue_named(args[2]["delivery_info"]["routing_key"])
-        ticket = _Ticket(queue.category, queue.low)
-        on_background = partial(self.on_celery_thread, partial(self._move_to_background, ticket))
-        on_done = partial(self._when_needed, partial(self._finish, ticket, callback))
-        self._loop.call_soon_threadsafe(self._runtime.take, id, tool, queue.name, on_background, on_done)
-        self._in_slots.add(ticket)
-        accept_callback(id, time.monotonic())  # In place of a pid. It comes back in terminate_job.
-        self._do_chores()
+        ticket, self._told = self._told, None
+        # The id is in place of a pid, and comes back in terminate_job.
+        accept_callback(args[1], ticket.taken_at if ticket else time.monotonic())
+        if ticket and (ticket in self._in_slots or ticket in self._placed):
+            ticket.end_request = partial(callback, (False, None, 0.0))
+        else:
+            callback((False, None, 0.0))
 
     def terminate_job(self, pid: str, signal: int | None = None) -> None:
         self._loop.call_soon_threadsafe(self._runtime.worker.revoke, pid)
@@ -152,17 +176,16 @@ class RuntimePool(BasePool):  # type: ignore[misc]
     def on_celery_thread(self, chore: Callable[[], None]) -> None:
         # Queued here because the hub's own callbacks are unordered, and dropped on a reconnection.
         self._chores.append(chore)
-        self._hub.call_soon(self._do_chores)
+        self._celery.hub.call_soon(self._do_chores)
 
     def register_with_event_loop(self, loop: Any) -> None:
-        loop.call_soon(self._do_chores)
-        loop.call_repeatedly(_CHORES_EVERY, self._do_chores)
+        loop.call_repeatedly(_UPDATE_EVERY, self.update_celery)
 
     def _when_needed(self, chore: Callable[[], None]) -> None:
         """Waking Celery is costly. After a lone call it has slots to spare, so that can wait."""
         self._chores.append(chore)
-        if len(self._in_slots) > 1 or self.limit <= max(1, len(self._shares)):
-            self._hub.call_soon(self._do_chores)
+        if self._is_short or len(self._in_slots) > 1:
+            self._celery.hub.call_soon(self._do_chores)
 
     def _do_chores(self) -> None:
         while self._chores:
@@ -175,7 +198,7 @@ class RuntimePool(BasePool):  # type: ignore[misc]
         else:
             self._wanting_place[ticket] = None
 
-    def _finish(self, ticket: _Ticket, callback: Callable[[tuple[bool, None, float]], None]) -> None:
+    def _finish(self, ticket: _Ticket) -> None:
         self._in_slots.discard(ticket)
         self._wanting_place.pop(ticket, None)
         self._placed.discard(ticket)
@@ -183,7 +206,7 @@ class RuntimePool(BasePool):  # type: ignore[misc]
             longest_waiting = next(iter(self._wanting_place))
             del self._wanting_place[longest_waiting]
             self._move_to_background(longest_waiting)
-        callback((False, None, 0.0))
+        ticket.end_request()
 
     def _get_info(self) -> dict[str, Any]:
         return {**super()._get_info(), "background-jobs": len(self._placed)}

@@ -89,7 +89,6 @@ class Worker:
         return Runtime(self._settings, self.name, self._categories, all_executors)
 
     def _make_celery(self) -> Any:
-        from celery import signals
         from celery.worker import WorkController
 
         from reprieve_workers.celery.app import make_app
@@ -109,8 +108,7 @@ class Worker:
             without_gossip=True,
             task_events=True,
         )
-        celery.pool.connect(self._runtime, self._loop, celery.hub, self._shares)
-        signals.task_revoked.connect(self._on_revoked)
+        celery.pool.connect(self._runtime, self._loop, celery, self._shares)
         return celery
 
     def _on_ready(self, _consumer: object) -> None:
@@ -127,10 +125,6 @@ class Worker:
         if not beating.cancelled() and isinstance(error := beating.result(), NewerFormat):
             self._outdated = error
             self._begin_drain(signal.SIGQUIT)
-
-    def _on_revoked(self, request: Any, terminated: bool, **_: object) -> None:
-        if not terminated:  # Celery dropped its message unseen, and the ledger still has it queued.
-            self._loop.call_soon_threadsafe(self._runtime.worker.revoke, request.id)
 
     def _on_signal(self, number: int, _frame: object) -> None:
         # The handler may have interrupted Celery anywhere, so the work is done on the runtime's loop.
