@@ -52,7 +52,7 @@ class Execution:
     """What its model has seen of files, for authoring/sightings.py. None if a program made the call."""
     began: float = field(default_factory=time.monotonic)
     """Where the latency sample starts."""
-    on_begin: Callable[[], None] = lambda: None
+    on_begin: Callable[[], object] = lambda: None
     active_at: float | None = None
     tree: Tree | None = None
     on_input: Callable[[str, bool], None] | None = None
@@ -94,7 +94,7 @@ class Executor:
 
     async def start(self, serves: Callable[[ToolSpec], bool]) -> list[ToolSpec]:
         """Its tools. `serves` says whether this worker will be sent a tool's calls."""
-        raise NotImplementedError
+        return []
 
     async def execute(self, execution: Execution) -> Result:
         """At a limit or a cancel this task is cancelled, once, and must end the work before it returns.

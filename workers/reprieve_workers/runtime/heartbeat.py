@@ -10,7 +10,7 @@ from typing import Protocol
 from reprieve_scheduler.errors import NewerFormat, OlderFormat, ReprieveError
 from reprieve_scheduler.ledger.messages import Report
 from reprieve_scheduler.ledger.records import WorkerRecord
-from reprieve_workers.runtime.supervisor import WorkerContext
+from reprieve_workers.runtime.context import WorkerContext
 
 log = logging.getLogger("reprieve.worker")
 
@@ -77,7 +77,7 @@ class Heartbeat:
 
     async def _renew(self, pool: Pool) -> None:
         worker, executors = self._worker, self._worker.toolbox.executors
-        now, claimed = time.monotonic(), [each for each in worker.supervisors.values() if each.claimed]
+        now, claimed = time.monotonic(), [each for each in worker.supervisors.values() if each.listed.is_set()]
         activity = {
             each.id: now - each.execution.active_at
             for each in claimed
@@ -96,8 +96,8 @@ class Heartbeat:
         # A report that Redis has lost may be what lists a leftover job, so it is sent again first.
         for supervisor in [] if unreported else claimed:
             # Either it missed an instruction, or its call was given up for lost and it must stop its copy.
-            if supervisor.working and beat.held.get(supervisor.token) != supervisor.instructions_seen:
-                worker.tasks.launch(supervisor.read_instructions())
+            if supervisor.working and beat.held.get(supervisor.token) != supervisor.instructions.seen:
+                supervisor.instructions.read_soon()
         for token in unreported:
             lost = Report(status="lost", error=f"its result from worker {worker.name} did not stay in Redis")
             worker.tasks.launch(worker.ledger.finish_again(token, otherwise=lost))

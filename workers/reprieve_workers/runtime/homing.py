@@ -3,13 +3,12 @@
 from pathlib import Path
 
 from reprieve_scheduler.ledger.messages import Claim
-from reprieve_scheduler.ledger.store import Ledger
-from reprieve_workers.runtime.disks import Disks
-from reprieve_workers.runtime.toolbox import Toolbox
+from reprieve_workers.runtime.context import WorkerContext
 
 
-async def keeps_call(ledger: Ledger, toolbox: Toolbox, disks: Disks, token: str, claim: Claim) -> bool:
+async def keeps_call(worker: WorkerContext, token: str, claim: Claim) -> bool:
     """If not, the call has been handed on, or refused."""
+    ledger, toolbox, disks = worker.ledger, worker.toolbox, worker.disks
     if objection := toolbox.objection(claim):
         await toolbox.decline(ledger, token, claim, objection)
         return False

@@ -5,76 +5,91 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
+from reprieve_scheduler.dispatch.audit import audited_arguments
+from reprieve_scheduler.dispatch.dispatcher import label_of
 from reprieve_scheduler.ledger.messages import Piece, Promotion, Report
 from reprieve_scheduler.ledger.records import WaitRecord
-from reprieve_scheduler.ledger.store import Ledger
+from reprieve_workers.runtime.context import WorkerContext
 from reprieve_workers.runtime.execution import Execution, Result
-from reprieve_workers.runtime.tasks import Tasks
 
 _FLUSH_AFTER = 0.05
 _FLUSH_CHARS_PER_SECOND = 200_000
+_Waiting = Callable[[], WaitRecord | None]
 
 
 class Reporter:
+    """Nothing is sent until `listed` is set."""
+
     def __init__(
-        self, ledger: Ledger, tasks: Tasks, token: str, kept: int, waiting: Callable[[], WaitRecord | None]
+        self, worker: WorkerContext, token: str, execution: Execution, listed: asyncio.Event, waiting: _Waiting
     ) -> None:
-        self._ledger, self._tasks, self._token, self._kept, self._waiting = (
-            ledger,
-            tasks,
-            token,
-            kept,
-            waiting,
-        )
+        self._worker, self._token, self._listed, self._waiting = worker, token, listed, waiting
+        self._execution, self._output = execution, execution.output
         self._flush_timer: asyncio.TimerHandle | None = None
         self._has_news = self._streamed = self._ended = False
-        self.turn = asyncio.Lock()
-        """Nothing is sent while this is held."""
+        self._turn = asyncio.Lock()
 
-    def note_output(self, execution: Execution) -> None:
+    def note_output(self) -> None:
+        self._execution.note_activity()
         self._has_news = True
         if not (self._flush_timer or self._ended):
             # Most calls end before this timer fires, so their output goes with their result in one write.
             self._flush_timer = asyncio.get_running_loop().call_later(
-                _FLUSH_AFTER, lambda: self._tasks.launch(self._flush_while_news(execution))
+                _FLUSH_AFTER, lambda: self._worker.tasks.launch(self._flush_while_news())
             )
 
-    def send_now(self, execution: Execution, promotion: Promotion | None = None) -> None:
-        self._tasks.launch(self._send_progress(execution, promotion))
+    def send_now(self, promotion: Promotion | None = None) -> None:
+        self._worker.tasks.launch(self._send_progress(promotion))
 
-    async def send_result(self, execution: Execution, result: Result, report: Report) -> None:
+    def send_promotion(self, early: bool) -> None:
+        cwd, cwd_before = self._execution.moved_to(), self._execution.shell.get("cwd")
+        self.send_now(Promotion(early=early, cwd=cwd, cwd_before=cwd_before))
+
+    async def send_result(self, result: Result, report: Report) -> None:
         self._ended = True
         if self._flush_timer:
             self._flush_timer.cancel()
-        execution.output.end()
-        value, attachments, masker = result.value, result.attachments, execution.output.masker
+        self._output.end()
+        value, attachments, masker = result.value, result.attachments, self._output.masker
+        if masker.finds(self._execution.args):
+            await self._remask(report)
         if masker.finds(value) or masker.finds(attachments):  # A large one would hold up every other call.
             value, attachments = await asyncio.to_thread(masker.data, [value, attachments])
-        stored = replace(execution.output.snapshot(), value=value, attachments=attachments)
+        stored = replace(self._output.snapshot(), value=value, attachments=attachments)
         # Output that the result shows in full is not stored twice.
-        text = execution.output.take_unsent() if self._streamed or stored.omitted else ""
-        async with self.turn:
-            piece = self._piece(execution, text)
-            await self._ledger.finish(self._token, report, stored, text, piece, result.value_json)
+        text = self._output.take_unsent() if self._streamed or stored.omitted else ""
+        async with self._turn:
+            await self._listed.wait()
+            piece = self._piece(text)
+            await self._worker.ledger.finish(self._token, report, stored, text, piece, result.value_json)
 
-    async def _flush_while_news(self, execution: Execution) -> None:
+    async def _remask(self, report: Report) -> None:
+        """Its caller may not have known that its arguments held a secret."""
+        args = await asyncio.to_thread(self._output.masker.data, self._execution.args)
+        spec = self._worker.toolbox.catalog.tools.get(self._execution.tool)
+        report.label = label_of(args, spec.key_argument if spec else None)
+        report.audited = audited_arguments(args) if self._worker.settings.audit else None
+        report.sample = None  # The key that it would be filed under may hold the secret.
+
+    async def _flush_while_news(self) -> None:
         while self._has_news and not self._ended:
-            chars = await self._send_progress(execution)
+            chars = await self._send_progress()
             await asyncio.sleep(min(1, _FLUSH_AFTER + chars / _FLUSH_CHARS_PER_SECOND))
         self._flush_timer = None
 
-    async def _send_progress(self, execution: Execution, promotion: Promotion | None = None) -> int:
+    async def _send_progress(self, promotion: Promotion | None = None) -> int:
         """Returns how many characters it sent."""
-        async with self.turn:
+        async with self._turn:
+            await self._listed.wait()
             if self._ended:
                 return 0
-            text, self._streamed, self._has_news = execution.output.take_unsent(), True, False
-            so_far, piece = execution.output.snapshot(), self._piece(execution, text)
-            quiet = None if execution.active_at is None else time.monotonic() - execution.active_at
-            await self._ledger.progress(
+            text, self._streamed, self._has_news = self._output.take_unsent(), True, False
+            so_far, piece, active_at = self._output.snapshot(), self._piece(text), self._execution.active_at
+            quiet = None if active_at is None else time.monotonic() - active_at
+            await self._worker.ledger.progress(
                 self._token, so_far, text, piece, quiet=quiet, waiting=self._waiting(), promotion=promotion
             )
             return len(text) + len(so_far.output)
 
-    def _piece(self, execution: Execution, text: str) -> Piece | None:
-        return Piece(ends_at=execution.output.total, kept=self._kept) if text else None
+    def _piece(self, text: str) -> Piece | None:
+        return Piece(ends_at=self._output.total, kept=self._worker.settings.output_kept) if text else None

@@ -18,11 +18,12 @@ from reprieve_scheduler.settings.signs_of_life import show_life
 from reprieve_workers.processes.guardian import Guardian
 from reprieve_workers.processes.open_files import allow_many_files
 from reprieve_workers.runtime import death_notice
+from reprieve_workers.runtime.context import WorkerContext
 from reprieve_workers.runtime.disks import Disks
 from reprieve_workers.runtime.execution import Executor, Result
 from reprieve_workers.runtime.heartbeat import Heartbeat, Pool
 from reprieve_workers.runtime.redis_checks import check_redis, migrate, require_password
-from reprieve_workers.runtime.supervisor import Supervisor, WorkerContext
+from reprieve_workers.runtime.supervisor import Supervisor
 from reprieve_workers.runtime.toolbox import Toolbox
 
 # However short `lost_after` is, the sweep waits this many leases before it gives a worker up.
@@ -127,4 +128,4 @@ class Runtime:
 
     def _hear(self, token: bytes | None) -> None:
         if token and (supervisor := self.worker.supervisors.get(token.decode())):
-            self.worker.tasks.launch(supervisor.read_instructions())
+            supervisor.instructions.read_soon()

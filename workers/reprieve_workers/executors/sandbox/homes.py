@@ -6,11 +6,10 @@ import os
 import stat
 import subprocess
 import tempfile
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
-from reprieve_scheduler.dispatch.toolspec import ToolSpec
 from reprieve_scheduler.errors import SettingsError
 from reprieve_scheduler.settings.model import Settings
 from reprieve_workers.runtime.execution import Executor
@@ -34,9 +33,6 @@ class Homes(Executor):
         self._git_identity = _git_identity()
         # A worker that stopped has left these, and their runs may go on.
         self._runs = {each.name for each in self.root.iterdir()}
-
-    async def start(self, serves: Callable[[ToolSpec], bool]) -> list[ToolSpec]:
-        return []
 
     def of(self, run: str) -> tuple[Path, Path]:
         """Its home and its temporary folder."""

@@ -1,0 +1,34 @@
+"""What the supervisors of one worker share."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from reprieve_scheduler.ledger.store import Ledger
+from reprieve_scheduler.settings.model import Settings
+from reprieve_workers.runtime.disks import Disks, name_of_host
+from reprieve_workers.runtime.tasks import Tasks
+from reprieve_workers.runtime.toolbox import Toolbox
+from reprieve_workers.runtime.watcher import Watcher
+
+if TYPE_CHECKING:
+    from reprieve_workers.runtime.supervisor import Supervisor
+    from reprieve_workers.runtime.tracing import Tracing
+
+
+@dataclass
+class WorkerContext:
+    settings: Settings
+    name: str
+    ledger: Ledger
+    """It keeps trying however long Redis is away."""
+    toolbox: Toolbox
+    disks: Disks
+    host: str = field(default_factory=name_of_host)
+    tasks: Tasks = field(default_factory=Tasks)
+    watcher: Watcher = field(default_factory=Watcher)
+    supervisors: dict[str, "Supervisor"] = field(default_factory=dict)
+    """By attempt token."""
+    tracing: "Tracing | None" = None
+
+    def revoke(self, id: str) -> None:
+        self.tasks.launch(self.ledger.cancel(None, id, "it was revoked through Celery or Flower", "celery"))

@@ -1,0 +1,62 @@
+"""Carries out what callers have told a running call through the ledger: to stop, become a job or take input."""
+
+import asyncio
+from typing import TYPE_CHECKING
+
+from reprieve_workers.runtime.context import WorkerContext
+from reprieve_workers.runtime.execution import Result
+
+if TYPE_CHECKING:
+    from reprieve_workers.runtime.supervisor import Supervisor
+
+AS_INSTRUCTED = Result("cancelled")
+_LOOK_FOR_ROOM_EVERY = 0.02
+
+
+class Instructions:
+    def __init__(self, worker: WorkerContext, call: "Supervisor") -> None:
+        self._worker, self._call = worker, call
+        self.seen = self.inputs_seen = 0
+        self._reading = asyncio.Lock()
+        self._awaits_room = False
+
+    def read_soon(self) -> None:
+        self._worker.tasks.launch(self._read())
+
+    async def _read(self) -> None:
+        ledger, call = self._worker.ledger, self._call
+        async with self._reading:
+            if not (told := await ledger.read_instructions(call.token, self.inputs_seen, self._has_room())):
+                call.stop(AS_INSTRUCTED, hurry=True)  # The call is no longer ours.
+                return
+            if told.stop:
+                call.stop(AS_INSTRUCTED, hurry=bool(told.stop.hurry))
+            elif told.promote and call.working:
+                call.promote()
+            if told.inputs and not await ledger.is_replicated(call.token):
+                return  # If a failover lost an input that we had counted, we would skip the next.
+            for message in told.inputs:
+                objection = await self._worker.toolbox.masks.objection(message.text, "shell")
+                if not (call.execution and call.execution.on_input):
+                    return  # Its input is not open yet. The next heartbeat reads the instructions again.
+                self.inputs_seen += 1
+                if objection:
+                    call.execution.output.write(f"\n[That input was not sent: {objection}.]\n")
+                else:
+                    call.execution.on_input(message.text, message.eof)
+                call.look_soon()
+            self.seen = told.count
+            if told.more and not self._awaits_room:
+                self._awaits_room = True
+                self._worker.tasks.launch(self._read_on())
+
+    def _has_room(self) -> bool:
+        """Input that the command is not ready for stays in Redis, where it is bounded."""
+        return not self._call.execution or self._call.execution.has_room_for_input()
+
+    async def _read_on(self) -> None:
+        while self._call.working and not self._has_room():
+            await asyncio.sleep(_LOOK_FOR_ROOM_EVERY)
+        self._awaits_room = False
+        if self._call.working:
+            await self._read()
