@@ -18,8 +18,8 @@ def volume(name, at="/work"):
     return f"2 1 8:1 /volumes/{name} {at} rw shared:1 - ext4 /dev/sda1 rw"
 
 
-def nfs(source):
-    return [ROOT, f"2 1 0:50 / /work rw - nfs4 {source} rw,vers=4.2"]
+def nfs(source, kind="nfs4", options="vers=4.2"):
+    return [ROOT, f"2 1 0:50 / /work rw - {kind} {source} rw,{options}"]
 
 
 @pytest.fixture
@@ -52,6 +52,14 @@ APART = {
     "containers of one image": (container(41), container(42), "first"),
     "copies of one machine": ([ROOT], [ROOT], "other"),
     "two exports": (nfs("files:/a"), nfs("files:/b"), "other"),
+    "two file systems of one Ceph cluster": (
+        *(nfs("10.0.0.1:6789:/", "ceph", f"name=admin,mds_namespace={name}") for name in "ab"),
+        "other",
+    ),
+    "two users' homes on one share": (
+        *(nfs("//files/homes", "cifs", f"username={u}") for u in "ab"),
+        "other",
+    ),
     "exports behind tunnels": (nfs("127.0.0.1:/"), nfs("127.0.0.1:/"), "other"),
     "a mount at the workspace": ([ROOT], [ROOT, volume("a", r"/work/my\040app")], "first"),
     "a mount that hides another": (

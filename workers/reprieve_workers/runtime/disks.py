@@ -18,6 +18,8 @@ from platformdirs import user_state_path
 _ON_A_SERVER = ("nfs", "nfs4", "cifs", "smb3", "ceph", "lustre", "fuse.glusterfs")
 # A tunnel, as to EFS over TLS, gives every server this address.
 _THIS_MACHINE = re.compile(r"(//)?(localhost|127\.|\[::1\])")
+# One source has other files for each of a Ceph cluster's file systems, or each user of an SMB share of homes.
+_CHOOSES_FILES = re.compile(r"(mds_namespace|fs|username)=")
 # Asking these about themselves can hang.
 _SERVED_BY_A_PROGRAM = ("fuse", "autofs", "9p", "virtiofs", *_ON_A_SERVER)
 _IN_MEMORY = ("tmpfs", "devtmpfs", "devpts", "mqueue", "ramfs", "hugetlbfs", "nsfs")
@@ -40,6 +42,7 @@ class _Mount:
     kind: str
     source: str
     upper: str
+    choice: list[str]
 
 
 def _digest(*parts: object) -> str:
@@ -104,9 +107,12 @@ def _mounts_in(table: str) -> list[_Mount]:
     for line in filter(None, table.split("\n")):
         words = [re.sub(r"\\([0-7]{3})", lambda code: chr(int(code[1], 8)), word) for word in line.split(" ")]
         (id, parent, device, folder, at), (kind, source, options) = words[:5], words[-3:]
+        choice = sorted(filter(_CHOOSES_FILES.match, options.split(",")))
         upper = options.partition("upperdir=")[2].partition(",")[0]
         if not re.match(r"/(proc|sys)(/|$)", at):
-            mounts.append(_Mount(id, parent, device, PurePath(folder), PurePath(at), kind, source, upper))
+            mounts.append(
+                _Mount(id, parent, device, PurePath(folder), PurePath(at), kind, source, upper, choice)
+            )
     return mounts
 
 
@@ -117,7 +123,7 @@ def _disk_of(mount: _Mount) -> Disk:
         folder, at = folder.parent, at.parent
     seen_as = str(folder), str(at)
     if mount.kind in _ON_A_SERVER and not _THIS_MACHINE.match(mount.source):
-        return Disk(f"disk:{_digest(mount.source, seen_as)}")
+        return Disk(f"disk:{_digest(mount.source, mount.choice, seen_as)}")
     # Devices' numbers are reused, and a file system's own id is copied with its image. So a name needs both.
     own_id = 0
     with suppress(OSError):
