@@ -42,7 +42,7 @@ def make_app(settings: Settings, queues: Iterable[str]) -> Celery:
         task_ignore_result=True,
         # Undeclared, or each worker's direct queue would leave a binding in Redis for ever.
         task_queues=[Queue(name, Exchange(""), name, no_declare=True) for name in queues],
-        worker_prefetch_multiplier=0,  # No limit of Celery's: the intake asks only for what a slot is free for.
+        worker_prefetch_multiplier=0,  # No limit: the intake asks only for what it has a slot for.
         worker_enable_prefetch_count_reduction=False,
         worker_cancel_long_running_tasks_on_connection_loss=True,  # Moot, as we ack early.
         worker_disable_rate_limits=True,

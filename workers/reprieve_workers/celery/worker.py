@@ -161,7 +161,7 @@ class Worker:
         # No call is left to protect. If shutting down sticks, log where, and exit.
         faulthandler.dump_traceback_later(2 * self._settings.redis_timeout + _CLOSE_WITHIN, exit=True)
         self._celery.state.should_stop = 0
-        self._celery.pool.on_celery_thread(self._celery.state.maybe_shutdown)
+        self._celery.pool.on_celery_thread(lambda: None)  # It looks at that whenever it wakes.
 
 
 class _MaskingFormatter(logging.Formatter):
