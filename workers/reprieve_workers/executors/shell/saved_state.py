@@ -179,9 +179,9 @@ def _globals(after: Declarations, before: Declarations) -> Declarations:
 
 def _variable_changes(before: Declarations, after: Declarations) -> State:
     changes = {}
-    for name in before.keys() | after.keys():
+    for name in {name for name, _ in before.items() ^ after.items()}:
         was, (flags, value) = before.get(name, _UNSET), after.get(name, _UNSET)
-        if was == (flags, value) or _BASH_OWN.fullmatch(name):
+        if _BASH_OWN.fullmatch(name):
             continue
         if name in _BASH_OWN_UNLESS_EXPORTED and "x" not in was[0] + flags:
             continue
@@ -204,9 +204,8 @@ def _shopt_changes(before: Declarations, after: Declarations, in_posix_mode: boo
 
 
 def _passing_variables(before: Declarations, after: Declarations) -> list[str]:
-    is_locked = any(
-        "r" in flags and "r" not in before.get(name, _UNSET)[0] for name, (flags, _) in after.items()
-    )
+    new = after.items() - before.items()
+    is_locked = any("r" in flags and "r" not in before.get(name, _UNSET)[0] for name, (flags, _) in new)
     return ["IFS"] * (before.get("IFS") != after.get("IFS")) + ["readonly"] * is_locked
 
 

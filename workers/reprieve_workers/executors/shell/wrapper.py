@@ -70,6 +70,7 @@ WRAPPER = "; ".join(
         'builtin eval "$__reprieve_restore"',
         # Neither record may be a variable while the variables are saved, since either can be large.
         'builtin set -- "$__reprieve_command"; builtin unset __reprieve_restore __reprieve_command',
+        "builtin unset BASH_EXECUTION_STRING",  # It holds all this code, and would be half of what is saved.
         f"{{ {_records(*_LIMITS, 'trap -p', 'declare -p')}; }} >&{SAVING_FD} || __reprieve_saver=",
         f"builtin trap '{_SAVE % 0}' EXIT",
         "__reprieve_command=$1; builtin export -n __reprieve_command; builtin shift",
