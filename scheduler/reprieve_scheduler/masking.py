@@ -153,6 +153,10 @@ class Masker:
             rest = self._masks[whole]
         return settled + rest
 
+    def cut(self, text: str, most: int) -> str:
+        """Shortens a long text. It is masked first, since half a secret would not be recognised later."""
+        return text if len(text) <= most else f"{self.clipped(text[: most + self.longest])[:most]}…"
+
     def split(self, text: str) -> tuple[str, str]:
         """The masked text so far, and an end that may begin a secret. Put that before the next piece."""
         if not (self and text):

@@ -8,9 +8,10 @@ import ctypes
 import errno
 import os
 import struct
+import subprocess
 import sys
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 OLDEST_ABI, ABI_WITH_UNIX_SOCKETS = 6, 9
 
@@ -91,6 +92,16 @@ def confine(ruleset: int, network: bool) -> None:
     confine_thread(ruleset)
     code = _filter(network)
     _checked(_libc.prctl(_PR_SET_SECCOMP, 2, ctypes.byref(_Program(len(code) // 8, code)), 0, 0))
+
+
+def start_confined(
+    ruleset: int, network: bool, command: Sequence[str], **options: Any
+) -> subprocess.Popen[bytes]:
+    """Closes the ruleset. The caller stays outside the sandbox, beyond the program's reach."""
+    try:
+        return subprocess.Popen(command, preexec_fn=lambda: confine(ruleset, network), **options)
+    finally:
+        os.close(ruleset)
 
 
 class _Program(ctypes.Structure):

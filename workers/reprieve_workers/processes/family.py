@@ -24,29 +24,9 @@ def read_proc(path: str) -> bytes:
         os.close(descriptor)
 
 
-def _children_by_parent() -> dict[int, list[int]]:
-    children = defaultdict(list)
-    for pid in psutil.pids():
-        with suppress(psutil.Error, OSError, IndexError):
-            children[_parent_of(pid)].append(pid)
-    return children
-
-
-def _parent_of(pid: int) -> int:
-    if sys.platform != "linux":
-        return psutil.Process(pid).ppid()
-    # psutil would take several times as long.
-    return int(read_proc(f"{pid}/stat").rpartition(b")")[2].split(None, 2)[1])
-
-
-def descendants(roots: Iterable[int]) -> dict[int, list[int]]:
-    """The processes below each root, parents first, from one pass over the process table."""
-    children, found = _children_by_parent(), {}
-    for root in roots:
-        found[root] = family = list(children[root])
-        for pid in family:
-            family.extend(children[pid])
-    return found
+def status_of(task: int | str) -> list[bytes]:
+    """The fields of `stat` from the state on. The name before them may hold any character."""
+    return read_proc(f"{task}/stat").rpartition(b")")[2].split()
 
 
 def threads_of(pid: int) -> list[int]:
@@ -55,10 +35,16 @@ def threads_of(pid: int) -> list[int]:
 
 
 class Census:
-    """Who is whose child, for one round of readings."""
+    """Who is whose child, for one round of readings.
+
+    Unless `thorough`, it costs only as much as the trees asked about, but may miss some of a very large one.
+    """
+
+    def __init__(self, thorough: bool = False) -> None:
+        self._reads_all = thorough or not _LISTS_CHILDREN
 
     def children(self, pid: int) -> list[int]:
-        if not _LISTS_CHILDREN:
+        if self._reads_all:
             return self._whole_table[pid]
         found: list[int] = []
         with suppress(OSError):
@@ -68,7 +54,7 @@ class Census:
         return found
 
     def below(self, root: int) -> list[int]:
-        """As `descendants`, but its cost is that of one tree, and it may miss some of a very large one."""
+        """Parents come first."""
         family = list(self.children(root))
         for pid in family:
             family += self.children(pid)
@@ -76,7 +62,13 @@ class Census:
 
     @cached_property
     def _whole_table(self) -> dict[int, list[int]]:
-        return _children_by_parent()
+        children = defaultdict(list)
+        for pid in psutil.pids():
+            with suppress(psutil.Error, OSError, IndexError):
+                # psutil takes several times as long.
+                parent = int(status_of(pid)[1]) if sys.platform == "linux" else psutil.Process(pid).ppid()
+                children[parent].append(pid)
+        return children
 
 
 def needing_ctrl_c(family: Iterable[int]) -> set[int]:

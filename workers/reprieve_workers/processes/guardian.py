@@ -17,11 +17,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 
-import psutil
-
 from reprieve_scheduler.forks import close_in_forks
 from reprieve_workers.processes.confinement import Confinement, make_ruleset
-from reprieve_workers.processes.family import descendants, signal_all
+from reprieve_workers.processes.family import Census, signal_all
 from reprieve_workers.processes.inspector import name_of_descriptor
 from reprieve_workers.processes.open_files import require_enough_files
 from reprieve_workers.processes.requests import send_request
@@ -207,10 +205,9 @@ class Guardian:
         self._socket.close()
         os.close(self._events)
         trees, self._trees = list(self._trees.values()), {}
-        keepers = [tree.keeper for tree in trees if tree.keeper and psutil.pid_exists(tree.keeper)]
-        for family in descendants(keepers).values():
-            signal_all(family, signal.SIGKILL)
+        census = Census(thorough=True)
         for tree in trees:
+            signal_all(census.below(tree.keeper) if tree.keeper else (), signal.SIGKILL)
             tree.killed_for = "unguarded"
             if not tree.pid:
                 tree.start_error = tree.start_error or OSError(None, cause)

@@ -17,7 +17,7 @@ from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
-from reprieve_workers.processes.family import Census, descendants, needing_ctrl_c, signal_all
+from reprieve_workers.processes.family import Census, needing_ctrl_c, signal_all
 from reprieve_workers.processes.keeper import adopt_orphans, keep, report, report_failure
 from reprieve_workers.processes.meter import Meter
 from reprieve_workers.processes.priority import lower_sessions
@@ -180,10 +180,8 @@ class _Guardian:
         """Kill the processes that we adopted because their keeper was killed."""
         killed = {self._death_notice.pid} if self._death_notice else set()
         while True:
-            below = descendants([os.getpid(), *keepers])
-            strays = set(below[os.getpid()]).difference(
-                killed, keepers, *(below[keeper] for keeper in keepers)
-            )
+            below = Census(thorough=True).below
+            strays = set(below(os.getpid())).difference(killed, keepers, *map(below, keepers))
             if not strays:
                 return
             signal_all(strays, signal.SIGKILL)
@@ -205,9 +203,9 @@ class _Guardian:
                 report(self._events, "overdue", tree.id)
                 tree.stop(_LAST_GRACE)
         due = [tree for tree in self._trees.values() if tree.needs_term or now >= tree.kill_at]
-        below = descendants(tree.keeper for tree in due) if due else {}
+        census = Census(thorough=True)
         for tree in due:
-            family = below[tree.keeper]
+            family = census.below(tree.keeper)
             group = [-tree.program] if tree.program and sys.platform != "linux" else []
             # With no family, the keeper has yet to start the program.
             if tree.needs_term and (family or group):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from reprieve_policies.activity.evidence import Channel, Process, Thread
 from reprieve_policies.limits.latency_keys import command_name
-from reprieve_workers.processes.family import read_proc, threads_of
+from reprieve_workers.processes.family import read_proc, status_of, threads_of
 from reprieve_workers.processes.sockets import read_sockets
 from reprieve_workers.processes.system_calls import Blocked, blocked_in
 
@@ -42,7 +42,7 @@ class Inspector:
     def _threads(self, pid: int, input: str | None) -> Iterator[Thread]:
         for thread in threads_of(pid)[:_MOST_THREADS]:
             with suppress(OSError, IndexError):
-                state = _status(f"{pid}/task/{thread}")[0]
+                state = status_of(f"{pid}/task/{thread}")[0]
                 if state == b"R":
                     yield Thread("running")
                 elif state in _STOPPED:
@@ -93,13 +93,8 @@ class Inspector:
         return []
 
 
-def _status(task: str) -> list[bytes]:
-    """The fields of `stat` from the state on. The name before them may hold any character."""
-    return read_proc(f"{task}/stat").rpartition(b")")[2].split()
-
-
 def _is_controlled_by(pid: int, terminal: str) -> bool:
-    return terminal.startswith("/dev/") and int(_status(str(pid))[4]) == Path(terminal).stat().st_rdev
+    return terminal.startswith("/dev/") and int(status_of(pid)[4]) == Path(terminal).stat().st_rdev
 
 
 def _fifo(path: str) -> Channel | None:

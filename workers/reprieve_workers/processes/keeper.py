@@ -9,15 +9,15 @@ import json
 import os
 import resource
 import signal
-import subprocess
 import sys
 import time
 from contextlib import suppress
 from functools import partial
 from importlib import import_module
+from subprocess import Popen
 from typing import Any, NoReturn
 
-from reprieve_workers.processes.confinement import confine
+from reprieve_workers.processes.confinement import start_confined
 from reprieve_workers.processes.family import Census, signal_all
 from reprieve_workers.processes.priority import NICENESS, lower_sessions_soon
 from reprieve_workers.processes.requests import receive_request
@@ -166,11 +166,21 @@ def _start(request: dict[str, Any], descriptors: list[int]) -> tuple[int, int]:
     os.chdir(request["cwd"])
     limit_memory(request["memory"], for_good=True)
     lifeline, our_end = os.pipe()
-    ruleset = descriptors.pop() if request["sandbox"] else None
+    start: Any = (
+        partial(start_confined, descriptors.pop(), request["sandbox"]["network"])
+        if request["sandbox"]
+        else Popen
+    )
     given = dict(zip(request["targets"], descriptors, strict=True)) | {_LIFELINE_FD: lifeline}
     extra = [os.dup2(descriptor, target) for target, descriptor in given.items() if target > 2]
     if not request["module"]:
-        program = _execute(request, given, extra, ruleset)
+        streams = dict(zip(("stdin", "stdout", "stderr"), map(given.get, range(3)), strict=True))
+        # Some builds of Python, such as conda-forge's, cannot start a session with os.posix_spawn.
+        process = start(
+            request["argv"], env=request["env"], pass_fds=extra, start_new_session=True, **streams
+        )
+        process.returncode = 0  # We reap it. Popen would try too, when its pid may be another's.
+        program = process.pid
     elif not (program := os.fork()):
         _settle_in(request["env"], given)
         return 0, our_end
@@ -183,25 +193,6 @@ def _start(request: dict[str, Any], descriptors: list[int]) -> tuple[int, int]:
         with suppress(OSError), open(f"/proc/{program}/oom_score_adj", "wb", buffering=0) as score:  # noqa: PTH123
             score.write(b"500")
     return program, our_end
-
-
-def _execute(request: dict[str, Any], given: dict[int, int], extra: list[int], ruleset: int | None) -> int:
-    # Some builds of Python, such as conda-forge's, cannot start a session with os.posix_spawn.
-    process = subprocess.Popen(
-        request["argv"],
-        env=request["env"],
-        stdin=given.get(0),
-        stdout=given.get(1),
-        stderr=given.get(2),
-        pass_fds=extra,
-        start_new_session=True,
-        # We stay outside the sandbox, beyond the program's reach.
-        preexec_fn=None if ruleset is None else partial(confine, ruleset, **request["sandbox"]),
-    )
-    if ruleset is not None:
-        os.close(ruleset)
-    process.returncode = 0  # We reap it. Popen would try too, when its pid may be another's.
-    return process.pid
 
 
 def _settle_in(env: dict[str, str], given: dict[int, int]) -> None:

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import psutil
 
-from reprieve_workers.processes.family import Census, read_proc
+from reprieve_workers.processes.family import Census, read_proc, status_of
 
 _TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 
@@ -60,6 +60,6 @@ def _cpu_seconds(pid: int, clock: float | None) -> float:
     with suppress(OSError, ValueError, psutil.Error):
         if clock is None:
             return sum(psutil.Process(pid).cpu_times()[:4])
-        of_reaped_children = read_proc(f"{pid}/stat").rpartition(b")")[2].split()[13:15]
+        of_reaped_children = status_of(pid)[13:15]
         return clock + sum(map(int, of_reaped_children)) / _TICKS_PER_SECOND
     return clock or 0

@@ -14,13 +14,17 @@ _STALL = 0.5
 class Clocks:
     """`stop` is given the ending, and whether to hurry."""
 
-    def __init__(self, attempt: AttemptSpec, execution: Execution, stop: Callable[[Result, bool], None]) -> None:
+    def __init__(
+        self, attempt: AttemptSpec, execution: Execution, stop: Callable[[Result, bool], None]
+    ) -> None:
         self._attempt, self._execution, self._stop = attempt, execution, stop
         self._loop, self._timers = asyncio.get_running_loop(), list[asyncio.TimerHandle]()
         self.started = time.monotonic()
         if attempt.hard_in is not None:
             execution.deadline = self.started + attempt.hard_in
-            self.after(attempt.hard_in, lambda: stop(self.hard_limit(), attempt.hard_clock == "run_wall_clock"))
+            self.after(
+                attempt.hard_in, lambda: stop(self.hard_limit(), attempt.hard_clock == "run_wall_clock")
+            )
         if idle := attempt.idle:
             self.after(idle, lambda: self._check_idle(idle))
 

@@ -11,7 +11,6 @@ from reprieve_workers.runtime.toolbox import Toolbox
 from reprieve_workers.runtime.watcher import Watcher
 
 if TYPE_CHECKING:
-    from reprieve_workers.runtime.supervisor import Supervisor
     from reprieve_workers.runtime.tracing import Tracing
 
 
@@ -26,8 +25,6 @@ class WorkerContext:
     host: str = field(default_factory=name_of_host)
     tasks: Tasks = field(default_factory=Tasks)
     watcher: Watcher = field(default_factory=Watcher)
-    supervisors: dict[str, "Supervisor"] = field(default_factory=dict)
-    """By attempt token."""
     tracing: "Tracing | None" = None
 
     def revoke(self, id: str) -> None:

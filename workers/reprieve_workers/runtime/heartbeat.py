@@ -11,6 +11,7 @@ from reprieve_scheduler.errors import NewerFormat, OlderFormat, ReprieveError
 from reprieve_scheduler.ledger.messages import Report
 from reprieve_scheduler.ledger.records import WorkerRecord
 from reprieve_workers.runtime.context import WorkerContext
+from reprieve_workers.runtime.supervisor import Supervisors
 
 log = logging.getLogger("reprieve.worker")
 
@@ -26,8 +27,8 @@ class Pool(Protocol):
 
 
 class Heartbeat:
-    def __init__(self, worker: WorkerContext, categories: Collection[str]) -> None:
-        self._worker, self._categories = worker, categories
+    def __init__(self, worker: WorkerContext, supervisors: Supervisors, categories: Collection[str]) -> None:
+        self._worker, self._supervisors, self._categories = worker, supervisors, categories
         self._ledger = worker.ledger.with_timeout(_BEAT_WITHIN)
         self._trouble: Exception | None = None
         self.last_at = 0.0
@@ -56,7 +57,7 @@ class Heartbeat:
     async def beat(self, pool: Pool) -> None:
         """Never raises: if the beats stopped, every call of this worker would be given up for lost."""
         try:
-            for supervisor in self._worker.supervisors.values():
+            for supervisor in self._supervisors.values():
                 # Celery has no request for a leftover process, so it cannot pass a termination on.
                 if supervisor.working and pool.is_revoked(supervisor.id):
                     self._worker.revoke(supervisor.id)
@@ -77,7 +78,10 @@ class Heartbeat:
 
     async def _renew(self, pool: Pool) -> None:
         worker, executors = self._worker, self._worker.toolbox.executors
-        now, claimed = time.monotonic(), [each for each in worker.supervisors.values() if each.listed.is_set()]
+        now, claimed = (
+            time.monotonic(),
+            [each for each in self._supervisors.values() if each.listed.is_set()],
+        )
         activity = {
             each.id: now - each.execution.active_at
             for each in claimed
@@ -92,7 +96,7 @@ class Heartbeat:
             record, activity, [run for each in executors for run in each.runs()], pool.directions
         )
         self.last_at = now
-        unreported = beat.held.keys() - worker.supervisors.keys()
+        unreported = beat.held.keys() - self._supervisors.keys()
         # A report that Redis has lost may be what lists a leftover job, so it is sent again first.
         for supervisor in [] if unreported else claimed:
             # Either it missed an instruction, or its call was given up for lost and it must stop its copy.

@@ -1,20 +1,28 @@
-"""Carries out what callers have told a running call through the ledger: to stop, become a job or take input."""
+"""Carries out what a running call has been told through the ledger: to stop, become a job or take input."""
 
 import asyncio
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from reprieve_workers.runtime.context import WorkerContext
-from reprieve_workers.runtime.execution import Result
-
-if TYPE_CHECKING:
-    from reprieve_workers.runtime.supervisor import Supervisor
+from reprieve_workers.runtime.execution import Execution, Result
 
 AS_INSTRUCTED = Result("cancelled")
 _LOOK_FOR_ROOM_EVERY = 0.02
 
 
+class Call(Protocol):
+    token: str
+    execution: Execution | None
+
+    @property
+    def working(self) -> bool: ...
+    def stop(self, outcome: Result, hurry: bool) -> None: ...
+    def promote(self) -> None: ...
+    def look_soon(self) -> None: ...
+
+
 class Instructions:
-    def __init__(self, worker: WorkerContext, call: "Supervisor") -> None:
+    def __init__(self, worker: WorkerContext, call: Call) -> None:
         self._worker, self._call = worker, call
         self.seen = self.inputs_seen = 0
         self._reading = asyncio.Lock()

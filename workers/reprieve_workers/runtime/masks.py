@@ -4,7 +4,9 @@ from typing import Any
 
 from reprieve_scheduler.ledger.keys import key
 from reprieve_scheduler.ledger.store import Ledger
-from reprieve_scheduler.masking import Masker, masks_in
+from reprieve_scheduler.masking import masks_in
+from reprieve_scheduler.settings.model import Settings
+from reprieve_scheduler.settings.secrets import CurrentMasker
 
 _IN_A_COMMAND = "Have the command read the value from the variable or file that holds it. "
 
@@ -12,17 +14,19 @@ _IN_A_COMMAND = "Have the command read the value from the variable or file that 
 class Masks:
     """One worker may show a mask and another be asked to write it, so workers share their masks' names."""
 
-    def __init__(self, masker: Masker) -> None:
-        self._names = masker.values.keys()
+    def __init__(self, settings: Settings) -> None:
+        self.current = CurrentMasker(settings)
 
     async def publish(self, ledger: Ledger) -> None:
-        self._ledger = ledger
-        await ledger.publish_masks(list(self._names))
+        self._ledger, self._published = ledger, self.current()
+        await ledger.publish_masks(list(self._published.values))
 
     async def objection(self, given: Any, tool: str) -> str | None:
         """Text that only looks like a mask, such as "[secret sauce]", passes."""
+        if self.current() is not self._published:
+            await self.publish(self._ledger)
         names = masks_in(given)
-        masks = [name for name in names if name in self._names]
+        masks = [name for name in names if name in self._published.values]
         if names and not masks:
             everyones = set(await self._ledger.command("SMEMBERS", key("masks")))
             masks = [name for name in names if name.encode(errors="replace") in everyones]

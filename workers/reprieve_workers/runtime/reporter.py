@@ -21,7 +21,12 @@ class Reporter:
     """Nothing is sent until `listed` is set."""
 
     def __init__(
-        self, worker: WorkerContext, token: str, execution: Execution, listed: asyncio.Event, waiting: _Waiting
+        self,
+        worker: WorkerContext,
+        token: str,
+        execution: Execution,
+        listed: asyncio.Event,
+        waiting: _Waiting,
     ) -> None:
         self._worker, self._token, self._listed, self._waiting = worker, token, listed, waiting
         self._execution, self._output = execution, execution.output

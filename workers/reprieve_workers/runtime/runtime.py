@@ -23,7 +23,7 @@ from reprieve_workers.runtime.disks import Disks
 from reprieve_workers.runtime.execution import Executor, Result
 from reprieve_workers.runtime.heartbeat import Heartbeat, Pool
 from reprieve_workers.runtime.redis_checks import check_redis, migrate, require_password
-from reprieve_workers.runtime.supervisor import Supervisor
+from reprieve_workers.runtime.supervisor import Supervisor, Supervisors
 from reprieve_workers.runtime.toolbox import Toolbox
 
 # However short `lost_after` is, the sweep waits this many leases before it gives a worker up.
@@ -44,7 +44,8 @@ class Runtime:
         toolbox = Toolbox(settings, make_executors(settings, self._guardian))
         disks = Disks(toolbox.roots.own, settings.shared_folders)
         self.worker = WorkerContext(settings, name, self._ledger.with_timeout(math.inf), toolbox, disks)
-        self._heartbeat = Heartbeat(self.worker, categories)
+        self._supervisors: Supervisors = {}
+        self._heartbeat = Heartbeat(self.worker, self._supervisors, categories)
         self._leave_at = math.inf
         self._leaving = False
 
@@ -92,7 +93,7 @@ class Runtime:
         if self._leaving:
             on_done()  # The call stays queued in the ledger, and the sweep sends its message again.
             return
-        supervisor = Supervisor(self.worker, id, on_background)
+        supervisor = Supervisor(self.worker, self._supervisors, id, on_background)
         supervisor.start(supervisor.claim_and_run(tool, queue, on_done))
 
     def leave_within(self, seconds: float) -> None:
@@ -101,7 +102,7 @@ class Runtime:
 
     async def drain(self) -> None:
         """Let calls finish until the time given to `leave_within`, then end the rest."""
-        supervisors = self.worker.supervisors
+        supervisors = self._supervisors
         while supervisors and time.monotonic() < self._leave_at:
             await asyncio.sleep(0.02)
         self._leaving = True
@@ -127,5 +128,5 @@ class Runtime:
         await self._ledger.link.close()
 
     def _hear(self, token: bytes | None) -> None:
-        if token and (supervisor := self.worker.supervisors.get(token.decode())):
+        if token and (supervisor := self._supervisors.get(token.decode())):
             supervisor.instructions.read_soon()

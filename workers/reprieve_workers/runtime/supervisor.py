@@ -13,7 +13,7 @@ from reprieve_policies.activity.waits import WaitingOn
 from reprieve_policies.limits.gates import gates_for
 from reprieve_scheduler import ids
 from reprieve_scheduler.errors import ReprieveError
-from reprieve_scheduler.ledger.messages import AttemptSpec, Claim, Promotion, Report
+from reprieve_scheduler.ledger.messages import AttemptSpec, Claim, Report
 from reprieve_scheduler.ledger.records import WaitRecord
 from reprieve_workers.runtime.clocks import Clocks
 from reprieve_workers.runtime.context import WorkerContext
@@ -32,14 +32,17 @@ _HURRIED_GRACE = 0.2
 # The end of a longer period is left to the sweep, whose delay is small beside it.
 _LONGEST_PACED = 60
 _TIMER_ERROR = 0.002
+Supervisors = dict[str, "Supervisor"]
 
 
 class Supervisor:
+    """It is among its `peers`, by its attempt's token, from `start` until it has reported."""
+
     def __init__(
-        self, worker: WorkerContext, id: str, on_background: Callable[[], None] = lambda: None
+        self, worker: WorkerContext, peers: Supervisors, id: str, on_background: Callable[[], None]
     ) -> None:
         self._worker, self._settings = worker, worker.settings
-        self._on_background = on_background
+        self._peers, self._on_background = peers, on_background
         self.id = id
         self.token = f"{id}/{ids.new_id()}"
         self.execution: Execution | None = None
@@ -48,7 +51,7 @@ class Supervisor:
         self.instructions = Instructions(worker, self)
         self._work: asyncio.Future[Result] | None = None
         self._stopped: Result | None = None
-        self._masker = worker.toolbox.masker
+        self._masker = worker.toolbox.masks.current()
         self._watch: Watch | None = None
         self._standstill: tuple[float, WaitingOn | None] | None = None
         self._is_leftover = self._promoted = False
@@ -62,9 +65,9 @@ class Supervisor:
         return self._promoted or self._attempt.promoted_by is not None
 
     def start(self, work: Coroutine[Any, Any, None]) -> None:
-        self._worker.supervisors[self.token] = self
+        self._peers[self.token] = self
         task = self._worker.tasks.launch(self._owning_up(work))
-        task.add_done_callback(lambda _: self._worker.supervisors.pop(self.token))
+        task.add_done_callback(lambda _: self._peers.pop(self.token))
 
     async def _owning_up(self, work: Awaitable[None]) -> None:
         """A fault of our own must not pass for a result that Redis lost."""
@@ -161,7 +164,9 @@ class Supervisor:
         if execution.tree and execution.tree.killed_for and result is not self._stopped:
             if execution.tree.killed_for == "overdue":
                 return self._clocks.hard_limit()
-            return Result("lost", error=f"worker {self._worker.name} froze or lost its guardian, which ended it")
+            return Result(
+                "lost", error=f"worker {self._worker.name} froze or lost its guardian, which ended it"
+            )
         return result
 
     async def _pace(self, period: float) -> None:
@@ -261,7 +266,8 @@ class Supervisor:
 
     def _keep_leftover(self, run: str, follow: Callable[[Execution], Awaitable[Result]]) -> "Supervisor":
         """It may run until the run's working time ends. That holds from now, even if Redis is away."""
-        mine, job = self._attempt, Supervisor(self._worker, ids.id_of_call(run, self.token))
+        mine, id = self._attempt, ids.id_of_call(run, self.token)
+        job = Supervisor(self._worker, self._peers, id, lambda: None)
         attempt = AttemptSpec(
             tool=mine.tool,
             workspace=mine.workspace,

@@ -37,7 +37,7 @@ class TerminalText:
     @property
     def drawing(self) -> str:
         """The held line as it now looks."""
-        return _last_drawing(self._line)
+        return self._line.rstrip("\r").rpartition("\r")[2]
 
     @property
     def held(self) -> int:
@@ -106,7 +106,3 @@ class TerminalText:
         if redrawn and _OVERWRITTEN not in self._alterations and not _METER.match(earlier + "\r"):
             self._alterations.add(_OVERWRITTEN)
         return last
-
-
-def _last_drawing(line: str) -> str:
-    return line.rstrip("\r").rpartition("\r")[2]

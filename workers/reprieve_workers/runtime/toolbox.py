@@ -5,7 +5,6 @@ import logging
 import os
 from collections.abc import Collection
 from functools import partial
-from typing import Literal
 
 from reprieve_scheduler.dispatch.catalog import Catalog
 from reprieve_scheduler.dispatch.offers import publish_offer, read_catalog
@@ -13,13 +12,12 @@ from reprieve_scheduler.dispatch.toolspec import ToolSpec
 from reprieve_scheduler.errors import SettingsError
 from reprieve_scheduler.ledger.messages import Claim
 from reprieve_scheduler.ledger.store import Ledger
-from reprieve_scheduler.masking import Masker
 from reprieve_scheduler.settings.model import Settings
 from reprieve_scheduler.settings.roots import Roots
-from reprieve_scheduler.settings.secrets import CurrentMasker, Secrets
+from reprieve_scheduler.settings.secrets import Secrets
 from reprieve_workers.runtime.execution import Execution, Executor, Result
 from reprieve_workers.runtime.masks import Masks
-from reprieve_workers.tools.authoring.context import DependencyError, Refusal, ToolError
+from reprieve_workers.tools.authoring.context import ToolError, ending_for
 
 log = logging.getLogger("reprieve.worker")
 
@@ -28,16 +26,11 @@ class Toolbox:
     def __init__(self, settings: Settings, executors: list[Executor]) -> None:
         self.catalog = Catalog(settings.rules(), {})
         self.secrets = Secrets(self.catalog.rules)
-        self._current_masker = CurrentMasker(settings)
-        self.masks = Masks(self.masker)
+        self.masks = Masks(settings)
         self.executors = executors
         self._listings: dict[Executor, list[ToolSpec]] = {executor: [] for executor in self.executors}
         self._by_tool: dict[str, Executor] = {}
         self.roots = Roots(settings)
-
-    @property
-    def masker(self) -> Masker:
-        return self._current_masker()
 
     async def start(self, categories: Collection[str]) -> None:
         rules = self.catalog.rules
@@ -61,7 +54,7 @@ class Toolbox:
                 self.catalog.rules.require_category(spec.rule.category, f"tool {spec.name}")
             except ValueError as error:
                 raise SettingsError(str(error)) from None
-        self._listings[executor] = list(map(self._masked, specs)) if self.masker else specs
+        self._listings[executor] = list(map(self._masked, specs))
         offers = [(spec, each) for each, listing in self._listings.items() for spec in listing]
         self._by_tool = {spec.name: each for spec, each in offers}
         self.catalog = Catalog(self.catalog.rules, {spec.name: spec for spec, _ in offers})
@@ -69,21 +62,15 @@ class Toolbox:
     def _masked(self, spec: ToolSpec) -> ToolSpec:
         """A server may quote its key in a description, or in its last words."""
         texts = {name: getattr(spec, name) for name in ("description", "parameters", "unavailable")}
-        return spec.model_copy(update=self.masker.data(texts))
+        return spec.model_copy(update=self.masks.current().data(texts))
 
     async def publish(self, ledger: Ledger, worker: str, categories: Collection[str]) -> str:
-        self._ledger = ledger
-        await self._publish_masks()
+        await self.masks.publish(ledger)
         off_limits = next((each.off_limits for each in self.executors if each.off_limits), None)
         self._offer = await publish_offer(
             ledger, worker, self.catalog, categories, self.roots.own, off_limits
         )
         return self._offer
-
-    async def _publish_masks(self) -> None:
-        self._published = self.masker
-        self.masks = Masks(self._published)
-        await self.masks.publish(self._ledger)
 
     def objection(self, claim: Claim) -> str | None:
         """Why this worker cannot run a call that another might."""
@@ -109,13 +96,10 @@ class Toolbox:
     async def execute(self, execution: Execution) -> Result:
         if lack := self.secrets.lack_of(execution.tool):
             return Result("refused", error=lack)
-        if self.masker is not self._published:
-            await self._publish_masks()
         if objection := await self.masks.objection(execution.args, execution.tool):
             return Result("refused", error=f"nothing ran: {objection}")
         execution.env = execution.env | self.secrets.of(execution.tool)
         try:
             return await self._by_tool[execution.tool].execute(execution)
         except ToolError as error:
-            status: Literal["refused", "failed"] = "refused" if isinstance(error, Refusal) else "failed"
-            return Result(status, error=str(error), transport=isinstance(error, DependencyError))
+            return Result(**ending_for(error))

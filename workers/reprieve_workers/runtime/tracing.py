@@ -57,9 +57,7 @@ class Tracing:
     def context_of(self, id: str, caller: dict[str, str]) -> dict[str, str]:
         """The W3C headers of a call's span."""
         self._ids.name = id
-        span = self._tracer.start_span(
-            "execute_tool", _W3C.extract(caller)
-        )  # Never ended, so never exported.
+        span = self._tracer.start_span("execute_tool", _W3C.extract(caller))  # Never ended, so not exported.
         headers: dict[str, str] = {}
         _W3C.inject(headers, trace.set_span_in_context(span))
         return headers

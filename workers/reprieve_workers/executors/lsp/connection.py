@@ -3,15 +3,13 @@
 import asyncio
 import itertools
 import logging
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from reprieve_scheduler.settings.servers import LanguageServer
 from reprieve_workers.executors.lsp.framing import TooLarge, framed, read_message
-from reprieve_workers.processes.confinement import Confinement
-from reprieve_workers.processes.guardian import Guardian
 from reprieve_workers.processes.server_process import ServerProcess
 from reprieve_workers.tools.authoring.context import DependencyError, ToolError
 
@@ -56,13 +54,7 @@ _CAPABILITIES = {
 
 class Connection:
     def __init__(
-        self,
-        name: str,
-        server: LanguageServer,
-        guardian: Guardian,
-        env: Mapping[str, str],
-        workspace: Path,
-        confinement: Confinement | None,
+        self, name: str, server: LanguageServer, workspace: Path, start: Callable[[], ServerProcess]
     ) -> None:
         self.name, self._server, self._workspace = name, server, workspace
         self.capabilities: dict[str, Any] = {}
@@ -79,7 +71,7 @@ class Connection:
         self._replies: dict[str, dict[str, Any] | None] = {}
         """None for a request that is still unanswered."""
         self._handlers = self._make_handlers()
-        self._holder = asyncio.create_task(self._hold(guardian, env, confinement))
+        self._holder = asyncio.create_task(self._hold(start))
 
     @property
     def alive(self) -> bool:
@@ -167,12 +159,8 @@ class Connection:
         self._news.set()
         self._news = asyncio.Event()
 
-    async def _hold(
-        self, guardian: Guardian, env: Mapping[str, str], confinement: Confinement | None
-    ) -> None:
-        async with ServerProcess(
-            guardian, self._server.command, env, self._workspace, confinement
-        ) as process:
+    async def _hold(self, start: Callable[[], ServerProcess]) -> None:
+        async with start() as process:
             self._writer = process.writer
             greeting = asyncio.create_task(self._initialize())
             try:

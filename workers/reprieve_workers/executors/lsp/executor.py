@@ -5,10 +5,9 @@ import inspect
 import time
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from shutil import which
-
-from pydantic import ValidationError
 
 from reprieve_policies.limits.rules import ToolRule
 from reprieve_scheduler.dispatch.toolspec import ToolSpec
@@ -19,9 +18,10 @@ from reprieve_workers.executors.lsp.questions import QUESTIONS, Subject
 from reprieve_workers.executors.lsp.sources import lines_of, packages_stamp, read_source
 from reprieve_workers.executors.sandbox.sandbox import Sandbox
 from reprieve_workers.processes.guardian import Guardian
+from reprieve_workers.processes.server_process import ServerProcess
 from reprieve_workers.runtime.execution import Execution, Executor, Result
 from reprieve_workers.tools.authoring.context import Context, Refusal, ToolError
-from reprieve_workers.tools.authoring.function_tool import explain_invalid, schema_of
+from reprieve_workers.tools.authoring.function_tool import schema_of, validated
 from reprieve_workers.tools.common.pages import visible
 from reprieve_workers.tools.common.paths import existing_file
 
@@ -68,11 +68,8 @@ class LspExecutor(Executor):
 
     async def execute(self, execution: Execution) -> Result:
         arguments, question = QUESTIONS[execution.tool]
-        try:
-            about = arguments.model_validate(execution.args)
-        except ValidationError as error:
-            raise Refusal(explain_invalid(execution.tool, error)) from None
-        context = Context(execution.workspace, execution.run, None)
+        about = validated(arguments, execution.tool, execution.args)
+        context, masker = Context(execution.workspace, execution.run, None), execution.output.masker
         path = await asyncio.to_thread(existing_file, context, about.path)
         warm = await self._server_for(path, execution.workspace, execution.run)
         warm.calls += 1
@@ -81,17 +78,15 @@ class LspExecutor(Executor):
             await warm.project.prepare(path, text)
             execution.begin()
             lines = await asyncio.to_thread(lines_of, text)
-            subject = Subject(warm.project, execution.workspace, path, lines, execution.output.masker)
-            answer = subject.cut(await question(subject, about), _LONGEST_ANSWER)
+            subject = Subject(warm.project, execution.workspace, path, lines, masker)
+            answer = masker.cut(await question(subject, about), _LONGEST_ANSWER)
         except MALFORMED as error:
             name = warm.project.connection.name
             raise ToolError(f"the {name} language server's answer is not valid LSP: {error!r:.200}") from None
         finally:
             warm.calls, warm.used_at = warm.calls - 1, time.monotonic()
         if trouble := warm.project.connection.trouble:
-            answer += (
-                f"\n[This may be incomplete. {' '.join(subject.cut(trouble, _LONGEST_TROUBLE).split())}]"
-            )
+            answer += f"\n[This may be incomplete. {' '.join(masker.cut(trouble, _LONGEST_TROUBLE).split())}]"
         execution.output.write(visible(f"{answer}\n"))
         return Result()
 
@@ -132,10 +127,10 @@ class LspExecutor(Executor):
             await self._warm.pop(key).project.connection.close()
         warm = self._warm.get(key)
         if not warm or not warm.project.connection.alive:
-            env, confinement = (
-                (enclosure.environment, enclosure.confinement) if enclosure else (self._environment, None)
-            )
-            connection = Connection(name, server, self._guardian, env, workspace, confinement)
+            env = enclosure.environment if enclosure else self._environment
+            confinement = enclosure.confinement if enclosure else None
+            start = partial(ServerProcess, self._guardian, server.command, env, workspace, confinement)
+            connection = Connection(name, server, workspace, start)
             warm = self._warm[key] = _Warm(Project(connection, server, workspace), packages)
             self._cooling = self._cooling or asyncio.create_task(self._keep_cooling())
         return warm

@@ -52,12 +52,6 @@ class Subject:
     lines: list[str]
     masker: Masker
 
-    def cut(self, text: str, most: int) -> str:
-        """Masked first, since half a secret would not be recognised later."""
-        if len(text) <= most:
-            return text
-        return f"{self.masker.clipped(text[: most + self.masker.longest])[:most]}…"
-
     async def ask(self, method: str, about: AboutSymbol, **params: Any) -> Any:
         position = await asyncio.to_thread(self.position, about)
         return await self.project.ask(f"textDocument/{method}", self.path, position=position, **params)
@@ -76,7 +70,7 @@ class Subject:
         elif end := _end_of_word(line, about.symbol):
             column = end - 1  # So that `a.b` asks about `b`.
         else:
-            symbol, shown = (self.cut(each, _LONGEST_LINE) for each in (about.symbol, line.strip()))
+            symbol, shown = (self.masker.cut(each, _LONGEST_LINE) for each in (about.symbol, line.strip()))
             raise ToolError(f"{symbol!r} is not on line {about.line}: {shown}")
         return {"line": about.line - 1, "character": to_utf16(line, column)}
 
@@ -179,7 +173,7 @@ def _places(subject: Subject, answer: Any) -> str:
         path = path_of(uri := _uri_of(place))
         line, column, text = _spot(source(path), place.get("range") or place["targetSelectionRange"])
         name = subject.name_of(path) if uri.startswith("file:") else uri
-        shown = subject.cut(text.strip(), _LONGEST_LINE)
+        shown = subject.masker.cut(text.strip(), _LONGEST_LINE)
         entries.append((str(name), line, f"{name}:{line}:{column}: {shown}".rstrip(": ")))
     return _listing([text for *_, text in sorted(entries)], len(places))
 

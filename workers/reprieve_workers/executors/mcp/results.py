@@ -1,22 +1,20 @@
 """An MCP tool's result as a call's."""
 
-import re
 from typing import TYPE_CHECKING
 
 from reprieve_scheduler.encoding import to_json, why_unreadable
 from reprieve_workers.runtime.execution import Execution, Result
-from reprieve_workers.tools.common.pages import visible
+from reprieve_workers.tools.common.pages import COLOURS, visible
 
 if TYPE_CHECKING:
     from mcp_types import CallToolResult
 
 _LONGEST_ERROR = 2000
-_COLOUR = re.compile(r"\x1b\[[\d;]*m")
 
 
 def as_output(text: str) -> str:
     """A server's text is data. Read as a terminal's, what comes before a carriage return would be lost."""
-    return visible(_COLOUR.sub("", text))
+    return visible(COLOURS.sub("", text))
 
 
 def result_of(answer: "CallToolResult", execution: Execution, max_size: int) -> Result:

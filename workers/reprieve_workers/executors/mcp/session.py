@@ -52,13 +52,7 @@ class Launch(NamedTuple):
 
 
 class Session:
-    def __init__(
-        self,
-        name: str,
-        server: McpServer,
-        guardian: Guardian,
-        launch: Launch,
-    ) -> None:
+    def __init__(self, name: str, server: McpServer, guardian: Guardian, launch: Launch) -> None:
         self._name, self._server = name, server
         self.on_tools_changed: Callable[[], None] = lambda: None
         self._process: ServerProcess | None = None

@@ -9,10 +9,9 @@ import os
 import subprocess
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from typing import Any
 
-from reprieve_workers.processes.confinement import Grant, confine, confine_thread, make_ruleset
+from reprieve_workers.processes.confinement import Grant, confine_thread, make_ruleset, start_confined
 from reprieve_workers.tools.common.programs import Launcher, launcher
 
 
@@ -40,8 +39,4 @@ class Confiner:
             return inside.submit(confined).result()
 
     def _start(self, own: list[Grant], command: Sequence[str], **options: Any) -> subprocess.Popen[bytes]:
-        ruleset = make_ruleset([*self._for_programs, *own])
-        try:
-            return subprocess.Popen(command, preexec_fn=partial(confine, ruleset, self._network), **options)
-        finally:
-            os.close(ruleset)
+        return start_confined(make_ruleset([*self._for_programs, *own]), self._network, command, **options)

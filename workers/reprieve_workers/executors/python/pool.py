@@ -158,4 +158,3 @@ class RunnerPool:
             self._starting.discard(asyncio.current_task())
         if self._waiting:
             self._grow()
-

@@ -24,7 +24,6 @@ from pathlib import Path
 from typing import Any
 
 import psutil
-from pydantic import ValidationError
 from pydantic_core import PydanticSerializationError, from_json, to_json
 
 from reprieve_scheduler.encoding import TOO_DEEP, why_unreadable
@@ -33,8 +32,8 @@ from reprieve_workers.executors.python.confined import Confiner
 from reprieve_workers.executors.python.loading import load_tools
 from reprieve_workers.processes.keeper import adopt_orphans, limit_memory
 from reprieve_workers.tools import IN_WORKSPACE
-from reprieve_workers.tools.authoring.context import BuiltInContext, DependencyError, Refusal, ToolError
-from reprieve_workers.tools.authoring.function_tool import FunctionTool, explain_invalid
+from reprieve_workers.tools.authoring.context import BuiltInContext, ToolError, ending_for
+from reprieve_workers.tools.authoring.function_tool import FunctionTool, validated
 from reprieve_workers.tools.authoring.sightings import Sightings
 from reprieve_workers.tools.common.secrecy import expect_secrets, masker
 
@@ -109,10 +108,8 @@ class _Runner:
                 self._encode(context.attachments)  # They count towards max_result_size too.
                 reply["attachments"] = context.attachments
             reply["status"] = "succeeded"
-        except Refusal as error:
-            reply |= {"status": "refused", "error": str(error)}
         except ToolError as error:
-            reply |= {"error": str(error), "transport": isinstance(error, DependencyError)}
+            reply |= ending_for(error)
         except MemoryError:
             limit = f" (its limit is {request['memory'] / 2**20:g} MB)" if request["memory"] else ""
             reply["error"], spent = f"the tool ran out of memory{limit}", True
@@ -135,12 +132,9 @@ class _Runner:
         return b"%b\0%b\n" % (to_json(reply), b"" if value == b"null" else value)
 
     def _call(self, request: dict[str, Any], context: BuiltInContext) -> Any:
-        name, args = request["tool"], request["args"]
-        tool = self._tools[name]
-        try:
-            positional, named = tool.parameters.bind(args, context)
-        except ValidationError as error:
-            raise Refusal(explain_invalid(name, error)) from None
+        tool = self._tools[request["tool"]]
+        valid = validated(tool.parameters.model, tool.name, request["args"])
+        positional, named = tool.parameters.bind(valid, context)
         try:
             self._listening = context if tool.parameters.takes_context else None
             call = partial(tool.function, *positional, **named)
@@ -226,23 +220,17 @@ def main(descriptor: str) -> None:
     config = from_json(requests.readline())
     try:
         tools = load_tools(config["modules"], sandboxed="sandbox" in config)
-        hello: dict[str, Any] = {
-            "tools": [tool.spec() for tool in tools.values()] if config["describe"] else []
-        }
+        specs = [tool.spec() for tool in tools.values()] if config["describe"] else []
     except Exception as error:
         place = traceback.extract_tb(error.__traceback__)[-1]
-        where = (
-            ""
-            if place.filename.startswith(("<", str(Path(__file__).parents[2])))
-            else f" ({place.filename}, line {place.lineno})"
-        )
-        channel.sendall(
-            to_json({"error": f"{type(error).__name__}: {error}".splitlines()[0] + where}) + b"\n"
-        )
+        is_ours = place.filename.startswith(("<", str(Path(__file__).parents[2])))
+        where = "" if is_ours else f" ({place.filename}, line {place.lineno})"
+        problem = f"{type(error).__name__}: {error}".splitlines()[0]
+        channel.sendall(to_json({"error": problem + where}) + b"\n")
         return
     runner = _Runner(tools, config)
     _handle_term(runner.on_term)
     gc.freeze()  # What is loaded stays, so collections need not look at it.
-    channel.sendall(to_json(hello) + b"\n")
+    channel.sendall(to_json({"tools": specs}) + b"\n")
     while not runner.stopping and (line := requests.readline()):
         channel.sendall(runner.answer(from_json(line)))

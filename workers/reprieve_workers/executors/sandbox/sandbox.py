@@ -1,11 +1,10 @@
 """Gives each call its confinement and its variables, or refuses it."""
 
 import logging
-import os
 import subprocess
 import sys
 from collections.abc import Mapping
-from functools import lru_cache, partial
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -82,11 +81,10 @@ class Sandbox:
     def _try_it(self) -> None:
         try:
             ruleset = confinement.make_ruleset(self.folders.for_programs)
-            try:
-                confine = partial(confinement.confine, ruleset, self.network)
-                subprocess.run(["/bin/sh", "-c", ":"], env={}, preexec_fn=confine, check=True)
-            finally:
-                os.close(ruleset)
+            if code := confinement.start_confined(
+                ruleset, self.network, ["/bin/sh", "-c", ":"], env={}
+            ).wait():
+                raise OSError(f"/bin/sh exited with code {code}")
         except (OSError, subprocess.SubprocessError) as error:
             raise SettingsError(f"no program can start inside the sandbox: {error}") from None
 

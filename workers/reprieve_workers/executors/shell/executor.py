@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 import psutil
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field
 
 from reprieve_scheduler.dispatch.toolspec import ToolSpec
 from reprieve_scheduler.masking import Masker
@@ -24,7 +24,7 @@ from reprieve_workers.processes.confinement import ON_A_FILE
 from reprieve_workers.processes.guardian import Guardian, Tree
 from reprieve_workers.processes.pipes import OutputPipe
 from reprieve_workers.runtime.execution import Execution, Executor, Result
-from reprieve_workers.tools.authoring.function_tool import explain_invalid, schema_of
+from reprieve_workers.tools.authoring.function_tool import schema_of, validated
 
 _DESCRIPTION = (
     "Run a bash command. A slow one is not killed: it becomes a job, whose result comes later. "
@@ -65,10 +65,7 @@ class ShellExecutor(Executor):
         return [spec]
 
     async def execute(self, execution: Execution) -> Result:
-        try:
-            arguments = _Arguments.model_validate(execution.args)
-        except ValidationError as error:
-            return Result("refused", error=explain_invalid("shell", error))
+        arguments = validated(_Arguments, "shell", execution.args)
         if "\0" in arguments.command:
             return Result("refused", error="the command contains a NUL character, which bash cannot read")
         enclosure = self._sandbox and self._sandbox.enclose(

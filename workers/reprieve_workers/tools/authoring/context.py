@@ -5,6 +5,7 @@ import sys
 import threading
 import time
 from pathlib import Path
+from typing import Any
 
 from reprieve_scheduler.settings.sections import ToolSettings
 from reprieve_workers.tools.authoring.sightings import Sightings
@@ -20,6 +21,12 @@ class DependencyError(ToolError):
 
 class Refusal(ToolError):
     """The call is not allowed and did nothing. It ends `refused`."""
+
+
+def ending_for(error: ToolError) -> dict[str, Any]:
+    """The fields of its call's result."""
+    status = "refused" if isinstance(error, Refusal) else "failed"
+    return {"status": status, "error": str(error), "transport": isinstance(error, DependencyError)}
 
 
 class Context:

@@ -14,9 +14,11 @@ from pydantic.json_schema import GenerateJsonSchema
 from reprieve_policies.limits.latency_keys import KeyKind
 from reprieve_policies.limits.rules import ONLY_IN_SETTINGS, ToolRule
 from reprieve_scheduler.dispatch.toolspec import ToolSpec
+from reprieve_workers.tools.authoring.context import Refusal
 from reprieve_workers.tools.authoring.parameters import Parameters, innermost
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+Model = TypeVar("Model", bound=BaseModel)
 MARK = "__reprieve_tool__"
 DECLARED = "__reprieve_tools__"  # In a module: the tools that its top level made, assigned to a name or not.
 _UNMARKABLE: dict[int, tuple[object, "FunctionTool"]] = {}  # By id, which holding the object keeps valid.
@@ -34,7 +36,14 @@ def schema_of(model: type[BaseModel]) -> dict[str, Any]:
     return {word: value for word, value in schema.items() if word not in ("title", "description")}
 
 
-def explain_invalid(tool: str, error: ValidationError) -> str:
+def validated(model: type[Model], tool: str, args: dict[str, Any]) -> Model:
+    try:
+        return model.model_validate(args)
+    except ValidationError as error:
+        raise Refusal(_explain_invalid(tool, error)) from None
+
+
+def _explain_invalid(tool: str, error: ValidationError) -> str:
     problems = (f"{'.'.join(map(str, found['loc']))}: {found['msg']}" for found in error.errors()[:5])
     return f"bad arguments for {tool}: {'; '.join(problems)}"
 
@@ -134,7 +143,7 @@ def tool(
         try:
             made = FunctionTool(cast(Any, given).run if is_task else given, tool_name, ToolRule(**rule), key)
         except ValidationError as error:
-            raise ValueError(explain_invalid(f"@tool on {tool_name}", error)) from None
+            raise ValueError(_explain_invalid(f"@tool on {tool_name}", error)) from None
         declared[tool_name] = made
         if is_task or not hasattr(given, "__dict__") or inspect.ismethod(given):
             _UNMARKABLE[id(given)] = given, made

@@ -64,9 +64,8 @@ class Parameters:
     def takes_context(self) -> bool:
         return bool(self._contexts)
 
-    def bind(self, args: dict[str, Any], context: Context) -> tuple[list[Any], dict[str, Any]]:
-        """The positional and keyword arguments. Raises pydantic's ValidationError."""
-        valid = self.model.model_validate(args)
+    def bind(self, valid: BaseModel, context: Context) -> tuple[list[Any], dict[str, Any]]:
+        """The positional and keyword arguments."""
         named = {name: getattr(valid, _PREFIX + name) for name in self.names}
         named = (valid.model_extra or {}) | named | self._fixed | dict.fromkeys(self._contexts, context)
         parameters = self._signature.parameters.values()

@@ -1,6 +1,8 @@
 """Cuts text into pages that fit in a call's output, so that nothing is dropped from their middle."""
 
 import codecs
+import io
+import re
 import sys
 from dataclasses import dataclass
 from typing import IO, Annotated
@@ -14,6 +16,7 @@ Offset = Annotated[int, Field(ge=0, description="From the previous page.")]
 
 NOTE_CHARS = 200
 CHUNK_BYTES = 2**20
+COLOURS = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 # Output is cleaned like a terminal's, which would drop control characters and the text they overwrite.
 _SYMBOLS = {code: ord("␀") + code for code in range(32) if chr(code) not in "\t\n\f"} | {0x7F: ord("␡")}
 
@@ -75,14 +78,10 @@ def show(text: str, note: str | None = None) -> None:
     sys.stdout.flush()
 
 
-def show_page(stream: IO[bytes], offset: int, room: int) -> Page:
-    """Show the page that starts `offset` bytes into a stream, which may be a pipe."""
-    unread = offset
-    while unread and (skipped := stream.read(min(unread, CHUNK_BYTES))):
-        unread -= len(skipped)
-    page = read_page(stream, room)
+def show_page(text: bytes, offset: int, room: int) -> Page:
+    page = read_page(io.BytesIO(text[offset:]), room)
     if offset and not page.text:
-        show("", f"Nothing at offset {offset}: the text ends at {offset - unread}.")
+        show("", f"Nothing at offset {offset}: the text ends at {len(text)}.")
     else:
         show(page.text, f"More follows. Continue with offset={offset + page.size}." if page.more else None)
     return page

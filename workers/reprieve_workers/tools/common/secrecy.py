@@ -4,23 +4,16 @@ It masks what a tool prints, and cannot recognise half a secret. So a tool that 
 or cuts it elsewhere. A runner has one call at a time.
 """
 
-from collections.abc import Mapping
-from functools import lru_cache
+from reprieve_scheduler.masking import NO_SECRETS, Masker
 
-from reprieve_scheduler.masking import Masker
-
-_values: dict[str, str] = {}
+_masker = NO_SECRETS
 
 
-def expect_secrets(values: Mapping[str, str]) -> None:
-    _values.clear()
-    _values.update(values)
+def expect_secrets(values: dict[str, str]) -> None:
+    global _masker
+    if values != _masker.values:
+        _masker = Masker(values)
 
 
 def masker() -> Masker:
-    return _masker_of(tuple(_values.items()))
-
-
-@lru_cache(maxsize=1)
-def _masker_of(values: tuple[tuple[str, str], ...]) -> Masker:
-    return Masker(dict(values))
+    return _masker

@@ -75,7 +75,7 @@ def _replace(context: Context, contents: Mapping[Path, bytes]) -> None:
 
         def scratch_beside(file: Path) -> Path:
             scratch = file.with_name(f".reprieve-{secrets.token_hex(8)}")
-            cleanup.callback(_remove_file, scratch)
+            cleanup.callback(_if_possible, scratch.unlink)
             return scratch
 
         drafts, originals = {}, {}
@@ -134,17 +134,12 @@ def _make_directory(context: Context, directory: Path, undo: ExitStack) -> None:
         directory.mkdir(exist_ok=True)
     except FileExistsError:
         raise _cannot_write(context, directory, "it is a file, and a directory is needed there") from None
-    undo.callback(_remove_if_empty, directory)
+    undo.callback(_if_possible, directory.rmdir)
 
 
-def _remove_file(file: Path) -> None:
+def _if_possible(remove: Callable[[], None]) -> None:
     with suppress(OSError):
-        file.unlink()
-
-
-def _remove_if_empty(directory: Path) -> None:
-    with suppress(OSError):
-        directory.rmdir()
+        remove()
 
 
 def _cannot_write(context: Context, file: Path, reason: str | None) -> ToolError:

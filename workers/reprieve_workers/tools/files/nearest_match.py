@@ -66,8 +66,7 @@ def _bare(line: str) -> str:
 
 
 def _cut(line: str) -> str:
-    line = masker().text(line)
-    return line if len(line) <= _COLUMNS else f"{line[:_COLUMNS]}…"
+    return masker().cut(masker().text(line), _COLUMNS)
 
 
 def _quoted(line: str) -> str:

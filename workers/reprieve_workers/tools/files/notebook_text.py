@@ -1,16 +1,15 @@
 """A Jupyter notebook as text: its cells, and the gist of their outputs."""
 
 import json
-import re
 from collections.abc import Iterator
 from typing import Any
 
+from reprieve_workers.tools.common.pages import COLOURS
 from reprieve_workers.tools.common.secrecy import masker
 
 OUTPUT_CHARS = 2000
 _IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _TEXTS = ("text/markdown", "text/plain", "text/latex", "text/html")
-_COLOURS = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 
 
 def render_notebook(notebook: dict[str, Any]) -> tuple[str, dict[int, str]]:
@@ -46,7 +45,7 @@ def _outputs(cell: dict[str, Any]) -> Iterator[tuple[str, str | None]]:
 
 
 def _trimmed(text: str) -> str:
-    text = masker().text(_COLOURS.sub("", text))
+    text = masker().text(COLOURS.sub("", text))
     if len(text) <= OUTPUT_CHARS:
         return text
     half, gap = OUTPUT_CHARS // 2, len(text) - OUTPUT_CHARS

@@ -48,31 +48,19 @@ def read_file(
             show("", f"{path} is {attach_image(context, file, path)}.")
             return
     with context.sightings.reading(real, whole=start_line == 1 and not skip_bytes and not limit):
-        _show_text(context, path, start_line, limit, skip_bytes, numbered, raw)
-
-
-def _show_text(
-    context: BuiltInContext,
-    path: str,
-    start_line: int,
-    limit: int | None,
-    skip_bytes: int,
-    numbered: bool,
-    raw: bool,
-) -> None:
-    file_or_cells, images = _open_text(context, path, raw)
-    images = {line: data for line, data in images.items() if line >= start_line}
-    if len(images) > IMAGES_A_PAGE:
-        before_next = list(images)[IMAGES_A_PAGE] - start_line
-        limit = min(limit or before_next, before_next)
-    with file_or_cells as text:
-        size = _size(text)
-        _seek_line(text, start_line)
-        if (start_line > 1 or skip_bytes) and text.tell() + skip_bytes >= size:
-            cells = ", as cells: grep's line numbers need raw=true" * isinstance(text, io.BytesIO)
-            raise ToolError(f"{path} ends before {_position(start_line, skip_bytes)}{cells}")
-        text.seek(skip_bytes, os.SEEK_CUR)
-        page = _read_page(text, page_chars(context), limit, start_line if numbered else None)
+        file_or_cells, images = _open_text(context, path, raw)
+        images = {line: data for line, data in images.items() if line >= start_line}
+        if len(images) > IMAGES_A_PAGE:
+            before_next = list(images)[IMAGES_A_PAGE] - start_line
+            limit = min(limit or before_next, before_next)
+        with file_or_cells as text:
+            size = _size(text)
+            _seek_line(text, start_line)
+            if (start_line > 1 or skip_bytes) and text.tell() + skip_bytes >= size:
+                cells = ", as cells: grep's line numbers need raw=true" * isinstance(text, io.BytesIO)
+                raise ToolError(f"{path} ends before {_position(start_line, skip_bytes)}{cells}")
+            text.seek(skip_bytes, os.SEEK_CUR)
+            page = _read_page(text, page_chars(context), limit, start_line if numbered else None)
     show(page.text)
     _attach_outputs(context, {line: images[line] for line in images if line < start_line + page.whole_lines})
     if page.more:

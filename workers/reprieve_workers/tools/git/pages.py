@@ -36,9 +36,7 @@ def show_answer(
         return
     page = read_page(io.BytesIO(source), room)
     said = [*notes(page.text), *_replacements(source[: page.size], is_file), *_warnings(reading.complaint)]
-    note = masker().text(" ".join(said)).replace("\n", "␊")
-    if len(note) > room // 2:
-        note = f"{note[: room // 2]}…"
+    note = masker().cut(masker().text(" ".join(said)), room // 2).replace("\n", "␊")
     page = read_page(io.BytesIO(source), room - len(note))
     if page.more:
         note = f"{note} More follows. Continue with offset={offset + page.size}.".lstrip()

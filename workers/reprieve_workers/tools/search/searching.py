@@ -26,6 +26,7 @@ Literally = Annotated[bool, Field(description="Take the pattern as plain text.")
 Ignored = Annotated[bool, Field(description="Also look at what .gitignore excludes.")]
 Limit = Annotated[int, Field(ge=1, description="The most lines to show.")]
 
+_Lines = Generator[str, None, None]
 _NAMED = 5
 _NOTES_CHARS = 600
 needs_ripgrep = needs("rg", "ripgrep")
@@ -94,7 +95,7 @@ def glob(
     def wanted(name: str) -> bool:
         return fits(name) and not (excluded(way_down + name) or excluded(walk.label(name)))
 
-    def lines() -> Generator[str, None, None]:
+    def lines() -> _Lines:
         for name in walk.files():
             if wanted(name):
                 yield walk.label(name)
@@ -108,7 +109,7 @@ def glob(
         if names := list(filter(matcher(varying or "*", not fixed, ignore_case=True), others)):
             yield f"These differ in case: {_some(walk, names)}."
 
-    return _report(context, walk, lines(), why_none, [], limit, offset)
+    return _report(walk, lines(), why_none, limit, offset)
 
 
 def _split_at_wildcard(pattern: str) -> tuple[str, str]:
@@ -141,7 +142,6 @@ def _search(
     walk = Walk(context, target if target.is_dir() else target.parent, ignored)
     positive, excluded = split_exclusions(include or "")
     included = matcher(positive.removeprefix("./")) if positive else None
-    outside: list[str] = []
     searched = 0
 
     def wanted(name: str) -> bool:
@@ -156,7 +156,7 @@ def _search(
         for name in filter(wanted, walk.files()) if target.is_dir() else [target.name]:
             if name in walk.file_links:
                 if not walk.target(name).is_relative_to(context.workspace):
-                    outside.append(name)
+                    walk.links_out.append(name)
                     continue
                 if not walk.target(name).is_file():
                     continue
@@ -172,19 +172,14 @@ def _search(
                 ": none fits `include`, a glob such as `*.py`." if include else "."
             )
 
-    return _report(context, walk, ripgrep.search(walk, names(), options), why_none, outside, limit, offset)
+    return _report(walk, ripgrep.search(walk, names(), options), why_none, limit, offset)
 
 
 def _report(
-    context: BuiltInContext,
-    walk: Walk,
-    lines: Generator[str, None, None],
-    why_none: Callable[[], Iterator[str]],
-    outside: list[str],
-    limit: int,
-    offset: int,
+    walk: Walk, lines: _Lines, why_none: Callable[[], Iterator[str]], limit: int, offset: int
 ) -> Coverage:
     """Show one page of `lines`. After the last, say what the search left out."""
+    context, outside = walk.context, walk.links_out
     room, shown = max(page_chars(context) - _NOTES_CHARS, page_chars(context) // 2), 0
     with closing(lines):
         for line in islice(lines, offset, None):

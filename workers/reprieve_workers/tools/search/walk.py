@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
-from reprieve_workers.tools.authoring.context import Context
+from reprieve_workers.tools.authoring.context import BuiltInContext
 from reprieve_workers.tools.common.programs import launcher, read_from
 
 RIPGREP = ("rg", "--no-config", "--color=never")
@@ -17,12 +17,13 @@ _IGNORING = re.compile(r": ignoring \./(.*?): Ignore\(", re.DOTALL)
 class Walk:
     """Names are relative to `root`. ripgrep's own walk would drop symlinks without a word."""
 
-    def __init__(self, context: Context, root: Path, with_ignored: bool) -> None:
+    def __init__(self, context: BuiltInContext, root: Path, with_ignored: bool) -> None:
         self.context, self.root, self._with_ignored = context, root, with_ignored
         self.directories: list[str] = []
         self.ignored: list[str] = []  # Directories end in a slash.
         self.file_links: set[str] = set()
         self.directory_links: list[str] = []
+        self.links_out: list[str] = []
         self.problems: list[str] = []
         self.stopped = False
         self._excluded: set[str] = set()

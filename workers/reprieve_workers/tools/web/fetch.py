@@ -1,7 +1,6 @@
 """A tool that fetches a web page as text."""
 
 import asyncio
-import io
 import re
 from typing import TYPE_CHECKING, Annotated, TypedDict
 
@@ -47,7 +46,7 @@ async def web_fetch(
 
     response, text = fetched.response, _as_text(fetched, raw)
     if text is not None:
-        page = show_page(io.BytesIO(text.encode(errors="replace")), offset, page_chars(context))
+        page = show_page(text.encode(errors="replace"), offset, page_chars(context))
         if not fetched.body:
             show("", "The answer is empty.")
         if fetched.cut:
