@@ -74,18 +74,16 @@ class Overviews:
         self._reading = None
 
     async def _read(self) -> Overview:
-        fleet, calls = await self.fleet(), await unfinished_calls(self._ledger)
+        fleet, calls = await self.fleet(), await unfinished_calls(self._ledger, with_waits=False)
         return Overview(fleet, [_row(call, self._settings.flower.show_commands) for call in calls])
 
 
 def _row(call: UnfinishedCall, show_commands: bool) -> Row:
     command = call.label if show_commands else call.key or ""
-    # After its colon, `doing` repeats what the call waits on, with the detail that may have to stay hidden.
-    doing = call.doing.partition(": ")[0] if call.waiting_on else call.doing
     waits_on = _waits_on(call.waiting_on, show_commands) if call.waiting_on else ""
     state = "job" if call.promoted and call.status == "running" else call.status
-    shown = (call.id, call.agent, call.tenant, call.tool, call.worker, state, command, doing, waits_on)
-    return Row(call, state, command, doing, waits_on, "\n".join(filter(None, shown)).casefold())
+    shown = (call.id, call.agent, call.tenant, call.tool, call.worker, state, command, call.doing, waits_on)
+    return Row(call, state, command, call.doing, waits_on, "\n".join(filter(None, shown)).casefold())
 
 
 def _waits_on(wait: WaitingOn, show_commands: bool) -> str:
