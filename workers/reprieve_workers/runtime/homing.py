@@ -1,6 +1,6 @@
 """Decides whether this worker keeps a call that it has claimed, and makes it its run's home if it does."""
 
-from pathlib import Path
+import os
 
 from reprieve_scheduler.ledger.messages import Claim
 from reprieve_workers.runtime.context import WorkerContext
@@ -21,7 +21,7 @@ async def keeps_call(worker: WorkerContext, token: str, claim: Claim) -> bool:
         why = f"its worker no longer has the disk that the run used at {attempt.workspace}: start a new run"
         await ledger.decline(token, why, [disks.digest], "disk")
         return False
-    if not Path(attempt.workspace).is_dir():
+    if not os.path.isdir(attempt.workspace):  # noqa: PTH112 (a Path would take longer than the check)
         where = "any more" if attempt.disk else "on any worker: pass the path that workers see"
         why = f"the workspace {attempt.workspace} is not a folder {where}"
         await ledger.decline(token, why, [disks.digest], "folder")

@@ -4,7 +4,7 @@ from typing import Any
 
 from reprieve_scheduler.ledger.keys import key
 from reprieve_scheduler.ledger.store import Ledger
-from reprieve_scheduler.masking import masks_in
+from reprieve_scheduler.masking import Masker, masks_in
 from reprieve_scheduler.settings.model import Settings
 from reprieve_scheduler.settings.secrets import CurrentMasker
 
@@ -15,15 +15,20 @@ class Masks:
     """One worker may show a mask and another be asked to write it, so workers share their masks' names."""
 
     def __init__(self, settings: Settings) -> None:
-        self.current = CurrentMasker(settings)
+        self._current = CurrentMasker(settings)
+        self.refresh()
+
+    def refresh(self) -> Masker:
+        self.masker = self._current()
+        return self.masker
 
     async def publish(self, ledger: Ledger) -> None:
-        self._ledger, self._published = ledger, self.current()
+        self._ledger, self._published = ledger, self.masker
         await ledger.publish_masks(list(self._published.values))
 
     async def objection(self, given: Any, tool: str) -> str | None:
         """Text that only looks like a mask, such as "[secret sauce]", passes."""
-        if self.current() is not self._published:
+        if self.masker is not self._published:
             await self.publish(self._ledger)
         names = masks_in(given)
         masks = [name for name in names if name in self._published.values]

@@ -16,6 +16,7 @@ class OutputLog:
         self._stream = MaskedStream(masker, kept)
         self._head = self._tail = self._unsent = self._note = ""
         self.total = 0
+        self._was_fed = False
 
     @property
     def written(self) -> int:
@@ -32,6 +33,7 @@ class OutputLog:
         return self._stream.preview(self._terminal.drawing)
 
     def feed(self, data: bytes) -> None:
+        self._was_fed = True
         self._add(self._terminal.feed(data))
         self._on_output()
 
@@ -50,6 +52,8 @@ class OutputLog:
         return is_news
 
     def end(self) -> None:
+        if not self._was_fed:
+            return
         self._add(self._terminal.end())
         self._catch_up()
         self._keep(self._stream.end())

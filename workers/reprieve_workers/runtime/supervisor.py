@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable, Coroutine
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +32,7 @@ _HURRIED_GRACE = 0.2
 # The end of a longer period is left to the sweep, whose delay is small beside it.
 _LONGEST_PACED = 60
 _TIMER_ERROR = 0.002
+_path = lru_cache(1024)(Path)
 Supervisors = dict[str, "Supervisor"]
 
 
@@ -51,7 +52,7 @@ class Supervisor:
         self.instructions = Instructions(worker, self)
         self._work: asyncio.Future[Result] | None = None
         self._stopped: Result | None = None
-        self._masker = worker.toolbox.masks.current()
+        self._masker = worker.toolbox.masks.refresh()
         self._watch: Watch | None = None
         self._standstill: tuple[float, WaitingOn | None] | None = None
         self._is_leftover = self._promoted = False
@@ -125,7 +126,7 @@ class Supervisor:
             run=ids.run_of(self.id),
             tool=attempt.tool,
             args=claim.args,
-            workspace=Path(attempt.workspace),
+            workspace=_path(attempt.workspace),
             env=claim.env,
             tenant=attempt.tenant,
             output=OutputLog(

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import os
 from collections.abc import Collection
-from functools import partial
+from functools import lru_cache, partial
 
 from reprieve_scheduler.dispatch.catalog import Catalog
 from reprieve_scheduler.dispatch.offers import publish_offer, read_catalog
@@ -31,6 +31,7 @@ class Toolbox:
         self._listings: dict[Executor, list[ToolSpec]] = {executor: [] for executor in self.executors}
         self._by_tool: dict[str, Executor] = {}
         self.roots = Roots(settings)
+        self._outside_roots = lru_cache(1024)(self.roots.objection)
 
     async def start(self, categories: Collection[str]) -> None:
         rules = self.catalog.rules
@@ -62,7 +63,7 @@ class Toolbox:
     def _masked(self, spec: ToolSpec) -> ToolSpec:
         """A server may quote its key in a description, or in its last words."""
         texts = {name: getattr(spec, name) for name in ("description", "parameters", "unavailable")}
-        return spec.model_copy(update=self.masks.current().data(texts))
+        return spec.model_copy(update=self.masks.masker.data(texts))
 
     async def publish(self, ledger: Ledger, worker: str, categories: Collection[str]) -> str:
         await self.masks.publish(ledger)
@@ -83,7 +84,7 @@ class Toolbox:
             return problem
         # Links are followed once, so that the tool gets the folder that was checked.
         named, attempt.workspace = attempt.workspace, os.path.realpath(attempt.workspace)
-        return self.roots.objection(named, attempt.workspace, attempt.tenant, attempt.by_token)
+        return self._outside_roots(named, attempt.workspace, attempt.tenant, attempt.by_token)
 
     async def decline(self, ledger: Ledger, token: str, claim: Claim, why: str) -> None:
         everyones = await read_catalog(ledger, self.catalog.rules)

@@ -70,7 +70,7 @@ class PythonExecutor(Executor):
                     "seconds": execution.seconds_left(),
                     "memory": execution.memory,
                     "sightings": execution.sightings,
-                    "shell": _directory_and_exports(execution.shell),
+                    "shell": _directory_and_exports(execution.shell) if execution.shell else (None, {}),
                     "masked": execution.output.masker.values,
                 }
             )

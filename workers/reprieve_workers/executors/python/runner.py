@@ -169,9 +169,7 @@ class _Runner:
 
 
 def _masked(encoded: bytes) -> bytes:
-    if not masker():
-        return encoded
-    value = from_json(encoded)
+    value = from_json(encoded) if masker() else None
     return encoded if (masked := masker().data(value)) is value else to_json(masked)
 
 

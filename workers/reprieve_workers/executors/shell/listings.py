@@ -9,9 +9,10 @@ Declarations = dict[str, tuple[str, str]]
 
 # The rest of a command that bash printed. A line break inside quotes does not end it.
 _REST = r"""(?:[^\n"'$\\]++|"(?:[^"\\]++|\\.)*+"|\$'(?:[^'\\]++|\\.)*+'|'[^']*+'|\\.|\$)*+"""
-_DECLARATION = re.compile(rf"declare -(\S++) ([^=\n]++)({_REST})\n", re.DOTALL)
-_ALIAS = re.compile(rf"(?:alias )?(?:-- )?([^=\n]++)({_REST})\n", re.DOTALL)
-_LISTED = re.compile(r"declare -(\w++) (.++)\n")
+_OR_ALL_THE_REST = "|(?s:.++)"
+_DECLARATION = re.compile(rf"declare -(\S++) ([^=\n]++)({_REST})\n{_OR_ALL_THE_REST}", re.DOTALL)
+_ALIAS = re.compile(rf"(?:alias )?(?:-- )?([^=\n]++)({_REST})\n{_OR_ALL_THE_REST}", re.DOTALL)
+_LISTED = re.compile(rf"declare -(\w++) (.++)\n{_OR_ALL_THE_REST}")
 _HEADER = re.compile(r"^(?:function )?(\S++) \(\) \n\{ $", re.MULTILINE)
 _LIMIT = re.compile(r"-([a-zA-Z])\) (\d{1,20}|unlimited)\n")
 _LONGEST_LIMITS = 4096
@@ -22,14 +23,10 @@ class Unreadable(Exception):
 
 
 def _entries(pattern: re.Pattern[str], text: str, most: int) -> list[tuple[str, ...]]:
-    entries: list[tuple[str, ...]] = []
-    at = 0
-    while at < len(text):
-        if len(entries) == most or not (entry := pattern.match(text, at)):
-            raise Unreadable
-        entries.append(entry.groups())
-        at = entry.end()
-    return entries
+    parts, step = pattern.split(text, most), pattern.groups + 1
+    if parts[-1] or None in parts:
+        raise Unreadable
+    return list(zip(*(parts[group::step] for group in range(1, step)), strict=True))
 
 
 def declarations(text: str, most: int) -> Declarations:
