@@ -7,7 +7,7 @@ import httpx
 from benchmarks.measuring import cluster, ms, show
 from benchmarks.stalls import SCRIPT_NAMES, measured
 from benchmarks.stopwatch import timings
-from reprieve_scheduler.ledger import scripts
+from reprieve_scheduler.ledger import linker
 from tests.support.cluster import free_port, until
 
 RUNS, JOBS_EACH, READINGS = 200, 10, 7
@@ -35,7 +35,7 @@ def main():
     port, slow_log = free_port(), ["--slowlog-log-slower-than", "500"]
     with cluster(redis_options=slow_log, flower={"password": "petals"}, background_places=JOBS) as stack:
         for name in SCRIPT_NAMES.values():
-            stack.redis.script_load(scripts.assemble(name)[1])
+            stack.redis.script_load(linker.assemble(name)[1])
         stack.worker("shell")
         _start_jobs(stack)
 

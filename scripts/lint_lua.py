@@ -1,24 +1,25 @@
 """Runs luacheck on the ledger's scripts, and checks the names that they share with the Python.
 
-A file may use only what it includes, a script only the inputs that its method in store.py passes, and any
-file only the fields that records.py and messages.py define.
+A script may use only the inputs that its method of the ledger passes, and any file only the fields that
+records.py and messages.py define.
 """
 
 import ast
 import re
 import subprocess
 import sys
+from collections import Counter
 from dataclasses import fields
 from pathlib import Path
-from tempfile import NamedTemporaryFile
+from tempfile import TemporaryDirectory
 
 from reprieve_policies.limits.budget import Budget
 from reprieve_policies.limits.gates import Gate
 from reprieve_scheduler.ledger import keys, messages, records, store
-from reprieve_scheduler.ledger.scripts import includes, read_lua
+from reprieve_scheduler.ledger.linker import CALL, FRAME, STRING, definitions, sources
 
-FOLDER = Path(store.__file__).parent / "lua"
-FILES = sorted(str(path.relative_to(FOLDER).with_suffix("")) for path in FOLDER.rglob("*.lua"))
+FILES = sources()
+FUNCTIONS, VALUES = definitions()
 SCRIPTS = [name for name in FILES if not name.startswith("lib/")]
 
 # A variable or field of one of these names always holds that record.
@@ -43,12 +44,7 @@ HOLDS = {
 
 def code_of(name):
     """Without comments and strings."""
-    return re.sub(r"--[^\n]*|'(?:\\.|[^'\\\n])*'|\"(?:\\.|[^\"\\\n])*\"", "", read_lua(name))
-
-
-def defined_by(source):
-    found = re.findall(r"^local (?:function (\w+)|([\w, ]+?) =)", source, re.MULTILINE)
-    return [name for function, values in found for name in (function or values).split(", ")]
+    return re.sub(rf"--.*|{STRING}", "", FILES[name])
 
 
 def inputs_by_script():
@@ -69,7 +65,7 @@ def mismatches():
     for name in FILES:
         code = code_of(name)
         read = set(re.findall(r"\binput\.(\w+)", code)) - {"db", "width"}
-        read -= {"migrating"} if name == "lib/base" else set()
+        read -= {"migrating"} if name == FRAME else set()
         for field in sorted(read ^ passed.get(name, set())):
             yield f"{name}.lua: input.{field} is {'not passed' if field in read else 'never read'}"
         for record, holders in HOLDS.items():
@@ -80,46 +76,44 @@ def mismatches():
                     yield f"{name}.lua:{line}: {record.__name__} has no field {use[2]}"
 
 
+def misdefinitions():
+    libraries = "".join(code_of(name) for name in FILES if name not in SCRIPTS)
+    lines = re.findall(r"^local (?:function )?([\w, ]+)", libraries, re.MULTILINE)
+    words = Counter(re.findall(r"\w+", " ".join(map(code_of, FILES))))
+    for name, times in Counter(re.findall(r"\w+", " ".join(lines))).items():
+        if times > 1 or words[name] == 1:
+            yield f"lib/: {name} is {'defined twice' if times > 1 else 'never used'}"
+
+
+def as_linked(name):
+    """A library's function can be called, but like the linker, this gives it no name as a value."""
+    text = FILES[name]
+    if name not in SCRIPTS and name != FRAME:
+        text = re.sub(r"^local (?=function|.* = )", "", text, flags=re.MULTILINE)
+    return CALL.sub(lambda call: f"lib.{call[0]}" if call[1] in FUNCTIONS else call[0], text)
+
+
 def luacheck_settings():
     def table(names):
         return "{" + ", ".join(map(repr, names)) + "}"
 
-    given = [
-        "redis",
-        "cjson",
-        "ARGV",
-        *(name for name in defined_by(keys.as_lua()) if name not in ("key", "field")),
-    ]
-    yield "std, max_line_length = 'lua51', 130"
-    yield f"read_globals = {table(given)}"
+    yield "std, max_line_length = 'lua51', 150"
+    yield f"globals = {table(['lib', *VALUES])}"
+    yield "read_globals = {'redis', 'cjson', 'ARGV', 'main'}"
     yield f"read_globals.key = {{fields = {table(keys.TEMPLATES)}}}"
     yield f"read_globals.field = {{fields = {table(keys.FIELDS)}}}"
-    code = {name: code_of(name) for name in FILES}
-    for name in FILES:
-        libraries = [] if name == "lib/base" else ["lib/base", *includes(name)]
-        visible = [each for library in libraries for each in defined_by(code[library])]
-        # A library's name is unused only if no other file uses it either.
-        elsewhere = set(re.findall(r"\w+", " ".join(text for other, text in code.items() if other != name)))
-        used = [] if name in SCRIPTS else [each for each in defined_by(code[name]) if each in elsewhere]
-        visible += ["main"] if name == "lib/answer" else []
-        excused = table(f"2[134]1/{each}$" for each in used)
-        yield f"files['{FOLDER / name}.lua'] = {{globals = {table(visible)}, ignore = {excused}}}"
 
 
 def main():
-    problems = list(mismatches())
+    problems = [*mismatches(), *misdefinitions()]
     print(*problems, sep="\n", end="\n" if problems else "")
-    with NamedTemporaryFile("w", suffix=".lua") as settings:
-        print(*luacheck_settings(), sep="\n", file=settings, flush=True)
-        command = [
-            "luacheck",
-            "--quiet",
-            "--no-color",
-            "--config",
-            settings.name,
-            *(f"{name}.lua" for name in FILES),
-        ]
-        return subprocess.run(command, cwd=FOLDER).returncode or bool(problems)
+    with TemporaryDirectory() as folder:
+        Path(folder, "lib").mkdir()
+        Path(folder, ".luacheckrc").write_text("\n".join(luacheck_settings()))
+        for name in FILES:
+            Path(folder, f"{name}.lua").write_text(as_linked(name))
+        command = ["luacheck", "--quiet", "--no-color", "."]
+        return subprocess.run(command, cwd=folder).returncode or bool(problems)
 
 
 if __name__ == "__main__":

@@ -11,8 +11,8 @@ from reprieve_policies.limits.rules import Rules
 from reprieve_scheduler.dispatch.catalog import Catalog
 from reprieve_scheduler.encoding import present, to_json
 from reprieve_scheduler.ledger.keys import key
+from reprieve_scheduler.ledger.linker import assemble
 from reprieve_scheduler.ledger.records import CallRecord, NewCall, NewRun, RunRules, WorkerRecord
-from reprieve_scheduler.ledger.scripts import assemble
 from reprieve_scheduler.ledger.store import Ledger
 from reprieve_scheduler.settings.model import Settings
 
@@ -37,7 +37,7 @@ def parse_exactly(kind, text):
 def _source(name):
     source = assemble(name)[1]
     assert source.count(_REAL_CLOCK) == 1
-    return source.replace(_REAL_CLOCK, "{input.test_time, 0}")
+    return source.replace(_REAL_CLOCK, "input.test_time")
 
 
 class _RepeatingLedger(Ledger):
@@ -60,7 +60,8 @@ class _RepeatingLedger(Ledger):
 
     async def _run(self, script, answer, /, *payloads, **inputs):
         """Runs every script twice, as happens when the first answer is lost."""
-        given = to_json(present(db=0, test_time=self._owner.now, **inputs))
+        clock = [str(part) for part in divmod(round(self._owner.now * 1e6), 10**6)]
+        given = to_json(present(db=0, test_time=clock, **inputs))
         run = self._owner.redis.register_script(_source(script))
         try:
             return [parse_exactly(answer, run(args=[given, *payloads])[0][0]) for _ in range(2)][-1]

@@ -17,7 +17,10 @@ SLIPS = [
     ("lua/send.lua", "call.interactive", "call.interactiv", "CallRecord has no field interactiv"),
     ("records.py", "    step_cap:", "    steps_cap:", "RunRecord has no field step_cap"),
     ("lua/lib/recovery.lua", "worker.confirmed = ", "worker.confirm = ", "WorkerRecord has no field confirm"),
-    ("lua/hold_runs.lua", "-- @include runs\n", "", "undefined variable 'load_run'"),
+    ("lua/hold_runs.lua", "load_run(", "lode_run(", "undefined variable 'lode_run'"),
+    ("lua/cancel.lua", "load_call(", "pcall(load_call, ", "undefined variable 'load_call'"),
+    ("lua/lib/inputs.lua", "function forget_inputs", "function touch", "touch is defined twice"),
+    ("lua/lib/walks.lua", ">= LEFT_TO_OWNER", ">= 1", "LEFT_TO_OWNER is never used"),
     ("lua/read_fleet.lua", "key.counters", "key.counter", "undefined field 'counter' of global 'key'"),
 ]
 

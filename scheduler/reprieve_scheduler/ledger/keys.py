@@ -1,4 +1,4 @@
-"""Every Redis key and channel. Scripts get the same table, as functions of `key`."""
+"""Every Redis key and channel. Scripts write them as `key.store(run.id)` and `field.env`."""
 
 FORMAT = 2
 _OURS = "reprieve:v1:"  # It stays as it is, whatever the format.
@@ -114,19 +114,3 @@ LATENCY_BUCKETS = (0.01, 0.05, 0.25, 1, 5, 15, 60, 300, 1200)
 
 def key(name: str, *parts: str) -> str:
     return TEMPLATES[name] % parts
-
-
-def as_lua() -> str:
-    def table(label: str, templates: dict[str, str]) -> str:
-        entries = ", ".join(f"{name} = {_lua_value(template)}" for name, template in templates.items())
-        return f"local {label} = {{{entries}}}\n"
-
-    constants = f"local FORMAT, FRONT, BACK = {FORMAT}, {FRONT_LANE}, {BACK_LANE}\n"
-    buckets = f"local LATENCY_BUCKETS = {{{', '.join(map(str, LATENCY_BUCKETS))}}}\n"
-    return constants + buckets + table("key", TEMPLATES) + table("field", FIELDS)
-
-
-def _lua_value(template: str) -> str:
-    names = "ab"[: template.count("%s")]
-    text = f"'{template}'" % tuple(f"' .. {name} .. '" for name in names)
-    return f"function({', '.join(names)}) return {text} end" if names else text

@@ -1,11 +1,9 @@
-"""Assembles and runs the Lua scripts. Each is safe to repeat, so a lost answer is asked for again."""
+"""Runs the Lua scripts. Each is safe to repeat, so a lost answer is asked for again."""
 
 import asyncio
-import hashlib
 import logging
 import time
-from functools import cache, partial
-from importlib.resources import files
+from functools import partial
 from typing import Any
 
 import hiredis
@@ -19,13 +17,12 @@ from reprieve_scheduler.errors import (
     Unreachable,
     UsageError,
 )
-from reprieve_scheduler.ledger import keys
 from reprieve_scheduler.ledger.batches import Arguments, Batches
+from reprieve_scheduler.ledger.linker import assemble
 from reprieve_scheduler.redis.link import Link, is_out_of_memory
 
 event_log = logging.getLogger("reprieve.events")
 
-_INCLUDE = "-- @include "
 _RETRY_PAUSE = 0.1
 _NEW_WORK = ("start_run", "submit", "send")
 _HEAVY_BYTES = 2 * 2**20
@@ -38,47 +35,6 @@ _ERRORS = {
     "conflict": UsageError,
     "misuse": UsageError,
 }
-
-
-@cache
-def _sources() -> dict[str, str]:
-    """All are read at once. Later there may be no descriptor to spare, or a newer release in their place."""
-    folder = files("reprieve_scheduler.ledger") / "lua"
-    return {
-        prefix + file.name: file.read_text(encoding="utf-8")
-        for prefix, place in (("", folder), ("lib/", folder / "lib"))
-        for file in place.iterdir()
-        if file.name.endswith(".lua")
-    }
-
-
-def read_lua(name: str) -> str:
-    return _sources()[f"{name}.lua"]
-
-
-def includes(name: str) -> list[str]:
-    lines = read_lua(name).splitlines()
-    return [f"lib/{line.removeprefix(_INCLUDE)}" for line in lines if line.startswith(_INCLUDE)]
-
-
-@cache
-def _libraries(name: str) -> list[str]:
-    """All that a file needs, each after its own includes."""
-    return list(dict.fromkeys(each for part in includes(name) for each in [*_libraries(part), part]))
-
-
-@cache
-def assemble(name: str, when_full: bool = False) -> tuple[str, str]:
-    """The script's SHA-1 and its source."""
-    libraries = "".join(map(read_lua, dict.fromkeys([*_libraries("lib/answer"), *_libraries(name)])))
-    body = f"{libraries}local function main(input, ARGV)\n{read_lua(name)}end\n{read_lua('lib/answer')}"
-    # Lua searches a function's locals for each one that a closure uses. Those of an outer function need no
-    # search, and do not count towards the limit of 200.
-    source = f"{keys.as_lua()}{read_lua('lib/base')}return (function()\n{body}end)()"
-    if when_full:
-        # A full Redis still allows a deletion, and never stops a script that has begun to write.
-        source = f"redis.call('DEL', '{keys.key('nothing')}')\n{source}"
-    return hashlib.sha1(source.encode()).hexdigest(), source
 
 
 async def run_script(

@@ -1,6 +1,4 @@
 -- Adds ARGV[2] to a running call's output. A flood is sent this way in pieces, ahead of the report that ends with it.
--- @include calls
--- @include output
 local call, run = owned_call(input.token)
 if not call then return end
 append_output(run, call, input.piece, ARGV[2])

@@ -1,7 +1,4 @@
 -- Charges one step to a run and its ancestors, unless a run clock is out.
--- @include endings
--- @include journal
--- @include runs
 local run = require_run(input.run)
 require_open(run)
 local repeated = done_before(input.nonce)

@@ -1,7 +1,4 @@
 -- Stops a call. A worker that passes on Celery's revocation names no run.
--- @include calls
--- @include runs
--- @include transitions
 local run = input.run and require_run(input.run) or load_run(run_of(input.id))
 local call = input.run and require_call(run, input.id) or run and load_call(input.id)
 if call then stop(run, call, {status = 'cancelled', error = input.why, by = input.by}) end

@@ -1,15 +1,4 @@
 -- Gives a queued call to a worker under a new attempt token. A duplicate message finds nothing to claim.
--- @include calls
--- @include celery
--- @include endings
--- @include gates
--- @include lanes
--- @include limits
--- @include needs
--- @include routing
--- @include runs
--- @include transitions
--- @include workers
 local call, run = load_call(input.id), load_run(run_of(input.id))
 if not call or not run then return end
 local head = head_of(run)
@@ -35,11 +24,11 @@ if call.token ~= input.token then
   dequeue(run, call)
   if call.unplanned then
     -- It was submitted before any worker had published the rules.
-    local gates, of_tenant = input.gates or {}, run.tenant and gating.in_force({name = 'tenant:' .. run.tenant})
+    local gates, of_tenant = input.gates or {}, run.tenant and gate_in_force({name = 'tenant:' .. run.tenant})
     if of_tenant and of_tenant.most then table.insert(gates, 1, of_tenant) end
     call.unplanned, call.gates = nil, gates[1] and gates
     if call.gates then
-      gating.enqueue(run, call)
+      admit_or_hold(run, call)
       save_call(call)
       return
     end

@@ -1,6 +1,4 @@
 -- Closes a run and its children, or takes the next steps in that.
--- @include runs
--- @include walks
 local run = load_run(input.run)
 if not run then return 0 end
 return end_family(run, 'close', 'by its owner', input.force, input.by)

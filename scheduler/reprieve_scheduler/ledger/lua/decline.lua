@@ -1,17 +1,13 @@
 -- A worker hands back a call that it has claimed and cannot run. It is refused unless another worker might take it.
 -- `unfit` are the offers, or the set of disks, to avoid. `lack` is 'tool', 'folder' or 'disk'.
--- @include calls
--- @include needs
--- @include offers
--- @include routing
--- @include runs
--- @include transitions
--- @include workers
 local call, run = owned_call(input.token)
 if not call then return end
 local head = head_of(run)
 -- A worker that has another disk at the workspace's path always will, so later calls avoid it too.
-if input.lack == 'disk' then head.elsewhere, unsaved[head] = head.elsewhere or {}, save_run end
+if input.lack == 'disk' then
+  head.elsewhere = head.elsewhere or {}
+  save_run_later(head)
+end
 call.unfit = call.unfit or {}
 for _, id in ipairs(input.unfit) do (input.lack == 'disk' and head.elsewhere or call.unfit)[id] = true end
 

@@ -1,11 +1,4 @@
 -- Ends an attempt with its worker's report, if the token still owns the call. ARGV[2] is the result, ARGV[3] the last text.
--- @include calls
--- @include celery
--- @include gates
--- @include needs
--- @include output
--- @include shell
--- @include transitions
 local SIGHTINGS_KEPT = 2000
 local report, call, run = input.report, owned_call(input.token)
 if not call then return end
@@ -35,7 +28,7 @@ if report.leftover then
     if not gate.period then
       job.gates, job.turn = job.gates or {}, call.turn
       table.insert(job.gates, gate)
-      gating.take_permit(gate, job.id)
+      take_permit(gate, job.id)
     end
   end
   add_call(run, job)

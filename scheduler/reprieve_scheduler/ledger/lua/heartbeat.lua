@@ -1,9 +1,4 @@
 -- Renews a worker's lease, which covers all its calls, and keeps its directions current.
--- @include calls
--- @include directions
--- @include offers
--- @include runs
--- @include workers
 local worker = input.worker
 local before = load_worker(worker.name) or {}
 worker.lease_until = now + worker.lease

@@ -1,5 +1,4 @@
 -- Keeps runs from being closed as abandoned. Answers those that are over.
--- @include runs
 local over = {}
 for _, id in ipairs(input.runs) do
   local run = load_run(id)

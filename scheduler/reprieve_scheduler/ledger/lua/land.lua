@@ -1,7 +1,4 @@
 -- Stops all work of a run and its children, and refuses more. Or takes the next steps in that.
--- @include journal
--- @include runs
--- @include walks
 local root = require_run(input.run)
 local have = remaining(root)
 local fired = have.seconds == 0 and 'run_wall_clock' or (have.tokens == 0 or root.spend_refused) and 'run_token_cap'

@@ -1,13 +1,10 @@
 -- Lists a run's jobs, its completions, or its latest calls together with its jobs.
--- @include effort
--- @include runs
--- @include views
 local run = require_run(input.run)
 local ids
 if input.which == 'completions' then
   ids = redis.call('ZRANGE', key.completions(run.id), 0, input.most - 1)
 else
-  ids = redis.call('LRANGE', (input.which == 'jobs' and key.jobs or key.recent)(run.id), -input.most, -1)
+  ids = redis.call('LRANGE', input.which == 'jobs' and key.jobs(run.id) or key.recent(run.id), -input.most, -1)
   local listed, more = {}, {}
   for _, id in ipairs(ids) do listed[id] = true end
   if input.which == 'recent' then

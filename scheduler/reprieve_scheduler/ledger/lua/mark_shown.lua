@@ -1,6 +1,4 @@
 -- Notes that a model has read a call's output from `start` to `stop`. Returns how far it had read before.
--- @include calls
--- @include runs
 local repeated = done_before(input.nonce)
 if repeated then return repeated end
 local run = require_run(input.run)

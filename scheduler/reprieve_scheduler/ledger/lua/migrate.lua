@@ -1,10 +1,5 @@
 -- Brings an earlier release's data up to FORMAT, all at once. Answers the workers of that release that it must wait for.
 -- From format 1: calls move to the queues of their needs, and the catalog goes, since workers publish it anew.
--- @include calls
--- @include lanes
--- @include routing
--- @include runs
--- @include workers
 if not input.migrating or stored_format == FORMAT then return '[]' end
 
 -- A worker that is only cut off would come back to calls that it can no longer report on.

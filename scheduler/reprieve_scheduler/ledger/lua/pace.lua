@@ -1,9 +1,7 @@
 -- A worker runs this when a tool with a `rate` begins, which starts the period, and again when the period is over.
--- @include calls
--- @include gates
 local call = load_call(string.match(input.token, '^[^/]*'))
 if not call or not call.gates then return end
 for _, gate in ipairs(call.gates) do
-  if gate.period and call.token == input.token then gating.give_up_permit(gate, call) end
+  if gate.period and call.token == input.token then give_up_permit(gate, call) end
 end
-gating.open_for(call)
+open_gates_of(call)

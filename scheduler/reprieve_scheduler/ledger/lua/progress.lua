@@ -1,11 +1,5 @@
 -- A worker's news of a running call: more output, what it waits on, and its promotion.
 -- ARGV[2] is the result so far, ARGV[3] the new text.
--- @include calls
--- @include needs
--- @include output
--- @include shell
--- @include transitions
--- @include views
 local call, run = owned_call(input.token)
 if not call then return end
 redis.call('HSET', key.store(run.id), field.result(call.id), ARGV[2])

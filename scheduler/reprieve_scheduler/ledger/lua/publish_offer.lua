@@ -1,6 +1,4 @@
 -- A worker says what it offers. ARGV[2] is the offer, as offers.py stores it.
--- @include offers
--- @include workers
 redis.call('SET', key.format, FORMAT, 'EX', SHARED_LIFETIME)
 local worker = load_worker(input.worker)
 local replaces = worker and worker.offer

@@ -1,8 +1,4 @@
 -- Reads a call, and acknowledges it if asked to and it is final.
--- @include calls
--- @include journal
--- @include runs
--- @include views
 local run = require_run(input.run)
 local call = require_call(run, input.id)
 if input.acknowledge then acknowledge(run, call) end

@@ -1,7 +1,4 @@
 -- Reads the workers, each category's queue, and the counters.
--- @include calls
--- @include routing
--- @include workers
 local queues = {}
 for _, category in ipairs(input.categories) do
   local first = redis.call('ZRANGE', key.queued(category), 0, 0, 'WITHSCORES')

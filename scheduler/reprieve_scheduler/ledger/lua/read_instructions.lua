@@ -1,8 +1,5 @@
 -- What a worker has been asked to do with a call, if the token still owns it, with a page of its inputs if it
 -- has room for them.
--- @include calls
--- @include effort
--- @include inputs
 local call = owned_call(input.token)
 if not call then return end
 if input.inputs_seen > (call.inputs_read or 0) then

@@ -1,7 +1,4 @@
 -- Reads a page of a call's output after a cursor.
--- @include calls
--- @include runs
--- @include views
 local PAGE_CHARS, MOST_CHUNKS = 131072, 2000
 local call = require_call(require_run(input.run), input.id)
 local function end_of(entry) return tonumber(string.match(entry[1], '%d+')) end

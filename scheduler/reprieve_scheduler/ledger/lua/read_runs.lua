@@ -1,6 +1,4 @@
 -- Reads a page of runs for an onlooker, so none is touched. Those that have closed are left out.
--- @include effort
--- @include runs
 local found, rest = {}, {}
 for _, id in ipairs(input.ids) do
   if over_budget() then

@@ -1,8 +1,4 @@
 -- Tells again the events of these calls, for a Flower that missed some. They are answered, not published.
--- @include calls
--- @include celery
--- @include effort
--- @include runs
 local rest = {}
 for _, id in ipairs(input.ids) do
   if over_budget() then

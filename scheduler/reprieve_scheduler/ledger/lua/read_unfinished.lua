@@ -1,9 +1,5 @@
 -- Reads a page of any runs' calls, without their results, and says whose they are. Those that have ended are left out.
 -- An onlooker must not keep a run from being abandoned, so no run is touched.
--- @include calls
--- @include effort
--- @include runs
--- @include views
 local found, owners, rest = {}, {}, {}
 for _, id in ipairs(input.ids) do
   if over_budget() then

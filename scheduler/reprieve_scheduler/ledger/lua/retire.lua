@@ -1,6 +1,4 @@
 -- Removes a worker that has left or died, and resolves any calls that it still holds. Answers whether it got through them.
--- @include offers
--- @include recovery
 local resolved = retire_worker(input.worker, input.why)
 resolve_stranded_calls()
 review_offers()

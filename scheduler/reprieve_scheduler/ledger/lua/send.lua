@@ -1,8 +1,4 @@
 -- Queues ARGV[2] as input for an interactive command, if there is room.
--- @include calls
--- @include inputs
--- @include runs
--- @include workers
 local run = require_run(input.run)
 local call = require_call(run, input.id)
 local repeated = done_before(input.nonce)

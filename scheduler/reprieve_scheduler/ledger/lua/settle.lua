@@ -1,11 +1,5 @@
 -- A worker has found that it can run a call that it has claimed, and becomes whatever home the run still lacks: its disk,
 -- its job's host, or its pinned worker. Answers false, and hands the call on, if another worker got there first.
--- @include calls
--- @include needs
--- @include routing
--- @include runs
--- @include transitions
--- @include workers
 local call, run = owned_call(input.token)
 if not call then return 'false' end
 local head = head_of(run)
@@ -29,5 +23,5 @@ end
 if input.disk and head.disk ~= input.disk then head.disk, head.settled_by = input.disk, call.worker end
 if call.affinity then run.pins[call.affinity] = call.worker end
 set_host(head, head.host or needs_host(head, call) and call.host or nil)
-unsaved[run] = save_run
+save_run_later(run)
 return 'true'

@@ -1,6 +1,4 @@
 -- Charges tokens to a run and its ancestors. With `strict`, only if they fit.
--- @include expiries
--- @include runs
 local run = require_run(input.run)
 if done_before(input.nonce) then return end
 if input.strict and input.tokens > (remaining(run).tokens or input.tokens) then

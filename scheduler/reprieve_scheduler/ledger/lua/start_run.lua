@@ -1,7 +1,4 @@
 -- Opens a run, or finds the open one of the same name. ARGV[2] is its environment.
--- @include journal
--- @include needs
--- @include runs
 local MOST_ANCESTORS = 100
 local run, budget = input.run, input.budget
 local existing = load_run(run.name and redis.call('GET', name_key(run)) or run.id)

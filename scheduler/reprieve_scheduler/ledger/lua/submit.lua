@@ -1,17 +1,5 @@
 -- Records a call and queues its Celery message, or refuses it. Its limits are fitted here, against Redis's clock,
 -- so that none can outlast its step or run. ARGV[2] is the arguments, ARGV[3] the rules that scripts enforce.
--- @include breaker
--- @include calls
--- @include celery
--- @include endings
--- @include gates
--- @include journal
--- @include limits
--- @include needs
--- @include runs
--- @include transitions
--- @include views
--- @include workers
 local run, call = require_run(input.run), input.call
 local earlier = load_call(call.id)
 if earlier then
@@ -63,8 +51,8 @@ local function refusal()
     return refused(nil, 'the ' .. call.category .. ' queue already holds ' .. rules.max_queue_depth ..
       ' calls (max_queue_depth): try later, or add workers')
   end
-  if call.gates and redis.call('ZCARD', key.line(gating.line_of(call))) >= rules.max_queue_depth then
-    return refused(nil, (gating.first_full(call) or call.gates[1]).limit .. ', and ' .. rules.max_queue_depth ..
+  if call.gates and redis.call('ZCARD', key.line(line_of(call))) >= rules.max_queue_depth then
+    return refused(nil, (first_full_gate(call) or call.gates[1]).limit .. ', and ' .. rules.max_queue_depth ..
       ' calls already wait their turn (max_queue_depth): try later')
   end
   if call.pinned_to and not load_worker(call.pinned_to) then return state_is_gone(run, call, call.pinned_to) end
@@ -90,7 +78,7 @@ end
 redis.call('HSET', key.store(run.id), field.args(call.id), ARGV[2])
 write(run, 'SADD', key.unfinished(run.id), call.id)
 if input.background then list_as_job(run, call, 'request') end
-gating.enqueue(run, call)
+admit_or_hold(run, call)
 task_described(run, call, 'sent')
 local json = save_call(call)
 -- A foreground caller needs only its deadline now. The rest comes with the result.

@@ -1,17 +1,5 @@
 -- Finds what nobody else will: dead workers, vanished messages, calls that waited too long, abandoned runs.
 -- `recently_healthy` means that the sweeper has had Redis in reach for a while. Answers whether it left work undone.
--- @include calls
--- @include effort
--- @include gates
--- @include lanes
--- @include needs
--- @include offers
--- @include receipts
--- @include recovery
--- @include routing
--- @include runs
--- @include transitions
--- @include walks
 local BATCH, MISSING_FOR, TURN, QUEUE_KEPT_FOR = 200, 2, 0.25, 60
 -- Sweeps take turns, and one that may give no worker up must not use the turn of one that may.
 -- The turn is not left to expire, since the clock may step back.
@@ -77,7 +65,7 @@ end
 renew_budget()
 review_offers()
 renew_budget()
-gating.sweep()
+sweep_gates()
 renew_budget()
 -- After an outage no client listens yet, and their receipts are late.
 if input.recently_healthy then complete_for_lost_callers(BATCH) end

@@ -1,11 +1,6 @@
 -- Acknowledges a run's oldest completions and returns them, so that no two readers get the same one.
 -- A promoted call whose call_id starts with `leave` is left for another reader, unless a model has been
 -- told of it and so expects its result.
--- @include calls
--- @include effort
--- @include journal
--- @include runs
--- @include views
 local MOST_LOOKED_AT = 1000
 local run = require_run(input.run)
 

@@ -1,5 +1,4 @@
 -- The audit trail: an entry for each call, written by the script that ends it. The oldest make room for the newest.
--- @include effort
 local function audit(run, call, remasked)
   local most = run.rules.audit_size or 0
   if most == 0 then return end

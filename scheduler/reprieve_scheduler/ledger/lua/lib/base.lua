@@ -1,4 +1,4 @@
--- What every script starts with: its input, Redis's clock, and ways to write a key with its lifetime.
+-- What every script has: its input, Redis's clock, and ways to write a key with its lifetime.
 -- ARGV[1] is the input as JSON. Later arguments are payloads, stored without being parsed.
 local input = cjson.decode(ARGV[1])
 local encode, decode = cjson.encode, cjson.decode
@@ -6,8 +6,13 @@ local clock = redis.call('TIME')
 -- Rounded to what cjson's 14 digits can carry.
 local now = clock[1] + math.floor(clock[2] / 100) / 1e4
 local SHARED_LIFETIME = '2592000' -- 30 days
--- These are acted on once, when the script ends: see answer.lua.
-local task_events, logged_events, counts, unsaved, written_shared, written_for = {}, {}, {}, {}, {}, {}
+-- These are acted on once, when the script ends: see frame.lua.
+local task_events, logged_events, counts, chores, written_shared, written_for = {}, {}, {}, {}, {}, {}
+
+-- Only the first chore for each `subject` is kept.
+local function at_end(subject, chore)
+  if not chores[subject] then chores[subject], chores[#chores + 1] = true, chore end
+end
 
 -- It skips the script's end, so it must come before any `write` or `write_shared`.
 local function fail(kind, message)
@@ -16,13 +21,6 @@ local function fail(kind, message)
 end
 
 local stored_format = tonumber(redis.call('GET', key.format)) or FORMAT
-if stored_format > FORMAT then
-  fail('newer_format', 'this Redis holds data of format ' .. stored_format .. ', and this release reads up to ' ..
-    FORMAT .. ': upgrade Reprieve here')
-elseif stored_format < FORMAT and not input.migrating then
-  fail('older_format', 'this Redis holds data of format ' .. stored_format .. ', from an older release: stop that ' ..
-    "release's workers and start one of this release, which brings the data up to date")
-end
 
 local function parse(json) return json and decode(json) or nil end
 

@@ -1,5 +1,4 @@
 -- The circuit breaker of each dependency. A tenant has its own.
--- @include hangs
 
 local function breaker_key(run, call)
   return run.tenant and key.tenant_breaker(run.tenant, call.dependency) or key.breaker(call.dependency)

@@ -1,6 +1,4 @@
 -- Loading and saving calls.
--- @include effort
--- @include runs
 
 -- A call's id ends with its run's.
 local function run_of(id) return string.match(id, '%-(%w+)$') or '' end

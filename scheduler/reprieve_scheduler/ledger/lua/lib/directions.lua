@@ -1,7 +1,4 @@
 -- Tells a worker which queues to read. The message goes to its own queue, so that it ends the worker's wait on the others.
--- @include effort
--- @include needs
--- @include workers
 local function is_taking(worker, queue)
   return not worker.draining and not (worker.paused or {})[category_of(queue)]
 end

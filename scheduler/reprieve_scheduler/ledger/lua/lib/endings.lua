@@ -1,9 +1,4 @@
 -- How steps and runs end.
--- @include expiries
--- @include hangs
--- @include journal
--- @include runs
--- @include transitions
 local function end_step(run)
   local step = run.step
   if not step then return end

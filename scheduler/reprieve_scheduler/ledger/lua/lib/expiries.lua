@@ -1,6 +1,4 @@
 -- Describes the moment at which a clock fires.
--- @include calls
--- @include runs
 local MOST_IN_FLIGHT = 10
 
 local function expiry_of(run, clock_name, call)

@@ -2,36 +2,28 @@
 -- A call takes a permit at each of its gates, and only then gets its Celery message. It keeps a permit until it ends, or
 -- at a gate with a period, until that long after its tool began.
 -- Calls with the same gates wait in one line, so only the head of a line is ever looked at.
--- @include calls
--- @include effort
--- @include lanes
--- @include needs
--- @include offers
--- @include routing
--- @include runs
--- The functions are in a table because a script, with all its libraries, may have only 200 local names.
-local gating = {}
+local cached_manifests, named_jobs = nil, {}
 
 -- A line's name lists its category and then its gates.
-function gating.line_of(call)
+local function line_of(call)
   local names = {call.category}
   for i, gate in ipairs(call.gates) do names[i + 1] = gate.name end
   return encode(names)
 end
 
 -- A call's own copy of a gate is as it was at submission. Nil if the limit has been lifted since.
-function gating.in_force(gate)
-  gating.manifests = gating.manifests or load_manifests()
-  for _, manifest in ipairs(gating.manifests) do
+local function gate_in_force(gate)
+  cached_manifests = cached_manifests or load_manifests()
+  for _, manifest in ipairs(cached_manifests) do
     -- Tools' rules are the best offer's, and a tenant's are those of the best that has the tenant.
     if manifest.gates[gate.name] or not string.find(gate.name, '^tenant:') then return manifest.gates[gate.name] end
   end
-  return #gating.manifests == 0 and gate or nil
+  return #cached_manifests == 0 and gate or nil
 end
 
-function gating.is_full(gate)
+local function is_gate_full(gate)
   add_cost(10)
-  gate = gating.in_force(gate)
+  gate = gate_in_force(gate)
   if not gate then return false end
   local free = gate.most - redis.call('SCARD', key.gate_permits(gate.name))
   if free <= 0 or not gate.period then return free <= 0 end
@@ -46,20 +38,20 @@ function gating.is_full(gate)
 end
 
 -- A full gate of the call's, and if the one called `preferred` is full, that one.
-function gating.first_full(call, preferred)
+local function first_full_gate(call, preferred)
   local found
   for i = (call.permits_kept or 0) + 1, #call.gates do
     local gate = call.gates[i]
-    if (not found or gate.name == preferred) and gating.is_full(gate) then found = gating.in_force(gate) end
+    if (not found or gate.name == preferred) and is_gate_full(gate) then found = gate_in_force(gate) end
   end
   return found
 end
 
-function gating.take_permit(gate, id) write_shared('SADD', key.gate_permits(gate.name), id) end
+local function take_permit(gate, id) write_shared('SADD', key.gate_permits(gate.name), id) end
 
-function gating.give_up_permit(gate, call)
+local function give_up_permit(gate, call)
   if redis.call('SREM', key.gate_permits(gate.name), call.id) == 0 or not (gate.period and call.started) then return end
-  gate = gating.in_force(gate) or gate
+  gate = gate_in_force(gate) or gate
   local starts = key.gate_starts(gate.name)
   redis.call('LPUSH', starts, string.format('%.4f', now))
   redis.call('LTRIM', starts, 0, gate.most - 1)
@@ -67,7 +59,7 @@ function gating.give_up_permit(gate, call)
 end
 
 -- Each gate lists its lines by the turn of their heads.
-function gating.reindex_waiters(line)
+local function reindex_waiters(line)
   local names, turn = decode(line), redis.call('ZRANGE', key.line(line), 0, 0, 'WITHSCORES')[2]
   add_cost(15 * #names)
   for i = 2, #names do
@@ -81,34 +73,34 @@ function gating.reindex_waiters(line)
   end
 end
 
-function gating.leave_line(line, id)
+local function leave_line(line, id)
   if id then
     redis.call('ZREM', key.line(line), id)
     redis.call('ZREM', key.held_back(decode(line)[1]), id)
   end
-  gating.reindex_waiters(line)
+  reindex_waiters(line)
 end
 
-function gating.admit(run, call)
+local function admit(run, call)
   add_cost(150)
-  for _, gate in ipairs(call.gates) do gating.take_permit(gate, call.id) end
+  for _, gate in ipairs(call.gates) do take_permit(gate, call.id) end
   route(run, call)
 end
 
 -- Others may keep two of a call's gates full by turns. So once it has been passed over at two, it takes its permits one by
 -- one and keeps them. Every call lists its gates in the same order, so no two can wait for each other.
-function gating.pass_over(call, name)
+local function pass_over(call, name)
   if call.passed_at == name and not call.permits_kept then return end
   call.permits_kept, call.passed_at = call.permits_kept or call.passed_at and 0, name
-  while call.permits_kept and not gating.is_full(call.gates[call.permits_kept + 1]) do
+  while call.permits_kept and not is_gate_full(call.gates[call.permits_kept + 1]) do
     call.permits_kept = call.permits_kept + 1
-    gating.take_permit(call.gates[call.permits_kept], call.id)
+    take_permit(call.gates[call.permits_kept], call.id)
   end
   save_call(call)
 end
 
 -- Admits the calls that these gates hold back, the earliest turn first. A line that another gate holds is passed over.
-function gating.open(names)
+local function open_gates(names)
   local passed = {}
   for _, name in ipairs(names) do passed[name] = 0 end
   repeat
@@ -126,87 +118,86 @@ function gating.open(names)
     local id = redis.call('ZRANGE', key.line(line), 0, 0)[1]
     local call = id and load_call(id)
     local run = call and call.status == 'queued' and call.held_by and load_run(call.run)
-    local gate = run and gating.first_full(call, name)
+    local gate = run and first_full_gate(call, name)
     if gate then
       passed[name] = (gate.name ~= name or call.permits_kept) and passed[name] + 1 or nil
-      if gate.name ~= name then gating.pass_over(call, name) end
+      if gate.name ~= name then pass_over(call, name) end
     else
-      gating.leave_line(line, id)
+      leave_line(line, id)
       if run then
         call.admitted, call.held_by, call.passed_at, call.permits_kept = now, nil, nil, nil
-        gating.admit(run, call)
+        admit(run, call)
         save_call(call)
       end
     end
   until over_budget()
 end
 
-function gating.open_for(call)
+local function open_gates_of(call)
   local names = {}
   for i, gate in ipairs(call.gates) do names[i] = gate.name end
-  gating.open(names)
+  open_gates(names)
 end
 
 -- Queues a call, or holds it back. One that is retried keeps its turn.
-function gating.enqueue(run, call)
+local function admit_or_hold(run, call)
   if not call.gates then return route(run, call) end
-  local line = gating.line_of(call)
+  local line = line_of(call)
   if not call.turn then
     call.turn = write_shared('INCR', key.turns)
-    gating.open_for(call)
+    open_gates_of(call)
   end
-  local gate = gating.first_full(call)
+  local gate = first_full_gate(call)
   local is_first = redis.call('ZCOUNT', key.line(line), '-inf', call.turn) == 0
-  if is_first and not gate then return gating.admit(run, call) end
+  if is_first and not gate then return admit(run, call) end
   call.status, call.held_by = 'queued', (gate or call.gates[1]).name
   write_shared('ZADD', key.line(line), call.turn, call.id)
   write_shared('ZADD', key.held_back(call.category), call.submitted, call.id)
-  gating.reindex_waiters(line)
+  reindex_waiters(line)
   schedule_look(call)
 end
 
--- Once the call is saved, `gating.open_for` must follow.
-function gating.leave(call)
+-- Once the call is saved, `open_gates_of` must follow.
+local function leave_gates(call)
   if call.held_by then
-    gating.leave_line(gating.line_of(call), call.id)
+    leave_line(line_of(call), call.id)
     redis.call('ZREM', key.due, call.id)
   end
-  for _, gate in ipairs(call.gates) do gating.give_up_permit(gate, call) end
+  for _, gate in ipairs(call.gates) do give_up_permit(gate, call) end
   call.held_by = nil
 end
 
 -- Some of the jobs that hold a gate's permits. Other tenants' are left out.
-function gating.jobs_in(gate, call)
+local function jobs_at_gate(gate, call)
   local MOST_NAMED, jobs = 8, {}
-  gating.named = gating.named or {}
   local name = gate.name .. ' ' .. (call.tenant or '')
-  if gating.named[name] ~= nil then return gating.named[name] end
+  if named_jobs[name] ~= nil then return named_jobs[name] end
   for _, id in ipairs(redis.call('SRANDMEMBER', key.gate_permits(gate.name), MOST_NAMED)) do
     local job = load_call(id)
     if job and job.status == 'running' and job.promoted_by and job.tenant == call.tenant then jobs[#jobs + 1] = id end
   end
   table.sort(jobs)
-  gating.named[name] = #jobs > 0 and jobs
-  return gating.named[name]
+  named_jobs[name] = #jobs > 0 and jobs
+  return named_jobs[name]
 end
 
 -- As `prospects_of`, and the jobs that hold it back. A gate is the cause only if some worker could take the call.
-function gating.prospects_of(call)
+local function prospects_at_gates(call)
   local JUST_NOW = 1
   if call.held_by then call.queue = queue_for(load_run(call.run), call) end
   local takers, cause = prospects_of(call)
   if takers == 0 or not call.gates then return takers, cause end
   if call.held_by then
-    local gate = gating.first_full(call, call.held_by)
+    local gate = first_full_gate(call, call.held_by)
     for _, each in ipairs(call.gates) do gate = gate or each.name == call.held_by and each end
-    return 0, gate.limit .. ', so calls wait their turn', not gate.period and gating.jobs_in(gate, call) or nil
+    return 0, gate.limit .. ', so calls wait their turn', not gate.period and jobs_at_gate(gate, call) or nil
   end
   if call.admitted and now - call.admitted < JUST_NOW then return 0, 'its turn has only just come' end
   return takers, cause
 end
 
 -- A run's keys may expire while its calls hold permits, and a worker may die before it opens a gate on time.
-function gating.sweep()
+local function sweep_gates()
   local SAMPLE = 16
   local names = redis.call('SRANDMEMBER', key.gates, SAMPLE)
   for _, name in ipairs(names) do
@@ -216,5 +207,5 @@ function gating.sweep()
     if redis.call('EXISTS', key.gate_lines(name)) == 0 then redis.call('SREM', key.gates, name) end
   end
   renew_budget()
-  gating.open(names)
+  open_gates(names)
 end

@@ -1,6 +1,4 @@
 -- Whether a call that is being stopped had hung, or was only slow.
--- @include calls
--- @include limits
 local LONG_SILENCE = 30
 
 -- A server, or a session that has answered its input, has nothing to do and is meant to wait.

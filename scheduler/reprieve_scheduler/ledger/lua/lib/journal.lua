@@ -1,9 +1,4 @@
 -- The bounded record behind the report, the metrics and the log.
--- @include calls
--- @include effort
--- @include expiries
--- @include runs
--- @include shell
 
 local function count(name, amount) counts[name] = (counts[name] or 0) + (amount or 1) end
 

@@ -1,10 +1,6 @@
 -- Fair queueing on Celery's own lists. A queue has two priority lanes, and workers empty the front one first.
 -- Each run has at most one call in front; when that one is taken, its next moves up from the back.
 -- So runs take turns, a lone run fills every slot from the back, and the lists' lengths are the true depth.
--- @include calls
--- @include celery
--- @include directions
--- @include effort
 local function lane_list(queue, lane) return lane == FRONT and queue or queue .. '\6\22' .. lane end
 
 local function depth(queue)

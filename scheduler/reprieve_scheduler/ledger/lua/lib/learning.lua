@@ -7,7 +7,8 @@ local function add_sample(name, seconds)
   if length > 10 and length % 10 ~= 0 then return end
   write_shared('LTRIM', key.latency(name), -KEPT_SAMPLES, -1)
   if write_shared('ZADD', key.latency_index, now, name) == 1 and redis.call('ZCARD', key.latency_index) > MOST_LATENCY_KEYS then
-    redis.call('DEL', key.latency(redis.call('ZPOPMIN', key.latency_index)[1]))
+    local stalest = redis.call('ZPOPMIN', key.latency_index)[1]
+    redis.call('DEL', key.latency(stalest))
   end
 end
 

@@ -6,7 +6,6 @@
 --   host:ID      the loopback and processes of the run's job
 --   not:ID       any worker but those with this offer, or this set of disks
 --   low          no need: it takes only a slot that nothing else wants
--- @include runs
 
 -- A run with more shell jobs than this, of which none is known to serve, is spreading work.
 local MOST_DOUBTFUL_JOBS = 4
@@ -23,7 +22,7 @@ end
 
 local function set_host(head, host)
   head.host = host
-  unsaved[head] = save_run
+  save_run_later(head)
 end
 
 -- A job may start to serve at any moment, so commands follow it from the start. `kind` is 'job', 'server' or nil.

@@ -1,6 +1,5 @@
 -- Which offers stand. An offer is one worker's rules, tools and workspace roots, and workers that are alike share it.
 -- The catalog hash holds each offer, and the `manifests`: a Manifest of records.py for each, best first.
--- @include workers
 local RESTART_WITHIN = 60
 
 local function load_manifests() return parse(redis.call('HGET', key.catalog, 'manifests')) or {} end

@@ -1,9 +1,4 @@
 -- A caller that knows no call_id cannot ask again. So unless it says that it got a call's result, that becomes a completion.
--- @include calls
--- @include effort
--- @include runs
--- @include transitions
--- @include views
 local RECEIPT_DUE, CALLER_GIVEN_UP = 1.5, 60
 
 local function complete_unreceived(id)

@@ -1,14 +1,4 @@
 -- What becomes of a worker's calls when it goes silent, and when it is gone.
--- @include calls
--- @include effort
--- @include endings
--- @include lanes
--- @include limits
--- @include needs
--- @include routing
--- @include runs
--- @include transitions
--- @include workers
 local CONFIRMED_FOR = 1.5
 
 -- Resolves a share of a retired worker's calls, and answers whether that was all. The sweep does the rest.

@@ -1,12 +1,4 @@
 -- Puts a call in the queue of its needs, and says why it is still there.
--- @include calls
--- @include celery
--- @include directions
--- @include effort
--- @include lanes
--- @include needs
--- @include runs
--- @include workers
 local function route(run, call)
   call.queue = queue_for(run, call)
   enqueue(run, call)

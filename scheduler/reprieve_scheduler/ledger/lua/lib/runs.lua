@@ -1,5 +1,4 @@
 -- Loading and saving runs, the lifetime of their keys, and what their budgets have left.
--- @include effort
 
 -- Cached, so that nested transitions change one table.
 local loaded_runs = {}
@@ -24,10 +23,12 @@ end
 local function keep_until(run, moment)
   run.expires = math.ceil(moment)
   renew_owned(run, '0')
+  local id = run.id
   local fixed = {
-    key.store, key.unfinished, key.recent, key.jobs, key.completions, key.children, key.shell, key.sightings, key.owned,
+    key.store(id), key.unfinished(id), key.recent(id), key.jobs(id), key.completions(id), key.children(id), key.shell(id),
+    key.sightings(id), key.owned(id),
   }
-  for _, name_for in ipairs(fixed) do redis.call('EXPIREAT', name_for(run.id), run.expires) end
+  for _, name in ipairs(fixed) do redis.call('EXPIREAT', name, run.expires) end
   if run.name then redis.call('EXPIREAT', name_key(run), run.expires) end
 end
 
@@ -38,6 +39,8 @@ local function save_run(run)
   if not run.closed and run.expires < needed then keep_until(run, needed + run.rules.abandon_after) end
   redis.call('SET', key.run(run.id), encode(run), 'EXAT', run.expires)
 end
+
+local function save_run_later(run) at_end(run, function() save_run(run) end) end
 
 local function touch(run)
   if run.closed or now - run.touched < math.min(5, run.rules.abandon_after / 10) then return end

@@ -2,8 +2,6 @@
 -- A promoted command's changes wait until its result is acknowledged, so that the state changes just when the
 -- model is told. Each thing remembers the `order` of the latest command that changed it, and an earlier command's
 -- change to it is dropped. So the order in which results are acknowledged makes no difference to the state.
--- @include calls
--- @include effort
 local MOST_NAMED = 8
 local THING_FORMS = {
   env = '$%s', var = '$%s', fn = 'function %s', alias = 'alias %s', shopt = 'option %s', set = 'option %s',

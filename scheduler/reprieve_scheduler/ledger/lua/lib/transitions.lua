@@ -1,20 +1,4 @@
 -- The changes of a call's state. An `ending` has the fields of Ending in records.py.
--- @include audit
--- @include breaker
--- @include calls
--- @include celery
--- @include effort
--- @include expiries
--- @include gates
--- @include hangs
--- @include journal
--- @include lanes
--- @include learning
--- @include limits
--- @include needs
--- @include runs
--- @include views
--- @include workers
 local KEPT_RECENT = 200
 
 local function add_call(run, call)
@@ -23,7 +7,7 @@ local function add_call(run, call)
   if write(run, 'RPUSH', key.recent(run.id), call.id) >= 2 * KEPT_RECENT then
     redis.call('LTRIM', key.recent(run.id), -KEPT_RECENT, -1)
   end
-  unsaved[run] = save_run
+  save_run_later(run)
 end
 
 local function list_as_job(run, call, by)
@@ -82,7 +66,7 @@ local function finish(run, call, ending, report, result)
     end
   end
   if call.held_by or call.admitted then remember_hold(run, call) end
-  if call.turn then gating.leave(call) end
+  if call.turn then leave_gates(call) end
   local accepted = call.status ~= nil
   call.cancelled_by = (call.stop or ending).by
   call.status, call.error, call.expiry, call.hang = ending.status, ending.error, ending.expiry, ending.hang or nil
@@ -118,7 +102,7 @@ local function finish(run, call, ending, report, result)
   if accepted then task_ended(call) end
   local seen = view(call, save_call(call), result)
   announce(call, seen)
-  if call.turn then gating.open_for(call) end
+  if call.turn then open_gates_of(call) end
   return seen
 end
 
@@ -132,7 +116,7 @@ local function stop(run, call, ending, force)
 end
 
 local function never_started(call)
-  local takers, cause = gating.prospects_of(call)
+  local takers, cause = prospects_at_gates(call)
   cause = cause or takers > 0 and 'every ' .. call.category .. ' worker was busy' or 'no worker serves the ' ..
     call.category .. ' category (start one with `reprieve worker --category ' .. call.category .. '`)'
   return {status = 'timed_out', clock = 'queue:' .. call.category, error = 'never started: ' .. cause}
@@ -169,9 +153,9 @@ local function rescue(run, call, why, result)
   redis.call('DEL', key.output(call.id))
   task_event(call, 'retried', {exception = 'its worker was lost'})
   call.retries, call.start_by = 1, least(call.hard_at, least(now + run.rules.max_queue, run.deadline))
-  if call.turn then gating.leave(call) end
+  if call.turn then leave_gates(call) end
   call.worker, call.host, call.token, call.started, call.chars = nil, nil, nil, nil, nil
-  gating.enqueue(run, call)
+  admit_or_hold(run, call)
   save_call(call)
-  if call.turn then gating.open_for(call) end
+  if call.turn then open_gates_of(call) end
 end

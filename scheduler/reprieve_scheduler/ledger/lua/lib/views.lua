@@ -1,9 +1,4 @@
 -- A call as clients read it, and the notice that tells them of a change.
--- @include calls
--- @include effort
--- @include gates
--- @include shell
--- @include workers
 local LARGEST_NOTICE, APART = 65536, '{"result_apart":true,'
 
 -- The start of a JSON object that holds a call's result. A script copies a value several times over, so a large
@@ -18,7 +13,7 @@ end
 
 local function view(call, json, result)
   local takers, cause, holders
-  if call.status == 'queued' then takers, cause, holders = gating.prospects_of(call) end
+  if call.status == 'queued' then takers, cause, holders = prospects_at_gates(call) end
   return opening_with_result(call, result) .. ',"now":' .. now .. ',"call":' .. (json or encode(call)) ..
     ',"shell_changes":' .. encode(shell_changes_of(call) or cjson.null) ..
     ',"quiet":' .. (quiet_for(call) or 'null') ..

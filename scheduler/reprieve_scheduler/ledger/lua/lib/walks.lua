@@ -1,11 +1,5 @@
 -- Closing or landing walks a run's jobs, calls and descendants, of which there may be any number. A script takes its
 -- share of steps and stores its place, as the Walk of records.py. The owner goes on from there, or else the sweep.
--- @include calls
--- @include effort
--- @include endings
--- @include journal
--- @include runs
--- @include transitions
 local PAGE, LEFT_TO_OWNER = 50, 1
 
 local function mark_closed(run, why, by)

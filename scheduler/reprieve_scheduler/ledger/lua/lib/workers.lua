@@ -2,7 +2,7 @@
 local function load_worker(name) return parse(redis.call('HGET', key.workers, name)) end
 
 -- Cached, since a listing asks for each of its calls.
-local fleet
+local fleet = nil
 local function all_workers()
   if not fleet then
     fleet = redis.call('HVALS', key.workers)

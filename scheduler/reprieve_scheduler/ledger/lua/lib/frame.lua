@@ -1,6 +1,13 @@
--- What every script ends with. The script's own text has become the function `main`, which answers one request.
+-- What every script runs. The script's own text has become the function `main`, which answers one request.
 -- More requests may follow the first in ARGV, each `input.width` long: see batches.py.
--- @include effort
+if stored_format > FORMAT then
+  fail('newer_format', 'this Redis holds data of format ' .. stored_format .. ', and this release reads up to ' ..
+    FORMAT .. ': upgrade Reprieve here')
+elseif stored_format < FORMAT and not input.migrating then
+  fail('older_format', 'this Redis holds data of format ' .. stored_format .. ', from an older release: stop that ' ..
+    "release's workers and start one of this release, which brings the data up to date")
+end
+
 local width = input.width or #ARGV
 local answers, spent = {tostring(main(input, ARGV) or 'null')}, 0
 for first = width + 1, #ARGV, width do
@@ -12,7 +19,7 @@ for first = width + 1, #ARGV, width do
   answers[#answers + 1] = tostring(answer or 'null')
 end
 
-for run, save in pairs(unsaved) do save(run) end
+for _, chore in ipairs(chores) do chore() end
 for name, amount in pairs(counts) do write_shared('HINCRBY', key.counters, name, string.format('%d', amount)) end
 for name in pairs(written_shared) do redis.call('EXPIRE', name, SHARED_LIFETIME) end
 for name, run in pairs(written_for) do redis.call('EXPIREAT', name, run.expires) end
