@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+_SCALARS = {str, int, float, bool}
 _PARSER_DEPTH = 200
 MAX_RESULT_DEPTH = 180  # The rest is for the records and messages that carry a result.
 TOO_DEEP = f"the tool ran, but its result is nested over {MAX_RESULT_DEPTH} deep: flatten it"
@@ -22,7 +23,11 @@ _adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 
 def present(**fields: Any) -> dict[str, Any]:
     """The fields that are not None, and the same within any record. In Lua, a JSON null counts as true."""
-    return {name: sparse(value) for name, value in fields.items() if value is not None}
+    return {
+        name: value if type(value) in _SCALARS else sparse(value)
+        for name, value in fields.items()
+        if value is not None
+    }
 
 
 def sparse(value: Any) -> Any:
@@ -44,7 +49,7 @@ def to_json(value: Any) -> bytes:
 
 def parse(kind: "TypeForm[T]", text: bytes) -> T:
     """Unknown fields are ignored: a later release may have added them."""
-    return cast(T, _adapter(kind).validate_json(text))
+    return cast(T, _adapter(kind).validator.validate_json(text))
 
 
 def why_unreadable(result: bytes) -> str | None:

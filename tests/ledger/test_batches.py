@@ -10,6 +10,7 @@ from reprieve_policies.limits.budget import Budget
 from reprieve_policies.limits.rules import Rules
 from reprieve_scheduler.dispatch.catalog import Catalog
 from reprieve_scheduler.errors import NotFound, Unreachable
+from reprieve_scheduler.ledger.batches import Batches
 from reprieve_scheduler.ledger.keys import key
 from reprieve_scheduler.ledger.messages import Queued, Report
 from reprieve_scheduler.ledger.records import NewCall, NewRun, RunRules, StoredResult
@@ -65,6 +66,31 @@ def test_calls_made_together_share_scripts_and_keep_their_own_data(with_ledger, 
     assert (state.run.calls, state.unfinished) == (40, 0)
     assert (fleet.counters["calls|c|succeeded"], fleet.counters["latency_us|c|"]) == (40, 40_000_000)
     assert [name for name in redis.scan_iter() if redis.ttl(name) < 0] == []
+
+
+def test_after_a_burst_a_request_waits_for_others_and_a_lone_caller_soon_does_not():
+    async def sizes(batches, *turns):
+        async def send(arguments):
+            sent.append(len(arguments))
+            return [b"1"] * len(arguments)
+
+        async def ask(after):
+            for _ in range(after):
+                await asyncio.sleep(0)
+            await batches.answer("kind", ("request",), send)
+
+        sent = []
+        await asyncio.gather(*map(ask, turns))
+        return sent
+
+    async def scenario():
+        batches = Batches()
+        turns = [(0, 0, 0), (0, 3, 6), (0,), (0,), (0, 3, 6)]
+        return [await sizes(batches, *each) for each in turns]
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("reprieve_scheduler.ledger.batches._LONGEST_WAIT", 0.2)
+        assert asyncio.run(scenario()) == [[3], [3], [1], [1], [1, 1, 1]]
 
 
 def test_requests_with_different_payloads_do_not_share_a_script(with_ledger, redis):

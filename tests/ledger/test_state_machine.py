@@ -17,7 +17,7 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from reprieve_scheduler.ledger.keys import BACK_LANE, FRONT_LANE, key
+from reprieve_scheduler.ledger.keys import BACK_LANE, key
 from reprieve_scheduler.ledger.messages import Piece, Promotion, Report
 from reprieve_scheduler.ledger.records import CallRecord, ExpiryRecord, RunRecord, StoredResult, WorkerRecord
 from tests.ledger.model import SOFT, Ending, Model, ModelCall, ModelStep
@@ -444,8 +444,10 @@ class Ledger(RuleBasedStateMachine):
     def every_unfinished_call_is_where_the_sweep_will_find_it(self):
         queued, running = self.model.having("queued"), self.model.having("running")
         for worker, queue in QUEUES.items():
-            waiting = self.redis.zunion([key("waiting", queue, lane) for lane in (FRONT_LANE, BACK_LANE)])
+            waiting = self.redis.zrange(key("waiting", queue), 0, -1)
             assert sorted(waiting) == sorted(call.id for call in queued if call.queued_for == worker)
+            backlogs = [self.redis.lrange(key("backlog", run, queue), 0, -1) for run in self.model.runs]
+            assert sorted(itertools.chain(*backlogs)) == sorted(waiting)
             assert not waiting or self.redis.zscore(key("queues"), queue)
         for index in (key("due"), key("queued", "c")):
             assert set(self.redis.zrange(index, 0, -1)) == {call.id for call in queued}

@@ -30,9 +30,9 @@ TEMPLATES = {
     "shell": _OURS + "run:%s:shell",
     # Bounded list: the versions of files that its model has read or made. See authoring/sightings.py.
     "sightings": _OURS + "run:%s:sightings",
-    # Set of the run's output and backlog keys, whose lifetime is renewed with it.
+    # Set of the run's output keys, whose lifetime is renewed with it.
     "owned": _OURS + "run:%s:owned",
-    # Sorted set: the run's calls waiting for their turn on one queue.
+    # List of the run's calls that wait in one queue, oldest first.
     "backlog": _OURS + "run:%s:backlog:%s",
     # Stream of a call's output. An entry's id is the offset at which its text ends.
     "output": _OURS + "output:%s",
@@ -40,9 +40,10 @@ TEMPLATES = {
     "queue": "reprieve.%s",
     # Where a worker is told which of those to read.
     "own_queue": "reprieve.worker.%s",
-    # Sorted sets: the queues, by their last use; one lane's calls; a category's; and all, by their next look.
+    # Sorted sets: the queues, by their last use; one queue's calls, by their places (see lanes.lua); and by
+    # ticks, a category's since they were queued, and all for their next look.
     "queues": _OURS + "queues-in-use",
-    "waiting": _OURS + "waiting:%s:%s",
+    "waiting": _OURS + "waiting:%s",
     "queued": _OURS + "queued:%s",
     "due": _OURS + "due",
     # Sorted set of ended calls whose `caller` has yet to say that it got the result.
@@ -62,6 +63,8 @@ TEMPLATES = {
     "held": _OURS + "held:%s",
     # The moment of the latest sweep, negative if its sweeper was not recently healthy.
     "swept": _OURS + "sweep-turn",
+    # It exists while a monitor such as Flower is known to hear Celery's events.
+    "monitored": _OURS + "monitored",
     "latency": _OURS + "latency:%s",
     "latency_index": _OURS + "latency-index",
     "breaker": _OURS + "breaker:%s",
@@ -98,7 +101,6 @@ FIELDS = {
     "changed_by": "changed-by:%s",
     "taken": "taken:%s",  # The completions that one request took.
     "job_like": "job-like:%s",
-    "front": "front:%s",
     "env": "env",
     "landing": "landing",
     # In the catalog.

@@ -57,7 +57,7 @@ class Changed:
 
 Impatience = Literal["soft_limit", "printed", "gone"]
 """Why a caller stops waiting for a call."""
-Submitted = Annotated[View | Queued | None, Field(union_mode="left_to_right")]
+Submitted = Annotated[Queued | View | None, Field(union_mode="left_to_right")]
 Notice = Annotated[View | Changed, Field(union_mode="left_to_right")]
 
 

@@ -140,9 +140,7 @@ class CallRecord(NewCall):
     passed_at: str | None = None  # While held back: the last gate that had room when another had none.
     permits_kept: int | None = None  # While held back: at how many of its gates it already has a permit.
     admitted: float | None = None  # The moment at which it stopped being held back.
-    lane: int | None = None  # While queued: the priority list that holds its message.
-    stamp: str | None = None  # While queued: the moment at which that message was pushed.
-    missing: float | None = None  # While queued: the moment at which the sweep first found that message gone.
+    missing: float | None = None  # While queued: the moment at which the sweep first found its message gone.
 
     started: float | None = None
     worker: str | None = None

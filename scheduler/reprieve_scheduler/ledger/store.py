@@ -5,7 +5,6 @@ import math
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from copy import copy
 from itertools import takewhile
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
@@ -92,8 +91,8 @@ class Ledger:
 
     def with_timeout(self, seconds: float) -> Self:
         """The same ledger, but one that waits this long for Redis before it raises Unreachable."""
-        other = copy(self)
-        other.timeout = seconds
+        other = object.__new__(type(self))  # Each call needs two, and `copy` takes ten times as long.
+        other.__dict__ = self.__dict__ | {"timeout": seconds}
         return other
 
     async def command(self, *command: Argument) -> Any:

@@ -1,7 +1,7 @@
 """One open connection to Redis, shared by any number of coroutines.
 
-Commands issued in the same turn of the event loop leave in one write. redis-py's asyncio client needs a
-connection per concurrent command and several times the CPU for each.
+A lone command leaves at once, and others from one turn of the event loop in one write. redis-py's asyncio
+client needs a connection per concurrent command and several times the CPU for each.
 
 Only silence makes a command time out. While earlier replies arrive or our own bytes are still leaving,
 Redis is slow but there. Nor does a stall of our own loop count against it.
@@ -90,11 +90,12 @@ class Wire(asyncio.Protocol):
         if not self.is_open:
             raise self._cause
         reply = self._loop.create_future()
+        self._held.append((hiredis.pack_command(command), len(command)))  # type: ignore[arg-type]
         if not self._awaited:
             self._moved_at = self._clock
-        if not self._held:
+            self._flush()
+        elif len(self._held) == 1:
             self._loop.call_soon(self._flush)
-        self._held.append((hiredis.pack_command(command), len(command)))  # type: ignore[arg-type]
         self._awaited.append((reply, self._clock, seconds, len(command)))
         if not self._ticking:
             self._ticking = True

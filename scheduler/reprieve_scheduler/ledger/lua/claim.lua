@@ -21,7 +21,7 @@ if call.token ~= input.token then
   if now >= call.soft_at then reach_soft_limit(run, call) end
   if call.finished or call.held_by then return end
 
-  dequeue(run, call)
+  dequeue(call)
   if call.unplanned then
     -- It was submitted before any worker had published the rules.
     local gates, of_tenant = input.gates or {}, run.tenant and gate_in_force({name = 'tenant:' .. run.tenant})
@@ -49,7 +49,7 @@ if call.token ~= input.token then
   if redis.call('HEXISTS', key.workers, input.worker) == 0 then
     save_worker({name = input.worker, serves = {}, lease = input.lease, lease_until = now + input.lease})
   end
-  write_shared('HSET', key.held(input.worker), input.token, call.inputs or 0)
+  write_shared('HSET', key.held(input.worker), input.token, call.inputs or '0')
   save_call(call)
   task_started(run, call)
 end

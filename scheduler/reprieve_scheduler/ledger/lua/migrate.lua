@@ -12,7 +12,7 @@ for _, worker in ipairs(all_workers()) do write_shared('HSET', key.retiring, wor
 
 local PREFIX = 'reprieve:v1:'
 for _, queue in ipairs(redis.call('SMEMBERS', PREFIX .. 'queues')) do
-  redis.call('UNLINK', lane_list(queue, FRONT), lane_list(queue, BACK), key.waiting(queue, FRONT), key.waiting(queue, BACK))
+  for _, lane in ipairs({FRONT, BACK}) do redis.call('UNLINK', lane_list(queue, lane), key.waiting(queue) .. ':' .. lane) end
 end
 for _, category in ipairs(redis.call('SMEMBERS', PREFIX .. 'aside-categories')) do
   redis.call('UNLINK', PREFIX .. 'aside:' .. category)
@@ -24,15 +24,15 @@ local queued = {}
 for _, id in ipairs(redis.call('ZRANGE', key.due, 0, -1)) do
   local call = load_run(run_of(id)) and load_call(id)
   if call and call.status == 'queued' then
-    redis.call('HDEL', key.store(call.run), field.front(call.queue))
+    redis.call('HDEL', key.store(call.run), 'front:' .. call.queue)
     redis.call('UNLINK', key.backlog(call.run, call.queue))
     queued[#queued + 1] = call
   end
 end
 table.sort(queued, function(a, b) return a.submitted < b.submitted or a.submitted == b.submitted and a.order < b.order end)
 for _, call in ipairs(queued) do
-  call.unfit, call.lane, call.stamp = nil, nil, nil
-  if not call.held_by then route(load_run(call.run), call) end
+  for _, outdated in ipairs({'unfit', 'diverted', 'lane', 'stamp', 'missing'}) do call[outdated] = nil end
+  if call.held_by then schedule_look(call) else route(load_run(call.run), call) end
   save_call(call)
 end
 redis.call('SET', key.format, FORMAT, 'EX', SHARED_LIFETIME)

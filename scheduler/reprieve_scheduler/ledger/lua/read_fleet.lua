@@ -3,7 +3,7 @@ local queues = {}
 for _, category in ipairs(input.categories) do
   local first = redis.call('ZRANGE', key.queued(category), 0, 0, 'WITHSCORES')
   local entry, call = {depth = redis.call('ZCARD', key.queued(category))}, first[1] and load_call(first[1])
-  if call then entry.oldest, entry.because = tonumber(first[2]), select(2, prospects_of(call)) end
+  if call then entry.oldest, entry.because = first[2] / TICKS, select(2, prospects_of(call)) end
   entry.held_back = redis.call('ZCARD', key.held_back(category))
   queues[category] = entry
 end

@@ -1,5 +1,6 @@
 -- Tells again the events of these calls, for a Flower that missed some. They are answered, not published.
 local rest = {}
+is_heard = true
 for _, id in ipairs(input.ids) do
   if over_budget() then
     rest[#rest + 1] = id

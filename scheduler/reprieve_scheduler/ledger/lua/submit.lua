@@ -75,11 +75,10 @@ if twin and (not twin.finished or redis.call('ZSCORE', key.completions(run.id), 
   call.same_as = twin.id
   settle_fate(run, twin, 'rerun')
 end
-redis.call('HSET', key.store(run.id), field.args(call.id), ARGV[2])
 write(run, 'SADD', key.unfinished(run.id), call.id)
 if input.background then list_as_job(run, call, 'request') end
 admit_or_hold(run, call)
 task_described(run, call, 'sent')
-local json = save_call(call)
+local json = save_call(call, field.args(call.id), ARGV[2])
 -- A foreground caller needs only its deadline now. The rest comes with the result.
 return input.background and view(call, json) or encode({soft = call.soft, soft_clock = call.soft_clock})

@@ -15,11 +15,11 @@ local function end_part()
 end
 
 finish_retirements()
-for _, json in ipairs(redis.call('HVALS', key.workers)) do check_lease(decode(json), input.recently_healthy) end
+for _, worker in ipairs(all_workers()) do check_lease(worker, input.recently_healthy) end
 resolve_stranded_calls()
 end_part()
 
-for _, id in ipairs(redis.call('ZRANGEBYSCORE', key.due, '-inf', now, 'LIMIT', 0, BATCH)) do
+for _, id in ipairs(redis.call('ZRANGEBYSCORE', key.due, '-inf', stamp, 'LIMIT', 0, BATCH)) do
   if over_budget() then break end
   local call, run = load_call(id), load_run(run_of(id))
   if not call or not run or call.status ~= 'queued' then
@@ -37,17 +37,16 @@ end
 end_part()
 
 for _, queue in ipairs(redis.call('ZRANGE', key.queues, 0, -1)) do
-  local is_empty = depth(queue) == 0
+  local is_empty = redis.call('EXISTS', key.waiting(queue)) == 0
   for _, lane in ipairs(is_empty and {} or {FRONT, BACK}) do
-    -- A stamp in the future is from before the clock stepped back, and says nothing of later messages.
-    local oldest = oldest_stamp(queue, lane)
-    local before = oldest == math.huge and '+inf' or oldest > now and '-inf' or string.format('(%.4f', oldest)
-    for _, id in ipairs(redis.call('ZRANGEBYSCORE', key.waiting(queue, lane), '-inf', before, 'LIMIT', 0, BATCH)) do
+    -- A place in the future is from before the clock stepped back, and says nothing of later messages.
+    local start, first = lane * LANE_WIDTH, first_place(queue, lane)
+    local before = string.format('(%d', first > start + stamp and first < start + LANE_WIDTH - 1 and start or first)
+    for _, id in ipairs(redis.call('ZRANGEBYSCORE', key.waiting(queue), start, before, 'LIMIT', 0, BATCH)) do
       if over_budget() then break end
       local call = load_call(id)
       if not call then
-        redis.call('ZREM', key.waiting(queue, lane), id)
-        redis.call('ZREM', key.queued(category_of(queue)), id)
+        unlist(queue, category_of(queue), id)
       elseif not call.missing then
         call.missing = now
         save_call(call)

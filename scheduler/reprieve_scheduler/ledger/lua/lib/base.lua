@@ -3,9 +3,12 @@
 local input = cjson.decode(ARGV[1])
 local encode, decode = cjson.encode, cjson.decode
 local clock = redis.call('TIME')
--- Rounded to what cjson's 14 digits can carry.
-local now = clock[1] + math.floor(clock[2] / 100) / 1e4
-local SHARED_LIFETIME = '2592000' -- 30 days
+-- The time in ticks of 0.1 ms, which is all that cjson's 14 digits can carry. It is text, as are other numbers that
+-- every call passes to Redis, because turning a number into text costs as much as a small command.
+local stamp = clock[1] .. string.sub('00000' .. clock[2], -6, -3)
+local TICKS = 1e4
+local now = stamp / TICKS
+local SHARED_LIFETIME, RENEWED_BELOW = '2592000', 29 * 86400 -- 30 days, renewed once a day
 -- These are acted on once, when the script ends: see frame.lua.
 local task_events, logged_events, counts, chores, written_shared, written_for = {}, {}, {}, {}, {}, {}
 
@@ -23,6 +26,9 @@ end
 local stored_format = tonumber(redis.call('GET', key.format)) or FORMAT
 
 local function parse(json) return json and decode(json) or nil end
+
+-- A moment as a score. Redis compares whole numbers in a sorted set many times faster than fractions.
+local function ticks(moment) return moment == now and stamp or string.format('%d', math.ceil(moment * TICKS)) end
 
 local function least(a, b)
   if a and b then return math.min(a, b) end

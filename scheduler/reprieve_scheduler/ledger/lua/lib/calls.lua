@@ -1,7 +1,7 @@
 -- Loading and saving calls.
 
 -- A call's id ends with its run's.
-local function run_of(id) return string.match(id, '%-(%w+)$') or '' end
+local function run_of(id) return string.match(id, '^[^-]*%-(%w+)$') or '' end
 
 local function stored_call(id)
   local json = redis.call('HGET', key.store(run_of(id)), id)
@@ -15,10 +15,11 @@ local function require_call(run, id)
   return run_of(id) == run.id and load_call(id) or fail('unknown_call', 'run ' .. run.id .. ' has no call ' .. id)
 end
 
-local function save_call(call)
+-- Further fields of the run's store, and their values, may follow.
+local function save_call(call, ...)
   local json = encode(call)
   add_cost(25, #json)
-  redis.call('HSET', key.store(call.run), call.id, json)
+  redis.call('HSET', key.store(call.run), call.id, json, ...)
   return json
 end
 

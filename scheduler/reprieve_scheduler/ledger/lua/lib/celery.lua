@@ -3,11 +3,13 @@
 -- Neither carries arguments, output or error text.
 local NO_ARGUMENTS = 'W1tdLCB7fSwgeyJjYWxsYmFja3MiOiBudWxsLCAiZXJyYmFja3MiOiBudWxsLCAiY2hhaW4iOiBudWxsLCAiY2hvcmQiOiBudWxsfV0='
 
-local function task_message(call)
+local is_heard = nil
+
+local function task_message(call, lane, pushed)
   local id = '"' .. call.id .. '"'
-  return '{"properties":{"delivery_tag":"' .. call.id .. '@' .. call.stamp .. '","correlation_id":' .. id ..
+  return '{"properties":{"delivery_tag":"' .. call.id .. '@' .. pushed .. '","correlation_id":' .. id ..
     ',"reply_to":"","delivery_mode":2,"delivery_info":{"exchange":"","routing_key":' .. encode(call.queue) ..
-    '},"priority":' .. call.lane .. ',"body_encoding":"base64"},"body":"' .. NO_ARGUMENTS ..
+    '},"priority":' .. lane .. ',"body_encoding":"base64"},"body":"' .. NO_ARGUMENTS ..
     '","content-encoding":"utf-8","content-type":"application/json","headers":{"lang":"py",' ..
     '"task":"reprieve.call","id":' .. id .. ',"shadow":' .. encode(call.tool) ..
     ',"eta":null,"expires":null,"group":null,"group_index":null,"retries":0,"timelimit":[null,null],' ..
@@ -15,10 +17,26 @@ local function task_message(call)
     '"ignore_result":true,"replaced_task_nesting":0,"stamped_headers":null,"stamps":{}}}'
 end
 
-local function message_stamp(message) return tonumber(string.match(message, '"delivery_tag": ?"[^@"]*@([%d.]+)"')) end
+local function message_stamp(message) return tonumber(string.match(message, '"delivery_tag": ?"[^@"]*@(%d+)"')) end
+
+-- Answers how many heard them.
+local function publish_events(body, tag)
+  return redis.call('PUBLISH', '/' .. input.db .. '.celeryev/task.multi', '{"body":' .. body ..
+    ',"content-encoding":"utf-8","content-type":"application/json","headers":{},"properties":{"delivery_tag":"' ..
+    tag .. '","delivery_info":{"exchange":"celeryev","routing_key":"task.multi"}}}')
+end
+
+-- Events are costly to make. Monitors subscribe to a pattern, so only a message can tell whether there is one.
+local function has_monitor()
+  if is_heard == nil then
+    is_heard = redis.call('EXISTS', key.monitored) == 1 or
+      publish_events('"[]"', 'none') > 0 and redis.call('SET', key.monitored, '1', 'EX', '60') ~= nil
+  end
+  return is_heard
+end
 
 local function task_event(call, kind, event)
-  event = event or {}
+  if not has_monitor() then return end
   event.type, event.uuid, event.timestamp = 'task-' .. kind, call.id, event.timestamp or call.finished or now
   event.hostname = call.worker or 'queue@reprieve'
   -- A job is marked in its name, because a state of its own would hide Flower's Terminate button and outrank REVOKED.
@@ -27,6 +45,7 @@ local function task_event(call, kind, event)
 end
 
 local function task_described(run, call, kind)
+  if not has_monitor() then return end
   task_event(call, kind, {
     args = '()', kwargs = encode({agent = run.agent, tenant = run.tenant, run = run.id}), routing_key = call.queue,
     retries = call.retries, timestamp = kind == 'sent' and call.submitted or call.started,

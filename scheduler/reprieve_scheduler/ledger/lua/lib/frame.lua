@@ -21,12 +21,13 @@ end
 
 for _, chore in ipairs(chores) do chore() end
 for name, amount in pairs(counts) do write_shared('HINCRBY', key.counters, name, string.format('%d', amount)) end
-for name in pairs(written_shared) do redis.call('EXPIRE', name, SHARED_LIFETIME) end
-for name, run in pairs(written_for) do redis.call('EXPIREAT', name, run.expires) end
-if #task_events > 0 then
-  redis.call('PUBLISH', '/' .. input.db .. '.celeryev/task.multi', '{"body":' .. encode(encode(task_events)) ..
-    ',"content-encoding":"utf-8","content-type":"application/json","headers":{},"properties":{"delivery_tag":"' ..
-    task_events[1].uuid .. '","delivery_info":{"exchange":"celeryev","routing_key":"task.multi"}}}')
+-- Reading a lifetime costs a third of what setting it does, and is not replicated.
+for name in pairs(written_shared) do
+  if redis.call('TTL', name) < RENEWED_BELOW then redis.call('EXPIRE', name, SHARED_LIFETIME) end
 end
+for name, run in pairs(written_for) do
+  if redis.call('TTL', name) < math.max(0, run.expires - now - 60) then redis.call('EXPIREAT', name, run.expires) end
+end
+if task_events[1] then publish_events(encode(encode(task_events)), task_events[1].uuid) end
 -- Events go back with the answers, so that exactly one process logs each.
 return {answers, unpack(logged_events, 1, math.min(#logged_events, 5000))}

@@ -1,75 +1,82 @@
 -- Fair queueing on Celery's own lists. A queue has two priority lanes, and workers empty the front one first.
 -- Each run has at most one call in front; when that one is taken, its next moves up from the back.
 -- So runs take turns, a lone run fills every slot from the back, and the lists' lengths are the true depth.
+-- A message's `place` is one number: its lane's digit, and then the ticks at which it was pushed.
+local LANE_WIDTH = 1e14
+
 local function lane_list(queue, lane) return lane == FRONT and queue or queue .. '\6\22' .. lane end
 
-local function depth(queue)
-  return redis.call('ZCARD', key.waiting(queue, FRONT)) + redis.call('ZCARD', key.waiting(queue, BACK))
-end
-
--- Lanes are first in, first out: a message stamped before this is no longer in the list.
-local function oldest_stamp(queue, lane)
-  local message = redis.call('LINDEX', lane_list(queue, lane), -1)
-  if not message then return math.huge end
-  return message_stamp(message) or 0
+-- Lanes are first in, first out: a message whose place is before this is no longer in the list.
+local function first_place(queue, lane)
+  local message = redis.call('LINDEX', lane_list(queue, lane), '-1')
+  return lane * LANE_WIDTH + (message and (message_stamp(message) or 0) or LANE_WIDTH - 1)
 end
 
 local function push(call, lane)
-  call.lane, call.stamp, call.missing = lane, string.format('%.4f', now), nil
-  write_shared('LPUSH', lane_list(call.queue, lane), task_message(call))
-  write_shared('ZADD', key.waiting(call.queue, lane), call.stamp, call.id)
-  if write_shared('ZADD', key.queues, call.stamp, call.queue) == 1 then announce_queue(call.queue) end
+  write_shared('LPUSH', lane_list(call.queue, lane), task_message(call, lane, stamp))
+  write_shared('ZADD', key.waiting(call.queue), lane .. stamp, call.id)
+  if write_shared('ZADD', key.queues, clock[1], call.queue) == 1 then announce_queue(call.queue) end
 end
 
-local function take_message_back(call)
+-- The lane and the stamp of a call's message, unless that is known to have been taken.
+local function find_message(queue, id)
+  local place = tonumber(redis.call('ZSCORE', key.waiting(queue), id))
+  local lane = place and (place < LANE_WIDTH and FRONT or BACK)
+  if place and place >= first_place(queue, lane) then return lane, string.format('%d', place % LANE_WIDTH) end
+end
+
+local function take_message_back(call, lane, pushed)
+  if not lane then return false end
   -- Redis searches the list from its oldest end.
-  add_cost((redis.call('ZRANK', key.waiting(call.queue, call.lane), call.id) or 0) / 8)
-  return tonumber(call.stamp) >= oldest_stamp(call.queue, call.lane) and
-    redis.call('LREM', lane_list(call.queue, call.lane), -1, task_message(call)) == 1
+  add_cost(redis.call('ZRANK', key.waiting(call.queue), call.id) / 8)
+  return redis.call('LREM', lane_list(call.queue, lane), '-1', task_message(call, lane, pushed)) == 1
 end
 
 local function push_again(call)
-  redis.call('ZREM', key.waiting(call.queue, call.lane), call.id)
   push(call, FRONT)
+  if not call.missing then return end
+  call.missing = nil
   save_call(call)
+end
+
+-- If the message of the run's next call is gone, a worker is about to claim it anyway.
+local function move_up(queue, backlog)
+  local id = redis.call('LINDEX', backlog, '0')
+  if not id then return end
+  local lane, pushed = find_message(queue, id)
+  local call = lane == BACK and load_call(id)
+  if call and take_message_back(call, lane, pushed) then push_again(call) end
 end
 
 -- A waiting caller acts at the soft limit. The sweep follows a second later, in case it has gone.
 local function schedule_look(call)
   local soft = not call.promoted_by and call.soft_at + 1 or nil
-  write_shared('ZADD', key.due, least(least(soft, call.low_until), call.start_by), call.id)
+  write_shared('ZADD', key.due, ticks(least(least(soft, call.low_until), call.start_by)), call.id)
 end
 
 local function enqueue(run, call)
   call.status = 'queued'
-  if redis.call('HSETNX', key.store(run.id), field.front(call.queue), call.id) == 1 then
-    push(call, FRONT)
-  else
-    push(call, BACK)
-    write(run, 'ZADD', key.backlog(run.id, call.queue), call.order, call.id)
-    write(run, 'SADD', key.owned(run.id), key.backlog(run.id, call.queue))
-  end
-  write_shared('ZADD', key.queued(call.category), call.admitted or call.submitted, call.id)
+  push(call, write(run, 'RPUSH', key.backlog(run.id, call.queue), call.id) == 1 and FRONT or BACK)
+  write_shared('ZADD', key.queued(call.category), ticks(call.admitted or call.submitted), call.id)
   schedule_look(call)
 end
 
-local function dequeue(run, call)
-  local store, front, backlog = key.store(run.id), field.front(call.queue), key.backlog(run.id, call.queue)
-  redis.call('ZREM', key.waiting(call.queue, call.lane), call.id)
-  redis.call('ZREM', key.due, call.id)
-  redis.call('ZREM', key.queued(call.category), call.id)
-  call.stamp, call.lane, call.missing = nil, nil, nil
-  if redis.call('HGET', store, front) ~= call.id then
-    redis.call('ZREM', backlog, call.id)
-    return
-  end
-  local next_id = redis.call('ZPOPMIN', backlog)[1]
-  if not next_id then
-    redis.call('HDEL', store, front)
-    return
-  end
-  redis.call('HSET', store, front, next_id)
-  local next_call = load_call(next_id)
-  -- If its message is gone, a worker is about to claim it anyway.
-  if next_call.lane == BACK and take_message_back(next_call) then push_again(next_call) end
+local function unlist(queue, category, id)
+  redis.call('ZREM', key.waiting(queue), id)
+  redis.call('ZREM', key.queued(category), id)
+  redis.call('ZREM', key.due, id)
+end
+
+-- For a call whose message a worker has taken.
+local function dequeue(call)
+  local queue, backlog = call.queue, key.backlog(call.run, call.queue)
+  call.missing = nil
+  unlist(queue, call.category, call.id)
+  redis.call('LREM', backlog, '1', call.id)
+  at_end(backlog, function() move_up(queue, backlog) end)
+end
+
+local function withdraw(call)
+  take_message_back(call, find_message(call.queue, call.id))
+  dequeue(call)
 end

@@ -1,8 +1,10 @@
 -- What a finished call teaches about its latency and its longest silence.
 local MOST_LATENCY_KEYS, KEPT_SAMPLES = 20000, 21
 
-local function add_sample(name, seconds)
-  local length = redis.call('RPUSH', key.latency(name), string.format('%.4f', seconds))
+local function as_sample(seconds) return string.format('%.4f', seconds) end
+
+local function add_sample(name, sample)
+  local length = redis.call('RPUSH', key.latency(name), sample)
   -- The upkeep is done on every tenth sample of a busy key.
   if length > 10 and length % 10 ~= 0 then return end
   write_shared('LTRIM', key.latency(name), -KEPT_SAMPLES, -1)
@@ -15,7 +17,9 @@ end
 -- Most keys are never silent, so a key's record starts with its first silence.
 local function add_silence(name, seconds)
   name = name .. '|silence'
-  if seconds > 0 or redis.call('EXISTS', key.latency(name)) == 1 then add_sample(name, seconds) end
+  local is_known = seconds > 0 or redis.call('EXISTS', key.latency(name)) == 1
+  if is_known then add_sample(name, as_sample(seconds)) end
+  return is_known
 end
 
 local function learn_latency(run, call, seconds, silence)
@@ -25,12 +29,10 @@ local function learn_latency(run, call, seconds, silence)
   if not did_its_work then return end
   -- A tenant learns apart, so that its calls cannot move another's limits. latency.py reads the same names.
   local tool = run.tenant and '@' .. run.tenant .. '/' .. call.tool or call.tool
-  add_sample(tool, seconds)
-  if call.key then add_sample(tool .. '|' .. call.key, seconds) end
+  local sample = as_sample(seconds)
+  add_sample(tool, sample)
+  if call.key then add_sample(tool .. '|' .. call.key, sample) end
   local name = tool .. '|' .. (call.key or '')
-  add_sample(name .. '|' .. run.place, seconds)
-  if call.early then
-    add_silence(name, silence)
-    add_silence(name .. '|' .. run.place, silence)
-  end
+  add_sample(name .. '|' .. run.place, sample)
+  if call.early and add_silence(name, silence) then add_silence(name .. '|' .. run.place, silence) end
 end

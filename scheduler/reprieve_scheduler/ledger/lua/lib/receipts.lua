@@ -11,7 +11,7 @@ end
 
 -- A client that still listens may only be busy. But so it seems when its host has vanished, or it met an outage.
 local function complete_for_lost_callers(most)
-  for _, id in ipairs(redis.call('ZRANGEBYSCORE', key.unreceived, '-inf', now - RECEIPT_DUE, 'LIMIT', 0, most)) do
+  for _, id in ipairs(redis.call('ZRANGEBYSCORE', key.unreceived, '-inf', ticks(now - RECEIPT_DUE), 'LIMIT', 0, most)) do
     if over_budget() then return end
     local call = load_call(id)
     if not (call and call.caller) or now - call.finished >= CALLER_GIVEN_UP or

@@ -34,20 +34,18 @@ end
 local function resolve_stranded_calls()
   for _, queue in ipairs(redis.call('ZRANGE', key.queues, 0, -1)) do
     local label = string.match(queue, 'worker:[^,]+') or string.match(queue, 'host:[^,]+')
-    local is_stranded = label and depth(queue) > 0 and not is_had(label)
-    for _, lane in ipairs(is_stranded and {BACK, FRONT} or {}) do
-      while not over_budget() do
-        local id = redis.call('ZRANGE', key.waiting(queue, lane), 0, 0)[1]
-        if not id then break end
-        local call, run = load_call(id), load_run(run_of(id))
-        if call and run and call.pinned_to then
-          finish(run, call, state_is_gone(run, call, call.pinned_to))
-        elseif call and run then
-          if head_of(run).host == label then set_host(head_of(run), nil) end
-          reroute(run, call)
-        end
-        redis.call('ZREM', key.waiting(queue, lane), id)
+    local is_stranded = label and redis.call('EXISTS', key.waiting(queue)) == 1 and not is_had(label)
+    while is_stranded and not over_budget() do
+      local id = redis.call('ZRANGE', key.waiting(queue), 0, 0)[1]
+      if not id then break end
+      local call, run = load_call(id), load_run(run_of(id))
+      if call and run and call.pinned_to then
+        finish(run, call, state_is_gone(run, call, call.pinned_to))
+      elseif call and run then
+        if head_of(run).host == label then set_host(head_of(run), nil) end
+        reroute(run, call)
       end
+      redis.call('ZREM', key.waiting(queue), id)
     end
   end
 end

@@ -5,8 +5,7 @@ local function route(run, call)
 end
 
 local function reroute(run, call)
-  take_message_back(call)
-  dequeue(run, call)
+  withdraw(call)
   route(run, call)
   save_call(call)
   add_cost(200)

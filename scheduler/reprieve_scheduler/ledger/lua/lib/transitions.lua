@@ -55,8 +55,7 @@ local function finish(run, call, ending, report, result)
   add_cost(120)
   attach_expiry(run, call, ending)
   if call.status == 'queued' and not call.held_by then
-    take_message_back(call)
-    dequeue(run, call)
+    withdraw(call)
   elseif call.status == 'running' then
     redis.call('HDEL', key.held(call.worker), call.token)
     if ending.status == 'timed_out' or ending.status == 'cancelled' then
@@ -79,12 +78,11 @@ local function finish(run, call, ending, report, result)
   redis.call('HDEL', store, field.args(call.id), field.active(call.id))
   -- They may be passwords.
   for n = (call.inputs_read or 0) + 1, call.inputs or 0 do redis.call('HDEL', store, field.input(call.id, n)) end
-  if result then redis.call('HSET', store, field.result(call.id), result) end
   redis.call('SREM', key.unfinished(run.id), call.id)
   if call.promoted_by then
     write(run, 'ZADD', key.completions(run.id), now, call.id)
   elseif accepted and call.caller and call.status ~= 'cancelled' then
-    write_shared('ZADD', key.unreceived, now, call.id)
+    write_shared('ZADD', key.unreceived, stamp, call.id)
   end
 
   if report.sample then learn_latency(run, call, report.sample, report.silence or 0) end
@@ -100,7 +98,7 @@ local function finish(run, call, ending, report, result)
     redis.call('LPOP', key.spans)
   end
   if accepted then task_ended(call) end
-  local seen = view(call, save_call(call), result)
+  local seen = view(call, result and save_call(call, field.result(call.id), result) or save_call(call), result)
   announce(call, seen)
   if call.turn then open_gates_of(call) end
   return seen
