@@ -116,7 +116,7 @@ class ScriptedLedger:
         disk = next((label for label, now in self.has(worker).items() if now and "disk:" in label), None)
         former = next((label for label, now in self.has(worker).items() if not now), None)
         unsettled = claim and settle and (claim.attempt.unsettled or claim.attempt.disk != disk)
-        return None if unsettled and not self.settle(token, disk, former, worker) else claim
+        return None if unsettled and not self.settle(token, disk, former) else claim
 
     def has(self, worker):
         return self.workers.get(worker, {}).get("has", {})

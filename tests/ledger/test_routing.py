@@ -24,6 +24,10 @@ def leave(ledger, worker):
     ledger.retire(worker, "left")
 
 
+def listen(ledger, token):
+    ledger.progress(token, StoredResult(), "", None, waiting=WaitRecord(kind="listening"))
+
+
 def told(ledger, id):
     return str(outcome_from(ledger.read_call("run", id)))
 
@@ -108,11 +112,13 @@ def test_a_run_follows_its_disk_through_a_restart_but_not_to_a_copy(ledger, orig
     join(ledger, "cy", "new", disk="renamed")
     ledger.workers["cy"]["has"]["disk:shared"] = False
     ledger.submit("next-run")
-    assert "cy" in ledger.readers_of("next-run")
+    assert ledger.readers_of("next-run") == (["cy"] if original == "gone" else ["ada", "bob"])
     assert bool(ledger.claim("next-run/1", "cy")) == (original == "gone")
     ledger.submit("last-run")
     assert ledger.read_run("run").run.disk == ("disk:renamed" if original == "gone" else "disk:shared")
-    assert original == "gone" or ledger.readers_of("next-run") == ["ada", "bob"]
+    if original == "alive":  # Or so it seemed, until the workers from before a crash were given up.
+        leave(ledger, "ada"), leave(ledger, "bob")
+        assert ledger.readers_of("next-run") == ["cy"] and ledger.claim("next-run/2", "cy")
 
 
 def test_a_command_that_overtakes_a_queued_job_takes_the_job_with_it(ledger):
@@ -123,21 +129,26 @@ def test_a_command_that_overtakes_a_queued_job_takes_the_job_with_it(ledger):
 
 
 def test_many_jobs_spread_until_one_of_them_listens(ledger):
-    for n in range(6):
+    for n in range(7):
         ledger.submit(f"job{n}-run", tool="shell", background=True)
-    for n in range(6):
-        assert ledger.claim(f"job{n}-run/1", "ada" if n < 5 else "bob")
-    ledger.progress("job5-run/1", StoredResult(), "", None, waiting=WaitRecord(kind="listening"))
+    for n in range(7):
+        assert ledger.claim(f"job{n}-run/1", "bob" if n == 5 else "ada")
+    listen(ledger, "job5-run/1")
     ledger.submit(CALL, tool="shell")
     assert ledger.readers_of(CALL) == ["bob"]
+    listen(ledger, "job6-run/1")
     ledger.finish("job5-run/1", Report(status="failed"))
     ledger.submit("next-run", tool="shell")
-    assert ledger.readers_of("next-run") == ["ada", "bob"]
+    assert ledger.readers_of("next-run") == ["ada"]
+    ledger.finish("job6-run/1", Report(status="failed"))
+    ledger.submit("last-run", tool="shell")
+    assert ledger.readers_of("last-run") == ["ada", "bob"]
 
 
 def test_a_draining_worker_takes_its_servers_commands_unless_its_host_has_another(ledger):
     ledger.submit("server-run", tool="shell", background=True)
     ledger.claim("server-run/1", "ada")
+    listen(ledger, "server-run/1")
     ledger.workers["ada"]["draining"] = True
     ledger.submit(CALL, tool="shell")
     assert ledger.readers_of(CALL) == ["ada"]
@@ -146,6 +157,58 @@ def test_a_draining_worker_takes_its_servers_commands_unless_its_host_has_anothe
     assert ledger.readers_of(CALL) == ["cy"]
     leave(ledger, "cy"), leave(ledger, "ada")
     assert ledger.readers_of(CALL) == ["bob"]
+
+
+@pytest.mark.parametrize(("job", "reader"), [("builds", "bob"), ("comes to listen", "ada")])
+def test_a_draining_worker_takes_no_commands_for_a_job_that_does_not_serve(ledger, job, reader):
+    ledger.submit("job-run", tool="shell", background=True)
+    ledger.claim("job-run/1", "ada")
+    ledger.workers["ada"]["draining"] = True
+    ledger.submit(CALL, tool="shell")
+    if job == "comes to listen":
+        listen(ledger, "job-run/1")
+    ledger.sweep(1, ledger.workers)
+    assert ledger.readers_of(CALL) == [reader]
+
+
+def test_commands_do_not_wait_for_a_host_that_has_only_other_categories_left(ledger):
+    ledger.workers["cy"] = {"serves": {"other": ""}, "has": {"host:a": True, "disk:shared": True}}
+    ledger.beat("cy")
+    ledger.submit("job-run", tool="shell", background=True)
+    ledger.claim("job-run/1", "ada")
+    ledger.submit(CALL, tool="shell")
+    leave(ledger, "ada")
+    assert ledger.readers_of(CALL) == ["bob"]
+
+
+def test_a_command_that_its_jobs_host_cannot_run_moves_on_when_the_job_ends(ledger):
+    ledger.submit("job-run", tool="shell", background=True)
+    ledger.claim("job-run/1", "ada")
+    ledger.submit(CALL, tool="shell", unfit={"old": True})
+    ledger.sweep(1, ledger.workers)
+    assert ledger.readers_of(CALL) == []
+    ledger.finish("job-run/1", Report(status="succeeded"))
+    ledger.sweep(1, ledger.workers)
+    assert ledger.readers_of(CALL) == ["bob"]
+
+
+def test_a_server_that_is_retried_leaves_its_host_behind(ledger):
+    ledger.submit(CALL, tool="shell", idempotent=True)
+    ledger.claim(f"{CALL}/1", "ada")
+    listen(ledger, f"{CALL}/1")
+    ledger.finish(f"{CALL}/1", Report(status="lost", error="its keeper died"))
+    assert ledger.readers_of(CALL) == ["ada", "bob"]
+
+
+@pytest.mark.parametrize("needs", [{"unfit": {"old": True, "new": True}}, {"affinity": "shell"}])
+def test_calls_whose_run_has_expired_stop_counting_in_a_queue_that_nobody_reads(ledger, needs):
+    ledger.submit("first-run", affinity="shell")
+    ledger.claim("first-run/1", "ada")
+    ledger.submit(CALL, **needs)
+    ledger.redis.delete(key("run", "run"), key("store", "run"), key("unfinished", "run"))
+    leave(ledger, "ada")
+    ledger.sweep(1, ledger.workers)
+    assert ledger.read_fleet(["c"]).queues["c"].depth == 0
 
 
 def test_a_low_call_counts_as_normal_after_half_of_max_queue(ledger):

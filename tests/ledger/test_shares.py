@@ -147,3 +147,13 @@ def test_child_runs_nest_only_so_deep(ledger):
         ledger.start_run(f"r{n}", f"r{n - 1}" if n else "run")
     with pytest.raises(Rejected, match="nested 100 deep"):
         ledger.start_run("r100", "r99")
+
+
+def test_a_new_queue_is_announced_only_to_as_many_workers_as_one_script_can_tell(ledger):
+    ledger.workers = {f"w{n}": {} for n in range(60)}
+    for worker in ledger.workers:
+        ledger.beat(worker)
+    ledger.redis.zadd(key("queues"), {f"reprieve.c@worker:{n}": ledger.now for n in range(MANY)})
+    with in_small_scripts(ledger, most_commands=100):
+        ledger.submit("call-run")
+    assert ledger.readers_of("call-run") == list(ledger.workers)

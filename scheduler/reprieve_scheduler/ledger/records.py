@@ -280,7 +280,7 @@ class RunRecord(NewRun):
     )
     host: str | None = None
     shell_jobs: int | None = None  # Those under way.
-    servers: int | None = None  # Those of them that have listened, or hold what a command left running.
+    servers: dict[str, int] | None = None  # By host, those that have listened or hold leftover processes.
     spend_refused: bool | None = None  # A strict spend was refused, and it has not stepped or spent since.
     expiry: ExpiryRecord | None = None  # The run clock that fired first. No step begins after that.
     landed: float | None = None

@@ -408,8 +408,8 @@ class Ledger:
             gates=gates,
         )
 
-    async def settle(self, token: str, disk: str | None, former: str | None, disks: str) -> bool:
-        return await self._run("settle", bool, token=token, disk=disk, former=former, disks=disks)
+    async def settle(self, token: str, disk: str | None, former: str | None, _disks: str = "") -> bool:
+        return await self._run("settle", bool, token=token, disk=disk, former=former)
 
     async def pace(self, token: str) -> None:
         await self._run("pace", None, token=token)

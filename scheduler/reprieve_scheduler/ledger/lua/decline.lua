@@ -23,7 +23,8 @@ local function may_be_taken()
       if category == call.category and not call.unfit[manifest.id] then return true end
     end
   end
-  return input.lack == 'disk'
+  -- After a migration the catalog is empty, and workers come back one by one.
+  return input.lack == 'disk' or call.submitted <= tonumber(done_before('migration') or 0)
 end
 
 if may_be_taken() then hand_on(run, call) else finish(run, call, call.stop or {status = 'refused', error = input.why}) end

@@ -32,8 +32,10 @@ end
 table.sort(queued, function(a, b) return a.submitted < b.submitted or a.submitted == b.submitted and a.order < b.order end)
 for _, call in ipairs(queued) do
   for _, outdated in ipairs({'unfit', 'diverted', 'lane', 'stamp', 'missing'}) do call[outdated] = nil end
+  if call.promoted_by then count_as(load_run(call.run), call, 'job') end
   if call.held_by then schedule_look(call) else route(load_run(call.run), call) end
   save_call(call)
 end
+mark_done('migration', now)
 redis.call('SET', key.format, FORMAT, 'EX', SHARED_LIFETIME)
 return '[]'

@@ -4,19 +4,10 @@ local call, run = owned_call(input.token)
 if not call then return 'false' end
 local head = head_of(run)
 
--- After its machine restarts, a disk has a new name. Its runs follow, unless the old name is alive: then one is a copy.
-local function is_renamed()
-  for _, worker in ipairs(all_workers()) do
-    if (worker.has or {})[head.disk] then return false end
-  end
-  return head.disk == input.former
-end
-
 local moves = input.disk and head.disk and head.disk ~= input.disk
 local holder = call.affinity and run.pins[call.affinity] or call.worker
 local host = needs_host(head, call) and not call.pinned_to and head.host or call.host
-if holder ~= call.worker or host ~= call.host or moves and not is_renamed() then
-  if moves and head.disk == input.former then call.unfit = {[input.disks] = true} end
+if holder ~= call.worker or host ~= call.host or moves and (head.disk ~= input.former or is_alive(head.disk)) then
   if call.stop then finish(run, call, call.stop) else hand_on(run, call) end
   return 'false'
 end

@@ -37,7 +37,7 @@ end
 end_part()
 
 for _, queue in ipairs(redis.call('ZRANGE', key.queues, 0, -1)) do
-  local is_empty = redis.call('EXISTS', key.waiting(queue)) == 0
+  local is_empty = not first_waiting(queue) and redis.call('EXISTS', key.waiting(queue)) == 0
   for _, lane in ipairs(is_empty and {} or {FRONT, BACK}) do
     -- A place in the future is from before the clock stepped back, and says nothing of later messages.
     local start, first = lane * LANE_WIDTH, first_place(queue, lane)

@@ -7,7 +7,7 @@ end
 local function should_read(worker, queue)
   if unmet_need(worker, queue) then return false end
   if is_taking(worker, queue) or string.find(queue, 'worker:', 1, true) then return true end
-  if not string.find(queue, 'host:', 1, true) then return false end
+  if not string.find(queue, ',server', 1, true) then return false end
   for _, peer in ipairs(all_workers()) do
     if peer.lease_until > now and is_taking(peer, queue) and not unmet_need(peer, queue) then return false end
   end
@@ -16,12 +16,12 @@ end
 
 -- `known` is the id of the directions that it is following.
 local function direct(worker, known)
-  local queues = {}
-  for _, queue in ipairs(redis.call('ZRANGE', key.queues, 0, -1)) do
+  local queues, in_use = {}, redis.call('ZRANGE', key.queues, 0, -1)
+  for _, queue in ipairs(in_use) do
     if should_read(worker, queue) then queues[#queues + 1] = queue end
   end
   table.sort(queues)
-  add_cost(20 + #queues)
+  add_cost(20 + 3 * #in_use)
   local listed = table.concat(queues, '\n')
   local id = string.sub(redis.sha1hex(listed), 1, 12)
   if id == known then return end
@@ -30,8 +30,10 @@ local function direct(worker, known)
   redis.call('LTRIM', key.own_queue(worker.name), 0, 0)
 end
 
+-- In a large fleet, those that this does not get to are told at their next heartbeat.
 local function announce_queue(queue)
   for _, worker in ipairs(all_workers()) do
+    if over_budget() then return end
     if not unmet_need(worker, queue) then direct(worker) end
   end
 end

@@ -67,6 +67,16 @@ local function unlist(queue, category, id)
   redis.call('ZREM', key.due, id)
 end
 
+-- The id of a queue's first call. If nothing ran for long enough, the runs of those before it have expired.
+local function first_waiting(queue)
+  repeat
+    local id = redis.call('ZRANGE', key.waiting(queue), 0, 0)[1]
+    if not id or redis.call('HEXISTS', key.store(run_of(id)), id) == 1 and load_run(run_of(id)) then return id end
+    unlist(queue, category_of(queue), id)
+    add_cost(30)
+  until over_budget()
+end
+
 -- For a call whose message a worker has taken.
 local function dequeue(call)
   local queue, backlog = call.queue, key.backlog(call.run, call.queue)

@@ -1,9 +1,10 @@
--- Route has one rule: a call states what it needs, and a worker what it has. Each is a set of labels.
+-- Placement has one rule: a call states what it needs, and a worker what it has. Each is a set of labels.
 -- A queue's name is its calls' category and needs, as in `reprieve.shell@disk:1f0c,host:77ab`, and every worker that
 -- meets them reads it.
 --   worker:NAME  the one that holds the run's state. Nothing else is then needed
 --   disk:ID      the disk that the run's files are on
 --   host:ID      the loopback and processes of the run's job
+--   server       no need: that job is known to serve, so even a worker that is draining takes the call
 --   not:ID       any worker but those with this offer, or this set of disks
 --   low          no need: it takes only a slot that nothing else wants
 
@@ -33,11 +34,11 @@ local function count_as(run, call, kind)
     count = (count or 0) - (was and 1 or 0) + (is and 1 or 0)
     return count > 0 and count or nil
   end
-  local is_first_server = kind == 'server' and not head.servers
   head.shell_jobs = recount(head.shell_jobs, call.counted_as, kind)
-  head.servers = recount(head.servers, call.counted_as == 'server', kind == 'server')
-  call.counted_as = kind
-  set_host(head, head.shell_jobs and (is_first_server and call.host or head.host or kind and call.host) or nil)
+  local servers, host = head.servers or {}, head.host or kind and call.host
+  if call.host then servers[call.host] = recount(servers[call.host], call.counted_as == 'server', kind == 'server') end
+  call.counted_as, head.servers = kind, next(servers) and servers
+  set_host(head, head.shell_jobs and (servers[host] and host or next(servers) or host))
 end
 
 local function queue_for(run, call)
@@ -47,7 +48,7 @@ local function queue_for(run, call)
     labels[1] = 'worker:' .. call.pinned_to
   else
     if not call.anywhere then labels[1] = head.disk end
-    if needs_host(head, call) then labels[#labels + 1] = head.host end
+    if head.host and needs_host(head, call) then labels[#labels + 1] = head.host .. (head.servers and ',server' or '') end
     local plain = #labels
     for id in pairs(call.unfit or {}) do labels[#labels + 1] = 'not:' .. id end
     for id in pairs(not call.anywhere and head.elsewhere or {}) do labels[#labels + 1] = 'not:' .. id end
@@ -59,10 +60,19 @@ end
 
 local function category_of(queue) return string.match(queue, '^reprieve%.([^@]*)') end
 
+-- After its machine restarts, a disk has a new name. Its runs follow, unless the old name is alive: then one is a copy.
+local function is_alive(disk)
+  for _, worker in ipairs(all_workers()) do
+    if (worker.has or {})[disk] then return true end
+  end
+  return false
+end
+
 local function has_label(worker, label)
   local avoided = string.match(label, '^not:(.*)')
   if avoided then return avoided ~= worker.offer and avoided ~= worker.disks end
-  return label == 'low' or label == 'worker:' .. worker.name or (worker.has or {})[label] ~= nil
+  local has = (worker.has or {})[label]
+  return has or has == false and not is_alive(label) or label == 'low' or label == 'server' or label == 'worker:' .. worker.name
 end
 
 -- The first of a queue's needs that the worker does not meet.

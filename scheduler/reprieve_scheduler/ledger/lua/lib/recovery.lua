@@ -23,29 +23,34 @@ local function resolve_calls_of(name, why)
   return true
 end
 
-local function is_had(label)
+local function is_read(queue)
   for _, worker in ipairs(all_workers()) do
-    if has_label(worker, label) then return true end
+    if should_read(worker, queue) then return true end
   end
   return false
 end
 
--- Calls that wait for a worker which has gone end with its state. Those that wait for a host which has gone need it no more.
+-- Answers whether the call has left its queue, which nobody reads.
+local function resolve_stranded(run, call, host)
+  if call.pinned_to then return finish(run, call, state_is_gone(run, call, call.pinned_to)) end
+  local head = head_of(run)
+  local for_host_alone = key.queue(call.category) .. '@' .. host .. (head.servers and ',server' or '')
+  if head.host == host and not is_read(for_host_alone) then set_host(head, nil) end
+  if queue_for(run, call) == call.queue then return false end
+  reroute(run, call)
+  return true
+end
+
+-- Calls that wait for a worker which has gone end with its state. Those that wait for a host move on once it takes no
+-- commands, or their run has no more need of it.
 local function resolve_stranded_calls()
   for _, queue in ipairs(redis.call('ZRANGE', key.queues, 0, -1)) do
-    local label = string.match(queue, 'worker:[^,]+') or string.match(queue, 'host:[^,]+')
-    local is_stranded = label and redis.call('EXISTS', key.waiting(queue)) == 1 and not is_had(label)
-    while is_stranded and not over_budget() do
-      local id = redis.call('ZRANGE', key.waiting(queue), 0, 0)[1]
-      if not id then break end
-      local call, run = load_call(id), load_run(run_of(id))
-      if call and run and call.pinned_to then
-        finish(run, call, state_is_gone(run, call, call.pinned_to))
-      elseif call and run then
-        if head_of(run).host == label then set_host(head_of(run), nil) end
-        reroute(run, call)
-      end
-      redis.call('ZREM', key.waiting(queue), id)
+    local worker, host = string.match(queue, '@worker:([^,]+)'), string.match(queue, 'host:[^,]+')
+    local id = (worker or host) and first_waiting(queue)
+    local is_stranded = id and not (worker and load_worker(worker) or not worker and is_read(queue))
+    while is_stranded and id and not over_budget() do
+      is_stranded = resolve_stranded(load_run(run_of(id)), load_call(id), host)
+      id = first_waiting(queue)
     end
   end
 end

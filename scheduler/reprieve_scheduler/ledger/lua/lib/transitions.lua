@@ -152,6 +152,7 @@ local function rescue(run, call, why, result)
   task_event(call, 'retried', {exception = 'its worker was lost'})
   call.retries, call.start_by = 1, least(call.hard_at, least(now + run.rules.max_queue, run.deadline))
   if call.turn then leave_gates(call) end
+  count_as(run, call, nil)
   call.worker, call.host, call.token, call.started, call.chars = nil, nil, nil, nil, nil
   admit_or_hold(run, call)
   save_call(call)
