@@ -339,12 +339,6 @@ class Ledger:
             stored.result = await self._read_result(run, id)
         return stored
 
-    async def soft_limit(self, run: str, id: str, *, force: bool) -> View:
-        return await self._with_result(await self._run("soft_limit", View, run=run, id=id, force=force))
-
-    async def promote(self, run: str, id: str, *, force: bool, gone: bool = False) -> None:
-        await self._run("promote", None, run=run, id=id, force=force, gone=gone)
-
     async def stop_waiting(self, run: str, id: str, why: Impatience, *, force: bool) -> View:
         view = await self._run("stop_waiting", View, run=run, id=id, why=why, force=force)
         return await self._with_result(view)
