@@ -1,4 +1,5 @@
 -- Charges one step to a run and its ancestors, unless a run clock is out.
+-- Reads and writes those runs. The step before, and any expiry, go to `history` and `events`.
 local run = require_run(input.run)
 require_open(run)
 local repeated = done_before(input.nonce)

@@ -1,4 +1,5 @@
 -- Gives a queued call to a worker under a new attempt token. A duplicate message finds nothing to claim.
+-- Reads the call, its arguments, its run and the run's shell. Writes the call, its queue and the worker's `held`.
 local call, run = load_call(input.id), load_run(run_of(input.id))
 if not call or not run then return end
 local head = head_of(run)

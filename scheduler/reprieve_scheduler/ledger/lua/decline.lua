@@ -1,5 +1,6 @@
 -- A worker hands back a call that it has claimed and cannot run. It is refused unless another worker might take it.
 -- `unfit` are the offers, or the set of disks, to avoid. `lack` is 'tool', 'folder' or 'disk'.
+-- Reads the workers and the catalog. Writes the call, its next queue and its run's home.
 local call, run = owned_call(input.token)
 if not call then return end
 local head = head_of(run)

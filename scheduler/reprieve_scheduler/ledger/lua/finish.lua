@@ -1,4 +1,5 @@
 -- Ends an attempt with its worker's report, if the token still owns the call. ARGV[2] is the result, ARGV[3] the last text.
+-- Reads the call and its run. Writes its `output`, the run's shell and sightings, and the ending (see transitions.lua).
 local SIGHTINGS_KEPT = 2000
 local report, call, run = input.report, owned_call(input.token)
 if not call then return end

@@ -1,4 +1,5 @@
 -- Renews a worker's lease, which covers all its calls, and keeps its directions current.
+-- Reads its calls' runs. Writes `workers`, its own queue, the catalog and when each call was last active.
 local worker = input.worker
 local before = load_worker(worker.name) or {}
 worker.lease_until = now + worker.lease

@@ -1,4 +1,5 @@
 -- Notes that a model has read a call's output from `start` to `stop`. Returns how far it had read before.
+-- Reads the call and its run. Writes the call's `shown`.
 local repeated = done_before(input.nonce)
 if repeated then return repeated end
 local run = require_run(input.run)

@@ -1,5 +1,6 @@
 -- A worker's news of a running call: more output, what it waits on, and its promotion.
 -- ARGV[2] is the result so far, ARGV[3] the new text.
+-- Reads the run. Writes the call, its result and `output`, and at promotion the run's jobs, directory and home.
 local call, run = owned_call(input.token)
 if not call then return end
 redis.call('HSET', key.store(run.id), field.result(call.id), ARGV[2])

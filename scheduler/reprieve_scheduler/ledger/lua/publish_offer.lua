@@ -1,4 +1,5 @@
 -- A worker says what it offers. ARGV[2] is the offer, as offers.py stores it.
+-- Writes the catalog, the worker's record and the format.
 redis.call('SET', key.format, FORMAT, 'EX', SHARED_LIFETIME)
 local worker = load_worker(input.worker)
 local replaces = worker and worker.offer

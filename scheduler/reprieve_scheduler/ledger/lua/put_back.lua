@@ -1,4 +1,5 @@
 -- Returns to their channel the completions that a request took and could not deliver. No model has seen them.
+-- Reads and deletes the request's `taken`. Writes `completions`.
 local run = load_run(input.run)
 local taken = run and parse(redis.call('HGET', key.store(run.id), field.taken(input.nonce)))
 if not taken then return end

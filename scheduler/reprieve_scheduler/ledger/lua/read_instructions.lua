@@ -1,5 +1,5 @@
 -- What a worker has been asked to do with a call, if the token still owns it, with a page of its inputs if it
--- has room for them.
+-- has room for them. Reads the call and the worker's `held`. Deletes the inputs that the worker has had.
 local call = owned_call(input.token)
 if not call then return end
 if input.inputs_seen > (call.inputs_read or 0) then

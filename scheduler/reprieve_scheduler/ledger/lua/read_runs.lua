@@ -1,14 +1,10 @@
 -- Reads a page of runs for an onlooker, so none is touched. Those that have closed are left out.
-local found, rest = {}, {}
-for _, id in ipairs(input.ids) do
-  if over_budget() then
-    rest[#rest + 1] = id
-  else
-    local run = load_run(id)
-    if run and not run.closed then
-      found[#found + 1] = state_of(run)
-      add_cost(30, #found[#found])
-    end
+local found = {}
+local rest = visit_some(input.ids, function(id)
+  local run = load_run(id)
+  if run and not run.closed then
+    found[#found + 1] = state_of(run)
+    add_cost(30, #found[#found])
   end
-end
+end)
 return '{"runs":[' .. table.concat(found, ',') .. '],"rest":' .. encode(rest) .. '}'

@@ -1,21 +1,16 @@
 -- Tells again the events of these calls, for a Flower that missed some. They are answered, not published.
-local rest = {}
 is_heard = true
-for _, id in ipairs(input.ids) do
-  if over_budget() then
-    rest[#rest + 1] = id
+local rest = visit_some(input.ids, function(id)
+  local call, run = load_call(id), load_run(run_of(id))
+  add_cost(50)
+  if call and run then
+    task_described(run, call, 'sent')
+    if call.started then task_started(run, call) end
+    if call.finished then task_ended(call) end
   else
-    local call, run = load_call(id), load_run(run_of(id))
-    add_cost(50)
-    if call and run then
-      task_described(run, call, 'sent')
-      if call.started then task_started(run, call) end
-      if call.finished then task_ended(call) end
-    else
-      task_event({id = id}, 'failed', {exception = 'unknown: Redis no longer has this call'})
-    end
+    task_event({id = id}, 'failed', {exception = 'unknown: Redis no longer has this call'})
   end
-end
+end)
 local events = task_events
 task_events = {}
 return encode({events = events, rest = rest})

@@ -1,4 +1,5 @@
 -- Queues ARGV[2] as input for an interactive command, if there is room.
+-- Reads the run. Writes the call and its input, and tells its worker.
 local run = require_run(input.run)
 local call = require_call(run, input.id)
 local repeated = done_before(input.nonce)

@@ -1,5 +1,6 @@
 -- A worker has found that it can run a call that it has claimed, and becomes whatever home the run still lacks: its disk,
 -- its job's host, or its pinned worker. Answers false, and hands the call on, if another worker got there first.
+-- Reads the workers. Writes the run's home and pins, or the call and its next queue.
 local call, run = owned_call(input.token)
 if not call then return 'false' end
 local head = head_of(run)

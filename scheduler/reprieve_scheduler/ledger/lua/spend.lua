@@ -1,4 +1,4 @@
--- Charges tokens to a run and its ancestors. With `strict`, only if they fit.
+-- Charges tokens to a run and its ancestors. With `strict`, only if they fit. Reads and writes only those runs.
 local run = require_run(input.run)
 if done_before(input.nonce) then return end
 if input.strict and input.tokens > (remaining(run).tokens or input.tokens) then

@@ -1,4 +1,5 @@
 -- Opens a run, or finds the open one of the same name. ARGV[2] is its environment.
+-- Reads the runs that it descends from or resumes. Writes the run, its name, environment and shell, `runs` and `history`.
 local MOST_ANCESTORS = 100
 local run, budget = input.run, input.budget
 local existing = load_run(run.name and redis.call('GET', name_key(run)) or run.id)

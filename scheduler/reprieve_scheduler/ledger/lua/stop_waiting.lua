@@ -1,5 +1,6 @@
 -- A caller stops waiting for a call. `why` is 'soft_limit', 'printed' (the text that it waited for) or 'gone'.
 -- Unless `force` is set, a running call is left to its worker, which knows its latest output and directory.
+-- Reads the run. Writes the call, and promotes or ends it (see transitions.lua).
 local run = require_run(input.run)
 local call = require_call(run, input.id)
 if input.why == 'gone' and call.finished then complete_unreceived(call.id) end

@@ -1,5 +1,6 @@
 -- Records a call and queues its Celery message, or refuses it. Its limits are fitted here, against Redis's clock,
 -- so that none can outlast its step or run. ARGV[2] is the arguments, ARGV[3] the rules that scripts enforce.
+-- Reads the catalog's version and the breaker. Writes the run, the call, and its queue or its gates' line.
 local run, call = require_run(input.run), input.call
 local earlier = load_call(call.id)
 if earlier then

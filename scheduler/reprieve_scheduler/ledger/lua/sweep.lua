@@ -1,5 +1,6 @@
 -- Finds what nobody else will: dead workers, vanished messages, calls that waited too long, abandoned runs.
 -- `recently_healthy` means that the sweeper has had Redis in reach for a while. Answers whether it left work undone.
+-- It may read and write any run, call, queue or worker. Out of turn, it reads only `swept`.
 local BATCH, MISSING_FOR, TURN, QUEUE_KEPT_FOR = 200, 2, 0.25, 60
 -- Sweeps take turns, and one that may give no worker up must not use the turn of one that may.
 -- The turn is not left to expire, since the clock may step back.

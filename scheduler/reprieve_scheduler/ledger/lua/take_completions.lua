@@ -1,6 +1,7 @@
 -- Acknowledges a run's oldest completions and returns them, so that no two readers get the same one.
 -- A promoted call whose call_id starts with `leave` is left for another reader, unless a model has been
 -- told of it and so expects its result.
+-- Reads those calls. Writes `completions`, the request's `taken`, their fates and the run's shell.
 local MOST_LOOKED_AT = 1000
 local run = require_run(input.run)
 

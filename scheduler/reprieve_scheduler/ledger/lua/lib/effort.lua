@@ -7,6 +7,15 @@ local effort = 0
 local function add_cost(units, bytes) effort = effort + units + (bytes or 0) / BYTES_PER_UNIT end
 local function over_budget() return effort >= BUDGET end
 
+-- Visits as many as fit in the budget, and at least the first. Answers the rest.
+local function visit_some(ids, visit)
+  local rest = {}
+  for i, id in ipairs(ids) do
+    if i > 1 and over_budget() then rest[#rest + 1] = id else visit(id) end
+  end
+  return rest
+end
+
 -- Answers the effort spent on the last.
 local function renew_budget()
   local spent = effort

@@ -1,4 +1,6 @@
 -- The changes of a call's state. An `ending` has the fields of Ending in records.py.
+-- An ending writes the call and its result, frees its queue, worker and gates, and tells its run's channel. It adds to
+-- `completions` or `unreceived`, the latency samples, the breaker, `history`, `counters` and the audit trail.
 local KEPT_RECENT = 200
 
 local function add_call(run, call)

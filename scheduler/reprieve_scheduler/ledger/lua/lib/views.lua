@@ -24,15 +24,11 @@ end
 
 -- As many as fit in this script's share, as JSON, and the ids that are left.
 local function page_of_views(ids)
-  local found, rest = {}, {}
-  for i, id in ipairs(ids) do
-    if i > 1 and over_budget() then
-      rest[#rest + 1] = id
-    else
-      local call = load_call(id)
-      found[#found + 1] = call and view(call)
-    end
-  end
+  local found = {}
+  local rest = visit_some(ids, function(id)
+    local call = load_call(id)
+    found[#found + 1] = call and view(call)
+  end)
   return '"calls":[' .. table.concat(found, ',') .. '],"rest":' .. encode(rest)
 end
 
