@@ -5,6 +5,7 @@ records.py and messages.py define.
 """
 
 import ast
+import inspect
 import re
 import subprocess
 import sys
@@ -15,8 +16,9 @@ from tempfile import TemporaryDirectory
 
 from reprieve_policies.limits.budget import Budget
 from reprieve_policies.limits.gates import Gate
-from reprieve_scheduler.ledger import keys, messages, records, store
+from reprieve_scheduler.ledger import keys, messages, records
 from reprieve_scheduler.ledger.linker import CALL, FRAME, STRING, definitions, sources
+from reprieve_scheduler.ledger.store import Ledger
 
 FILES = sources()
 FUNCTIONS, VALUES = definitions()
@@ -48,9 +50,8 @@ def code_of(name):
 
 
 def inputs_by_script():
-    calls = (
-        node for node in ast.walk(ast.parse(Path(store.__file__).read_text())) if isinstance(node, ast.Call)
-    )
+    methods = ast.parse("".join(inspect.getsource(each) for each in Ledger.__mro__[:-1]))
+    calls = (node for node in ast.walk(methods) if isinstance(node, ast.Call))
     return {
         call.args[0].value: {keyword.arg for keyword in call.keywords}
         for call in calls
@@ -61,7 +62,7 @@ def inputs_by_script():
 def mismatches():
     passed = inputs_by_script()
     for name in sorted(set(SCRIPTS) ^ set(passed)):
-        yield f"{name}: each script needs exactly one file in lua/ and a method in store.py"
+        yield f"{name}: each script needs exactly one file in lua/ and a method of the ledger"
     for name in FILES:
         code = code_of(name)
         read = set(re.findall(r"\binput\.(\w+)", code)) - {"db", "width"}

@@ -13,7 +13,7 @@ from tests.support.cluster import ROOT
 
 SLIPS = [
     ("lua/claim.lua", "input.lease,", "input.leese,", "claim.lua: input.leese is not passed"),
-    ("store.py", "inputs_seen=inputs_seen", "input_seen=inputs_seen", "input.input_seen is never read"),
+    ("for_workers.py", "inputs_seen=inputs_seen", "input_seen=inputs_seen", "input.input_seen is never read"),
     ("lua/send.lua", "call.interactive", "call.interactiv", "CallRecord has no field interactiv"),
     ("records.py", "    step_cap:", "    steps_cap:", "RunRecord has no field step_cap"),
     ("lua/lib/recovery.lua", "worker.confirmed = ", "worker.confirm = ", "WorkerRecord has no field confirm"),
