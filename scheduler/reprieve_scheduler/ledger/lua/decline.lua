@@ -15,9 +15,7 @@ for _, id in ipairs(input.unfit) do (input.lack == 'disk' and head.elsewhere or 
 local function may_be_taken()
   local queue = queue_for(run, call)
   if call.stop or call.pinned_to == call.worker then return false end
-  for _, worker in ipairs(all_workers()) do
-    if not unmet_need(worker, queue) then return true end
-  end
+  if any_worker(function(worker) return not unmet_need(worker, queue) end) then return true end
   -- A worker that could may be restarting.
   for _, manifest in ipairs(input.lack == 'tool' and load_manifests() or {}) do
     for _, category in ipairs(manifest.categories) do

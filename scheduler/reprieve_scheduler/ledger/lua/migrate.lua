@@ -8,7 +8,10 @@ for _, worker in ipairs(all_workers()) do
   if now < worker.lease_until + (worker.lost_after or worker.lease) then alive[#alive + 1] = worker.name end
 end
 if #alive > 0 then return encode(alive) end
-for _, worker in ipairs(all_workers()) do write_shared('HSET', key.retiring, worker.name, 'stopped answering') end
+for _, worker in ipairs(all_workers()) do
+  write_shared('HSET', key.retiring, worker.name, 'stopped answering')
+  forget_worker(worker.name)
+end
 
 local PREFIX = 'reprieve:v1:'
 for _, queue in ipairs(redis.call('SMEMBERS', PREFIX .. 'queues')) do
@@ -17,8 +20,7 @@ end
 for _, category in ipairs(redis.call('SMEMBERS', PREFIX .. 'aside-categories')) do
   redis.call('UNLINK', PREFIX .. 'aside:' .. category)
 end
-redis.call('UNLINK', PREFIX .. 'queues', PREFIX .. 'aside-categories', key.workers, key.catalog)
-forget_fleet()
+redis.call('UNLINK', PREFIX .. 'queues', PREFIX .. 'aside-categories', key.catalog)
 
 local queued = {}
 for _, id in ipairs(redis.call('ZRANGE', key.due, 0, -1)) do

@@ -7,11 +7,8 @@ end
 local function should_read(worker, queue)
   if unmet_need(worker, queue) then return false end
   if is_taking(worker, queue) or string.find(queue, 'worker:', 1, true) then return true end
-  if not string.find(queue, ',server', 1, true) then return false end
-  for _, peer in ipairs(all_workers()) do
-    if peer.lease_until > now and is_taking(peer, queue) and not unmet_need(peer, queue) then return false end
-  end
-  return true
+  local function could_take_it(peer) return peer.lease_until > now and is_taking(peer, queue) and not unmet_need(peer, queue) end
+  return string.find(queue, ',server', 1, true) and not any_worker(could_take_it)
 end
 
 -- `known` is the id of the directions that it is following.

@@ -61,12 +61,7 @@ end
 local function category_of(queue) return string.match(queue, '^reprieve%.([^@]*)') end
 
 -- After its machine restarts, a disk has a new name. Its runs follow, unless the old name is alive: then one is a copy.
-local function is_alive(disk)
-  for _, worker in ipairs(all_workers()) do
-    if (worker.has or {})[disk] then return true end
-  end
-  return false
-end
+local function is_alive(disk) return any_worker(function(worker) return (worker.has or {})[disk] end) end
 
 local function has_label(worker, label)
   local avoided = string.match(label, '^not:(.*)')

@@ -23,12 +23,7 @@ local function resolve_calls_of(name, why)
   return true
 end
 
-local function is_read(queue)
-  for _, worker in ipairs(all_workers()) do
-    if should_read(worker, queue) then return true end
-  end
-  return false
-end
+local function is_read(queue) return any_worker(function(worker) return should_read(worker, queue) end) end
 
 -- Answers whether the call has left its queue, which nobody reads.
 local function resolve_stranded(run, call, host)

@@ -11,15 +11,20 @@ local function all_workers()
   return fleet
 end
 
-local function forget_fleet() fleet = nil end
+local function any_worker(fits)
+  for _, worker in ipairs(all_workers()) do
+    if fits(worker) then return true end
+  end
+  return false
+end
 
 local function save_worker(worker)
-  forget_fleet()
+  fleet = nil
   write_shared('HSET', key.workers, worker.name, encode(worker))
 end
 
 local function forget_worker(name)
-  forget_fleet()
+  fleet = nil
   redis.call('HDEL', key.workers, name)
 end
 
