@@ -42,7 +42,6 @@ def test_the_checker_fails_without_the_claim_guard(tmp_path):
     scenario = short(1, calls=200, faults=(("repeat_messages", 200),), patience=2)
     unguarded = {
         "if call.status ~= 'queued' or": "if call.finished or",
-        "  dequeue(": "  local dequeue = call.status == 'queued' and dequeue or function() end  dequeue(",
     }
     assert "tools_started_too_often" in violations(
         trial_with_patched_script(scenario, tmp_path, "claim", unguarded)
