@@ -21,7 +21,7 @@ WORKER_MARGIN = 0.4
 _RECHECK_EVERY = 2.0
 _LOOK_EVERY = 0.1  # New output sends no notice.
 _LONGEST_TRY, _SHORTEST_TRY = 0.6, 0.15
-_PAST_SOFT_LIMIT = 1.2  # For all the requests after it together.
+_PAST_SOFT_LIMIT = 0.9  # For all the requests after it together.
 _SUBMIT_ALLOWANCE = 0.5
 
 
