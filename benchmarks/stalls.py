@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 
 from benchmarks.measuring import cluster, show, succeeded
 from reprieve import UsageError, tool
-from reprieve_scheduler.ledger import scripts
+from reprieve_scheduler.ledger import linker
 from reprieve_scheduler.ledger.keys import key
 from reprieve_scheduler.ledger.store import Ledger
 from reprieve_scheduler.settings.model import Settings
@@ -16,7 +16,7 @@ TARGET_MS = 50
 JOBS, CHILDREN, HELD, LATENCY_KEYS = 20_000, 2000, 5000, 20_000
 LARGEST = {"max_jobs": JOBS, "output_chars": 1_000_000, "output_kept": 16_000_000}
 SCRIPT_NAMES = {
-    scripts.assemble(path.stem)[0]: path.stem
+    linker.assemble(path.stem)[0]: path.stem
     for path in (ROOT / "scheduler/reprieve_scheduler/ledger/lua").glob("*.lua")
 }
 
@@ -157,6 +157,6 @@ def main():
         redis_options=options, tool_modules=[__name__], redis_timeout=60, lease=60, **LARGEST
     ) as stack:
         for name in SCRIPT_NAMES.values():
-            stack.redis.script_load(scripts.assemble(name)[1])
+            stack.redis.script_load(linker.assemble(name)[1])
         stack.workers = [stack.worker()]
         asyncio.run(measure(stack, (large_results, large_text, many_jobs, family, latency)))
