@@ -35,7 +35,7 @@ def _queue_named(name: str) -> Queue:
     """needs.lua makes the names."""
     category, _, needs = name.removeprefix(key("queue", "")).partition("@")
     kinds = {need.partition(":")[0] for need in needs.split(",")}
-    return Queue(name, category, "low" in kinds, not kinds.isdisjoint(("worker", "host")))
+    return Queue(name, category, "low" in kinds, not kinds.isdisjoint(("worker", "server")))
 
 
 @dataclass(eq=False, slots=True)

@@ -27,7 +27,5 @@ async def keeps_call(worker: WorkerContext, token: str, claim: Claim) -> bool:
         await ledger.decline(token, why, [disks.digest], "folder")
         return False
     if attempt.unsettled or (disk and disk.name != attempt.disk):
-        return await ledger.settle(
-            token, disk.name if disk else None, disk.former if disk else None, disks.digest
-        )
+        return await ledger.settle(token, disk.name if disk else None, disk.former if disk else None)
     return True
