@@ -24,12 +24,15 @@ _SAYS_SECRET = re.compile(
     r"(key|token|secret|passw(or)?d|passphrase)s?(?![a-z])|(?<![a-z])(pass|pwd|pat)$|authorization|(?<![a-z])(auth|cookie)$"
 )
 _SAYS_OTHERWISE = re.compile(r"git_config_key_\d+")
+_ABOUT_ONE = re.compile(r"_(UR[LI]|ENDPOINT|NAME|TYPE|PREFIX|HEADER|ALGORITHM)$", re.I)
 _LOGIN = re.compile(r"://([^/\s:]*?)(?::([^/\s]*))?@")
 _PARAMETER = re.compile(r"(?<![\w-])([\w-]++)=([^&;\s]+)")
 _AFTER_SCHEME = re.compile(r"\b(?:[Bb]earer|Basic|Token) ([\w.~+/=-]+)")
 _REFERENCE = re.compile(r"\$\{[^}]*\}|\$[A-Z_]+")
 _RANDOM = re.compile(r"(?<![a-z\d])(?=[a-z]*+\d)(?=\d*+[a-z])[a-z\d]{16}|[\da-f]{8}(-[\da-f]{4}){3}", re.I)
-_FILE_NAME = re.compile(r"[\w./-]+\.(pem|key|json|p8|p12|pfx|jks|gpg|asc|pub|crt|txt|ya?ml|toml)")
+_FILE_NAME = re.compile(
+    r"[\w./-]+\.(pem|key|json|p8|p12|pfx|jks|gpg|asc|pub|crt|txt|ya?ml|toml)|([a-z._-]+/)+[a-z_-]+\d{0,5}"
+)
 _BASE64 = re.compile(r"(?=.*[a-z])(?=.*[A-Z])[A-Za-z\d+/=]+")
 
 
@@ -71,7 +74,7 @@ def _in_variable(name: str, value: str) -> _Found:
         if sources.path_of(name)[0] != "mcp":
             yield from _in_setting(name, value)
         return
-    if _says_secret(name) and _could_be_key(value):
+    if _says_secret(name) and _could_be_key(value) and (_RANDOM.search(value) or not _ABOUT_ONE.search(name)):
         yield name, value
     yield from _within(name, value)
 
