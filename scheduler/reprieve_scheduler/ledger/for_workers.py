@@ -51,7 +51,7 @@ class WorkerRequests(Requests):
             gates=gates,
         )
 
-    async def settle(self, token: str, disk: str | None, former: str | None, _disks: str = "") -> bool:
+    async def settle(self, token: str, disk: str | None, former: str | None) -> bool:
         return await self._run("settle", bool, token=token, disk=disk, former=former)
 
     async def pace(self, token: str) -> None:

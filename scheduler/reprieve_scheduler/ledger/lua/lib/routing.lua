@@ -41,7 +41,8 @@ local function prospects_of(call)
     end
   end
   add_cost(5 * #all_workers())
-  if need and takers == 0 then return 0, 'no ready ' .. call.category .. ' worker ' .. in_words(call, need) end
+  local way_out = need and string.find(need, '^disk:') and '; a new run could use another disk' or ''
+  if need and takers == 0 then return 0, 'no ready ' .. call.category .. ' worker ' .. in_words(call, need) .. way_out end
   if need then return takers, 'every ' .. call.category .. ' worker that ' .. in_words(call, need) .. ' is busy' end
   return takers, takers > 0 and call.low_until and 'its priority is low, and no slot is free' or nil
 end
