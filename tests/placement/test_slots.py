@@ -49,3 +49,17 @@ def test_a_message_that_is_not_a_call_takes_no_slot():
     for message in ({"headers": {"task": "other.app", "id": "x", "shadow": "y"}}, {"headers": None}, {}):
         pool.take(SHELL, message)
     assert pool.free_slots()[SHELL] == 1
+
+
+def test_celery_is_given_every_message_but_never_while_one_is_being_read():
+    """It may then be closing its connection."""
+    pool, take, _ = pool_of(100)
+    deliver = pool._celery.consumer.connection.transport._deliver
+    for _ in range(40):
+        take(SHELL)
+    assert not deliver.called
+    pool.free_slots()
+    take(SHELL)
+    assert deliver.call_count == 40
+    pool.update_celery()
+    assert deliver.call_count == 41

@@ -100,12 +100,12 @@ class RuntimePool(BasePool):  # type: ignore[misc]
                 on_done = partial(self._when_needed, partial(self._finish, ticket))
                 self._loop.call_soon_threadsafe(self._runtime.take, id, tool, name, on_background, on_done)
         self._untold.append((message, ticket))
-        if len(self._untold) >= _MOST_UNTOLD:
-            self.update_celery()
 
-    def update_celery(self) -> None:
+    def update_celery(self, at_least: int = 0) -> None:
+        """Call it only from Celery's loop: a channel that is closing may still bring messages."""
         self._do_chores()
-        while self._untold:
+        is_due = len(self._untold) >= at_least
+        while is_due and self._untold:
             message, self._told = self._untold.popleft()
             # Celery knows only the categories' queues and this one, which it never leaves.
             self._celery.consumer.connection.transport._deliver(message, self.own_queue)  # noqa: SLF001
@@ -116,7 +116,7 @@ class RuntimePool(BasePool):  # type: ignore[misc]
     def free_slots(self) -> dict[str, int]:
         """For each queue that it may take from now. To a normal call, a slot that a low one holds is free."""
         self._is_short = True  # So that a slot that is freed meanwhile is not missed.
-        self._do_chores()
+        self.update_celery(at_least=_MOST_UNTOLD)
         free = {
             queue.name: self._free_for(queue)
             for queue in self.queues
