@@ -5,7 +5,7 @@ from tests.support.cluster import until
 
 def gated(name="gate", before="", after=""):
     """Runs until the file `name` exists in the workspace."""
-    return {"command": f"{before or ':'}; until [ -e {name} ]; do sleep 0.02; done; {after or ':'}"}
+    return {"command": f"{before or ':'}; until [ -e {name} ]; do sleep 0.05; done; {after or ':'}"}
 
 
 def printed(run, outcome, text):
