@@ -130,7 +130,7 @@ class CallRecord(NewCall):
     submitted: float
     soft_at: float  # The moment of its soft limit.
     soft_clock: Literal["step_deadline", "run_wall_clock"] | None = None  # The clock that cut `soft` short.
-    start_by: float | None = None  # The moment at which it has queued too long.
+    start_by: float | None = None  # Until it ends: the moment at which it has queued too long.
     queue: str  # It names the call's needs: see needs.lua.
     pinned_to: str | None = None  # The worker that holds its state.
     low_until: float | None = None  # While its priority is low: the moment at which it has waited enough.

@@ -25,7 +25,7 @@ end
 local have, step, rules = remaining(run), run.step, run.rules
 call.step, call.unplanned = step and step.index, input.catalog == '' or nil
 if input.low or run.priority then call.low_until = now + rules.max_queue / 2 end
-call.queue = queue_for(run, call)
+call.queue, call.pinned_to = key.queue(call.category) .. '@', call.affinity and run.pins[call.affinity] -- Until it is routed.
 
 local function refusal()
   local function refused(clock_name, why) return {status = 'refused', clock = clock_name, error = why} end

@@ -13,9 +13,10 @@ local function first_place(queue, lane)
 end
 
 local function push(call, lane)
-  write_shared('LPUSH', lane_list(call.queue, lane), task_message(call, lane, stamp))
-  write_shared('ZADD', key.waiting(call.queue), lane .. stamp, call.id)
-  if write_shared('ZADD', key.queues, clock[1], call.queue) == 1 then announce_queue(call.queue) end
+  local queue = call.queue
+  write_shared('LPUSH', lane_list(queue, lane), task_message(call, lane, stamp))
+  write_shared('ZADD', key.waiting(queue), lane .. stamp, call.id)
+  at_end(queue, function() return write_shared('ZADD', key.queues, clock[1], queue) == 1 and announce_queue(queue) end)
 end
 
 -- The lane and the stamp of a call's message, unless that is known to have been taken.

@@ -73,7 +73,7 @@ local function finish(run, call, ending, report, result)
   call.status, call.error, call.expiry, call.hang = ending.status, ending.error, ending.expiry, ending.hang or nil
   call.finished, call.exit_code, call.stop, call.token, call.waiting = now, report.exit_code, nil, nil, nil
   count_as(run, call, nil)
-  call.schema, call.unfit, call.host, call.low_until = nil, nil, nil, nil
+  call.schema, call.unfit, call.host, call.low_until, call.start_by = nil, nil, nil, nil, nil
   call.ran = report.ran or (call.started and math.max(0, now - call.started))
 
   local store = key.store(run.id)

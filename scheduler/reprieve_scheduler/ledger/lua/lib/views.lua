@@ -14,7 +14,7 @@ end
 local function view(call, json, result)
   local takers, cause, holders
   if call.status == 'queued' then takers, cause, holders = prospects_at_gates(call) end
-  return opening_with_result(call, result) .. ',"now":' .. now .. ',"call":' .. (json or encode(call)) ..
+  return opening_with_result(call, result) .. ',"now":' .. stamp .. 'e-4,"call":' .. (json or encode(call)) ..
     ',"shell_changes":' .. encode(shell_changes_of(call) or cjson.null) ..
     ',"quiet":' .. (quiet_for(call) or 'null') ..
     (call.status == 'running' and is_unreachable(call.worker) and ',"unreachable":true' or '') ..
