@@ -22,7 +22,11 @@ async def keeps_call(worker: WorkerContext, token: str, claim: Claim) -> bool:
         await ledger.decline(token, why, [disks.digest], "disk")
         return False
     if not os.path.isdir(attempt.workspace):  # noqa: PTH112 (a Path would take longer than the check)
-        where = "any more" if attempt.disk else "on any worker: pass the path that workers see"
+        where = (
+            "any more"
+            if attempt.disk
+            else f"on any worker that has {attempt.tool}: pass the path that it sees"
+        )
         why = f"the workspace {attempt.workspace} is not a folder {where}"
         await ledger.decline(token, why, [disks.digest], "folder")
         return False

@@ -14,6 +14,7 @@ _TO_FIRST_COLUMN = re.compile(r"\x1b\[[01]?G")
 _LONGEST_HELD = 4096
 # A progress meter starts with a carriage return, or shows a percentage or a count such as (3/7).
 _METER = re.compile(r"\r|.*(?:\d ?%|[(\[]\d++/\d++[)\]])|\s*\Z")
+_HTTP_STATUS = re.compile(r"HTTP/[\d.]{1,3} \d{3}")
 _REPLACEMENT = "\ufffd"
 _CRLF, _NOT_UTF8, _CONTROLS, _OVERWRITTEN = (
     "CRLF line ends are shown as LF",
@@ -32,7 +33,7 @@ class TerminalText:
         self._escape = ""
         self._line = ""  # Unfinished, and held back because it may yet be redrawn.
         self._mid_line = False
-        self._overwrote = False
+        self._overwrote = self._in_http_head = False
 
     @property
     def drawing(self) -> str:
@@ -91,7 +92,8 @@ class TerminalText:
 
     def _settle(self, text: str) -> str:
         if "\r\n" in text:
-            self._alterations.add(_CRLF)
+            if _CRLF not in self._alterations and not all(map(self._is_http, text.split("\r\n")[:-1])):
+                self._alterations.add(_CRLF)
             text = text.replace("\r\n", "\n")
         if "\r" in text:
             lines = text.split("\n")
@@ -100,6 +102,13 @@ class TerminalText:
             text = "\n" * fresh_line + "\n".join(map(self._settle_line, lines))
         self._mid_line = not text.endswith("\n") if text else self._mid_line
         return text
+
+    def _is_http(self, before_crlf: str) -> bool:
+        """Everyone knows how the lines of a response's head end, as `curl -i` prints them."""
+        line = before_crlf.rpartition("\n")[2]
+        is_http = self._in_http_head or bool(_HTTP_STATUS.match(line))
+        self._in_http_head = is_http and bool(line)
+        return is_http
 
     def _settle_line(self, line: str) -> str:
         earlier, redrawn, last = line.rstrip("\r").rpartition("\r")

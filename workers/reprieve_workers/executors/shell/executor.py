@@ -127,6 +127,7 @@ class ShellExecutor(Executor):
                     execution,
                     execution.output.take_alterations(),
                     notes.on_saving(saved, arguments.command) if ran_its_course or saved.began else None,
+                    notes.on_pipefail(saved, state, tree.exit_code),
                     notes.too_large(shell_state.trim(state, changes, env)),
                     notes.not_hidden(masked_values.hide(state, changes, execution.output.masker)),
                 )

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import signal
 from itertools import groupby
 
 from reprieve_workers.executors.shell import state as fields
@@ -37,6 +38,19 @@ def on_saving(saved: Saved, command: str) -> str | None:
         return (
             f"These held only for this command: {_listed([f'`{each}`' for each in passing])}. "
             "Each command has a new bash, so put them in the command that needs them."
+        )
+    return None
+
+
+def on_pipefail(saved: Saved, state: fields.State, exit_code: int | None) -> str | None:
+    """A script's usual first line was not meant for later commands, where `| head` then fails."""
+    field, cure = f"{fields.SET_OPTION}pipefail", "`set +o pipefail` turns it off."
+    if saved.changes.get(field) == "true" and "set -o errexit" in saved.passing:
+        return f"`pipefail` stays on for later commands, and `set -e` does not. {cure}"
+    if exit_code == 128 + signal.SIGPIPE and (state | saved.changes).get(field) == state.get(field) == "true":
+        return (
+            "Exit code 141 means that a pipe's reader, such as `head`, stopped early. That counts as a "
+            f"failure because an earlier command turned `pipefail` on: {cure}"
         )
     return None
 
