@@ -72,7 +72,6 @@ def test_after_a_burst_a_request_waits_for_others_and_a_lone_caller_soon_does_no
     async def sizes(batches, *turns):
         async def send(arguments):
             sent.append(len(arguments))
-            await asyncio.sleep(0)
             return [b"1"] * len(arguments)
 
         async def ask(after):
@@ -86,20 +85,20 @@ def test_after_a_burst_a_request_waits_for_others_and_a_lone_caller_soon_does_no
 
     async def scenario():
         batches = Batches()
-        turns = [(0, 0, 0, 0), (0, 5, 10), (0,), (0,), (0, 5, 10)]
+        turns = [(0, 0, 0), (0, 3, 6), (0,), (0,), (0, 3, 6)]
         return [await sizes(batches, *each) for each in turns]
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("reprieve_scheduler.ledger.batches._LONGEST_WAIT", 0.2)
-        assert asyncio.run(scenario()) == [[1, 3], [3], [1], [1], [1, 1, 1]]
+        assert asyncio.run(scenario()) == [[3], [3], [1], [1], [1, 1, 1]]
 
 
 def test_requests_with_different_payloads_do_not_share_a_script(with_ledger, redis):
     async def scenario(ledger):
-        await asyncio.gather(*(submit(ledger, n, audited=b'"kept"' if n == 2 else None) for n in range(4)))
+        await asyncio.gather(submit(ledger, 0), submit(ledger, 1, audited=b'"kept"'), submit(ledger, 2))
 
     with_ledger(scenario)
-    assert redis.hget(key("store", "run"), "2-run:audited") == '"kept"'
+    assert redis.hget(key("store", "run"), "1-run:audited") == '"kept"'
 
 
 @pytest.mark.parametrize("place", range(3))
@@ -107,8 +106,7 @@ def test_an_error_reaches_only_the_request_that_caused_it(with_ledger, redis, ca
     async def scenario(ledger):
         requests = [submit(ledger, n, refusal="no") for n in range(2)]
         requests.insert(place, submit(ledger, "stray", run="gone"))
-        lone = submit(ledger, "lone", run="gone")
-        return (await asyncio.gather(lone, *requests, return_exceptions=True))[1:]
+        return await asyncio.gather(*requests, return_exceptions=True)
 
     with caplog.at_level(logging.INFO, "reprieve.events"):
         answers = with_ledger(scenario)
@@ -120,12 +118,12 @@ def test_an_error_reaches_only_the_request_that_caused_it(with_ledger, redis, ca
 @pytest.mark.parametrize("place", range(3))
 def test_a_request_that_is_cancelled_is_not_sent_and_the_others_are(with_ledger, redis, place):
     async def scenario(ledger):
-        lone, *tasks = [asyncio.create_task(submit(ledger, n)) for n in ("lone", 0, 1, 2)]
+        tasks = [asyncio.create_task(submit(ledger, n)) for n in range(3)]
         cancelled = tasks.pop(place)
         asyncio.get_running_loop().call_soon(cancelled.cancel)
-        return await asyncio.gather(lone, *tasks)
+        return await asyncio.gather(*tasks)
 
-    assert with_ledger(scenario) == [Queued(soft=5)] * 3
+    assert with_ledger(scenario) == [Queued(soft=5)] * 2
     assert [redis.hexists(key("store", "run"), f"{n}-run") for n in range(3)] == [
         n != place for n in range(3)
     ]

@@ -16,28 +16,19 @@ Send = Callable[[Arguments], Awaitable[list[bytes]]]
 _Followers = dict["asyncio.Future[bytes | None]", Arguments]
 _MOST_FOLLOWERS = 15
 _LONGEST_WAIT = 0.002
-_CROWD = 3  # With so many followers, the next batch waits for one more.
 
 
 class Batches:
     """The first request of a kind leads, and sends those that join it.
 
-    A lone one leaves at once. Any other waits one turn of the event loop, or under load, a moment for as
-    many as have lately come together.
+    It waits one turn of the event loop, or under load, a moment for as many as have lately come together.
     """
 
     def __init__(self) -> None:
         self._forming: dict[Hashable, tuple[_Followers, asyncio.Future[None]]] = {}
         self._expected: dict[Hashable, int] = {}
-        self._alone: set[Hashable] = set()
 
     async def answer(self, kind: Hashable, arguments: Arguments, send: Send) -> bytes:
-        if not (kind in self._alone or kind in self._forming or self._expected.get(kind)):
-            self._alone.add(kind)
-            try:
-                return (await send(arguments))[0]
-            finally:
-                self._alone.remove(kind)
         if kind not in self._forming or len(self._forming[kind][0]) == _MOST_FOLLOWERS:
             return await self._lead(kind, arguments, send)
         followers, gathered = self._forming[kind]
@@ -56,8 +47,7 @@ class Batches:
         finally:
             if self._forming.get(kind) is batch:
                 del self._forming[kind]
-        hoped_for = min(len(followers) + (len(followers) >= _CROWD), _MOST_FOLLOWERS)
-        self._expected[kind] = max(hoped_for, expected - 1 if followers else expected // 2)
+        self._expected[kind] = max(len(followers), expected - 1 if followers else expected // 2)
 
     async def _lead(self, kind: Hashable, arguments: Arguments, send: Send) -> bytes:
         followers: _Followers = {}
