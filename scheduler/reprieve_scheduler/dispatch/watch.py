@@ -18,29 +18,20 @@ class Inbox:
 
     def __init__(self) -> None:
         self.views: deque[View] = deque()
-        self._woken = False
-        self._waiter: asyncio.Future[None] | None = None
+        self._woken = asyncio.Event()
 
     def put(self, view: View | None) -> None:
         if view:
             self.views.append(view)
-        self._woken = True
-        self._release()
-
-    def _release(self) -> None:
-        if self._waiter and not self._waiter.done():
-            self._waiter.set_result(None)
+        self._woken.set()
 
     async def wait(self, seconds: float) -> None:
-        if not self._woken:
-            loop = asyncio.get_running_loop()
-            self._waiter = loop.create_future()
-            timer = loop.call_later(seconds, self._release)
-            try:
-                await self._waiter
-            finally:
-                timer.cancel()
-        self._woken = False
+        timer = asyncio.get_running_loop().call_later(seconds, self._woken.set)
+        try:
+            await self._woken.wait()
+        finally:
+            timer.cancel()
+        self._woken.clear()
 
 
 class RunWatch:

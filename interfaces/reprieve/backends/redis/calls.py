@@ -6,7 +6,7 @@ import os
 import pwd
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, nullcontext, suppress
 from functools import partial
 from typing import Any, TypeVar
 
@@ -74,19 +74,17 @@ class RunCalls:
             self._hold = None
             await self._connection.holds.release(hold)
 
-    async def _listening(self, topic: str, waits: bool, work: Callable[[Inbox], Awaitable[T]]) -> T:
+    @asynccontextmanager
+    async def _listening(self, topic: str, waits: bool) -> AsyncIterator[Inbox]:
         """A run that is not held is subscribed to only while someone `waits` for its news."""
-        if own := self._hold:
-            with own.watch.inbox(topic) as inbox:
-                return await work(inbox)
-        if not waits:
-            return await work(Inbox())
-        hold = await self._connection.hold(self._record)
+        brief = await self._connection.hold(self._record) if waits and not self._hold else None
+        hold = brief or self._hold
         try:
-            with hold.watch.inbox(topic) as inbox:
-                return await work(inbox)
+            with hold.watch.inbox(topic) if hold else nullcontext(Inbox()) as inbox:
+                yield inbox
         finally:
-            await self._connection.holds.release(hold)
+            if brief:
+                await self._connection.holds.release(brief)
 
     async def call(
         self,
@@ -125,8 +123,8 @@ class RunCalls:
                 by_model=by_model,
                 by_token=self._principal.role == "token",
             )
-            dispatch = partial(self._dispatch, request, search, outlives_caller)
-            view = await self._listening(request.id, bool(search) or not background, dispatch)
+            async with self._listening(request.id, bool(search) or not background) as inbox:
+                view = await self._dispatch(request, search, outlives_caller, inbox)
         except ReprieveError as error:
             error.call_id = call_id
             raise
@@ -183,18 +181,15 @@ class RunCalls:
 
     async def wait(self, id: str, seconds: float, until: Until = None, acknowledge: bool = True) -> Outcome:
         search = None if until is None else TextSearch(until)
-
-        def wait(inbox: Inbox) -> Awaitable[View]:
-            return waiting.wait_for_end(self._ledger, inbox, self.id, id, seconds, search, acknowledge)
-
-        return self._outcome(await self._listening(id, seconds > 0, wait))
+        async with self._listening(id, seconds > 0) as inbox:
+            view = await waiting.wait_for_end(self._ledger, inbox, self.id, id, seconds, search, acknowledge)
+        return self._outcome(view)
 
     async def _read_until(
         self, topic: str, read: Callable[[], Awaitable[T]], enough: Callable[[T], bool], seconds: float
     ) -> T:
-        return await self._listening(
-            topic, seconds > 0, lambda it: waiting.wait_until(it, read, enough, seconds)
-        )
+        async with self._listening(topic, seconds > 0) as inbox:
+            return await waiting.wait_until(inbox, read, enough, seconds)
 
     async def cancel(self, id: str) -> Outcome:
         # A folder's run belongs to whoever types commands there.
