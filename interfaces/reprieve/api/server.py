@@ -1,9 +1,7 @@
 """Puts the routes together, and serves them."""
 
-import socket
 from importlib.metadata import version
 
-import uvloop
 from fastapi import Depends, FastAPI
 
 from reprieve.api import calls, problems, runs
@@ -39,7 +37,7 @@ def build_app(service: Service) -> FastAPI:
     return app
 
 
-def serve(address: str, port: int) -> None:
+async def serve(address: str, port: int) -> None:
     settings = Settings()
     if not (bearers := Bearers(settings.tenants, settings.api_tokens)):
         raise SettingsError(
@@ -47,12 +45,8 @@ def serve(address: str, port: int) -> None:
             "or give a tenant tokens"
         )
     with listen(address, port) as (listener, url):
-        uvloop.run(_serve(listener, url, bearers))
-
-
-async def _serve(listener: socket.socket, url: str, bearers: Bearers) -> None:
-    async with AsyncClient() as client:
-        service = Service(client.backend, bearers)
-        web = WebServer(build_app(service), _SHUTDOWN_SECONDS, on_stop=service.stopping.set)
-        print(f"API      {url}", flush=True)
-        await web.serve([listener])
+        async with AsyncClient() as client:
+            service = Service(client.backend, bearers)
+            web = WebServer(build_app(service), _SHUTDOWN_SECONDS, on_stop=service.stopping.set)
+            print(f"API      {url}", flush=True)
+            await web.serve([listener])

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+import uvloop
 
 from reprieve.cli.conventions import seconds
 from reprieve_scheduler.errors import UsageError, missing_extra
@@ -56,7 +57,7 @@ def mcp(
     if http:
         from reprieve.mcp_server.http import serve_http
 
-        serve_http(options, address or "127.0.0.1", port or 8765)
+        uvloop.run(serve_http(options, address or "127.0.0.1", port or 8765))
     else:
         from reprieve.mcp_server.stdio import serve_stdio
 

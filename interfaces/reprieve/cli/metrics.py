@@ -2,7 +2,6 @@
 
 import asyncio
 import signal
-import socket
 from collections import defaultdict, deque
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -58,25 +57,21 @@ class _Server(HTTPServer):
         super().handle_stream(stream, address)
 
 
-def serve_metrics(address: str, port: int) -> None:
+async def serve_metrics(address: str, port: int) -> None:
     registry = CollectorRegistry()
     registry.register(FleetCollector(Settings()))
-    with listen(address, port) as (listener, url):
-        asyncio.run(_serve(registry, listener, url))
-
-
-async def _serve(registry: CollectorRegistry, listener: socket.socket, url: str) -> None:
     app = WSGIContainer(make_wsgi_app(registry), ThreadPoolExecutor(_SCRAPES_AT_ONCE))
     server = _Server(
         app, no_keep_alive=True, idle_connection_timeout=PATIENCE, body_timeout=PATIENCE, max_body_size=1024
     )
-    listener.setblocking(False)
-    server.add_socket(listener)
     stopping = asyncio.Event()
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stopping.set)
-    print(f"Metrics  {url}/metrics", flush=True)
-    await stopping.wait()
-    server.stop()
+    with listen(address, port) as (listener, url):
+        listener.setblocking(False)
+        server.add_socket(listener)
+        print(f"Metrics  {url}/metrics", flush=True)
+        await stopping.wait()
+        server.stop()
 
 
 class FleetCollector(Collector):

@@ -5,6 +5,7 @@ from importlib.util import find_spec
 from typing import Annotated
 
 import typer
+import uvloop
 
 from reprieve_scheduler.errors import UsageError, missing_extra
 
@@ -22,4 +23,4 @@ def serve(
     logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
     from reprieve.api import server
 
-    server.serve(address, port)
+    uvloop.run(server.serve(address, port))

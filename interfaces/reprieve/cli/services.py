@@ -146,4 +146,4 @@ def metrics(
     """Serve Prometheus metrics for the whole installation."""
     from reprieve.cli.metrics import serve_metrics
 
-    serve_metrics(address, port)
+    asyncio.run(serve_metrics(address, port))

@@ -2,14 +2,12 @@
 
 import logging
 import re
-import socket
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import pydantic_core
-import uvloop
 from mcp.server import Server
 from mcp.server.auth.middleware.bearer_auth import BearerAuthBackend, RequireAuthMiddleware
 from mcp.server.auth.provider import AccessToken
@@ -131,13 +129,6 @@ def _require_small_envelope(body: bytes) -> None:
             )
 
 
-def serve_http(options: Options, address: str, port: int) -> None:
-    settings = Settings()
-    tokens = _Tokens(settings)
-    with listen(address, port) as (listener, url):
-        uvloop.run(_serve(listener, f"{url}/mcp", tokens, options, settings))
-
-
 async def _check_workspace(backend: Backend, workspace: str, settings: Settings) -> None:
     try:
         await backend.check_workspace(workspace)
@@ -149,19 +140,20 @@ async def _check_workspace(backend: Backend, workspace: str, settings: Settings)
         log.warning("only tenants' tokens will work, and mcp_tokens need another --workspace: %s", error)
 
 
-async def _serve(
-    listener: socket.socket, url: str, tokens: _Tokens, options: Options, settings: Settings
-) -> None:
-    async with AsyncClient() as client:
-        rules, origins = await client.backend.rules(), settings.mcp_origins
-        for_tokens = client.backend.acting_for(Principal("token", settings.tenant))
-        await _check_workspace(for_tokens, options.workspace, settings)
-        conversations = Conversations(for_tokens, options.workspace, linger=2 * options.max_wait)
-        server = await build_server(client.backend, conversations, _identify, options)
-        endpoint = _Endpoint(server, rules, _LOCAL_ORIGINS if origins is None else origins)
-        guarded = RequireAuthMiddleware(endpoint, required_scopes=[])
-        app = AuthenticationMiddleware(Router([Route("/mcp", guarded)]), BearerAuthBackend(tokens))
-        web = WebServer(_for_browsers(app, origins) if origins else app, _SHUTDOWN_SECONDS)
-        async with endpoint.plain.run(), endpoint.streaming.run():
-            print(f"MCP      {url}", flush=True)
-            await web.serve([listener])
+async def serve_http(options: Options, address: str, port: int) -> None:
+    settings = Settings()
+    tokens = _Tokens(settings)
+    with listen(address, port) as (listener, url):
+        async with AsyncClient() as client:
+            rules, origins = await client.backend.rules(), settings.mcp_origins
+            for_tokens = client.backend.acting_for(Principal("token", settings.tenant))
+            await _check_workspace(for_tokens, options.workspace, settings)
+            conversations = Conversations(for_tokens, options.workspace, linger=2 * options.max_wait)
+            server = await build_server(client.backend, conversations, _identify, options)
+            endpoint = _Endpoint(server, rules, _LOCAL_ORIGINS if origins is None else origins)
+            guarded = RequireAuthMiddleware(endpoint, required_scopes=[])
+            app = AuthenticationMiddleware(Router([Route("/mcp", guarded)]), BearerAuthBackend(tokens))
+            web = WebServer(_for_browsers(app, origins) if origins else app, _SHUTDOWN_SECONDS)
+            async with endpoint.plain.run(), endpoint.streaming.run():
+                print(f"MCP      {url}/mcp", flush=True)
+                await web.serve([listener])
