@@ -1,5 +1,6 @@
 """The `reprieve` command."""
 
+import os
 import sys
 from importlib import import_module
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Annotated
 import typer
 
 from reprieve.cli import calls
-from reprieve.cli.conventions import Exit, choose_redis
+from reprieve.cli.conventions import Exit
 from reprieve_scheduler.errors import ReprieveError, Unreachable
 from reprieve_scheduler.settings.model import Settings
 from reprieve_scheduler.settings.unread import READ_BY_CLIENTS, report_unread, unread_files
@@ -30,7 +31,8 @@ def _options(
     redis_url: Annotated[str | None, typer.Option(help="Outranks the redis_url setting.")] = None,
     _version: Annotated[bool, typer.Option("--version", callback=_print_version, is_eager=True)] = False,
 ) -> None:
-    choose_redis(redis_url)
+    if redis_url:
+        os.environ["REPRIEVE_REDIS_URL"] = redis_url
     # Those two report it themselves, once they know which workers they have.
     if context.invoked_subcommand not in ("mcp", "demo") and (files := unread_files(Path())):
         settings = Settings()

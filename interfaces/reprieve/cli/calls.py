@@ -5,19 +5,11 @@ import sys
 import time
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NoReturn
 
 import typer
 
-from reprieve.cli.conventions import (
-    AsJson,
-    CallArgument,
-    RunOption,
-    exit_for,
-    folder_run,
-    run_holding,
-    seconds,
-)
+from reprieve.cli.conventions import AsJson, CallArgument, Exit, RunOption, folder_run, run_holding, seconds
 from reprieve.cli.display import duration, print_json, print_listing
 from reprieve.client.blocking import Client, Run
 from reprieve.client.either_run import as_async_run, blocking
@@ -35,6 +27,13 @@ Until = Annotated[list[str] | None, typer.Option(help="Return once the output ho
 
 def _show(outcome: Outcome, as_json: bool) -> None:
     print_json(outcome.to_dict()) if as_json else print(outcome)
+
+
+def _show_and_exit(outcome: Outcome, as_json: bool, runs_as_asked: bool) -> NoReturn:
+    _show(outcome, as_json)
+    if not outcome.done:
+        raise typer.Exit(Exit.SUCCEEDED if runs_as_asked else Exit.NOT_FINISHED)
+    raise typer.Exit(Exit.SUCCEEDED if outcome.status == "succeeded" else Exit.OTHER_FINAL)
 
 
 def _json_arguments(given: str) -> dict[str, Any]:
@@ -113,9 +112,7 @@ def call(
             print(f"Now job {outcome.id}; waiting. Ctrl-C leaves it running.", file=sys.stderr)
             outcome = handle.wait(outcome.id)
         as_asked = _printed(handle, outcome, until) if until else background
-    _show(outcome, as_json)
-    if outcome.done or not as_asked:
-        raise exit_for(outcome)
+    _show_and_exit(outcome, as_json, bool(as_asked))
 
 
 def _printed(run: Run, outcome: Outcome, texts: list[str]) -> bool | None:
@@ -172,9 +169,7 @@ def wait(
         handle = run_holding(client, id, run)
         outcome = handle.wait(id, seconds("--timeout", timeout), until=until or None)
         as_asked = until and _printed(handle, outcome, until)
-    _show(outcome, as_json)
-    if outcome.done or not as_asked:
-        raise exit_for(outcome)
+    _show_and_exit(outcome, as_json, bool(as_asked))
 
 
 @app.command()
@@ -184,7 +179,7 @@ def cancel(id: CallArgument, run: RunOption = None, as_json: AsJson = False) -> 
         outcome = run_holding(client, id, run).cancel(id)
     _show(outcome, as_json)
     if not outcome.done:
-        raise exit_for(outcome)
+        raise typer.Exit(Exit.NOT_FINISHED)
 
 
 @app.command()

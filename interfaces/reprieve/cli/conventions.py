@@ -1,6 +1,5 @@
 """What every command shares: exit codes, common options, and the way to a run."""
 
-import os
 from enum import IntEnum
 from pathlib import Path
 from typing import Annotated
@@ -11,7 +10,6 @@ from reprieve.client.blocking import Client, Run
 from reprieve_policies.quantities import parse_duration
 from reprieve_scheduler import ids
 from reprieve_scheduler.errors import NotFound, UsageError
-from reprieve_scheduler.results.outcome import Outcome
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 RunOption = Annotated[str | None, typer.Option("--run", help="A run's id. Default: this folder's run.")]
@@ -24,17 +22,6 @@ class Exit(IntEnum):
     USAGE = 2
     UNREACHABLE = 3
     NOT_FINISHED = 4
-
-
-def exit_for(outcome: Outcome) -> typer.Exit:
-    if not outcome.done:
-        return typer.Exit(Exit.NOT_FINISHED)
-    return typer.Exit(Exit.SUCCEEDED if outcome.status == "succeeded" else Exit.OTHER_FINAL)
-
-
-def choose_redis(url: str | None) -> None:
-    if url:
-        os.environ["REPRIEVE_REDIS_URL"] = url
 
 
 def seconds(flag: str, text: str | None) -> float | None:

@@ -15,8 +15,7 @@ from reprieve.mcp_server.content import fitted
 from reprieve.mcp_server.conversations import Caller, Conversations
 from reprieve.mcp_server.results import Result, result_of
 from reprieve.toolcalls.reply import reply_of
-from reprieve.toolcalls.reports import TASK_PREFIX, mark_shown, state_of
-from reprieve_scheduler import ids
+from reprieve.toolcalls.reports import mark_shown, state_of
 from reprieve_scheduler.errors import NotFound, ReprieveError
 from reprieve_scheduler.results.outcome import Outcome
 
@@ -36,10 +35,6 @@ def takes_tasks(context: Context) -> bool:
     declared = context.session.client_capabilities
     extensions = (declared.extensions if declared else None) or {}
     return context.protocol_version in MODERN_PROTOCOL_VERSIONS and _EXTENSION in extensions
-
-
-def task_call_id() -> str:
-    return ids.new_call_id(TASK_PREFIX)
 
 
 async def new_task(run: AsyncRun, id: str) -> Result:

@@ -22,7 +22,8 @@ from reprieve.toolcalls.job_tools import JOB_TOOL_NAMES
 from reprieve.toolcalls.offered_tools import check_choice, is_chosen, offered_tools
 from reprieve.toolcalls.portable import own_name
 from reprieve.toolcalls.reply import ToolReply
-from reprieve.toolcalls.reports import is_new_task
+from reprieve.toolcalls.reports import TASK_PREFIX, is_new_task
+from reprieve_scheduler import ids
 from reprieve_scheduler.dispatch.toolspec import ToolInfo
 from reprieve_scheduler.errors import NotFound, ReprieveError, RunClosed
 from reprieve_scheduler.settings.model import Settings
@@ -133,7 +134,7 @@ class _Handlers:
             await self._conversations.run_holding(caller, is_job_tool and args.get("id")) or run,
             name,
             args,
-            call_id=tasks.task_call_id() if as_task else None,
+            call_id=ids.new_call_id(TASK_PREFIX) if as_task else None,
             max_wait=self._max_wait,
             max_job_wait=self._max_wait,
         )

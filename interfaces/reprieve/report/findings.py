@@ -75,8 +75,8 @@ def sum_up(journal: Journal, catalog: Catalog, selection: Selection) -> Findings
         ],
         "clocks": clocks,
         "diagnoses": [_diagnosed(run, diagnoses[run.id]) for run in runs if run.id in diagnoses],
-        "hangs": _hangs(calls),
-        "cut_short": _cut_short(calls),
+        "hangs": _stops([call for call in calls if call.hung], _hang),
+        "cut_short": _stops([call for call in calls if call.cut_short], _cut),
         "jobs": jobs,
         "latency": _latency(calls),
         "warnings": [*([] if runs else [_no_runs(journal, selection)]), *_warnings(clocks, jobs, selection)],
@@ -114,39 +114,29 @@ def _diagnosed(run: Run, diagnosis: Diagnosis) -> dict[str, Any]:
     }
 
 
+def _totals(alike: list[Call]) -> dict[str, Any]:
+    total = round(sum(call.ran or 0 for call in alike), 3)
+    return {"tool": alike[0].tool, "key": alike[0].key, "calls": len(alike), "total_s": total}
+
+
 def _stops(calls: list[Call], describe: Callable[[Call], dict[str, Any]]) -> list[dict[str, Any]]:
     """A row for each group of calls that are described alike, the costliest first."""
     groups = grouped(calls, lambda call: (call.tool, call.key, *describe(call).values()))
-    rows = [
-        {
-            "tool": group[0].tool,
-            "key": group[0].key,
-            "calls": len(group),
-            "total_s": round(sum(call.ran or 0 for call in group), 3),
-            **describe(group[0]),
-        }
-        for group in groups.values()
-    ]
+    rows = [_totals(group) | describe(group[0]) for group in groups.values()]
     return sorted(rows, key=lambda row: -row["total_s"])
 
 
-def _hangs(calls: list[Call]) -> list[dict[str, Any]]:
-    def describe(call: Call) -> dict[str, Any]:
-        return {
-            "kind": call.stop and call.stop.kind,
-            "process": call.stop and call.stop.process,
-            "waiting_on": awaited(call),
-            "remedy": cure_for_hang(call),
-        }
-
-    return _stops([call for call in calls if call.hung], describe)
+def _hang(call: Call) -> dict[str, Any]:
+    return {
+        "kind": call.stop and call.stop.kind,
+        "process": call.stop and call.stop.process,
+        "waiting_on": awaited(call),
+        "remedy": cure_for_hang(call),
+    }
 
 
-def _cut_short(calls: list[Call]) -> list[dict[str, Any]]:
-    def describe(call: Call) -> dict[str, Any]:
-        return {"limit": call.stop and call.stop.limit, "remedy": cure_for_cut(call)}
-
-    return _stops([call for call in calls if call.cut_short], describe)
+def _cut(call: Call) -> dict[str, Any]:
+    return {"limit": call.stop and call.stop.limit, "remedy": cure_for_cut(call)}
 
 
 def _jobs(fates: list[Fate]) -> dict[str, Any]:
@@ -162,15 +152,12 @@ def _latency(calls: list[Call]) -> list[dict[str, Any]]:
     """Those that took the most time come first. The limits are those of the latest foreground call."""
     rows = []
     started = (call for call in calls if call.started and call.promoted_by != "request")
-    for (tool, key), group in grouped(started, lambda call: (call.tool, call.key)).items():
+    for group in grouped(started, lambda call: (call.tool, call.key)).values():
         durations = healthy_durations(group)
         fractions = {"median_s": 0.5, "p95_s": 0.95, "max_s": 1}
         rows.append(
             {
-                "tool": tool,
-                "key": key,
-                "calls": len(group),
-                "total_s": round(sum(call.ran or 0 for call in group), 3),
+                **_totals(group),
                 **{name: percentile(durations, at) if durations else None for name, at in fractions.items()},
                 "soft_s": group[-1].soft,
                 "hard_s": group[-1].hard,

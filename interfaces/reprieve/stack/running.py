@@ -214,7 +214,7 @@ async def _answers(link: Link) -> bool:
         return False
 
 
-def stop_on_signal() -> Callable[[], None]:
+def stop_on_signal() -> None:
     """Have Ctrl-C, TERM or a closed terminal cancel this task, only once so that it can clean up."""
     task = asyncio.current_task()
 
@@ -224,4 +224,3 @@ def stop_on_signal() -> Callable[[], None]:
 
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(number, stop)
-    return stop
