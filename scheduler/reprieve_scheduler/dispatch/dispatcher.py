@@ -1,9 +1,10 @@
 """Gives a call its limits and hands it to the ledger."""
 
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
+
+from pydantic_core import from_json
 
 from reprieve_policies.limits.gates import gates_for
 from reprieve_policies.limits.latency_keys import latency_key
@@ -87,7 +88,7 @@ class Dispatcher:
         route = Route(catalog.category_of(tool))
         try:
             encoded = encode_arguments(request.args, rules)
-            args = json.loads(encoded)
+            args = from_json(encoded)
             route = catalog.route(tool, args, request.workspace, request.tenant)
         except BadArguments as error:
             refusal = str(error)
