@@ -18,7 +18,7 @@ from benchmarks.stopwatch import async_rate, async_timings, timings
 from compat.versions import RELEASE, TODAY
 
 VERSIONS = (RELEASE, TODAY)
-CALLERS, CALLS, JOBS = 32, 300, 50
+CALLERS, CALLS, TURNS, JOBS = 32, 300, 10, 50
 NO_WORSE = 1.1  # Two runs of the same code can differ by this much.
 
 
@@ -36,12 +36,18 @@ def _against_release(label, figures, unit, target=NO_WORSE, at_least=False):
     _row(label, figures, unit, target, figures[0], at_least)
 
 
-def _sample_version(installed, seconds, samples):
-    samples["noop"] += installed.ask("round_trips", "noop", {}, CALLS)
+def _sample_lone_calls(both, samples):
+    """In short turns, since the machine's speed can change within a second."""
+    for tool, args, count in (("noop", {}, CALLS), ("shell", {"command": "true"}, 100)):
+        for _ in range(TURNS):
+            for each in both:
+                samples[each][tool] += each.ask("round_trips", tool, args, count // TURNS)
+
+
+def _sample_load(installed, seconds, samples):
     before = installed.redis_cpu()
     samples["rate"].append(installed.ask("rate", CALLERS, seconds))
     samples["redis"].append((installed.redis_cpu() - before) / samples["rate"][-1] / seconds)
-    samples["shell"] += installed.ask("round_trips", "shell", {"command": "true"}, 100)
 
 
 def _peers(running, both, seconds):
@@ -75,8 +81,9 @@ def _calls(brief=False):
         for _ in range(rounds):  # In turn, so that a drift of the machine falls on all.
             if sample_peers:
                 sample_peers(samples)
+            _sample_lone_calls(both, samples)
             for each in both:
-                _sample_version(each, seconds, samples[each])
+                _sample_load(each, seconds, samples[each])
 
     def medians(name, scale=1000):
         return [median(samples[each][name]) * scale for each in both]
