@@ -21,6 +21,8 @@ def refusals(store):
 
 
 def assert_all_refused(project, store, version, commands, exit_code, advice):
+    for key in store.redis.keys("reprieve*"):
+        store.redis.persist(key)  # Some last only a few seconds.
     before = contents(store)
     for command in commands:
         done = project.attempt(version / "reprieve", *command.split())
