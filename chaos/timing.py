@@ -18,9 +18,10 @@ def rescues(evidence):
     troubles = [entry["at"] for entry in evidence.events("connections_cut", "redis_back")]
     by_silence = evidence.scenario.lost_after + evidence.scenario.lease
     for entry in evidence.events("orphans"):
-        if entry["ids"]:
+        # A retry is queued as the others end. It then waits for its disk's worker, or behind normal calls.
+        if ended := [evidence.calls[id] for id in entry["ids"] if "retries" not in evidence.calls[id]]:
             kill = kills[entry["worker"]]
-            resolved = max(evidence.calls[id].get("finished", math.inf) for id in entry["ids"])
+            resolved = max(call.get("finished", math.inf) for call in ended)
             # After trouble with Redis, silence is counted afresh.
             if delay := max([0, *(at - kill["at"] for at in troubles if at < resolved)]):
                 yield "across Redis trouble", resolved - kill["at"], delay + by_silence
