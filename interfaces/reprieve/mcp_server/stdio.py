@@ -16,6 +16,7 @@ from mcp.server.stdio import stdio_server
 from reprieve.client.async_client import AsyncClient
 from reprieve.mcp_server.conversations import Caller, Conversations
 from reprieve.mcp_server.tools import Options, build_server
+from reprieve.stack.lasting import lasting_stack
 from reprieve.stack.private import private_stack
 from reprieve.stack.running import stop_on_signal
 from reprieve_scheduler import ids
@@ -46,7 +47,7 @@ def serve_stdio(options: Options, conversation: str | None) -> None:
         raise UsageError(f"--workspace: {workspace} is not a folder")
     with ExitStack() as cleanup, suppress(asyncio.CancelledError):
         if settings is None:
-            settings = cleanup.enter_context(_private_stack_for(Path(workspace).resolve()))
+            settings = cleanup.enter_context(_private_stack_for(Path(workspace).resolve(), conversation))
         uvloop.run(_serve(AsyncClient(**settings), options, caller, conversation is not None, unread))
 
 
@@ -64,7 +65,7 @@ def _enter_folder_of_settings(workspace: Path) -> list[Path]:
 
 
 @contextmanager
-def _private_stack_for(workspace: Path) -> Iterator[dict[str, Any]]:
+def _private_stack_for(workspace: Path, conversation: str | None) -> Iterator[dict[str, Any]]:
     settings, state = Settings(), state_folder(workspace)
     if settings.sandbox.enabled:
         # Before a worker loads anything that such a file names, since a command may have written it.
@@ -76,7 +77,8 @@ def _private_stack_for(workspace: Path) -> Iterator[dict[str, Any]]:
             # Variables alone turned the sandbox on. A worker's folder must be out of commands' reach.
             state.mkdir(mode=0o700, parents=True, exist_ok=True)
             os.chdir(state)
-    with private_stack(state / "learned.json") as connection:
+    learning, kept_in = state / "learned.json", state / "conversations" / f"conversation-{conversation}"
+    with lasting_stack(kept_in, learning) if conversation else private_stack(learning) as connection:
         yield connection
 
 

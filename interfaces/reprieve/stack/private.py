@@ -17,8 +17,10 @@ if TYPE_CHECKING:
 
 
 @contextmanager
-def private_stack(learning: Path | None = None, /, **settings: Any) -> Iterator[dict[str, Any]]:
-    """Yields the settings for a client of it. With `learning`, its latency samples are kept in that file.
+def private_stack(
+    learning: Path | None = None, data: Path | None = None, /, **settings: Any
+) -> Iterator[dict[str, Any]]:
+    """Yields the settings for a client of it. Its latency samples are kept in `learning`, and all in `data`.
 
     A thread of this program looks after the stack, and its guardian ends it if the program is killed.
     """
@@ -34,7 +36,7 @@ def private_stack(learning: Path | None = None, /, **settings: Any) -> Iterator[
     async def start() -> str:
         # The client takes half as long to load as the worker does, so both load at once.
         load_client = partial(import_module, "reprieve.client.blocking")
-        starting = running_stack(chosen, data=None, flower=False, meanwhile=load_client)
+        starting = running_stack(chosen, data=data, for_one_program=True, meanwhile=load_client)
         stack = await cleanup.enter_async_context(starting)
         if learning:
             from reprieve.stack.learning import keeping_learning

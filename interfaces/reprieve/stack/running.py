@@ -123,11 +123,16 @@ def _worker_groups(settings: Settings) -> dict[str, list[str]]:
 
 @asynccontextmanager
 async def running_stack(
-    settings: Settings, *, data: Path | None, flower: bool, meanwhile: Callable[[], object] = lambda: None
+    settings: Settings,
+    *,
+    data: Path | None,
+    flower: bool = False,
+    for_one_program: bool = False,
+    meanwhile: Callable[[], object] = lambda: None,
 ) -> AsyncIterator[Stack]:
     """Starts a private Redis unless `redis_url` is set.
 
-    Without a `data` folder it serves one program: nothing is kept or logged, and there is one worker.
+    Without a `data` folder nothing is kept. For one program, nothing is logged and there is one worker.
     `meanwhile` is called while the workers start.
     """
     async with AsyncExitStack() as cleanup:
@@ -138,7 +143,7 @@ async def running_stack(
         guardian = Guardian()
         cleanup.push_async_callback(guardian.close)
         guardian.run_at_our_death(["/bin/sh", "-c", 'read _; rm -rf "$0"', str(private)], "")
-        output = os.dup(2) if data else os.open(os.devnull, os.O_WRONLY)
+        output = os.open(os.devnull, os.O_WRONLY) if for_one_program else os.dup(2)
         cleanup.callback(os.close, output)
         socket = None if settings.redis_url else private / "redis.sock"
         login = ""
@@ -172,9 +177,9 @@ async def running_stack(
         groups = _worker_groups(settings)
         shares = {label: ",".join(categories) for label, categories in groups.items()}
         parts = (
-            [ours(f"the {label} worker", "worker", label, share) for label, share in shares.items()]
-            if data
-            else [ours("the worker", "worker", "local", *shares.values())]
+            [ours("the worker", "worker", "local", *shares.values())]
+            if for_one_program
+            else [ours(f"the {label} worker", "worker", label, share) for label, share in shares.items()]
         )
         parts += [ours("Flower", "flower")] if flower else []
 

@@ -1,0 +1,57 @@
+"""`reprieve mcp --conversation` on a stack of its own."""
+
+import fcntl
+import os
+import subprocess
+
+import pytest
+
+from tests.mcp_server.conftest import calls_in, ended, over_stdio, text_of
+from tests.support.cluster import REPRIEVE, clean_environment, until
+from tests.support.gates import gated
+
+pytestmark = pytest.mark.anyio
+
+
+def has_stopped(state):
+    with next(state.rglob("conversation-c1/running")).open() as running:
+        try:
+            return not fcntl.flock(running, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+
+
+async def test_a_named_conversation_keeps_its_jobs_and_its_shell_across_restarts(tmp_path):
+    state, workspace = tmp_path / "state", tmp_path / "workspace"
+    workspace.mkdir()
+    env = clean_environment() | {"XDG_STATE_HOME": str(state)}
+
+    def server():
+        return over_stdio(env, workspace, "--conversation", "c1")
+
+    async with server() as mcp:
+        await ended(mcp, "shell", {"command": "export KEPT=yes"})
+        job = calls_in(await mcp.call_tool("shell", gated(after="echo $((6 * 7)) passed")))[0]["id"]
+    expired = next(state.rglob("conversation-c1")).with_name("conversation-old")
+    expired.mkdir()
+    (expired / "running").touch()
+    os.utime(expired / "running", (0, 0))
+
+    async with server() as mcp:
+        assert f"{job} (running" in text_of(await mcp.call_tool("job_list"))
+    (workspace / "gate").touch()
+    until(lambda: has_stopped(state))
+
+    async with server() as mcp:
+        assert "42 passed" in text_of(await mcp.call_tool("job_wait"))
+        assert text_of(await ended(mcp, "shell", {"command": "echo $KEPT"})).strip().endswith("yes")
+    until(lambda: has_stopped(state))
+    assert not expired.exists()
+
+
+def test_a_stack_that_cannot_start_says_why(tmp_path):
+    env = clean_environment() | {"XDG_STATE_HOME": str(tmp_path), "REPRIEVE_TOOL_MODULES": "no_such_module"}
+    done = subprocess.run(
+        [*REPRIEVE, "mcp", "--conversation", "c1"], cwd=tmp_path, env=env, capture_output=True, text=True
+    )
+    assert done.returncode == 2 and "no_such_module" in done.stderr
