@@ -62,7 +62,7 @@ def _join_or_start(folder: Path, learning: Path) -> _Started:
         if _take(running):
             running.truncate(0)
             logged.truncate(0)
-            command = [sys.executable, "-P", "-m", __name__, folder, learning]
+            command = [sys.executable, "-P", "-m", __name__, str(folder), str(learning)]
             # It gets the lock as its standard input, and closes its output when it has started or failed.
             subprocess.run(
                 command, stdin=running, stdout=subprocess.PIPE, stderr=logged, start_new_session=True
