@@ -1,6 +1,7 @@
 """The settings of a webhook."""
 
 import base64
+import hashlib
 import re
 from typing import Annotated
 from urllib.parse import urlsplit
@@ -46,3 +47,8 @@ class WebhookSettings(Section):
         tuple[Annotated[SecretStr, AfterValidator(_check_secret)], ...], BeforeValidator(_split)
     ] = ()
     """Only a worker insists on one, so that agents can share its settings file without the secret."""
+
+    @property
+    def url_digest(self) -> str:
+        """Tells one URL from another. It is too short to confirm a guess at a key in the URL."""
+        return hashlib.sha256(self.url.get_secret_value().encode(errors="replace")).hexdigest()[:6]
