@@ -149,6 +149,7 @@ class CallRecord(NewCall):
     token: str | None = None  # While running: names the one attempt that may report on it.
     retries: int | None = None  # 1 once it has been retried.
     hard_at: float | None = None  # The moment of its hard limit, set by its first attempt.
+    open_ended: bool | None = None  # It has no hard limit of its own: `hard` is only what its run had left.
     chars: int | None = None  # How many characters of output have been streamed.
     inputs: int | None = None  # How many inputs it has been sent.
     inputs_read: int | None = None  # How many of those its worker has had. They are deleted.
@@ -357,3 +358,4 @@ class Manifest:
     ready: bool  # It has a worker that is not draining.
     left: float | None = None  # The moment since which it has had no worker.
     gates: dict[str, Gate]  # The shared limits in its rules, by name.
+    webhooks: dict[str, str] | None = None  # A digest of each URL, by tenant. "" is the top-level one.

@@ -21,7 +21,7 @@ if report.leftover then
     id = string.match(report.leftover, '^[^/]*'), token = report.leftover, status = 'running', started = now,
     tool = call.tool, category = call.category, queue = call.queue, worker = call.worker, host = call.host, step = call.step,
     label = 'left running by: ' .. (call.label or call.id), soft = 0, soft_at = now, reason = 'until the run ends',
-    hard = run.deadline and run.deadline - now, hard_at = run.deadline,
+    hard = run.deadline and run.deadline - now, hard_at = run.deadline, open_ended = run.deadline and true,
   }
   job.call_id, job.fingerprint, call.left_running = job.id, job.id, job.id
   -- It is a job like any other, so it takes over the call's permits.
