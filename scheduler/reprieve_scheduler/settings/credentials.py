@@ -97,13 +97,20 @@ def _in_settings(value: Any, path: tuple[str, ...] = ()) -> _Found:
 
 def _in_setting(name: str, text: str) -> _Found:
     """Reprieve's own are masked however short they are."""
-    if name.lower().endswith(("password", "secret", "token")):
-        yield name, text
-    elif name.lower().endswith("tokens"):
+    if re.search(r"(tokens|webhook[._]+secret)$", name, re.I):
         yield from ((name, token) for token in re.findall(r"""[^\s,"'\[\]]+""", text))
+    elif name.lower().endswith(("password", "secret", "token")):
+        yield name, text
     elif name.lower().endswith("url"):
         for password in re.findall(r"://[^/:]*+:([^/]+)@", text):
             yield from _escaped_or_not(f"{name} password", password)
+        if re.search(r"webhook[._]+url$", name, re.I):
+            yield from _keys_in_url(name, text)
+
+
+def _keys_in_url(name: str, url: str) -> _Found:
+    """Some services put the key in the path."""
+    return ((f"{name} key", part) for part in re.split(r"[/?&=]", url)[3:] if _RANDOM.search(part))
 
 
 def _of_server(path: tuple[str, ...], text: str) -> _Found:
@@ -114,8 +121,8 @@ def _of_server(path: tuple[str, ...], text: str) -> _Found:
     if section == "rename" or "${" in text:
         return
     yield from (parts := list(_within(name, text, SHORTEST_SECRET)))
-    if section == "url":  # Some services put the key in the path.
-        yield from ((f"{name} key", part) for part in re.split(r"[/?&=]", text)[3:] if _RANDOM.search(part))
+    if section == "url":
+        yield from _keys_in_url(name, text)
     elif not parts:
         said = _says_secret(path[-1])
         # TOKEN is a secret however it looks, but TOKEN_TYPE may well be a word.

@@ -19,6 +19,7 @@ from reprieve_scheduler.settings.sections import FlowerSettings, RunnerSettings,
 from reprieve_scheduler.settings.servers import LanguageServer, McpServer, Name, Origin
 from reprieve_scheduler.settings.stack_directory import find_socket, url_of
 from reprieve_scheduler.settings.tenants import TenantName, TenantSettings, Tokens
+from reprieve_scheduler.settings.webhooks import WebhookSettings
 
 
 class Settings(BaseSettings, SharedRules):
@@ -60,6 +61,7 @@ class Settings(BaseSettings, SharedRules):
     mcp_tokens: SecretStr | None = None  # Separated by commas.
     mcp_origins: tuple[Origin, ...] | None = None
     api_tokens: Tokens = ()
+    webhook: WebhookSettings | None = None
     tenant: TenantName | None = None
     tenants: dict[TenantName, TenantSettings] = {}
 
@@ -137,10 +139,17 @@ class Settings(BaseSettings, SharedRules):
         for_mcp = self.mcp_tokens.get_secret_value() if self.mcp_tokens else ""
         return list(map(SecretStr, for_mcp.replace(",", " ").split()))
 
+    def webhooks(self) -> dict[str, WebhookSettings]:
+        """By tenant, with the top-level one under ""."""
+        given = {"": self.webhook} | {name: tenant.webhook for name, tenant in self.tenants.items()}
+        return {name: webhook for name, webhook in given.items() if webhook}
+
     def tokens(self) -> list[str]:
-        """Every bearer token, for whoever must keep them from tools."""
+        """Every bearer token and webhook secret, for whoever must keep them from tools."""
         of_tenants = [token for tenant in self.tenants.values() for token in tenant.tokens]
-        return [token.get_secret_value() for token in (*self.api_tokens, *self.tokens_for_mcp(), *of_tenants)]
+        signing = [secret for webhook in self.webhooks().values() for secret in webhook.secret]
+        every = (*self.api_tokens, *self.tokens_for_mcp(), *of_tenants, *signing)
+        return [token.get_secret_value() for token in every]
 
     def address(self) -> Address:
         if not self.redis_url:

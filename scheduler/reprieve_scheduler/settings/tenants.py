@@ -13,6 +13,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, Secret
 from reprieve_policies.limits.tenants import Priority
 from reprieve_policies.quantities import AnyCase, Words
 from reprieve_scheduler.settings.sections import Section
+from reprieve_scheduler.settings.webhooks import WebhookSettings
 
 
 def check_name(name: str) -> str:
@@ -44,6 +45,7 @@ class TenantSettings(Section):
     max_running: PositiveInt | None = None
     priority: Annotated[Priority, AnyCase] = "normal"
     tokens: Tokens = ()
+    webhook: WebhookSettings | None = None
 
 
 @dataclass(frozen=True)
