@@ -34,6 +34,8 @@ class Settings(BaseSettings, SharedRules):
     )
 
     traces: bool = Field(default_factory=otel_is_configured)
+    url: str | None = None  # Only a client uses these two, and it checks them.
+    token: SecretStr | None = None
     redis_url: SecretStr | None = None
     redis_password: SecretStr | None = None
     redis_sentinel_user: str | None = None
@@ -148,8 +150,8 @@ class Settings(BaseSettings, SharedRules):
         """Every bearer token and webhook secret, for whoever must keep them from tools."""
         of_tenants = [token for tenant in self.tenants.values() for token in tenant.tokens]
         signing = [secret for webhook in self.webhooks().values() for secret in webhook.secret]
-        every = (*self.api_tokens, *self.tokens_for_mcp(), *of_tenants, *signing)
-        return [token.get_secret_value() for token in every]
+        every = (self.token, *self.api_tokens, *self.tokens_for_mcp(), *of_tenants, *signing)
+        return [token.get_secret_value() for token in every if token]
 
     def address(self) -> Address:
         if not self.redis_url:

@@ -19,7 +19,7 @@ log = logging.getLogger("reprieve.settings")
 
 _NAMES = ("reprieve.toml", ".env")
 _SWITCH = f"{PREFIX}SANDBOX__ENABLED"
-READ_BY_CLIENTS = ("redis_url", "redis_password", "tenant")
+READ_BY_CLIENTS = ("url", "token", "redis_url", "redis_password", "tenant")
 
 
 def settings_files(folder: Path) -> list[Path]:
