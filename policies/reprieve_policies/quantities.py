@@ -113,6 +113,10 @@ def format_duration(seconds: float) -> str:
     return f"{seconds / 60:.3g} min" if seconds < 7200 else f"{seconds / 3600:.3g} h"
 
 
+def format_size(size: int) -> str:
+    return f"{size / 2**20:,.0f} MB" if size < 10 * 2**30 else f"{size / 2**30:,.1f} GB"
+
+
 AnyCase = BeforeValidator(lambda given: _plain(given) or given)
 Separated = BeforeValidator(_split_entries)
 Words = Annotated[tuple[str, ...], Separated]

@@ -8,6 +8,7 @@ from typing import Any, Self
 from pydantic import Field, PositiveInt, SecretStr, ValidationError, field_validator, model_validator
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 
+from reprieve_policies.limits.resources import RESOURCES, Resource
 from reprieve_policies.limits.rules import Rules, SharedRules
 from reprieve_policies.limits.tenants import TenantRule
 from reprieve_policies.quantities import Duration, Size, Words
@@ -15,7 +16,13 @@ from reprieve_scheduler.errors import SettingsError
 from reprieve_scheduler.settings import sources
 from reprieve_scheduler.settings.address import Address
 from reprieve_scheduler.settings.otel import otel_is_configured
-from reprieve_scheduler.settings.sections import FlowerSettings, RunnerSettings, SandboxSettings, WebSettings
+from reprieve_scheduler.settings.sections import (
+    FlowerSettings,
+    ResourceSettings,
+    RunnerSettings,
+    SandboxSettings,
+    WebSettings,
+)
 from reprieve_scheduler.settings.servers import LanguageServer, McpServer, Name, Origin
 from reprieve_scheduler.settings.stack_directory import find_socket, url_of
 from reprieve_scheduler.settings.tenants import TenantName, TenantSettings, Tokens
@@ -53,6 +60,7 @@ class Settings(BaseSettings, SharedRules):
     output_chars: int = Field(default=16_000, ge=200, le=1_000_000)
     output_kept: int = Field(default=1_000_000, le=16_000_000)
     max_result_size: Size = 8 * 2**20
+    resources: ResourceSettings = ResourceSettings()
     runners: RunnerSettings = RunnerSettings()
     web: WebSettings = WebSettings()
     sandbox: SandboxSettings = SandboxSettings()
@@ -131,6 +139,12 @@ class Settings(BaseSettings, SharedRules):
         """With their links followed."""
         roots = self.tenants[tenant].workspace_roots or [self.workspace_roots[0] / tenant]
         return [root.expanduser().resolve() for root in roots]
+
+    def resources_of(self, tenant: str | None) -> dict[Resource, int]:
+        """The limits that its runs have. Each of a tenant's own outranks the general one."""
+        own = self.tenants[tenant].resources if tenant in self.tenants else self.resources
+        limits = {name: getattr(own, name) or getattr(self.resources, name) for name in RESOURCES}
+        return {name: limit for name, limit in limits.items() if limit}
 
     def default_roots(self) -> dict[str, Path]:
         """Those of the tenants that name none."""

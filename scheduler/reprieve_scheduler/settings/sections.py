@@ -1,10 +1,11 @@
 """The nested tables of the settings file."""
 
 from pathlib import Path
+from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveInt, SecretStr
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt, SecretStr, field_validator
 
-from reprieve_policies.quantities import Size, Words
+from reprieve_policies.quantities import AnyCase, Size, Words
 
 
 class Section(BaseModel):
@@ -19,6 +20,18 @@ class WebSettings(Section):
 class RunnerSettings(Section):
     max_calls: PositiveInt = 10_000
     max_memory: Size = 512 * 2**20
+
+
+class ResourceSettings(Section):
+    memory: Size | None = None
+    processes: PositiveInt | None = None
+
+    @field_validator("memory")
+    @classmethod
+    def _check_memory(cls, size: int | None) -> int | None:
+        if size and size < 16 * 2**20:
+            raise ValueError(f'{size:,} bytes is too little to run anything: give 16 MB or more, as in "4GB"')
+        return size
 
 
 class FlowerSettings(Section):
@@ -36,6 +49,7 @@ class FlowerSettings(Section):
 class SandboxSettings(Section):
     enabled: bool = False
     """Unless it is given, `Settings` makes it true when there are tenants."""
+    isolation: Annotated[Literal["auto", "namespaces", "landlock"], AnyCase] = "auto"
     read: tuple[Path, ...] = ()
     write: tuple[Path, ...] = ()
     network: bool = True

@@ -12,7 +12,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, Secret
 
 from reprieve_policies.limits.tenants import Priority
 from reprieve_policies.quantities import AnyCase, Words
-from reprieve_scheduler.settings.sections import Section
+from reprieve_scheduler.settings.sections import ResourceSettings, Section
 from reprieve_scheduler.settings.webhooks import WebhookSettings
 
 
@@ -44,6 +44,7 @@ class TenantSettings(Section):
     tools: Words = ("*",)
     max_running: PositiveInt | None = None
     priority: Annotated[Priority, AnyCase] = "normal"
+    resources: ResourceSettings = ResourceSettings()
     tokens: Tokens = ()
     webhook: WebhookSettings | None = None
 
