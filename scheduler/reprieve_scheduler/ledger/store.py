@@ -63,6 +63,10 @@ class Ledger(WorkerRequests):
             inherit_shell=inherit_shell,
         )
 
+    async def reserve_id(self, nonce: str) -> str:
+        """A new run's id, which is the same for each try of one request."""
+        return await self._run("reserve_id", str, id=new_id(), nonce=nonce)
+
     async def read_run(self, run: str, scope: str | None = None) -> RunState:
         """With a `scope`, only a run of that tenant is found, or with "", only one that has no tenant."""
         return await self._run("read_run", RunState, run=run, scope=scope)
@@ -74,17 +78,19 @@ class Ledger(WorkerRequests):
             over += await self._run("hold_runs", LuaList[str], runs=page)
         return over
 
-    async def begin_step(self, run: str) -> int | ExpiryRecord:
+    async def begin_step(self, run: str, nonce: str | None = None) -> int | ExpiryRecord:
         """The new step's index, or the clock that is out."""
-        return await self._run("begin_step", int | ExpiryRecord, run=run, nonce=new_id())
+        return await self._run("begin_step", int | ExpiryRecord, run=run, nonce=nonce or new_id())
 
     async def end_step(self, run: str, index: int) -> None:
         await self._run("end_step", None, run=run, index=index)
 
-    async def spend(self, run: str, tokens: int, *, strict: bool) -> ExpiryRecord | None:
+    async def spend(
+        self, run: str, tokens: int, *, strict: bool, nonce: str | None = None
+    ) -> ExpiryRecord | None:
         """An expiry if the tokens were refused."""
         return await self._run(
-            "spend", ExpiryRecord | None, run=run, tokens=tokens, strict=strict, nonce=new_id()
+            "spend", ExpiryRecord | None, run=run, tokens=tokens, strict=strict, nonce=nonce or new_id()
         )
 
     async def land(self, run: str, force: bool) -> int:
@@ -253,8 +259,9 @@ class Ledger(WorkerRequests):
                     raise
                 await asyncio.sleep(0.1)
 
-    async def mark_shown(self, run: str, id: str, start: int, stop: int) -> int:
-        return await self._run("mark_shown", int, run=run, id=id, start=start, stop=stop, nonce=new_id())
+    async def mark_shown(self, run: str, id: str, start: int, stop: int, nonce: str | None = None) -> int:
+        nonce = nonce or new_id()
+        return await self._run("mark_shown", int, run=run, id=id, start=start, stop=stop, nonce=nonce)
 
     async def read_output(self, run: str, id: str, cursor: int, enough: int | None = None) -> StoredOutput:
         """All that is kept after `cursor`, or at least `enough` characters of it."""
@@ -273,10 +280,12 @@ class Ledger(WorkerRequests):
         view = await self._run("stop_waiting", View, run=run, id=id, why=why, force=force)
         return await self._with_result(view)
 
-    async def send(self, run: str, id: str, message: Input, room: int) -> int | None:
+    async def send(
+        self, run: str, id: str, message: Input, room: int, nonce: str | None = None
+    ) -> int | None:
         """The cursor from which to read the answer. None if unread input would pass `room` bytes."""
         stored = to_json(sparse(message))
-        return await self._run("send", int | None, stored, run=run, id=id, room=room, nonce=new_id())
+        return await self._run("send", int | None, stored, run=run, id=id, room=room, nonce=nonce or new_id())
 
     async def cancel(self, run: str | None, id: str, why: str, by: str = "agent") -> None:
         """`why` is for the model, and `by` for the audit trail: see `CallRecord.cancelled_by`."""
