@@ -5,7 +5,9 @@ from typing import TYPE_CHECKING
 
 from reprieve_scheduler.ledger.store import Ledger
 from reprieve_scheduler.settings.model import Settings
+from reprieve_workers.runtime.accountant import Accountant
 from reprieve_workers.runtime.disks import Disks, name_of_host
+from reprieve_workers.runtime.neighbours import Neighbours
 from reprieve_workers.runtime.tasks import Tasks
 from reprieve_workers.runtime.toolbox import Toolbox
 from reprieve_workers.runtime.watcher import Watcher
@@ -26,6 +28,9 @@ class WorkerContext:
     tasks: Tasks = field(default_factory=Tasks)
     watcher: Watcher = field(default_factory=Watcher)
     tracing: "Tracing | None" = None
+
+    def __post_init__(self) -> None:
+        self.accountant = Accountant(self.settings, Neighbours(self.ledger, self.host, self.name))
 
     def revoke(self, id: str) -> None:
         self.tasks.launch(self.ledger.cancel(None, id, "it was revoked through Celery or Flower", "celery"))
