@@ -23,6 +23,7 @@ from reprieve_workers.processes.family import Census, signal_all
 from reprieve_workers.processes.inspector import name_of_descriptor
 from reprieve_workers.processes.open_files import require_enough_files
 from reprieve_workers.processes.requests import send_request
+from reprieve_workers.processes.usage import Tally
 
 log = logging.getLogger("reprieve.worker")
 
@@ -51,6 +52,7 @@ class Tree:
         """The program itself has ended."""
         self.gone = asyncio.Event()
         """No process of the tree is left."""
+        self.tally = Tally()
         self.deadline = math.inf
         self.on_busy: Callable[[], None] | None = None
 
@@ -240,6 +242,8 @@ class Guardian:
             return
         elif kind == "started":
             tree.pid, tree.keeper = number, detail
+        elif kind == "used":
+            tree.tally.note(number, detail)
         elif kind == "exited":
             tree.exit_code = number
             tree.exited.set()

@@ -11,7 +11,7 @@ import resource
 import signal
 import sys
 import time
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 from importlib import import_module
 from subprocess import Popen
@@ -19,14 +19,17 @@ from typing import Any, NoReturn
 
 from reprieve_workers.processes.confinement import start_confined
 from reprieve_workers.processes.family import Census, signal_all
+from reprieve_workers.processes.memory import first_to_be_killed
 from reprieve_workers.processes.priority import NICENESS, lower_sessions_soon
 from reprieve_workers.processes.requests import receive_request
 from reprieve_workers.processes.spares import Spares
+from reprieve_workers.processes.usage import ReapedUsage
 
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _LIFELINE_FD = 98
 _SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGPIPE, signal.SIGXFSZ)
 _libc = ctypes.CDLL(None)
+_reaped = ReapedUsage()
 
 
 def adopt_orphans() -> None:
@@ -91,8 +94,10 @@ def _keep_tree(
     request: dict[str, Any], descriptors: list[int], events: int, spares: Spares, guardian: int
 ) -> bool:
     """Returns whether this keeper is fit for another."""
+    _reaped.begin()
     try:
-        program, lifeline = _start(request, descriptors)
+        with first_to_be_killed() if request["expendable"] else nullcontext():
+            program, lifeline = _start(request, descriptors)
     except Exception as error:
         report_failure(events, request["id"], error)
         return False
@@ -106,17 +111,20 @@ def _keep_tree(
     if request["low"]:
         lower_sessions_soon()
     report(events, "started", request["id"], program, os.getpid())
-    while (ended := os.wait())[0] != program:
+    while (ended := _reaped.wait())[0] != program:
         pass
     # Report the exit code together with whether any child remains. If the owner had to wait for our own
     # exit to learn that, a delay on a busy machine would look like a leftover process.
     left_some = _has_family(program)
+    report(events, "used", request["id"], *_reaped.figures())
     report(events, "exited", request["id"], os.waitstatus_to_exitcode(ended[1]), int(left_some))
     with suppress(ChildProcessError):
         while True:
-            os.wait()
+            _reaped.wait()
     while _has_family(program):
         time.sleep(0.1)
+    if left_some:
+        report(events, "used", request["id"], *_reaped.figures())
     os.close(lifeline)
     return not (left_some or request["memory"])
 
@@ -152,7 +160,7 @@ def _tie_to_us(lifeline: int, group: int) -> None:
 def _has_family(program: int) -> bool:
     try:
         if sys.platform == "linux":
-            while os.waitpid(-1, os.WNOHANG)[0]:
+            while _reaped.wait(os.WNOHANG)[0]:
                 pass
         else:
             os.killpg(program, 0)  # Only Linux can adopt orphans. Elsewhere, follow the process group.
@@ -188,10 +196,6 @@ def _start(request: dict[str, Any], descriptors: list[int]) -> tuple[int, int]:
         _tie_to_us(lifeline, program)
     for descriptor in {*given.values(), *extra}:
         os.close(descriptor)
-    if request["expendable"]:
-        # When memory runs out, the kernel should pick a tool rather than the worker.
-        with suppress(OSError), open(f"/proc/{program}/oom_score_adj", "wb", buffering=0) as score:  # noqa: PTH123
-            score.write(b"500")
     return program, our_end
 
 

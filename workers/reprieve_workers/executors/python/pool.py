@@ -43,7 +43,9 @@ class Runner(asyncio.Protocol):
         if data.endswith(b"\n"):
             line, self._received = bytes(self._received), bytearray()
             reply, _, value = line[:-1].partition(b"\0")
-            self._answer(from_json(reply) | {"value_json": value or None})
+            answer = from_json(reply)
+            self.tree.tally.note(*answer.pop("used", (0, 0)))
+            self._answer(answer | {"value_json": value or None})
 
     def _answer(self, reply: dict[str, Any] | None) -> None:
         if self._reply and not self._reply.done():

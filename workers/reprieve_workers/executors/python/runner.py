@@ -31,6 +31,7 @@ from reprieve_scheduler.settings.sections import ToolSettings
 from reprieve_workers.executors.python.confined import Confiner
 from reprieve_workers.executors.python.loading import load_tools
 from reprieve_workers.processes.keeper import adopt_orphans, limit_memory
+from reprieve_workers.processes.usage import OwnUsage
 from reprieve_workers.tools import IN_WORKSPACE
 from reprieve_workers.tools.authoring.context import BuiltInContext, ToolError, ending_for
 from reprieve_workers.tools.authoring.function_tool import FunctionTool, validated
@@ -39,7 +40,6 @@ from reprieve_workers.tools.common.secrecy import expect_secrets, masker
 
 _LONGEST_ERROR = 2000
 _HARMLESS = re.compile(r"GIT_(AUTHOR|COMMITTER)_(NAME|EMAIL|DATE)")
-_RSS_UNIT = 1 if sys.platform == "darwin" else 1024
 
 
 @contextmanager
@@ -81,6 +81,7 @@ class _Runner:
         self._listening: BuiltInContext | None = None
         self._task: asyncio.Future[Any] | None = None
         self._pid = os.getpid()
+        self.usage = OwnUsage()
         self.stopping = False
 
     def on_term(self, *_: object) -> None:
@@ -125,9 +126,9 @@ class _Runner:
         sys.stdout.flush()
         if os.getpid() != self._pid:  # A child that the tool forked must not answer in our place.
             os._exit(reply["status"] != "succeeded")
-        memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * _RSS_UNIT
+        reply["used"] = self.usage.figures()
         # Retiring the runner is what ends any process that the tool left behind.
-        reply["spent"] = spent or memory > self._max_memory or _has_children()
+        reply["spent"] = spent or self.usage.highest > self._max_memory or _has_children()
         reply["exit_code"] = context.exit_code
         return b"%b\0%b\n" % (to_json(reply), b"" if value == b"null" else value)
 
@@ -229,6 +230,6 @@ def main(descriptor: str) -> None:
     runner = _Runner(tools, config)
     _handle_term(runner.on_term)
     gc.freeze()  # What is loaded stays, so collections need not look at it.
-    channel.sendall(to_json({"tools": specs}) + b"\n")
+    channel.sendall(to_json({"tools": specs, "used": runner.usage.figures()}) + b"\n")
     while not runner.stopping and (line := requests.readline()):
         channel.sendall(runner.answer(from_json(line)))
