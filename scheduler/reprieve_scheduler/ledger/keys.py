@@ -85,6 +85,8 @@ TEMPLATES = {
     "run_channel": _OURS + "notices:run:%s",
     # Nothing is published here. A client listens for as long as it lives.
     "caller_channel": _OURS + "notices:caller:%s",
+    # What each run holds on each worker of a host: see neighbours.py.
+    "host_channel": _OURS + "notices:%s",
     "worker_channel": _OURS + "notices:worker:%s",
 }
 

@@ -64,6 +64,7 @@ class Runtime:
         await migrate(self._ledger)
         await self._heartbeat.publish_tools()
         self.worker.tasks.launch(self.worker.watcher.run())
+        self.worker.tasks.launch(self.worker.accountant.run(self._notices))
         await self._notices.listen(key("worker_channel", self.worker.name), self._hear)
 
     async def start_beating(self, pool: Pool) -> "asyncio.Task[object]":
