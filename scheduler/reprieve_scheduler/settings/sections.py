@@ -52,7 +52,8 @@ class SandboxSettings(Section):
     isolation: Annotated[Literal["auto", "namespaces", "landlock"], AnyCase] = "auto"
     read: tuple[Path, ...] = ()
     write: tuple[Path, ...] = ()
-    network: bool = True
+    network: bool | Literal["public"] = "public"
+    allow_hosts: Words = ()
     env: Words = ()
     homes: Path | None = None
 
