@@ -155,10 +155,23 @@ class WorkerRequests(Requests):
             pass
 
     async def publish_offer(
-        self, worker: str, id: str, categories: list[str], offer: bytes, gates: list[Gate]
+        self,
+        worker: str,
+        id: str,
+        categories: list[str],
+        offer: bytes,
+        gates: list[Gate],
+        webhooks: dict[str, str] | None = None,
     ) -> None:
         await self._run(
-            "publish_offer", None, offer, worker=worker, id=id, categories=categories, gates=gates
+            "publish_offer",
+            None,
+            offer,
+            worker=worker,
+            id=id,
+            categories=categories,
+            gates=gates,
+            webhooks=webhooks,
         )
 
     async def publish_masks(self, names: list[str]) -> None:

@@ -29,6 +29,7 @@ from reprieve_scheduler.ledger.messages import (
     TaskEvents,
     Unfinished,
 )
+from reprieve_scheduler.ledger.outbox import OutboxRequests
 from reprieve_scheduler.ledger.records import (
     EnforcedRules,
     ExpiryRecord,
@@ -47,7 +48,7 @@ _READS_AT_ONCE, _WRITES_AT_ONCE = 300, 50
 _SWEEPS_AT_ONCE = 10  # A worker's next heartbeat waits for them.
 
 
-class Ledger(WorkerRequests):
+class Ledger(WorkerRequests, OutboxRequests):
     # Runs
 
     async def start_run(

@@ -9,4 +9,6 @@ if replaces then
 end
 local gates = {}
 for _, gate in ipairs(input.gates) do gates[gate.name] = gate end
-review_offers({id = input.id, json = ARGV[2], categories = input.categories, gates = gates, replaces = replaces})
+review_offers({
+  id = input.id, json = ARGV[2], categories = input.categories, gates = gates, webhooks = input.webhooks, replaces = replaces,
+})
