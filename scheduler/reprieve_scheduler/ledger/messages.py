@@ -16,6 +16,7 @@ from reprieve_scheduler.ledger.records import (
     StoredResult,
     View,
     WaitRecord,
+    WhereRecord,
     WorkerRecord,
 )
 
@@ -111,6 +112,7 @@ class AttemptSpec:
     schema: str | None = None
     workspace: str
     tenant: str | None = None
+    family: str | None = None  # Its run's first ancestor.
     by_token: bool = False
     anywhere: bool = False
     disk: str | None = None  # Its run's, if that has one yet and the call needs it.
@@ -154,6 +156,7 @@ class Instructions:
     more: bool  # There are further inputs.
     stop: Ending | None = None
     promote: bool = False
+    interrupts: int = 0  # How many times it has been sent Ctrl-C.
 
 
 @dataclass(kw_only=True)
@@ -185,6 +188,7 @@ class Report:
     silence: float = 0  # Its longest, if that is one to expect of it again.
     quiet: float | None = None  # If it was stopped: for how many seconds it had done no work.
     waiting: WaitRecord | None = None  # If it was stopped: what it was waiting on.
+    where: WhereRecord | None = None  # If it was stopped: where it was.
     transport: bool = False  # It could not reach its dependency.
     shell: dict[str, str] | None = None  # What it changed in the shell state.
     sightings: list[str] | None = None  # The versions of files that it showed a model, or made for one.

@@ -64,6 +64,14 @@ class ShellChanges:
     dropped: LuaList[str]  # A later command changed the same thing.
 
 
+@dataclass(frozen=True, kw_only=True)
+class WhereRecord:
+    """`Outcome.where` and `Outcome.in_test`."""
+
+    frame: str
+    test: str | None = None
+
+
 @dataclass(kw_only=True)
 class WaitRecord:
     """What a job is waiting on. `WaitingOn` gives the meanings of the first three fields."""
@@ -71,7 +79,8 @@ class WaitRecord:
     kind: WaitKind
     process: str | None = None
     detail: str | None = None
-    inputs: int = 0  # How many inputs it had taken when this was seen. One more makes this out of date.
+    inputs: int = 0  # How many inputs and interrupts it had taken by then. One more makes this out of date.
+    where: WhereRecord | None = None
 
 
 @dataclass(kw_only=True)
@@ -154,6 +163,7 @@ class CallRecord(NewCall):
     inputs: int | None = None  # How many inputs it has been sent.
     inputs_read: int | None = None  # How many of those its worker has had. They are deleted.
     unread_bytes: int | None = None  # The room that the others take.
+    interrupts: int | None = None  # How many times it has been sent Ctrl-C.
     stop: Ending | None = None  # While its worker is stopping it: how it will end.
     promotion_asked: bool | None = None  # Its output held its caller's `until`, so it is to become a job.
     promoted_by: PromotedBy | None = None  # Set once it is a job.
@@ -166,6 +176,7 @@ class CallRecord(NewCall):
     error: str | None = None
     expiry: ExpiryRecord | None = None
     hang: bool | None = None  # It had long done no work when its run's clock or a landing stopped it.
+    where: WhereRecord | None = None  # Where it was when it was cancelled or timed out.
     # "agent", "cli:USER", "flower:USER", "token:TENANT", "celery", "run_close" or "run_landing".
     cancelled_by: str | None = None
     left_running: str | None = None  # The job that holds the processes it left behind.

@@ -93,6 +93,13 @@ class CallFacts:
     retry_after_s: float | None
     waiting_on: WaitingOn | None = None
     """What a job that has stopped working is waiting on."""
+    where: str | None = None
+    """The innermost frame in the workspace's own Python code, such as `tests/test_io.py:41 in test_read`.
+
+    A job has it while it has a `waiting_on`, and a call that was cancelled or timed out keeps it.
+    """
+    in_test: str | None = None
+    """The frame of the test that led to `where`, if that is another frame."""
     workers: int | None
     """While queued: how many workers could take it now."""
     queued_because: str | None = None

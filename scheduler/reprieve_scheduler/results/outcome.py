@@ -97,9 +97,9 @@ def run_info(state: RunState) -> RunInfo:
 
 
 def _waiting_on(call: CallRecord) -> WaitingOn | None:
-    """A wait that was seen before the latest input is over, though its worker has yet to say so."""
+    """A wait that was seen before the latest input or Ctrl-C is over, though its worker has yet to say so."""
     seen = call.waiting
-    if not seen or call.status != "running" or seen.inputs < (call.inputs or 0):
+    if not seen or call.status != "running" or seen.inputs < (call.inputs or 0) + (call.interrupts or 0):
         return None
     return WaitingOn(seen.kind, seen.process, seen.detail)
 
@@ -125,6 +125,7 @@ def outcome_from(view: View, parsed: bool = True) -> Outcome:
     until = call.finished or view.now
     ran = call.ran if call.ran is not None or call.started is None else until - call.started
     waiting_on = None if view.unreachable else _waiting_on(call)
+    where = call.waiting.where if call.waiting and waiting_on else call.where
     return Outcome(
         id=call.id,
         call_id=call.call_id,
@@ -150,6 +151,8 @@ def outcome_from(view: View, parsed: bool = True) -> Outcome:
         quiet_s=_seconds(quiet),
         activity=_activity(view, ran or 0),
         waiting_on=waiting_on,
+        where=where.frame if where else None,
+        in_test=where.test if where else None,
         outlier=bool(ran and call.outlier_after and ran > call.outlier_after),
         same_as=call.same_as,
         left_running=call.left_running,

@@ -42,6 +42,10 @@ class Execution:
     grace: float
     """Seconds between TERM and KILL. Read it when stopping: a landing shortens it."""
     tenant: str | None = None
+    family: str = ""
+    """Its run's first ancestor, or its run if that has no parent."""
+    by_token: bool = False
+    """The holder of a token made the call."""
     deadline: float = math.inf
     memory: int | None = None
     low_priority: bool = False

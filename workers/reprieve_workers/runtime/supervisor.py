@@ -129,6 +129,8 @@ class Supervisor:
             workspace=_path(attempt.workspace),
             env=claim.env,
             tenant=attempt.tenant,
+            family=attempt.family or ids.run_of(self.id),
+            by_token=attempt.by_token,
             output=OutputLog(
                 self._settings.output_chars, self._settings.output_kept, self._on_output, self._masker
             ),
@@ -273,6 +275,7 @@ class Supervisor:
             tool=mine.tool,
             workspace=mine.workspace,
             tenant=mine.tenant,
+            family=mine.family,
             promoted_by="request",
             hard_in=None if mine.run_in is None else mine.run_in - (time.monotonic() - self._clocks.started),
             hard_clock="run_wall_clock",

@@ -14,5 +14,5 @@ while input.has_room and #inputs < unread and not over_budget() do
 end
 return '{"inputs":[' .. table.concat(inputs, ',') .. '],' .. string.sub(encode({
   count = tonumber(redis.call('HGET', key.held(call.worker), call.token)), more = #inputs < unread,
-  stop = call.stop, promote = call.promotion_asked,
+  stop = call.stop, promote = call.promotion_asked, interrupts = call.interrupts,
 }), 2)
