@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from reprieve_scheduler.dispatch.dispatcher import Dispatcher
 from reprieve_scheduler.dispatch.holds import Hold, Holds
+from reprieve_scheduler.dispatch.questions import Questions
 from reprieve_scheduler.errors import UsageError
 from reprieve_scheduler.ledger.records import RunRecord
 from reprieve_scheduler.ledger.store import Ledger
@@ -18,7 +19,9 @@ class Connection:
         self.settings = settings
         self._ledger = Ledger(settings)
         self._dispatcher = Dispatcher(self._ledger, settings)
-        self.holds = Holds(self._ledger, Notices(settings))
+        notices = Notices(settings)
+        self.holds = Holds(self._ledger, notices)
+        self._questions = Questions(self._ledger, notices)
         self._loop: asyncio.AbstractEventLoop | None = None
         self._closed = False
 
@@ -31,6 +34,11 @@ class Connection:
     def dispatcher(self) -> Dispatcher:
         self._require_usable()
         return self._dispatcher
+
+    @property
+    def questions(self) -> Questions:
+        self._require_usable()
+        return self._questions
 
     async def hold(self, run: RunRecord) -> Hold:
         self._require_usable()
