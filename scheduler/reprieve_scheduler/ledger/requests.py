@@ -26,7 +26,7 @@ _BULK_BYTES = 2**15
 
 # A caller is told that these are done only once a failover cannot undo them.
 _ABOUT_RUNS = {"start_run", "begin_step", "spend", "land", "store_landing", "close_run"}
-_PROMISES = {*_ABOUT_RUNS, "submit", "send", "cancel"}
+_PROMISES = {*_ABOUT_RUNS, "submit", "send", "interrupt", "cancel"}
 # A job's result waits for replicas only this long, since it is delivered again if a failover loses it.
 _COMPLETION_WAITS = 0.5
 

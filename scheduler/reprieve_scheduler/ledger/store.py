@@ -288,6 +288,10 @@ class Ledger(WorkerRequests, OutboxRequests):
         stored = to_json(sparse(message))
         return await self._run("send", int | None, stored, run=run, id=id, room=room, nonce=nonce or new_id())
 
+    async def interrupt(self, run: str, id: str, by: str, nonce: str | None = None) -> None:
+        """`by` is as for `cancel`, which this amounts to unless the call is a running command."""
+        await self._run("interrupt", None, run=run, id=id, by=by, nonce=nonce or new_id())
+
     async def cancel(self, run: str | None, id: str, why: str, by: str = "agent") -> None:
         """`why` is for the model, and `by` for the audit trail: see `CallRecord.cancelled_by`."""
         await self._run("cancel", None, run=run, id=id, why=why, by=by)
