@@ -184,6 +184,8 @@ class Report:
     instructed: bool = False  # It stopped because the ledger said so, and the ledger has the reason.
     exit_code: int | None = None
     ran: float | None = None
+    cpu: float | None = None
+    peak_memory: int | None = None
     sample: float | None = None  # Its latency, if that says how long the tool takes.
     silence: float = 0  # Its longest, if that is one to expect of it again.
     quiet: float | None = None  # If it was stopped: for how many seconds it had done no work.

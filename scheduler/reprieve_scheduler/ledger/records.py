@@ -172,6 +172,8 @@ class CallRecord(NewCall):
 
     finished: float | None = None
     ran: float | None = None  # Seconds, by its worker's clock if that reported.
+    cpu: float | None = None  # These two are its `Usage`.
+    peak_memory: int | None = None
     exit_code: int | None = None
     error: str | None = None
     expiry: ExpiryRecord | None = None

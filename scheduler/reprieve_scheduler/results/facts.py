@@ -7,6 +7,7 @@ from pydantic import ConfigDict, with_config
 
 from reprieve_policies.activity.waits import WaitingOn
 from reprieve_policies.limits.budget import Budget, Remaining
+from reprieve_policies.limits.resources import Usage
 from reprieve_scheduler.ledger.records import PromotedBy, ShellChanges, Status
 
 Activity = Literal["working", "quiet", "unreachable"]
@@ -100,6 +101,8 @@ class CallFacts:
     """
     in_test: str | None = None
     """The frame of the test that led to `where`, if that is another frame."""
+    usage: Usage | None = None
+    """Once it has ended, if it ran in a process of its own."""
     workers: int | None
     """While queued: how many workers could take it now."""
     queued_because: str | None = None

@@ -6,6 +6,7 @@ from pydantic import computed_field
 from pydantic_core import from_json
 
 from reprieve_policies.activity.waits import WaitingOn
+from reprieve_policies.limits.resources import Usage
 from reprieve_scheduler.ledger.messages import RunState, StoredOutput
 from reprieve_scheduler.ledger.records import CallRecord, ExpiryRecord, StoredResult, View
 from reprieve_scheduler.results import output_text, phrasing
@@ -145,6 +146,7 @@ def outcome_from(view: View, parsed: bool = True) -> Outcome:
         expiry=expiry_from(call.expiry) if call.expiry else None,
         queued_s=round((call.started or until) - call.submitted, 4),
         ran_s=_seconds(ran),
+        usage=None if call.cpu is None else Usage(call.cpu, call.peak_memory or 0),
         label=call.label or "",
         attachments=result.attachments or [],
         usual_s=call.usual,

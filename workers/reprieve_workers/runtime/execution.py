@@ -10,6 +10,7 @@ from typing import Any, Literal
 from reprieve_policies.limits.off_limits import OffLimits
 from reprieve_scheduler.dispatch.toolspec import ToolSpec
 from reprieve_workers.processes.guardian import Tree
+from reprieve_workers.processes.usage import Tally
 from reprieve_workers.runtime.output_log import OutputLog
 
 
@@ -59,6 +60,7 @@ class Execution:
     on_begin: Callable[[], object] = lambda: None
     active_at: float | None = None
     tree: Tree | None = None
+    tally: Tally | None = None
     on_input: Callable[[str, bool], None] | None = None
     has_room_for_input: Callable[[], bool] = lambda: True
     moved_to: Callable[[], str | None] = lambda: None
@@ -85,6 +87,7 @@ class Execution:
     def occupy(self, tree: Tree) -> None:
         """The tree works for this call alone: its CPU use is activity, and it dies at the deadline."""
         self.tree = tree
+        self.tally = tree.tally = tree.tally.next()
         tree.watch(self.deadline, self.note_activity)
 
 

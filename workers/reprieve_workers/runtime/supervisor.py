@@ -148,6 +148,7 @@ class Supervisor:
             execution.trace = self._worker.tracing.context_of(self.id, attempt.trace)
         self._clocks.after(FIRST_LOOK_AFTER, partial(self._start_watching, execution))
         self._plan_promotion()
+        self._worker.accountant.follow(self)
         self._work = asyncio.ensure_future(execute(execution))
         if self._stopped:
             self._work.get_loop().call_soon(self._work.cancel)
@@ -162,6 +163,7 @@ class Supervisor:
             result = Result("failed", error=f"the worker could not run it: {error}")
         finally:
             self._clocks.cancel()
+            self._usage = self._worker.accountant.forget(self)
             if self._watch:
                 self._worker.watcher.forget(self._watch)
         if execution.tree and execution.tree.killed_for and result is not self._stopped:
@@ -257,6 +259,10 @@ class Supervisor:
             shell=execution.shell_changes,
             sightings=result.sightings or None,
         )
+        if result is self._stopped and result.status == "failed":  # It was killed for what it held.
+            report.sample = None
+        if self._usage:
+            report.cpu, report.peak_memory = self._usage.cpu_s, self._usage.peak_memory
         if self._standstill:
             report.quiet, report.waiting = round(self._standstill[0], 2), self._as_record(self._standstill[1])
         job = self._keep_leftover(execution.run, result.leftover) if result.leftover else None

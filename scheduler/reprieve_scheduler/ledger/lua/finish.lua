@@ -10,6 +10,7 @@ if report.status == 'lost' then
   return
 end
 
+call.cpu, call.peak_memory = report.cpu, report.peak_memory
 report_changes(run, call, report)
 if report.sightings then
   write(run, 'RPUSH', key.sightings(run.id), unpack(report.sightings))
