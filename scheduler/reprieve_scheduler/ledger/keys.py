@@ -97,6 +97,7 @@ FIELDS = {
     "active": "%s:active",
     "input": "%s:input:%s",
     "shown": "%s:shown",  # How much of a job's output a model has read.
+    "read_to": "%s:read-to",  # The furthest that it has read, whatever it skipped.
     # A promoted command's changes to the shell state, until its result is acknowledged.
     "shell_changes": "%s:shell-changes",
     # The `order` of the latest command that changed the directory, or one variable, function or alias.
