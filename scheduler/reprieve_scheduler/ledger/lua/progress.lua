@@ -11,7 +11,8 @@ call.waiting = input.waiting
 if after.kind == 'listening' then count_as(run, call, 'server') end
 local saved = save_call(call)
 if call.promoted_by and (before.kind ~= after.kind or before.process ~= after.process or
-    before.detail ~= after.detail or before.inputs ~= after.inputs) then
+    before.detail ~= after.detail or before.inputs ~= after.inputs or
+    (before.where or {}).frame ~= (after.where or {}).frame) then
   announce(call, view(call, saved))
 end
 local promotion = input.promotion

@@ -62,6 +62,8 @@ local function finish(run, call, ending, report, result)
     redis.call('HDEL', key.held(call.worker), call.token)
     if ending.status == 'timed_out' or ending.status == 'cancelled' then
       if report.quiet and ending.hang ~= nil then ending.hang = is_hanging(call, report) end
+      -- A worker that reports has looked just now. Without one, the last that was seen stands.
+      call.where = report.where or not report.ran and call.waiting and call.waiting.where or nil
       -- An entry of its own, just before the call's row.
       remember(run, 'stop', describe_stop(call, ending, report))
     end
