@@ -166,6 +166,7 @@ class CallRecord(NewCall):
     interrupts: int | None = None  # How many times it has been sent Ctrl-C.
     stop: Ending | None = None  # While its worker is stopping it: how it will end.
     promotion_asked: bool | None = None  # Its output held its caller's `until`, so it is to become a job.
+    printed: bool | None = None  # Someone has waited for a text in its output, and found it.
     promoted_by: PromotedBy | None = None  # Set once it is a job.
     promoted_at: float | None = None
     waiting: WaitRecord | None = None  # While it is a running job that has stopped working.
@@ -187,12 +188,24 @@ class CallRecord(NewCall):
 
 
 @dataclass(kw_only=True)
+class LogRecord:
+    """Where the start of a long output is kept on a worker's disk."""
+
+    folder: str  # The name that the workers who have its folder answer to.
+    name: str
+    chars: int  # How long the whole output is so far, and how many line ends it has.
+    lines: int
+    cut: str | None = None  # Why it stops short, if Redis does not have all the rest.
+
+
+@dataclass(kw_only=True)
 class StoredResult:
     """What a call has produced so far. It is stored beside the record, and scripts never parse it."""
 
     output: str = ""  # The head and the tail of its output.
     omitted: int = 0  # The characters between them.
     head: int | None = None  # How many characters at the start of `output` are unbroken and final.
+    log: LogRecord | None = None
     is_note: bool | None = None  # `output` is a note of ours, and the tool has not started.
     value: Any = None
     value_json: str | None = None  # In place of a `value` with very many parts, which is slow to parse.

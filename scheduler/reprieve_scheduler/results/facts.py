@@ -111,6 +111,10 @@ class CallFacts:
     """While a shared limit holds it back: up to eight of its tenant's jobs that have the places."""
     shell_changes: ShellChanges | None = None
     """What a promoted or stopped command changed in the run's shell state."""
+    printed: bool = False
+    """It has printed a text that was waited for with `until`."""
+    log_cut: str | None = None
+    """Why some of what was omitted is not kept anywhere, such as a full disk."""
     result_left_out: bool = False
     """In an HTTP listing that had no room for its output and value. Read the call by itself for them."""
 

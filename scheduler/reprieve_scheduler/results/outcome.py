@@ -163,6 +163,8 @@ def outcome_from(view: View, parsed: bool = True) -> Outcome:
         queued_because=view.queued_because,
         held_by_jobs=view.held_by_jobs,
         shell_changes=view.shell_changes,
+        printed=bool(call.printed),
+        log_cut=result.log.cut if result.log else None,
         result_left_out=bool(view.result_apart),
     )
 
