@@ -124,3 +124,6 @@ Duration = Annotated[float, BeforeValidator(parse_duration)]
 Hard = Annotated[float | Literal["run"], BeforeValidator(parse_hard)]
 Rate = Annotated[str, BeforeValidator(_checked_rate)]
 Size = Annotated[int, BeforeValidator(parse_size)]
+SizeOrZero = Annotated[
+    int, BeforeValidator(lambda given: 0 if _amount(given, _BYTES) == 0 else parse_size(given))
+]

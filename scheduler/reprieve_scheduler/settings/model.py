@@ -11,7 +11,7 @@ from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, Settings
 from reprieve_policies.limits.resources import RESOURCES, Resource
 from reprieve_policies.limits.rules import Rules, SharedRules
 from reprieve_policies.limits.tenants import TenantRule
-from reprieve_policies.quantities import Duration, Size, Words
+from reprieve_policies.quantities import Duration, Size, SizeOrZero, Words
 from reprieve_scheduler.errors import SettingsError
 from reprieve_scheduler.settings import sources
 from reprieve_scheduler.settings.address import Address
@@ -24,7 +24,7 @@ from reprieve_scheduler.settings.sections import (
     WebSettings,
 )
 from reprieve_scheduler.settings.servers import LanguageServer, McpServer, Name, Origin
-from reprieve_scheduler.settings.stack_directory import find_socket, url_of
+from reprieve_scheduler.settings.stack_directory import find_socket, stacks_folder, url_of
 from reprieve_scheduler.settings.tenants import TenantName, TenantSettings, Tokens
 from reprieve_scheduler.settings.webhooks import WebhookSettings
 
@@ -59,6 +59,9 @@ class Settings(BaseSettings, SharedRules):
     lost_after: Duration = 60
     output_chars: int = Field(default=16_000, ge=200, le=1_000_000)
     output_kept: int = Field(default=1_000_000, le=16_000_000)
+    output_logged: SizeOrZero = 256 * 2**20
+    output_logged_total: Size = 4 * 2**30
+    output_folder: Path | None = None
     max_result_size: Size = 8 * 2**20
     resources: ResourceSettings = ResourceSettings()
     runners: RunnerSettings = RunnerSettings()
@@ -145,6 +148,9 @@ class Settings(BaseSettings, SharedRules):
         own = self.tenants[tenant].resources if tenant in self.tenants else self.resources
         limits = {name: getattr(own, name) or getattr(self.resources, name) for name in RESOURCES}
         return {name: limit for name, limit in limits.items() if limit}
+
+    def logs_folder(self) -> Path:
+        return (self.output_folder or stacks_folder() / "logs").expanduser().resolve()
 
     def default_roots(self) -> dict[str, Path]:
         """Those of the tenants that name none."""
