@@ -16,7 +16,7 @@ from tempfile import TemporaryDirectory
 
 from reprieve_policies.limits.budget import Budget
 from reprieve_policies.limits.gates import Gate
-from reprieve_scheduler.ledger import keys, messages, records
+from reprieve_scheduler.ledger import keys, messages, outbox, records
 from reprieve_scheduler.ledger.linker import CALL, FRAME, STRING, definitions, sources
 from reprieve_scheduler.ledger.store import Ledger
 
@@ -39,6 +39,7 @@ HOLDS = {
     messages.Report: "report",
     messages.Piece: "piece",
     messages.Promotion: "promotion",
+    outbox.ReceiverRecord: "receiver",
     Budget: "budget",
     Gate: "gate",
 }

@@ -386,6 +386,11 @@ class Ledger(RuleBasedStateMachine):
             self.start_run(0, False, {})
 
     @precondition(lambda self: sum(not run.closed for run in self.model.runs.values()) > 3)
+    @precondition(
+        lambda self: all(
+            call.hard == inf for call in self.model.having("queued") + self.model.having("running")
+        )
+    )
     @rule()
     def abandon_everything(self):
         self.sweep(ABANDON_AFTER)

@@ -17,11 +17,13 @@ from reprieve.cli.ledger_access import with_connection
 from reprieve.client.blocking import Client
 from reprieve_policies.limits.plan import plan_limits
 from reprieve_policies.limits.rules import Overrides
+from reprieve_policies.quantities import format_duration
 from reprieve_scheduler import ids
 from reprieve_scheduler.dispatch.connection import Connection
 from reprieve_scheduler.dispatch.fleet import Fleet, read_fleet
 from reprieve_scheduler.dispatch.latency import History
 from reprieve_scheduler.dispatch.toolspec import ToolInfo
+from reprieve_scheduler.dispatch.webhook_status import WebhookStatus
 from reprieve_scheduler.errors import NotFound, Unreachable, did_you_mean
 from reprieve_scheduler.redis.info import read_info, troubles
 from reprieve_scheduler.settings.model import Settings
@@ -152,7 +154,21 @@ def _footer(fleet: Fleet) -> list[str]:
         f"{worker.jobs} jobs ({', '.join(worker.categories)})"
         for worker in fleet.workers
     )
-    return ["", *workers, f"Open runs: {fleet.open_runs}", *(f"Warning: {text}" for text in fleet.warnings)]
+    warnings = (f"Warning: {text}" for text in fleet.warnings)
+    return ["", *workers, f"Open runs: {fleet.open_runs}", *map(_webhook_line, fleet.webhooks), *warnings]
+
+
+def _webhook_line(webhook: WebhookStatus) -> str:
+    parts = [f"{webhook.backlog:,} to deliver"]
+    if webhook.backlog:
+        parts[0] += f", the oldest for {format_duration(webhook.oldest_wait_s)}"
+    if webhook.last_failure:
+        parts.append(
+            f"last failed {format_duration(webhook.last_failure_age_s or 0)} ago ({webhook.last_failure})"
+        )
+    if webhook.advice:
+        parts.append(webhook.advice)
+    return f"Webhook{f' of {webhook.tenant}' if webhook.tenant else ''}: {'; '.join(parts)}"
 
 
 async def _stream_json(connection: Connection) -> None:

@@ -1,4 +1,4 @@
-"""Prometheus metrics. Labels are categories and fixed words, never tools, runs or workers."""
+"""Prometheus metrics. Labels are categories, tenants and fixed words, never tools, runs or workers."""
 
 import asyncio
 import signal
@@ -32,6 +32,12 @@ _GAUGES = {
     "queue_depth": ("awaiting_slot", "Calls waiting for a slot."),
     "held_back": ("held_back", "Calls waiting their turn under rate, concurrency or max_running."),
     "oldest_wait_seconds": ("oldest_wait_s", "Wait so far of the oldest call at the head of a queue."),
+}
+_WEBHOOK_GAUGES = {
+    "backlog": ("backlog", "Events that the tenant's receiver has yet to accept."),
+    "oldest_wait_seconds": ("oldest_wait_s", "Age of the oldest of those events."),
+    "failing": ("failing", "Whether the latest attempt to deliver one failed."),
+    "last_failure_age_seconds": ("last_failure_age_s", "Time since an attempt failed."),
 }
 _COUNTERS = {
     "calls": ("status", "Finished calls."),
@@ -112,6 +118,23 @@ class FleetCollector(Collector):
                 counter.add_metric(labels, count)
             yield counter
         yield _durations(totals["latency"], totals["latency_us"])
+        yield from _webhooks(fleet, totals["webhooks"])
+
+
+def _webhooks(fleet: Fleet, totals: dict[tuple[str, str], int]) -> Iterator[Metric]:
+    if not (fleet.webhooks or totals):
+        return
+    for name, (attribute, text) in _WEBHOOK_GAUGES.items():
+        gauge = GaugeMetricFamily(f"reprieve_webhook_{name}", text, labels=["tenant"])
+        for webhook in fleet.webhooks:
+            if (value := getattr(webhook, attribute)) is not None:
+                gauge.add_metric([webhook.tenant or ""], value)
+        yield gauge
+    text = "Attempts that failed, and events that were delivered, expired or dropped."
+    counter = CounterMetricFamily("reprieve_webhook_events", text, labels=["tenant", "result"])
+    for labels, count in sorted(totals.items()):
+        counter.add_metric(labels, count)
+    yield counter
 
 
 def _durations(counts: dict[tuple[str, str], int], microseconds: dict[tuple[str, str], int]) -> Metric:

@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from reprieve_scheduler.dispatch.offers import MergedCatalog
+from reprieve_scheduler.dispatch.webhook_status import WebhookStatus, webhook_statuses
 from reprieve_scheduler.ledger.messages import FleetState
 from reprieve_scheduler.ledger.records import WorkerRecord
 from reprieve_scheduler.ledger.store import Ledger
@@ -50,8 +51,9 @@ class Fleet:
     workers: list[WorkerStatus]
     warnings: list[str]
     open_runs: int
+    webhooks: list[WebhookStatus]
     counters: dict[tuple[str, ...], int]
-    """Running totals, by (what, category, label)."""
+    """Running totals, by (what, category or tenant, label)."""
 
 
 async def read_fleet(ledger: Ledger, catalog: MergedCatalog) -> Fleet:
@@ -64,6 +66,7 @@ async def read_fleet(ledger: Ledger, catalog: MergedCatalog) -> Fleet:
         workers=workers,
         warnings=_disagreements(live, catalog),
         open_runs=stored.runs,
+        webhooks=webhook_statuses(await ledger.read_outboxes()),
         counters={tuple(name.split("|")): count for name, count in stored.counters.items()},
     )
 

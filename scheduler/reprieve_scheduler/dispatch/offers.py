@@ -203,13 +203,18 @@ async def publish_offer(
     categories: Collection[str],
     roots: Sequence[PurePath],
     off_limits: OffLimits | None = None,
+    webhooks: dict[str, str] | None = None,
 ) -> str:
-    """Returns the offer's id."""
+    """Returns the offer's id. `webhooks` are the digests of their URLs."""
     tools = [spec for _, spec in sorted(catalog.tools.items())]
     stored = _StoredOffer(
         rules=catalog.rules, tools=tools, roots=tuple(sorted(map(str, roots))), off_limits=off_limits
     )
     offer = stored.model_dump_json(exclude_none=True).encode()
-    id = hashlib.sha256(offer + to_json(sorted(categories))).hexdigest()[:12]
-    await ledger.publish_offer(worker, id, sorted(categories), offer, all_gates(catalog.rules))
+    id = hashlib.sha256(offer + to_json([sorted(categories), sorted((webhooks or {}).items())])).hexdigest()[
+        :12
+    ]
+    await ledger.publish_offer(
+        worker, id, sorted(categories), offer, all_gates(catalog.rules), webhooks or None
+    )
     return id

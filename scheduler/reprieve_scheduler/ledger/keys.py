@@ -6,7 +6,7 @@ _OURS = "reprieve:v1:"  # It stays as it is, whatever the format.
 TEMPLATES = {
     # The format of the data on this Redis. Only migrate.lua raises it.
     "format": "reprieve:format",
-    # Hash: workers' offers, their `manifests`, and a `version` that each change makes anew.
+    # Hash: workers' offers, their `manifests` and `webhooks`, and a `version` that each change makes anew.
     "catalog": _OURS + "catalog",
     # Set of the names in the masks that any worker shows. Never their values.
     "masks": _OURS + "masks",
@@ -26,6 +26,8 @@ TEMPLATES = {
     "recent": _OURS + "run:%s:recent",
     "jobs": _OURS + "run:%s:jobs",
     "completions": _OURS + "run:%s:completions",
+    # Set of the unfinished jobs, its own and its descendants', that keep it from being abandoned.
+    "limited_jobs": _OURS + "run:%s:limited-jobs",
     "children": _OURS + "run:%s:children",
     "shell": _OURS + "run:%s:shell",
     # Bounded list: the versions of files that its model has read or made. See authoring/sightings.py.
@@ -82,6 +84,13 @@ TEMPLATES = {
     "audit_bytes": _OURS + "audit-bytes",
     # Bounded list of traced calls that have ended, for a worker to export.
     "spans": _OURS + "spans",
+    # Sorted sets of a tenant's events for its webhook: by when each was raised, and by when it is next due.
+    "outbox": _OURS + "outbox:%s",
+    "outbox_due": _OURS + "outbox-due:%s",
+    # The set of tenants that have such events, and a hash of each one's ReceiverRecord.
+    "outboxes": _OURS + "outboxes",
+    "receivers": _OURS + "receivers",
+    "outbox_channel": _OURS + "notices:outbox",
     "run_channel": _OURS + "notices:run:%s",
     # Nothing is published here. A client listens for as long as it lives.
     "caller_channel": _OURS + "notices:caller:%s",

@@ -6,6 +6,7 @@ webhook. A URL is known to the ledger only by a digest.
 
 from dataclasses import dataclass
 
+from reprieve_scheduler.ids import new_id
 from reprieve_scheduler.ledger.records import LuaList
 from reprieve_scheduler.ledger.requests import Requests
 
@@ -65,4 +66,30 @@ class Outboxes:
 
 
 class OutboxRequests(Requests):
-    pass
+    async def exchange_events(
+        self,
+        worker: str,
+        urls: dict[str, str],
+        ended: list[EndedAttempt],
+        under_way: dict[str, list[str]],
+        *,
+        at_once: int,
+        lease: float,
+        uptime: float,
+    ) -> list[Delivery]:
+        """A worker has up to `at_once` of each tenant's events, for `lease` seconds after it last asked."""
+        return await self._run(
+            "exchange_events",
+            LuaList[Delivery],
+            worker=worker,
+            nonce=new_id(),
+            urls=urls,
+            ended=ended,
+            under_way=under_way,
+            at_once=at_once,
+            lease=lease,
+            uptime=uptime,
+        )
+
+    async def read_outboxes(self) -> Outboxes:
+        return await self._run("read_outboxes", Outboxes)

@@ -38,6 +38,8 @@ def _check_secret(secret: SecretStr) -> SecretStr:
 
 
 def _split(given: object) -> object:
+    if isinstance(given, list) and all(isinstance(each, str) for each in given):
+        given = " ".join(given)
     return given.replace(",", " ").split() if isinstance(given, str) else given
 
 

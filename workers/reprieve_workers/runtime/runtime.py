@@ -8,6 +8,7 @@ import math
 import time
 from collections.abc import Callable, Collection
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from reprieve_scheduler.errors import ReprieveError, SettingsError
 from reprieve_scheduler.ledger.keys import key
@@ -25,6 +26,9 @@ from reprieve_workers.runtime.heartbeat import Heartbeat, Pool
 from reprieve_workers.runtime.redis_checks import check_redis, migrate, require_password
 from reprieve_workers.runtime.supervisor import Supervisor, Supervisors
 from reprieve_workers.runtime.toolbox import Toolbox
+
+if TYPE_CHECKING:
+    from reprieve_workers.runtime.webhooks.courier import Courier
 
 # However short `lost_after` is, the sweep waits this many leases before it gives a worker up.
 _FEWEST_LEASES = 1.5
@@ -46,10 +50,15 @@ class Runtime:
         self.worker = WorkerContext(settings, name, self._ledger.with_timeout(math.inf), toolbox, disks)
         self._supervisors: Supervisors = {}
         self._heartbeat = Heartbeat(self.worker, self._supervisors, categories)
+        self._courier: Courier | None = None
         self._leave_at = math.inf
         self._leaving = False
 
     async def open(self) -> None:
+        if self._settings.webhooks():
+            from reprieve_workers.runtime.webhooks import courier
+
+            self._courier = courier.Courier(self._settings, self.worker.name, self._ledger)
         await check_redis(self._settings, self._ledger)
         if self._settings.sandbox.enabled:
             await require_password(self._settings, self._ledger)
@@ -66,6 +75,9 @@ class Runtime:
         self.worker.tasks.launch(self.worker.watcher.run())
         self.worker.tasks.launch(self.worker.accountant.run(self._notices))
         await self._notices.listen(key("worker_channel", self.worker.name), self._hear)
+        if self._courier:
+            await self._notices.listen(key("outbox_channel"), self._courier.wake)
+            self.worker.tasks.launch(self._courier.keep_delivering())
 
     async def start_beating(self, pool: Pool) -> "asyncio.Task[object]":
         """The task ends, giving a NewerFormat, if this release can no longer use the data."""
@@ -114,6 +126,8 @@ class Runtime:
         give_up = time.monotonic() + self._settings.grace + self._settings.redis_timeout
         while supervisors and time.monotonic() < give_up:
             await asyncio.sleep(0.02)
+        if self._courier:
+            await self._courier.last_round()
 
     async def close(self) -> None:
         await self.worker.tasks.cancel()

@@ -31,6 +31,7 @@ class Toolbox:
         self._listings: dict[Executor, list[ToolSpec]] = {executor: [] for executor in self.executors}
         self._by_tool: dict[str, Executor] = {}
         self.roots = Roots(settings)
+        self._webhooks = {name: each.url_digest for name, each in settings.webhooks().items()}
         self._outside_roots = lru_cache(1024)(self.roots.objection)
 
     async def start(self, categories: Collection[str]) -> None:
@@ -69,7 +70,7 @@ class Toolbox:
         await self.masks.publish(ledger)
         off_limits = next((each.off_limits for each in self.executors if each.off_limits), None)
         self._offer = await publish_offer(
-            ledger, worker, self.catalog, categories, self.roots.own, off_limits
+            ledger, worker, self.catalog, categories, self.roots.own, off_limits, self._webhooks
         )
         return self._offer
 

@@ -1,6 +1,6 @@
 -- A worker's news of a running call: more output, what it waits on, and its promotion.
 -- ARGV[2] is the result so far, ARGV[3] the new text.
--- Reads the run. Writes the call, its result and `output`, and at promotion the run's jobs, directory and home.
+-- Reads the run. Writes the call, its result, `output` and the outbox, and at promotion the run's jobs, directory and home.
 local call, run = owned_call(input.token)
 if not call then return end
 redis.call('HSET', key.store(run.id), field.result(call.id), ARGV[2])
@@ -8,6 +8,7 @@ if input.quiet then redis.call('HSET', key.store(run.id), field.active(call.id),
 append_output(run, call, input.piece, ARGV[3])
 local before, after = call.waiting or {}, input.waiting or {}
 call.waiting = input.waiting
+if call.promoted_by then raise_new_wait(run, call, before.kind and before) end
 if after.kind == 'listening' then count_as(run, call, 'server') end
 local saved = save_call(call)
 if call.promoted_by and (before.kind ~= after.kind or before.process ~= after.process or

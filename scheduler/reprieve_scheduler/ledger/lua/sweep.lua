@@ -70,6 +70,8 @@ renew_budget()
 -- After an outage no client listens yet, and their receipts are late.
 if input.recently_healthy then complete_for_lost_callers(BATCH) end
 renew_budget()
+expire_events()
+renew_budget()
 
 for _, id in ipairs(redis.call('HRANDFIELD', key.renewing, 4)) do
   local run = load_run(id)
@@ -92,10 +94,13 @@ for _, id in ipairs(due_runs) do
   local run = load_run(id)
   if not run or run.closed then
     redis.call('ZREM', key.runs, id)
-  elseif now >= run.touched + run.rules.abandon_after and not held[id] then
-    end_family(run, 'close', 'abandoned', false, 'abandonment')
-  else
+  elseif now < run.touched + run.rules.abandon_after or held[id] then
     redis.call('ZADD', key.runs, run.touched + run.rules.abandon_after, id)
+  elseif has_limited_job(run) then
+    touch(run)
+    redis.call('ZADD', key.runs, now + run.rules.abandon_after, id)
+  elseif redis.call('EXISTS', key.limited_jobs(id)) == 0 then
+    end_family(run, 'close', 'abandoned', false, 'abandonment')
   end
 end
 end_part()

@@ -25,6 +25,7 @@ local function fit_limits(call, run, max_soft, background)
   if run_left and run_left <= call.soft then cut_soft(run_left, 'run_wall_clock') end
   if call.soft_clock then call.reason = call.reason .. '; soft cut to fit ' .. call.soft_clock end
   if run_left and run_left <= (call.hard or math.huge) then
+    call.open_ended = not call.hard or nil
     call.hard, call.reason = run_left, call.reason .. '; hard cut to fit run_wall_clock'
   end
   call.soft_at, call.start_by = now + call.soft, least(now + run.rules.max_queue, run.deadline)

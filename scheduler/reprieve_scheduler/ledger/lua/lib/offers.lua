@@ -69,16 +69,34 @@ local function outline(manifests)
   return table.concat(lines, ',')
 end
 
--- Brings the manifests into step with the workers. `news` is an offer just made: id, json, categories, gates and replaces.
+-- Whichever script raises an event must know whether a worker will deliver it, even while none is running.
+local function list_webhooks(manifests)
+  local offered = {}
+  for _, manifest in ipairs(manifests) do
+    for webhook in pairs(manifest.webhooks or {}) do offered[webhook] = true end
+  end
+  if next(offered) then
+    redis.call('HSET', key.catalog, 'webhooks', encode(offered))
+  else
+    redis.call('HDEL', key.catalog, 'webhooks')
+  end
+end
+
+-- Brings the manifests into step with the workers. `news` is an offer just made: id, json, categories, gates,
+-- webhooks and replaces.
 local function review_offers(news)
   local manifests = load_manifests()
   if #manifests == 0 and not news then return end
   local before = outline(manifests)
-  if news then put_offer(manifests, news.id, news.json, news.categories).gates = news.gates end
+  if news then
+    local manifest = put_offer(manifests, news.id, news.json, news.categories)
+    manifest.gates, manifest.webhooks = news.gates, news.webhooks
+  end
   note_workers(manifests)
   manifests = without_lapsed(manifests, news and news.replaces)
   if not news and outline(manifests) == before then return end
   local json = encode(manifests)
   local version = string.sub(redis.sha1hex(json .. now), 1, 8)
   write_shared('HSET', key.catalog, 'manifests', json, 'version', version)
+  list_webhooks(manifests)
 end

@@ -5,7 +5,7 @@ local function complete_unreceived(id)
   local call, run = load_call(id), load_run(run_of(id))
   if redis.call('ZREM', key.unreceived, id) == 0 or not call or not run or run.closed or run.landed then return end
   list_as_job(run, call, 'request')
-  write(run, 'ZADD', key.completions(run.id), now, id)
+  store_completion(run, call)
   announce(call, view(call, save_call(call)))
 end
 

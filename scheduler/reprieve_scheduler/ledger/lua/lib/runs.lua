@@ -26,7 +26,7 @@ local function keep_until(run, moment)
   local id = run.id
   local fixed = {
     key.store(id), key.unfinished(id), key.recent(id), key.jobs(id), key.completions(id), key.children(id), key.shell(id),
-    key.sightings(id), key.owned(id),
+    key.sightings(id), key.owned(id), key.limited_jobs(id),
   }
   for _, name in ipairs(fixed) do redis.call('EXPIREAT', name, run.expires) end
   if run.name then redis.call('EXPIREAT', name_key(run), run.expires) end

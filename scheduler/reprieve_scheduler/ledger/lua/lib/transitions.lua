@@ -1,6 +1,6 @@
 -- The changes of a call's state. An `ending` has the fields of Ending in records.py.
 -- An ending writes the call and its result, frees its queue, worker and gates, and tells its run's channel. It adds to
--- `completions` or `unreceived`, the latency samples, the breaker, `history`, `counters` and the audit trail.
+-- `completions` and the outbox, or `unreceived`; and to the latency samples, the breaker, `history`, `counters` and the audit trail.
 local KEPT_RECENT = 200
 
 local function add_call(run, call)
@@ -14,7 +14,10 @@ end
 
 local function list_as_job(run, call, by)
   call.promoted_by, call.promoted_at = by, now
-  if not call.finished then count_as(run, call, call.counted_as or 'job') end
+  if not call.finished then
+    count_as(run, call, call.counted_as or 'job')
+    note_job_started(run, call)
+  end
   write(run, 'RPUSH', key.jobs(run.id), call.id)
   redis.call('HSET', key.store(run.id), field.job_like(call.fingerprint), call.id)
   count('promotions|' .. call.category .. '|' .. by)
@@ -32,6 +35,7 @@ local function promote(run, call, early)
     task_described(run, call, 'sent')
   else
     task_event(call, 'started', {timestamp = call.started})
+    raise_new_wait(run, call)
   end
   announce(call, view(call, save_call(call)))
 end
@@ -84,7 +88,8 @@ local function finish(run, call, ending, report, result)
   for n = (call.inputs_read or 0) + 1, call.inputs or 0 do redis.call('HDEL', store, field.input(call.id, n)) end
   redis.call('SREM', key.unfinished(run.id), call.id)
   if call.promoted_by then
-    write(run, 'ZADD', key.completions(run.id), now, call.id)
+    store_completion(run, call)
+    note_job_ended(run, call)
   elseif accepted and call.caller and call.status ~= 'cancelled' then
     write_shared('ZADD', key.unreceived, stamp, call.id)
   end

@@ -1,0 +1,61 @@
+-- Events that wait for a webhook. Each tenant has an outbox, and runs with no tenant have the one named ''.
+-- An event is the Event of outbox.py, as JSON. It is a member of `outbox`, by its age, and of `outbox_due`.
+local MOST_EVENTS, UNTRIED = 50000, '0'
+
+-- The webhook that gets a tenant's events: its own if any active offer has that, else the top-level one, else nil.
+local function webhook_for(tenant)
+  local offered = parse(redis.call('HGET', key.catalog, 'webhooks'))
+  return offered and (offered[tenant] and tenant or offered[''] and '')
+end
+
+-- `how` is delivered, expired or dropped.
+local function remove_event(tenant, event, how)
+  add_cost(20)
+  if redis.call('ZREM', key.outbox(tenant), event) == 1 then count('webhooks|' .. tenant .. '|' .. how) end
+  redis.call('ZREM', key.outbox_due(tenant), event)
+end
+
+local function oldest_event(tenant) return redis.call('ZRANGE', key.outbox(tenant), 0, 0)[1] end
+
+local function raise_event(run, kind, data)
+  local tenant = run.tenant or ''
+  if not webhook_for(tenant) then return end
+  -- It starts with its time, since Redis orders the untried ones by their text.
+  local event = '{"at":' .. stamp .. 'e-4,' .. string.sub(encode({type = kind, run = run.id, data = data}), 2)
+  add_cost(40)
+  write_shared('ZADD', key.outbox(tenant), stamp, event)
+  write_shared('ZADD', key.outbox_due(tenant), UNTRIED, event)
+  write_shared('SADD', key.outboxes, tenant)
+  if redis.call('ZCARD', key.outbox(tenant)) > MOST_EVENTS then remove_event(tenant, oldest_event(tenant), 'dropped') end
+  at_end('outbox', function() redis.call('PUBLISH', key.outbox_channel, '') end)
+end
+
+local function store_completion(run, call)
+  write(run, 'ZADD', key.completions(run.id), now, call.id)
+  raise_event(run, 'job.completed', {id = call.id, tool = call.tool, status = call.status})
+end
+
+-- Names a wait that needs the agent. Each prompt is a new one, but a stuck job is not stuck anew when its cause changes.
+local function name_of_wait(waiting)
+  if not waiting or waiting.kind == 'timer' or waiting.kind == 'listening' then return nil end
+  return waiting.kind == 'input' and waiting.inputs .. ':' .. (waiting.detail or '') or 'stuck'
+end
+
+local function raise_new_wait(run, call, before)
+  local name = name_of_wait(call.waiting)
+  if name and name ~= name_of_wait(before) then
+    raise_event(run, 'job.waiting', {id = call.id, tool = call.tool, kind = call.waiting.kind})
+  end
+end
+
+-- An event lasts as long as its run's keys. Workers check that too, but none may be trying.
+local function expire_events()
+  for _, tenant in ipairs(redis.call('SRANDMEMBER', key.outboxes, 20)) do
+    local event = oldest_event(tenant)
+    while event and not over_budget() and not load_run(decode(event).run) do
+      remove_event(tenant, event, 'expired')
+      event = oldest_event(tenant)
+    end
+    if not event then redis.call('SREM', key.outboxes, tenant) end
+  end
+end

@@ -1,0 +1,1 @@
+"""Delivers the events in the ledger's outboxes, as Standard Webhooks."""
