@@ -16,6 +16,7 @@ NAMES = (
     "tool_costs",
     "masking",
     "sandbox",
+    "resources",
     "stalls",
     "hostile_output",
     "listing",
