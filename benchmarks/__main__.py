@@ -24,6 +24,7 @@ NAMES = (
     "soak",
     "outages",
     "durability",
+    "webhooks",
     "hangs",
     "agents",
     "mcp_overhead",
