@@ -9,6 +9,8 @@ from xdist.scheduler import LoadScopeScheduling
 from tests.support.cluster import Cluster, clean_environment
 from tests.support.preloaded import Preloaded
 
+pytest_plugins = ["tests.backends"]
+
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
@@ -83,7 +85,7 @@ def shared(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def client(shared):
+def client(shared, backend):
     return shared.client()
 
 

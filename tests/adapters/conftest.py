@@ -4,20 +4,22 @@ from contextlib import ExitStack
 import pytest
 
 from reprieve import AsyncRun, Budget
+from reprieve.backends.http.run import HttpRun
 from reprieve.backends.redis.run import RedisRun
 from tests.adapters.frameworks import FRAMEWORKS
 
 
 @pytest.fixture(autouse=True)
-def _gated_commands_are_promoted_at_once(monkeypatch):
+def _gated_commands_are_promoted_at_once(monkeypatch, backend):
     """A model cannot set a soft limit, and those of the shared worker are 30 s and up."""
-    call = RedisRun.call
+    kind = HttpRun if backend == "http" else RedisRun
+    call = kind.call
 
     async def impatient(self, tool, args, call_id, limits, **options):
         slow = "until [ -e" in str(args)
         return await call(self, tool, args, call_id, limits | ({"soft": 0.05} if slow else {}), **options)
 
-    monkeypatch.setattr(RedisRun, "call", impatient)
+    monkeypatch.setattr(kind, "call", impatient)
 
 
 @pytest.fixture

@@ -1,5 +1,4 @@
 import httpx
-import pytest
 
 from tests.support.cluster import free_port
 
@@ -24,8 +23,3 @@ def ok(response):
 
 def problem(response):
     return response.status_code, response.json()["error"]
-
-
-@pytest.fixture(scope="session")
-def server(shared):
-    return serve(shared)

@@ -47,6 +47,7 @@ async def test_calls_made_at_once_share_out_the_completions(shared, run):
 
 
 @pytest.mark.parametrize("outage", ["one lost answer", "lasting"])
+@pytest.mark.redis_only
 def test_no_completion_is_lost_when_redis_goes_away_as_they_are_taken(shared, run, monkeypatch, outage):
     jobs, ask, lost = ended_jobs(run, 3), Link.ask, []
 

@@ -23,7 +23,7 @@ def workspace(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def base_url(shared, workspace):
+def base_url(shared, workspace, backend):
     return serve(shared, workspace, free_port()).url
 
 
@@ -33,7 +33,7 @@ def url(base_url, tmp_path):
 
 
 @pytest.fixture(scope="session")
-def patient_base_url(shared, workspace):
+def patient_base_url(shared, workspace, backend):
     return serve(shared, workspace, free_port(), "20s").url
 
 

@@ -11,6 +11,7 @@ import uvloop
 
 from reprieve.cli.conventions import seconds
 from reprieve_scheduler.errors import UsageError, missing_extra
+from reprieve_scheduler.settings.model import Settings
 from reprieve_workers.executors.mcp.definitions import INSIDE_WORKER
 
 app = typer.Typer()
@@ -53,7 +54,9 @@ def mcp(
     from reprieve.mcp_server.tools import Options
 
     # A client's settings file has no shell to expand ~.
-    options = Options(os.path.normpath(workspace.expanduser().absolute()), longest, chosen)
+    folder = os.path.normpath(workspace.expanduser().absolute())
+    # A server far away may have no such folder, and then uses the token's own.
+    options = Options("." if workspace == Path() and Settings().url else folder, longest, chosen)
     if http:
         from reprieve.mcp_server.http import serve_http
 

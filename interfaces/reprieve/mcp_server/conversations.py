@@ -8,6 +8,7 @@ import os
 import re
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 from reprieve.client.async_run import AsyncRun, held
 from reprieve.client.backend import Backend, Principal, RunRequest
@@ -35,7 +36,7 @@ class Conversations:
     def __init__(self, backend: Backend, workspace: str, linger: float | None) -> None:
         """`backend` acts for a caller with no tenant."""
         self._backend, self._workspace, self._linger = backend, workspace, linger
-        self._workspace_hash = ids.workspace_hash(workspace)
+        self._workspace_hash = ids.workspace_hash(str(Path(workspace).absolute()))
         self.held: dict[Caller, AsyncRun] = {}
         self._timers: dict[Caller, asyncio.TimerHandle] = {}
         self._detaching: set[asyncio.Task[None]] = set()

@@ -42,7 +42,8 @@ def serve_stdio(options: Options, conversation: str | None) -> None:
     caller = Caller("stdio", ids.new_id() if conversation is None else conversation)
     is_here = Path(workspace).is_dir()  # With a shared stack, it may exist only on the workers.
     unread = _enter_folder_of_settings(Path(workspace)) if is_here else []
-    settings = {} if Settings().redis_url else _stack_around(Path(workspace))
+    given = Settings()
+    settings = {} if given.url or given.redis_url else _stack_around(Path(workspace))
     if settings is None and not is_here:
         raise UsageError(f"--workspace: {workspace} is not a folder")
     with ExitStack() as cleanup, suppress(asyncio.CancelledError):

@@ -24,7 +24,7 @@ def private_stack(
 
     A thread of this program looks after the stack, and its guardian ends it if the program is killed.
     """
-    settings |= {"redis_url": None, "redis_password": None}
+    settings |= {"url": None, "redis_url": None, "redis_password": None}
     chosen = Settings(**settings)
     if "workspace_roots" not in chosen.model_fields_set:
         # Only this program can reach the stack, so its choice of workspace is the user's own.
