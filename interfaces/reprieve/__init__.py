@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from reprieve_policies.activity.waits import WaitingOn as WaitingOn
     from reprieve_policies.limits.budget import Budget as Budget
     from reprieve_policies.limits.budget import Remaining as Remaining
+    from reprieve_policies.limits.resources import Usage as Usage
     from reprieve_scheduler.dispatch.toolspec import ToolInfo as ToolInfo
     from reprieve_scheduler.errors import NewerFormat as NewerFormat
     from reprieve_scheduler.errors import NotFound as NotFound
@@ -42,6 +43,7 @@ _HOMES = {
     "reprieve.stack.private": "local",
     "reprieve_policies.activity.waits": "WaitingOn",
     "reprieve_policies.limits.budget": "Budget Remaining",
+    "reprieve_policies.limits.resources": "Usage",
     "reprieve_scheduler.dispatch.toolspec": "ToolInfo",
     "reprieve_scheduler.errors": (
         "NewerFormat NotFound ReprieveError RunClosed SettingsError Unreachable UsageError"

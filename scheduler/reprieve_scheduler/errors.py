@@ -14,7 +14,7 @@ class SettingsError(ReprieveError):
 
 
 class Unreachable(ReprieveError):
-    """Redis did not answer in time, or cannot take writes."""
+    """Redis or the server did not answer in time, or cannot take writes."""
 
 
 class OlderFormat(Unreachable):

@@ -18,6 +18,10 @@ class MadeUpCallId(str):
     """A call_id that the caller did not choose, and so cannot repeat after a crash."""
 
 
+class RelayedCallId(str):
+    """One that a client of the HTTP API made up. That client says when it has the result."""
+
+
 def new_call_id(prefix: str = "") -> str:
     return MadeUpCallId(prefix + new_id() + new_id())
 

@@ -4,11 +4,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
+from reprieve.client.wire import ID_PATTERN, MOST_NOTES
 from reprieve.stack.body_limits import MOST_OTHER_VALUES
 from reprieve_policies.limits.budget import Budget as RunBudget
 from reprieve_policies.quantities import parse_duration, parse_hard
 
-ID_PATTERN = r"^[0-9A-Za-z_-]{1,64}$"
 LARGEST_COUNT = 10**13
 
 
@@ -27,7 +27,11 @@ Hard = Annotated[float | str, BeforeValidator(parse_hard, json_schema_input_type
 Timeout = Annotated[float, BeforeValidator(_parse_timeout, json_schema_input_type=float | str)]
 Count = Annotated[int, Field(ge=1, le=LARGEST_COUNT)]
 JobTool = Literal["job_list", "job_output", "job_wait", "job_send", "job_cancel"]
-Until = str | Annotated[list[str], Field(fail_fast=True)] | None
+Texts = str | Annotated[list[str], Field(fail_fast=True)]
+Until = Texts | None
+Folder = Annotated[str, Field(pattern=r"^[^\x00]*$")]
+Position = Annotated[int, Field(ge=0, le=2**53)]
+Ids = Annotated[list[Annotated[str, Field(pattern=ID_PATTERN)]], Field(max_length=MOST_NOTES, fail_fast=True)]
 
 
 class _Body(BaseModel):
@@ -57,8 +61,10 @@ class NewChild(_Body):
 
 
 class NewRun(NewChild):
-    workspace: Annotated[str, Field(pattern=r"^[^\x00]*$")] | None = None
+    workspace: Folder | None = None
     """As workers see it. By default the tenant's first root, or with no tenant, the server's folder."""
+    callers_folder: Annotated[Folder, Field(max_length=4096)] | None = None
+    """If the token may work there, it is the default `workspace`, and where a relative one starts."""
     env: Annotated[dict[str, str], BeforeValidator(_few)] | None = None
     pin: bool | None = None
     priority: Literal["normal", "low"] | None = None
@@ -66,6 +72,10 @@ class NewRun(NewChild):
     """A landed run to pick up from."""
     name: str | None = None
     """If an open run has this name, that one is returned, so the request is safe to repeat."""
+    tenant: str | None = None
+    """If it is given, it must be the token's."""
+    abandon_after: Duration | None = None
+    """Close the run after this long in which nothing uses it. At most, and by default, the server's own."""
 
 
 class NewCall(_Body):
@@ -82,6 +92,12 @@ class NewCall(_Body):
     background: bool | None = None
     until: Until = None
     """Answer once the output holds this text, or one of these. The call goes on as a job."""
+    by_model: bool | None = None
+    """A model made the call, so `soft` says only how long to wait, and never kills."""
+    receipt: bool | None = None
+    """For the Python client: unless `/notes` says that the result has arrived, it becomes a completion."""
+    refusal: Annotated[str, Field(min_length=1, max_length=1000)] | None = None
+    """For the Python client: why the arguments could not be sent. The call is recorded as refused."""
 
 
 class JobToolCall(_Body):
@@ -111,3 +127,27 @@ class Spending(_Body):
 
 class Conclusion(_Body):
     summary: str
+
+
+class Notes(_Body):
+    received: Ids = []
+    """Calls with `receipt` whose results have arrived."""
+    undelivered: Ids = []
+    """The keys of requests that took completions in vain. Those are put back."""
+    interrupted: Ids = []
+    """Calls to cancel, because their caller was interrupted."""
+
+
+class Taking(_Body):
+    most: Annotated[int, Field(ge=1, le=10)]
+    leave: str | None = None
+    """Pass over jobs whose `call_id` starts with this, unless a model has been told of them."""
+
+
+class Shown(_Body):
+    start: Position
+    stop: Position
+
+
+class Search(_Body):
+    until: Texts

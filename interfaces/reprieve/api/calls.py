@@ -14,11 +14,11 @@ from reprieve.api.problems import Interrupted, problem_of
 from reprieve.api.replies import ToolReply, encoded, reply
 from reprieve.api.requests import Attached, GuardedRoute, Id, TokenBackend, while_wanted
 from reprieve.client.async_run import AsyncRun
-from reprieve.client.backend import RunBackend
+from reprieve.client.backend import ServedRun
 from reprieve.toolcalls.calling import reply_to
 from reprieve.toolcalls.job_tools import JOB_TOOL_NAMES
 from reprieve_scheduler import ids
-from reprieve_scheduler.dispatch.arguments import BadArguments, encode_arguments
+from reprieve_scheduler.dispatch.arguments import BadArguments, RefusedArguments, encode_arguments
 from reprieve_scheduler.errors import ReprieveError, UsageError
 from reprieve_scheduler.results.outcome import Outcome, Output
 
@@ -38,14 +38,16 @@ async def call(request: Request, backend: TokenBackend, handle: Attached, body: 
     except BadArguments as error:
         raise UsageError(str(error)) from None
     call_id = ids.new_call_id() if body.call_id is None else body.call_id
+    call_id = ids.RelayedCallId(call_id) if body.receipt else call_id
     limits = body.model_dump(include={"soft", "hard", "idle", "on_soft", "max_soft"})
     calling = handle.call(
         body.tool,
-        args,
+        RefusedArguments(body.refusal) if body.refusal else args,
         call_id,
         limits,
         background=bool(body.background),
         until=body.until,
+        by_model=bool(body.by_model),
         outlives_caller=True,
     )
     try:
@@ -80,9 +82,10 @@ async def wait(request: Request, handle: Attached, id: Id, body: bodies.Wait | N
 
 
 @router.post("/calls/{id}/send")
-async def send(handle: Attached, id: Id, body: bodies.Input) -> Output | None:
+async def send(request: Request, handle: Attached, id: Id, body: bodies.Input) -> Output | None:
     """Write to a command started with `interactive` or `tty`. With `wait`, the reply is what it answers."""
-    return await handle.send(id, body.text, body.newline is not False, bool(body.eof), body.wait)
+    sending = handle.send(id, body.text, body.newline is not False, bool(body.eof), body.wait)
+    return await while_wanted(request, sending)
 
 
 @router.post("/calls/{id}/cancel", response_model=Outcome)
@@ -92,8 +95,9 @@ async def cancel(handle: Attached, id: Id) -> Response:
 
 
 @router.get("/jobs", response_model=list[Outcome])
-async def list_jobs(handle: Attached) -> Response:
-    return reply(await handle.jobs())
+async def list_jobs(handle: Attached, brief: bool = False) -> Response:
+    """The run's jobs, oldest first. `brief` leaves large results out."""
+    return reply(await handle.jobs(brief=brief))
 
 
 @router.post("/job-tools/{name}")
@@ -122,7 +126,7 @@ async def list_completions(
     return StreamingResponse(events, media_type=_EVENTS, headers=unbuffered)
 
 
-async def _events(request: Request, run: RunBackend, end_at: float) -> AsyncIterator[bytes]:
+async def _events(request: Request, run: ServedRun, end_at: float) -> AsyncIterator[bytes]:
     sent: set[str] = set()
     try:
         while True:

@@ -9,7 +9,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 
-from reprieve.api.replies import Problem
+from reprieve.client.wire import Problem
 from reprieve_scheduler.errors import NotFound, ReprieveError, RunClosed, Unreachable, UsageError
 from reprieve_scheduler.results.outcome import Expired
 

@@ -3,16 +3,17 @@
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from dataclasses import dataclass, field
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, TypeVar, cast
 
 import pydantic_core
 from fastapi import Depends, HTTPException, Path, Request, Response
 from fastapi.routing import APIRoute
 from fastapi.security import HTTPBearer
 
-from reprieve.api.bodies import ID_PATTERN
 from reprieve.api.problems import Interrupted
-from reprieve.client.backend import Backend, Principal, RunBackend
+from reprieve.client.backend import Backend, Principal, ServedRun
+from reprieve.client.once import once
+from reprieve.client.wire import ID_PATTERN
 from reprieve.stack.body_limits import read_body
 from reprieve_scheduler.settings.tenants import Bearers
 
@@ -58,12 +59,14 @@ class GuardedRoute(APIRoute):
                 why = "the token is not known here" if given else "send Authorization: Bearer TOKEN"
                 raise HTTPException(401, why, {"WWW-Authenticate": "Bearer"})
             request.state.backend = service.backend.acting_for(Principal("token", bearer.tenant))
-            if not self.body_field:
-                return await handle(request)
+            with once(request.headers.get("idempotency-key")):
+                return await handle(await with_body(request, service) if self.body_field else request)
+
+        async def with_body(request: Request, service: Service) -> Request:
             body = await read_body(request, await service.backend.rules())
             if body and not request.headers.get("content-type", "").lower().startswith("application/json"):
                 raise HTTPException(415, "send the body with Content-Type: application/json")
-            return await handle(_ReadRequest(request, body))
+            return _ReadRequest(request, body)
 
         return guarded
 
@@ -77,15 +80,15 @@ Id = Annotated[str, Path(pattern=ID_PATTERN)]
 TokenBackend = Annotated[Backend, Depends(_backend)]
 
 
-async def _attached(run: Id, backend: TokenBackend) -> AsyncIterator[RunBackend]:
+async def _attached(run: Id, backend: TokenBackend) -> AsyncIterator[ServedRun]:
     handle = await backend.attach(run)
     try:
-        yield handle
+        yield cast(ServedRun, handle)
     finally:
         await handle.detach()
 
 
-Attached = Annotated[RunBackend, Depends(_attached)]
+Attached = Annotated[ServedRun, Depends(_attached)]
 
 
 async def while_wanted(request: Request, work: Awaitable[T]) -> T:

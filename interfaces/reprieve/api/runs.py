@@ -1,19 +1,24 @@
 """Routes for tools, runs and their budgets."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from fastapi import APIRouter, Path, Response
 
-from reprieve.api import bodies
-from reprieve.api.replies import Run, Step, described, reply
+from reprieve.api import bodies, for_clients
+from reprieve.api.replies import described, reply
 from reprieve.api.requests import Attached, GuardedRoute, TokenBackend
 from reprieve.client.backend import RunRequest
+from reprieve.client.wire import Run, ServerLimits, Step
 from reprieve.toolcalls.job_tools import JOB_TOOLS
+from reprieve_policies.limits.budget import Remaining
+from reprieve_scheduler.dispatch.listing import UnfinishedCall
 from reprieve_scheduler.dispatch.toolspec import ToolInfo
 from reprieve_scheduler.errors import NotFound
+from reprieve_scheduler.results.facts import RunInfo
 from reprieve_scheduler.results.landing import Landing
 
 router = APIRouter(route_class=GuardedRoute)
+router.include_router(for_clients.router)
 
 
 @router.get("/tools")
@@ -25,6 +30,25 @@ async def list_tools(backend: TokenBackend) -> list[ToolInfo]:
 async def list_job_tools() -> list[ToolInfo]:
     """A job's notice tells the model to use these, so offer them beside the others."""
     return JOB_TOOLS
+
+
+@router.get("/limits")
+async def get_limits(backend: TokenBackend) -> ServerLimits:
+    """What a request may hold."""
+    rules = await backend.rules(fresh=True)
+    return ServerLimits(rules.max_argument_size, rules.max_argument_depth)
+
+
+@router.get("/calls")
+async def list_unfinished_calls(backend: TokenBackend) -> list[UnfinishedCall]:
+    """The queued and running calls of all the token's runs, oldest first."""
+    return await backend.unfinished()
+
+
+@router.get("/runs")
+async def list_runs(backend: TokenBackend) -> list[RunInfo]:
+    """The token's open runs, oldest first. Listing a run does not keep it from being abandoned."""
+    return await backend.runs()
 
 
 @router.post("/runs", response_model=Run)
@@ -44,6 +68,12 @@ async def close_run(handle: Attached) -> Response:
     """End the run, its children and their jobs. Results stay readable for the retention time."""
     await handle.close()
     return await described(handle)
+
+
+@router.get("/runs/{run}/remaining")
+async def get_remaining(handle: Attached, step: Literal["any"] | int | None = None) -> Remaining:
+    """What the run has left. With `step`, `seconds` is cut to that step's deadline, if it is under way."""
+    return await handle.remaining(step)
 
 
 @router.post("/runs/{run}/steps")

@@ -10,9 +10,11 @@ import typer
 from reprieve.cli.conventions import AsJson
 from reprieve.cli.display import duration, print_columns, print_listing
 from reprieve.cli.ledger_access import with_connection
+from reprieve.client.async_client import AsyncClient
 from reprieve_scheduler.dispatch.audit import read_audit
 from reprieve_scheduler.dispatch.connection import Connection
-from reprieve_scheduler.dispatch.listing import UnfinishedCall, unfinished_calls
+from reprieve_scheduler.dispatch.listing import UnfinishedCall
+from reprieve_scheduler.encoding import present
 from reprieve_scheduler.errors import UsageError
 from reprieve_scheduler.masking import Masker
 from reprieve_scheduler.settings.credentials import credentials
@@ -31,10 +33,15 @@ def ps(
     as_json: AsJson = False,
 ) -> None:
     """List every queued and running call, oldest first. `reprieve cancel ID` stops one."""
-    found = with_connection(lambda each: unfinished_calls(each.ledger, tenant or each.settings.tenant))
+    found = asyncio.run(_unfinished(tenant))
     found = [call for call in found if agent in (None, call.agent) and category in (None, call.category)]
     headers = "ID AGENT TENANT STATUS AGE WORKER CALL DOING"
     print_listing(found, as_json, "No unfinished calls.", headers, _row, print_columns)
+
+
+async def _unfinished(tenant: str | None) -> list[UnfinishedCall]:
+    async with AsyncClient(**present(tenant=tenant)) as client:
+        return await client.backend.unfinished()
 
 
 def _row(call: UnfinishedCall) -> list[object]:

@@ -1,12 +1,13 @@
 """The client. `Client` is this class, run on a thread of its own."""
 
+import logging
 import os
 from collections.abc import Mapping
 from typing import Any, Self
 
 from reprieve.backends.redis.backend import connect
 from reprieve.client.async_run import AsyncRun, held
-from reprieve.client.backend import Role, RunRequest
+from reprieve.client.backend import Backend, Role, RunBackend, RunRequest
 from reprieve_policies.limits.budget import Budget
 from reprieve_policies.limits.tenants import Priority
 from reprieve_scheduler import ids
@@ -14,16 +15,21 @@ from reprieve_scheduler.dispatch.toolspec import ToolInfo
 from reprieve_scheduler.results.facts import RunInfo
 from reprieve_scheduler.settings.model import Settings
 
+log = logging.getLogger("reprieve.client")
+
 
 class AsyncClient:
     """Starts and finds runs. It connects at its first use, and then belongs to that event loop.
 
     Keyword arguments are settings, and outrank REPRIEVE_* variables, .env and reprieve.toml. A bad one raises
-    SettingsError. Any method raises Unreachable while Redis is away.
+    SettingsError. With `url` and `token` it talks to `reprieve serve`, and otherwise to Redis. Any method
+    raises Unreachable while that is away.
     """
 
     def __init__(self, redis_url: str | None = None, *, _role: Role = "agent", **settings: Any) -> None:
-        self.backend = connect(Settings(**settings, **({"redis_url": redis_url} if redis_url else {})), _role)
+        if redis_url:  # As an argument, it also outranks a url that is not one.
+            settings = {"url": None, "redis_url": redis_url} | settings
+        self.backend = _backend(Settings(**settings), _role)
 
     async def __aenter__(self) -> Self:
         return self
@@ -51,6 +57,7 @@ class AsyncClient:
         """Open a run, and return a handle on it. Leaving the handle's `with` closes the run.
 
         workspace: its folder, as workers see it. By default the current one, or that of the run it resumes.
+          With a `url`, where the token may not work in the current one, its own default stands in for it.
         budget: its limits. agent: a name to group runs by. env: laid over the worker's environment.
         pin: keep its shell calls on one worker. resume: the id of a landed run to pick up from.
         name: if an open run has this name, that one is returned as it is.
@@ -60,7 +67,10 @@ class AsyncClient:
         `workspace`, `env` or `pin` than is stated here.
         """
         request = RunRequest(workspace, budget, agent, env, pin, resume, name, tenant, priority)
-        return await held(await self.backend.start_run(request), owner=True)
+        run = await self.backend.start_run(request)
+        if name and not resume:
+            await _warn_of_what_it_keeps(run, request)
+        return await held(run, owner=True)
 
     async def attach(self, run_id: str) -> AsyncRun:
         """A handle on an existing run, from any process. Leaving it only detaches. Raises NotFound."""
@@ -73,3 +83,19 @@ class AsyncClient:
     async def tools(self) -> list[ToolInfo]:
         """The tools that workers have published, or those that its tenant has."""
         return await self.backend.tools()
+
+
+async def _warn_of_what_it_keeps(run: RunBackend, asked: RunRequest) -> None:
+    """An open run that was found by its name may differ from the request."""
+    actual = await run.info() if asked.budget or asked.priority else run
+    stated = [field for field in ("agent", "budget", "priority") if getattr(asked, field)]
+    if other := " and ".join(field for field in stated if getattr(asked, field) != getattr(actual, field)):
+        log.warning("run %r is already open as %s, and keeps its own %s", asked.name, run.id, other)
+
+
+def _backend(settings: Settings, role: Role) -> Backend:
+    if settings.url and not settings.url.isspace():
+        from reprieve.backends.http.backend import HttpBackend
+
+        return HttpBackend(settings.url, settings)
+    return connect(settings, role)

@@ -31,7 +31,7 @@ class AsyncRun:
     """One agent's task, from `start_run` or `attach`. `resumed` is the landing that it was started from.
 
     What a tool or a clock did is an outcome. A method raises NotFound for an `id` that is not of this run's
-    calls, UsageError for a bad argument, and Unreachable while Redis is away.
+    calls, UsageError for a bad argument, and Unreachable while Redis or the server is away.
     A duration is seconds, or text such as "5m".
     """
 

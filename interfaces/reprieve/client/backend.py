@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
 from reprieve_policies.limits.budget import Budget, Remaining
 from reprieve_policies.limits.rules import Rules
@@ -18,6 +18,9 @@ from reprieve_scheduler.dispatch.until import Until
 from reprieve_scheduler.results.facts import RunInfo
 from reprieve_scheduler.results.landing import Landing
 from reprieve_scheduler.results.outcome import Outcome, Output
+
+if TYPE_CHECKING:
+    from reprieve_scheduler.dispatch.listing import UnfinishedCall
 
 Role = Literal["agent", "local", "operator", "token"]
 """A program; one that has a stack of its own; a person at the command line; the holder of a token."""
@@ -41,20 +44,28 @@ class RunRequest:
     name: str | None = None
     tenant: str | None = None
     priority: Priority | None = None
+    abandon_after: float | None = None
+    """At most the backend's own."""
+    callers_folder: str | None = None
+    """That of a caller far away. It counts as the current one if the caller may work there."""
 
 
-class Dates(NamedTuple):
+@dataclass(frozen=True)
+class Dates:
     """A call's, in seconds since the epoch."""
 
     submitted: float
     updated: float
     kept_until: float
+    told: bool
+    """A model has been told of the call."""
 
 
 class Backend(Protocol):
     async def start_run(self, request: RunRequest) -> "RunBackend": ...
     async def attach(self, run_id: str) -> "RunBackend": ...
     async def runs(self) -> list[RunInfo]: ...
+    async def unfinished(self) -> list["UnfinishedCall"]: ...
     async def tools(self) -> list[ToolInfo]: ...
     async def close(self) -> None: ...
 
@@ -79,6 +90,7 @@ class RunBackend(Protocol):
     agent: str | None
     name: str | None
     tenant: str | None
+    abandon_after: float
     resumed: Landing | None
 
     async def call(
@@ -111,7 +123,6 @@ class RunBackend(Protocol):
     async def spend(self, tokens: int, strict: bool) -> None: ...
     async def child(self, budget: Budget | None, agent: str | None) -> "RunBackend": ...
     async def land(self) -> Landing: ...
-    async def landing(self) -> Landing | None: ...
     async def conclude(self, summary: str) -> None: ...
     async def close(self) -> None: ...
     async def detach(self) -> None: ...
@@ -128,10 +139,7 @@ class RunBackend(Protocol):
     async def has_printed(self, id: str, until: str | Sequence[str]) -> bool: ...
 
     async def collect(self, id: str) -> tuple[Outcome, Dates]:
-        """The call as it stands, which is acknowledged if it is final."""
-
-    async def new_completions(self, known: Collection[str], seconds: float) -> tuple[list[str], bool]:
-        """The ids that are not `known`, as soon as there is one, and whether the run is closed."""
+        """The call as it stands, which is acknowledged if it is final and no model has been told of it."""
 
     def taking_completions(
         self, most: int, leave: str | None
@@ -143,3 +151,15 @@ class RunBackend(Protocol):
 
     async def mark_shown(self, id: str, start: int, stop: int) -> int:
         """Notes that a model has read this part of a call's output. Returns how far it had read before."""
+
+
+class ServedRun(RunBackend, Protocol):
+    """What the HTTP API needs as well. Only a backend that has Redis can be served."""
+
+    async def landing(self) -> Landing | None: ...
+
+    async def new_completions(self, known: Collection[str], seconds: float) -> tuple[list[str], bool]:
+        """The ids that are not `known`, as soon as there is one, and whether the run is closed."""
+
+    async def take_notes(self, received: list[str], undelivered: list[str], interrupted: list[str]) -> None:
+        """From a client: calls whose results it got, keys of takings to put back, and calls to cancel."""

@@ -92,7 +92,8 @@ class Client:
     """Starts and finds runs. It is safe to share between threads, but not across a fork.
 
     Keyword arguments are settings, and outrank REPRIEVE_* variables, .env and reprieve.toml. A bad one raises
-    SettingsError. Any method raises Unreachable while Redis is away.
+    SettingsError. With `url` and `token` it talks to `reprieve serve`, and otherwise to Redis. Any method
+    raises Unreachable while that is away.
     """
 
     def __init__(self, redis_url: str | None = None, *, _role: Role = "agent", **settings: Any) -> None:

@@ -15,6 +15,13 @@ class BadArguments(Exception):
     pass
 
 
+class RefusedArguments(dict[str, Any]):
+    """Stands in for arguments that a client of the HTTP API could not send."""
+
+    def __init__(self, why: str) -> None:
+        self.why = why
+
+
 def _path_as_text(value: object) -> str:
     if isinstance(value, PurePath):
         return str(value)
@@ -23,6 +30,8 @@ def _path_as_text(value: object) -> str:
 
 def encode_arguments(args: Mapping[str, Any], rules: Rules) -> bytes:
     """JSON with sorted names, so that equal arguments have equal bytes, unless there are very many."""
+    if isinstance(args, RefusedArguments):
+        raise BadArguments(args.why)
     if not isinstance(args, Mapping):
         raise BadArguments(f"arguments must be an object of names and values, not a {type(args).__name__}")
     sort = _count_values(args, rules) <= _MOST_SORTED

@@ -14,13 +14,9 @@ _LARGEST_ENV = 2 * 2**20  # By default Linux starts no program with more.
 _LONGEST_NAME = 4096
 
 
-async def start_run(
-    connection: Connection,
-    identity: RunIdentity,
-    budget: Budget | None,
-    env: Mapping[str, str] | None = None,
-    inherit_shell: bool = False,
-) -> StartedRun:
+def check_start(budget: Budget | None, env: Mapping[str, str] | None = None, workspace: str = "") -> None:
+    if "\0" in workspace:
+        raise UsageError("workspace holds a NUL character, which no folder's name can")
     if not isinstance(budget, Budget | None):
         raise UsageError(f'budget must be a Budget, such as Budget(wall="5m"), not {budget!r}')
     for name, value in (env or {}).items():
@@ -35,20 +31,36 @@ async def start_run(
         raise UsageError(
             f"env is {size:,} bytes, over the limit of {_LARGEST_ENV:,}: put large values in files"
         )
+
+
+async def start_run(
+    connection: Connection,
+    identity: RunIdentity,
+    budget: Budget | None,
+    env: Mapping[str, str] | None = None,
+    inherit_shell: bool = False,
+    *,
+    abandon_after: float | None = None,
+    nonce: str | None = None,
+) -> StartedRun:
+    """A request that is repeated with its `nonce` gets the same run."""
+    check_start(budget, env, identity.workspace)
     for field in ("workspace", "agent", "name"):
         if len(str(getattr(identity, field))) > _LONGEST_NAME:
             raise UsageError(f"{field} is over {_LONGEST_NAME:,} characters: use a shorter one")
-    if "\0" in identity.workspace:
-        raise UsageError("workspace holds a NUL character, which no folder's name can")
     catalog, settings = await connection.dispatcher.catalog(), connection.settings
     own = settings.model_fields_set  # A client's own lifetimes outrank those that workers publish.
+    longest = (settings if "abandon_after" in own else catalog.rules).abandon_after
+    if abandon_after and abandon_after > longest and not identity.parent:
+        raise UsageError(f"abandon_after may be at most this server's own, which is {longest:.10g} s")
+    id = await connection.ledger.reserve_id(nonce) if nonce else ids.new_id()
     rules = RunRules(
         **vars(catalog.enforced),
-        abandon_after=(settings if "abandon_after" in own else catalog.rules).abandon_after,
+        abandon_after=min(abandon_after or longest, longest),
         retention=(settings if "retention" in own else catalog.rules).retention,
     )
     return await connection.ledger.start_run(
-        NewRun(**vars(identity), id=ids.new_id(), rules=rules),
+        NewRun(**vars(identity), id=id, rules=rules),
         budget or Budget(),
         env or {},
         inherit_env=env is None and bool(identity.parent or identity.resumes),

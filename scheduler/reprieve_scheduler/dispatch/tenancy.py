@@ -69,6 +69,14 @@ async def workspace_for(
     return folder
 
 
+async def is_for_token(connection: Connection, folder: str, tenant: str | None) -> bool:
+    """Whether workers have said that they would work there for the holder of a token."""
+    catalog = await connection.dispatcher.catalog(fresh=True)
+    if not any(offer.accepts(folder, tenant) for offer in catalog.running_commands()):
+        return False
+    return bool(tenant) or not why_closed_to_token(catalog, folder)
+
+
 def check_served_folder(
     catalog: MergedCatalog, settings: Settings, folder: str, unread: Sequence[Path], for_token: bool
 ) -> None:
@@ -91,11 +99,17 @@ def check_served_folder(
 
 
 def require_open_to_token(catalog: MergedCatalog, folder: str) -> None:
-    """For a token that has no tenant."""
+    if problem := why_closed_to_token(catalog, folder):
+        raise UsageError(problem)
+
+
+def why_closed_to_token(catalog: MergedCatalog, folder: str) -> str | None:
+    """To a token that has no tenant."""
     if catalog.version and (tenants := catalog.rules.tenant_rules.values()):
         for reading in _readings(folder):
             if problem := closed_to_token(tenants, folder, reading):
-                raise UsageError(problem)
+                return problem
+    return None
 
 
 def _require_sandbox_if_set(catalog: MergedCatalog, settings: Settings) -> None:

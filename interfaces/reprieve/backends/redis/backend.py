@@ -1,12 +1,13 @@
 """Starts and finds runs, for a principal who may."""
 
-import logging
 from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from reprieve.backends.redis.run import RedisRun
 from reprieve.client.backend import Backend, Principal, Role, RunRequest
+from reprieve.client.once import nonce
 from reprieve_policies.limits.rules import Rules
 from reprieve_scheduler import ids
 from reprieve_scheduler.dispatch import tenancy
@@ -18,7 +19,8 @@ from reprieve_scheduler.ledger.records import RunIdentity, RunRecord
 from reprieve_scheduler.results.facts import RunInfo
 from reprieve_scheduler.settings.model import Settings
 
-log = logging.getLogger("reprieve.client")
+if TYPE_CHECKING:
+    from reprieve_scheduler.dispatch.listing import UnfinishedCall
 
 
 def connect(settings: Settings, role: Role) -> Backend:
@@ -52,6 +54,9 @@ class RedisBackend:
             request.workspace or (earlier.workspace if earlier else "."),
             self._principal.role == "local",
         )
+        here = request.callers_folder
+        if here and await tenancy.is_for_token(self.connection, here, tenant):
+            given = Path(here, given)
         folder = await tenancy.workspace_for(
             self.connection, given, tenant, trusted=self._trusted, local=local
         )
@@ -66,7 +71,15 @@ class RedisBackend:
             tenant=tenant,
         )
         same_folder = earlier is not None and folder == earlier.workspace
-        started = await start_run(self.connection, identity, request.budget, request.env, same_folder)
+        started = await start_run(
+            self.connection,
+            identity,
+            request.budget,
+            request.env,
+            same_folder,
+            abandon_after=request.abandon_after,
+            nonce=nonce("start", self._scope, request),
+        )
         if started.env is not None:
             _require_same(request, folder, started.run, started.env)
         run = await self._reached(started.run)
@@ -86,7 +99,24 @@ class RedisBackend:
     async def runs(self) -> list[RunInfo]:
         from reprieve_scheduler.dispatch.listing import open_runs
 
-        return await open_runs(self.connection.ledger, self._scope)
+        found = await open_runs(self.connection.ledger, self._scope)
+        if self._scope != "":
+            return found
+        catalog = await self.connection.dispatcher.catalog(fresh=True)
+        closed = {
+            folder: tenancy.why_closed_to_token(catalog, folder)
+            for folder in {run.workspace for run in found}
+        }
+        return [run for run in found if not closed[run.workspace]]
+
+    async def unfinished(self) -> list["UnfinishedCall"]:
+        from reprieve_scheduler.dispatch.listing import unfinished_calls
+
+        found = await unfinished_calls(self.connection.ledger, self._scope)
+        if self._scope != "":
+            return found
+        reached = {run.id for run in await self.runs()}
+        return [call for call in found if call.run in reached]
 
     async def tools(self) -> list[ToolInfo]:
         if self._scope:
@@ -119,10 +149,3 @@ def _require_same(request: RunRequest, folder: str, run: RunRecord, env: dict[st
             f"run {request.name!r} is already open as {run.id}, with another {other}: "
             "leave that out to go on with it, use another name, or close it first"
         )
-    kept = {
-        "agent": request.agent and request.agent != run.agent,
-        "budget": request.budget and request.budget != run.budget,
-        "priority": request.priority and request.priority != (run.priority or "normal"),
-    }
-    if other := " and ".join(argument for argument, differs in kept.items() if differs):
-        log.warning("run %r is already open as %s, and keeps its own %s", request.name, run.id, other)

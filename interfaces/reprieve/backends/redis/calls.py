@@ -10,9 +10,9 @@ from contextlib import asynccontextmanager, nullcontext, suppress
 from functools import partial
 from typing import Any, TypeVar
 
-from pydantic import ValidationError
-
+from reprieve.backends.checks import check_call_id, overrides
 from reprieve.client.backend import Dates, Principal
+from reprieve.client.once import nonce, once
 from reprieve_policies.limits.rules import CallOverrides
 from reprieve_scheduler import ids
 from reprieve_scheduler.dispatch import waiting
@@ -21,8 +21,9 @@ from reprieve_scheduler.dispatch.dispatcher import Request
 from reprieve_scheduler.dispatch.holds import Hold
 from reprieve_scheduler.dispatch.until import TextSearch, Until
 from reprieve_scheduler.dispatch.watch import COMPLETIONS, Inbox
-from reprieve_scheduler.encoding import present, to_json
+from reprieve_scheduler.encoding import to_json
 from reprieve_scheduler.errors import ReprieveError, Unreachable, UsageError
+from reprieve_scheduler.ledger.keys import FIELDS, key
 from reprieve_scheduler.ledger.messages import Input
 from reprieve_scheduler.ledger.records import RunRecord, View
 from reprieve_scheduler.ledger.store import Ledger
@@ -33,11 +34,10 @@ T = TypeVar("T")
 
 _MOST_JOBS_LISTED = 2000
 _MOST_COMPLETIONS = 1000
-_LONGEST_CALL_ID = 256
 _STOP_WITHIN = _ROOM_WITHIN = 10.0
 _UNREAD_INPUT = 16 * 2**20
 _LISTING_BYTES = 4 * 2**20
-_NO_OVERRIDES = CallOverrides()
+_RELAYED = "relayed"  # As in receipts.lua.
 _INTERRUPTED = "its caller was interrupted"
 
 
@@ -46,6 +46,7 @@ class RunCalls:
         self._connection, self._principal, self._record = connection, principal, record
         self.id, self.workspace, self.agent = record.id, record.workspace, record.agent
         self.name, self.tenant = record.name, record.tenant
+        self.abandon_after = record.rules.abandon_after
         self._hold: Hold | None = None
         # The holder of a token shares its server's memory and time with others.
         is_served = principal.role == "token"
@@ -100,9 +101,8 @@ class RunCalls:
     ) -> Outcome:
         call_id = ids.new_call_id() if call_id is None else call_id
         try:
-            if not isinstance(call_id, str) or not 0 < len(call_id) <= _LONGEST_CALL_ID:
-                raise UsageError(f"call_id must be text of 1 to {_LONGEST_CALL_ID} characters")
-            given, search = _overrides(present(**limits)), None if until is None else TextSearch(until)
+            check_call_id(call_id)
+            given, search = overrides(limits), None if until is None else TextSearch(until)
             if by_model and given.soft and await self._is_killed_at_soft_limit(tool):
                 # A model says only how long it will wait. It does not move a limit that kills.
                 given = CallOverrides(max_soft=min(given.soft, given.max_soft or given.soft))
@@ -113,7 +113,7 @@ class RunCalls:
                 pinned=self._record.pin,
                 id=ids.id_of_call(self.id, call_id),
                 call_id=call_id,
-                caller=self._connection.holds.caller if isinstance(call_id, ids.MadeUpCallId) else None,
+                caller=self._caller_of(call_id),
                 tool=tool,
                 args=args,
                 overrides=given,
@@ -128,9 +128,27 @@ class RunCalls:
         except ReprieveError as error:
             error.call_id = call_id
             raise
-        if view.call.caller and not view.call.promoted_by:
+        if isinstance(call_id, ids.MadeUpCallId) and not view.call.promoted_by:
             self._ledger.note_received(request.id)
         return self._outcome(view)
+
+    def _caller_of(self, call_id: str) -> str | None:
+        """Who will say that the result has arrived, if nobody could ask for it again."""
+        if isinstance(call_id, ids.MadeUpCallId):
+            return self._connection.holds.caller
+        return _RELAYED if isinstance(call_id, ids.RelayedCallId) else None
+
+    async def take_notes(self, received: list[str], undelivered: list[str], interrupted: list[str]) -> None:
+        for id in received:
+            if ids.run_of(id) == self.id:
+                self._ledger.note_received(id)
+        for request in undelivered:
+            with once(request):
+                self._ledger.note_undelivered(self.id, str(nonce("take", self.id)))
+        await self._ledger.send_notes()
+        cancelling = (self._ledger.cancel(self.id, id, _INTERRUPTED, self._actor) for id in interrupted)
+        for error in filter(None, await asyncio.gather(*cancelling, return_exceptions=True)):
+            raise error
 
     async def _is_killed_at_soft_limit(self, tool: str) -> bool:
         catalog = await self._connection.dispatcher.catalog()
@@ -154,7 +172,9 @@ class RunCalls:
         except asyncio.CancelledError:
             if not outlives:
                 await _to_the_end(ledger.with_timeout(1).cancel(self.id, id, _INTERRUPTED, self._actor))
-            elif request.caller:  # It knows no call_id to ask again with, so it needs a completion.
+            elif isinstance(
+                request.call_id, ids.MadeUpCallId
+            ):  # It cannot ask again, so it needs a completion.
                 await _to_the_end(waiting.stop_waiting(ledger, inbox, self.id, id, "gone"))
             raise
 
@@ -162,9 +182,12 @@ class RunCalls:
         return self._outcome(await self._ledger.read_call(self.id, id))
 
     async def collect(self, id: str) -> tuple[Outcome, Dates]:
-        view = await self._ledger.read_call(self.id, id, acknowledge=True)
+        told = bool(await self._ledger.command("HEXISTS", key("store", self.id), FIELDS["shown"] % id))
+        view = await self._ledger.read_call(self.id, id, acknowledge=not told)
         kept_until = view.now + self._record.rules.retention
-        return self._outcome(view), Dates(view.call.submitted, view.call.finished or view.now, kept_until)
+        return self._outcome(view), Dates(
+            view.call.submitted, view.call.finished or view.now, kept_until, told
+        )
 
     async def jobs(self, *, brief: bool = False) -> list[Outcome]:
         jobs = await self._ledger.list_calls(self.id, "jobs", _MOST_JOBS_LISTED, brief=brief, room=self._room)
@@ -177,7 +200,9 @@ class RunCalls:
         return await TextSearch(until).look(self._ledger, self.id, id)
 
     async def mark_shown(self, id: str, start: int, stop: int) -> int:
-        return await self._ledger.with_timeout(1).mark_shown(self.id, id, start, stop)
+        return await self._ledger.with_timeout(1).mark_shown(
+            self.id, id, start, stop, nonce("shown", self.id, id, start, stop)
+        )
 
     async def wait(self, id: str, seconds: float, until: Until = None, acknowledge: bool = True) -> Outcome:
         search = None if until is None else TextSearch(until)
@@ -206,7 +231,8 @@ class RunCalls:
         if len(to_json(vars(message))) > most:
             raise UsageError(f"the input is over {most:,} bytes (max_argument_size): send it in parts")
         room, give_up, pause = max(_UNREAD_INPUT, 4 * most), time.monotonic() + _ROOM_WITHIN, 0.02
-        while (cursor := await self._ledger.send(self.id, id, message, room)) is None:
+        request = nonce("send", self.id, id, message)
+        while (cursor := await self._ledger.send(self.id, id, message, room, request)) is None:
             if time.monotonic() >= give_up:
                 raise UsageError(
                     f"call {id} is not reading its input, of which up to {room >> 20} MiB may wait, so "
@@ -236,24 +262,18 @@ class RunCalls:
     async def taking_completions(
         self, most: int, leave: str | None
     ) -> AsyncIterator[tuple[list[Outcome], int]]:
-        ledger, nonce = self._ledger, ids.new_id()
+        ledger, repeatable = self._ledger, nonce("take", self.id)
+        request = repeatable or ids.new_id()
         try:
-            taken = await ledger.take_completions(self.id, most, leave, nonce)
+            taken = await ledger.take_completions(self.id, most, leave, request)
             yield list(map(self._outcome, taken.calls)), taken.more
         except (Unreachable, asyncio.CancelledError):
-            ledger.note_undelivered(self.id, nonce)
+            if not repeatable:  # Otherwise they are kept for the request's next try.
+                ledger.note_undelivered(self.id, request)
             raise
 
     async def ack(self, id: str) -> None:
         await self._ledger.acknowledge(self.id, id)
-
-
-def _overrides(given: dict[str, Any]) -> CallOverrides:
-    try:
-        return CallOverrides(**given) if given else _NO_OVERRIDES
-    except ValidationError as error:
-        first = error.errors()[0]
-        raise UsageError(f"{first['loc'][0]}: {first['msg'].removeprefix('Value error, ')}") from None
 
 
 async def _to_the_end(work: Awaitable[object]) -> None:

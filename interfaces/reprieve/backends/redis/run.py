@@ -9,6 +9,7 @@ from functools import partial
 from typing import Literal
 
 from reprieve.backends.redis.calls import RunCalls
+from reprieve.client.once import nonce
 from reprieve_policies.limits.budget import Budget, Remaining
 from reprieve_scheduler.dispatch.runs import start_run
 from reprieve_scheduler.dispatch.toolspec import ToolInfo
@@ -43,7 +44,7 @@ class RedisRun(RunCalls):
         return replace(left, seconds=min(max(0, current.deadline - state.now), seconds))
 
     async def begin_step(self) -> int:
-        began = await self._ledger.begin_step(self.id)
+        began = await self._ledger.begin_step(self.id, nonce("step", self.id))
         if isinstance(began, ExpiryRecord):
             raise Expired(expiry_from(began))
         return began
@@ -52,7 +53,8 @@ class RedisRun(RunCalls):
         await self._ledger.with_timeout(1).end_step(self.id, index)
 
     async def spend(self, tokens: int, strict: bool) -> None:
-        if refusal := await self._ledger.spend(self.id, tokens, strict=strict):
+        once = nonce("spend", self.id, tokens)
+        if refusal := await self._ledger.spend(self.id, tokens, strict=strict, nonce=once):
             raise Expired(expiry_from(refusal))
 
     async def child(self, budget: Budget | None, agent: str | None) -> "RedisRun":
@@ -65,7 +67,13 @@ class RedisRun(RunCalls):
             tenant=mine.tenant,
             agent=agent or mine.agent,
         )
-        started = await start_run(self._connection, identity, budget)
+        started = await start_run(
+            self._connection,
+            identity,
+            budget,
+            abandon_after=self.abandon_after if self._principal.role == "token" else None,
+            nonce=nonce("child", self.id, budget, agent),
+        )
         return RedisRun(self._connection, self._principal, started.run)
 
     async def land(self) -> Landing:

@@ -53,5 +53,5 @@ local function write(run, command, name, ...)
 end
 
 -- A client repeats a request whose answer was lost. Its nonce tells the repeat from a new request.
-local function done_before(nonce) return redis.call('GET', key.once(nonce)) end
+local function done_before(nonce) return redis.call('GETEX', key.once(nonce), 'EX', 120) end
 local function mark_done(nonce, answer) redis.call('SET', key.once(nonce), answer or 1, 'EX', 120) end

@@ -1,0 +1,59 @@
+"""Connections to one server. Redirects are not followed, so the token goes nowhere else."""
+
+import ipaddress
+import ssl
+from functools import cached_property
+from urllib.request import getproxies, proxy_bypass
+
+import httpx2
+
+_MOST_IDLE = 100
+_IDLE_SECONDS = 55  # Gateways forget a connection that is idle for long, and tell neither end.
+_CONNECT_WITHIN = 5.0
+
+
+class Connections:
+    """Each transport holds one connection. httpx2's own pool looks at all of its own for every request."""
+
+    def __init__(self, url: httpx2.URL) -> None:
+        self._url, self._proxy = url, _proxy_for(url)
+        self._idle: list[httpx2.AsyncHTTPTransport] = []
+        self._closed = False
+
+    @cached_property
+    def _tls(self) -> ssl.SSLContext:
+        # Without TLS, no time is spent on loading certificates.
+        is_used = self._url.scheme == "https"
+        return httpx2.create_ssl_context() if is_used else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+
+    async def exchange(self, request: httpx2.Request, silence: float) -> httpx2.Response:
+        """The whole reply. Raises httpx2.TransportError, also after `silence` seconds without a byte."""
+        request.extensions["timeout"] = {"connect": _CONNECT_WITHIN, "read": silence, "write": silence}
+        transport = self._idle.pop() if self._idle else self._new()
+        response = await transport.handle_async_request(request)  # It closes a connection that fails.
+        await response.aread()
+        if self._closed or len(self._idle) >= _MOST_IDLE:
+            await transport.aclose()
+        else:
+            self._idle.append(transport)
+        return response
+
+    def _new(self) -> httpx2.AsyncHTTPTransport:
+        limits = httpx2.Limits(keepalive_expiry=_IDLE_SECONDS)
+        return httpx2.AsyncHTTPTransport(verify=self._tls, limits=limits, proxy=self._proxy)
+
+    async def close(self) -> None:
+        self._closed = True
+        while self._idle:
+            await self._idle.pop().aclose()
+
+
+def _proxy_for(url: httpx2.URL) -> str | None:
+    """As HTTPS_PROXY, NO_PROXY and the like say. A proxy's loopback is not ours."""
+    try:
+        is_local = ipaddress.ip_address(url.host).is_loopback
+    except ValueError:
+        is_local = url.host == "localhost"
+    proxies = {} if is_local or proxy_bypass(url.netloc.decode()) else getproxies()
+    proxy = proxies.get(url.scheme) or proxies.get("all")
+    return proxy if not proxy or "://" in proxy else f"http://{proxy}"

@@ -1,0 +1,52 @@
+"""Runs one body of tests against both backends. `--over-http` runs every test of the shared stack over HTTP."""
+
+import pytest
+
+from tests.api.conftest import TOKEN, serve
+
+ON_BOTH = (
+    "adapters/test_own_loop.py",
+    "budgets/test_endings.py",
+    "calls/test_argument_limits.py",
+    "calls/test_blocking_client.py",
+    "calls/test_job_tools.py",
+    "calls/test_jobs.py",
+    "calls/test_runs.py",
+    "calls/test_until.py",
+    "mcp_server/test_talking.py",
+    "mcp_server/test_tasks.py",
+)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--over-http", action="store_true", help="clients reach the shared stack by `serve`")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "redis_only: it looks inside the Redis backend, or needs its rights")
+
+
+def pytest_generate_tests(metafunc):
+    test = metafunc.definition
+    if "shared" not in metafunc.fixturenames or test.get_closest_marker("redis_only"):
+        return
+    if metafunc.config.getoption("--over-http"):
+        metafunc.parametrize("backend", ["http"], indirect=True)
+    elif test.nodeid.removeprefix("tests/").startswith(ON_BOTH):
+        metafunc.parametrize("backend", ["redis", "http"], indirect=True)
+
+
+@pytest.fixture(scope="session")
+def server(shared):
+    return serve(shared)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def backend(request):
+    """What the shared stack's clients and commands talk to."""
+    name = getattr(request, "param", "redis")
+    with pytest.MonkeyPatch.context() as patch:
+        if name == "http":
+            shared, url = request.getfixturevalue("shared"), request.getfixturevalue("server").url
+            patch.setattr(shared, "settings", shared.settings | {"url": url, "token": TOKEN})
+        yield name
