@@ -12,6 +12,7 @@ import psutil
 
 # Hook managers set unstaged edits aside while hooks run. They put them back after Ctrl-C, but not after TERM.
 _STOPPED_BY_CTRL_C = {"git", "pre-commit", "pre_commit", "lint-staged"}
+_NEARLY_A_PAGE = 4000
 _LISTS_CHILDREN = Path(f"/proc/self/task/{os.getpid()}/children").exists()
 
 
@@ -19,7 +20,10 @@ def read_proc(path: str) -> bytes:
     """A small file under /proc. This is several times quicker than `open`."""
     descriptor = os.open(f"/proc/{path}", os.O_RDONLY)
     try:
-        return os.read(descriptor, 65536)
+        text = more = os.read(descriptor, 65536)
+        while len(more) > _NEARLY_A_PAGE:  # A long list, as of children, comes a page at a time.
+            text += (more := os.read(descriptor, 65536))
+        return text
     finally:
         os.close(descriptor)
 
@@ -37,7 +41,7 @@ def threads_of(pid: int) -> list[int]:
 class Census:
     """Who is whose child, for one round of readings.
 
-    Unless `thorough`, it costs only as much as the trees asked about, but may miss some of a very large one.
+    Unless `thorough`, it costs only as much as the trees asked about, but may miss some while others end.
     """
 
     def __init__(self, thorough: bool = False) -> None:
