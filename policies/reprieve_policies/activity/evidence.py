@@ -26,6 +26,12 @@ class Signs:
     """Seconds."""
     io: int = 0
     """Bytes read and written."""
+    written: int = 0
+    """Bytes written."""
+    traffic: int = 0
+    """Bytes that its open TCP connections have carried."""
+    pages: int = 0
+    """Page faults, and pages in memory."""
     output: int = 0
     """Characters of output. A line that is still being redrawn, such as a progress meter, is left out."""
     inputs: int = 0
@@ -45,6 +51,10 @@ class Channel:
     """The connection came in through a listening socket."""
     idle: float | None = None
     """Seconds since the connection carried data, where the kernel says."""
+    far_end: str = ""
+    """What the kernel calls the open file that a process at its other end holds."""
+    traffic: int = 0
+    """Bytes that the connection has carried."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,6 +63,9 @@ class Thread:
     channels: tuple[Channel, ...] = ()
     seconds: float = 0
     """How long a sleep is."""
+    id: int = 0
+    naps: int = 0
+    """How many times it has gone to sleep."""
 
 
 @dataclass(frozen=True, slots=True)

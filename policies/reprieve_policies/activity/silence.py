@@ -26,7 +26,7 @@ _ANSWERED_AFTER = 0.09
 # An idle program still ticks: it runs timers, collects garbage and redraws its progress meter. It may use
 # this much a second, and this much more in a burst, without that counting as work.
 _IDLE_CPU, _CPU_BURST = 0.03, 0.04
-_IDLE_IO, _IO_BURST = 4096, 2048
+IDLE_IO, _IO_BURST = 4096, 2048
 # Node does a full collection once it has been idle for a few seconds, so the burst grows with the silence.
 _CPU_BURST_GROWTH, _LARGEST_CPU_BURST = 0.02, 0.2
 # A dev server that has nothing to do may still scan its source files for changes, several times a second.
@@ -51,6 +51,10 @@ def usual_silence(longest: Sequence[float]) -> float:
     return percentile(longest, 0.8) if longest else 0
 
 
+def is_unusual(seconds: float, usual: float) -> bool:
+    return seconds >= _SILENCE_MARGIN * usual + _SILENCE_SLACK
+
+
 def judge(
     wait: Wait, silent_for: float, early: Early | None, usual: float = 0, answered: bool = False
 ) -> Verdict:
@@ -64,8 +68,7 @@ def judge(
         return Verdict()
     if kind == "input":
         return Verdict(wait.on, early is not None)
-    unusual = silent_for >= _SILENCE_MARGIN * usual + _SILENCE_SLACK
-    return Verdict(wait.on, early == "any" and kind != "timer" and unusual)
+    return Verdict(wait.on, early == "any" and kind != "timer" and is_unusual(silent_for, usual))
 
 
 class Silence:
@@ -95,7 +98,7 @@ class Silence:
         self._signs, self._looked_at = signs, now
         idle_cpu = _IDLE_SERVER_CPU if self._listens else _IDLE_CPU
         self._cpu = max(0, self._cpu + signs.cpu - before.cpu - idle_cpu * elapsed)
-        self._io = max(0, self._io + signs.io - before.io - _IDLE_IO * elapsed)
+        self._io = max(0, self._io + signs.io - before.io - IDLE_IO * elapsed)
         printed, was_sent_input = signs.output != before.output, signs.inputs != before.inputs
         self._answered = signs.inputs > 0 and (printed or (self._answered and not was_sent_input))
         grown = _CPU_BURST + _CPU_BURST_GROWTH * (now - self._worked_at)
@@ -105,10 +108,13 @@ class Silence:
             self.note_work(now)
         return worked
 
-    def note_wait(self, now: float, wait: Wait | None) -> None:
-        """`wait` is what its threads are blocked on, or None if one is ready to run."""
+    def note_wait(self, now: float, wait: Wait | None, has_daemon: bool = False) -> None:
+        """`wait` is what its threads are blocked on, or None if one is ready to run.
+
+        `has_daemon` says that its signs include those of a server that it waits on.
+        """
         if wait:
-            self._listens = wait.cause == Cause.LISTENER
+            self._listens = has_daemon or wait.cause == Cause.LISTENER
         # One look may catch a passing moment, such as an idle program's tick, so it takes two in a row.
         seen_before, self._last_seen = self._last_seen, wait.cause if wait else "running"
         if self._last_seen != seen_before:

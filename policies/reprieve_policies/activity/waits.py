@@ -1,13 +1,14 @@
 """Names what a silent call is waiting on."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum, auto
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from reprieve_policies.activity.evidence import Channel, Process, Thread
 
-WaitKind = Literal["input", "listening", "lock", "pipe", "other", "network", "timer"]
+WaitKind = Literal["input", "listening", "lock", "pipe", "other", "network", "timer", "spinning", "polling"]
+LOOPS = ("spinning", "polling")
 
 # Event loops and retry loops sleep for up to a second at a time. A longer sleep is what the program came for.
 _LONGEST_TICK = 1.0
@@ -57,30 +58,84 @@ _KINDS: dict[Cause, WaitKind] = {
 
 
 @dataclass(frozen=True, slots=True)
+class Sleeper:
+    """A thread that waits only for time to pass, as far as can be seen. It is equal until it has woken."""
+
+    process: str
+    thread: int
+    naps: int
+
+
+@dataclass(frozen=True, slots=True)
 class Wait:
     cause: Cause
     on: WaitingOn
     network_idle: float | None = None
     """Seconds since any connection that it waits on carried data."""
+    far_ends: frozenset[str] = frozenset()
+    """Those of every connection, lock and FIFO that it waits on."""
+    sleeper: Sleeper | None = None
+
+
+class _Found(NamedTuple):
+    cause: Cause
+    process: Process
+    thread: Thread
+    channel: Channel | None = None
 
 
 def find_wait(processes: Sequence[Process], last_line: str = "") -> Wait | None:
     """None if some thread is running. With no processes to go by, nothing is claimed about the cause."""
-    if any(thread.state == "running" for process in processes for thread in process.threads):
+    if find_running(processes):
         return None
-    found = [(cause, process, channel) for process in processes for cause, channel in _causes(process)]
+    found = [each for process in processes for each in _causes(process)]
     if not found:
         return Wait(Cause.UNKNOWN, WaitingOn("other"))
-    cause, process, channel = min(found, key=lambda each: (each[0], -each[1].depth))
-    alike = [each for other, _, each in found if other == cause and each]
+    found.sort(key=lambda each: (each.cause, -each.process.depth))
+    cause, process, _, channel = found[0]
+    alike = [each.channel for each in found if each.cause == cause and each.channel]
     prompt = " ".join(last_line.split())[-_LONGEST_DETAIL:]
     detail = prompt if cause == Cause.INPUT else _detail(cause, channel, alike)
     idle = [each.idle for each in alike if each.idle is not None]
     on = WaitingOn(_KINDS.get(cause, "other"), process.name, detail or None)
-    return Wait(cause, on, min(idle, default=None))
+    far_ends = frozenset(each.channel.far_end for each in found if each.channel) - {""}
+    return Wait(cause, on, min(idle, default=None), far_ends, _sleeper(found, processes))
 
 
-def _causes(process: Process) -> Iterator[tuple[Cause, Channel | None]]:
+def find_running(processes: Sequence[Process]) -> str | None:
+    """The name of the innermost process with a thread that is ready to run."""
+    running = [each for each in processes if any(thread.state == "running" for thread in each.threads)]
+    return max(running, key=lambda each: each.depth).name if running else None
+
+
+def lent_by_daemon(processes: Sequence[Process]) -> Iterator[Process]:
+    """What a daemon's processes do for a call that waits on it: they run, or read the call's terminal.
+
+    That a daemon listens or sleeps says nothing of the call.
+    """
+    for process in processes:
+        threads = tuple(each for each in process.threads if each.state == "running" or _reads_input(each))
+        if threads:
+            yield replace(process, threads=threads)
+
+
+def _reads_input(thread: Thread) -> bool:
+    return any(_cause_of(thread, channel) == Cause.INPUT for channel in thread.channels)
+
+
+def _sleeper(found: Sequence[_Found], processes: Sequence[Process]) -> Sleeper | None:
+    # A script may poll the server that it started, but a server's own ticks are no polling.
+    servers = [each.process for each in found if each.cause == Cause.LISTENER]
+    first = next((each for each in found if each.process not in servers), None)
+    if not first or first.cause not in (Cause.SLEEP, Cause.TICK, *(() if servers else (Cause.UNKNOWN,))):
+        return None
+    name = first.process.name
+    if name == "sleep":  # The loop is in the script that runs it.
+        name = next((each.name for each in processes if each.depth == first.process.depth - 1), name)
+    return Sleeper(name, first.thread.id, first.thread.naps)
+
+
+def _causes(process: Process) -> Iterator[_Found]:
     serves = any(map(_listens, process.threads))
     for thread in process.threads:
         is_main = thread is process.threads[0]
@@ -89,14 +144,16 @@ def _causes(process: Process) -> Iterator[tuple[Cause, Channel | None]]:
             if channel.kind == "connection" and serves and (_listens(thread) or not is_main):
                 continue
             if cause := _cause_of(thread, channel):
-                yield cause, channel
+                yield _Found(cause, process, thread, channel)
         if thread.state == "sleep":
-            yield Cause.SLEEP if is_main and thread.seconds > _LONGEST_TICK else Cause.TICK, None
+            is_plain = is_main and thread.seconds > _LONGEST_TICK
+            yield _Found(Cause.SLEEP if is_plain else Cause.TICK, process, thread)
         elif thread.state == "stopped":
-            yield Cause.STOPPED, None
+            yield _Found(Cause.STOPPED, process, thread)
         elif is_main:
             reads_a_pipe = thread.state == "read" and any(each.kind == "pipe" for each in thread.channels)
-            yield Cause.RELATIVE if thread.state == "child" or reads_a_pipe else Cause.UNKNOWN, None
+            is_relative = thread.state == "child" or reads_a_pipe
+            yield _Found(Cause.RELATIVE if is_relative else Cause.UNKNOWN, process, thread)
 
 
 def _listens(thread: Thread) -> bool:

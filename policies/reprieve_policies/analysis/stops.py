@@ -12,6 +12,14 @@ _WAITS = {
     "lock": ("a lock", "Stop the lock's holder, or do not run the two at once."),
     "pipe": ("a pipe", "Nothing was at the pipe's other end. Start that program, or do not open the pipe."),
     "timer": ("a sleep", "Shorten the sleep or, if it is meant, start the call with background=True."),
+    "polling": (
+        "something that it polled for",
+        "Check that what it awaits can happen, and give its loop a deadline.",
+    ),
+}
+_LOOPS = {
+    "spinning": "It was spinning: it used CPU, with no output, I/O or new memory.",
+    "polling": "It was polling: it slept and woke, printing nothing new.",
 }
 _UNSEEN = "It showed no work, and no cause was seen. Run it by hand; if it is only slow, give it longer."
 
@@ -32,6 +40,8 @@ def cure_for_hang(call: Call) -> str:
 
 def cure_for_cut(call: Call) -> str:
     assert call.stop
+    if seen := _LOOPS.get(call.stop.kind or ""):
+        return f"{seen} Look for a loop that cannot end. If it is only slow, raise {call.stop.limit}."
     if call.stop.by_caller:
         return f"Raise {call.stop.limit} in the call itself, which outranks every setting."
     return f"Raise {call.stop.limit} for the tool, as under the suggested tool limits."

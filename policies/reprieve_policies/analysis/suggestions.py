@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from statistics import median
 from typing import Any
 
+from reprieve_policies.activity.waits import LOOPS
 from reprieve_policies.analysis.diagnosis import LONG, Diagnosis
 from reprieve_policies.analysis.history import Call, Run
 from reprieve_policies.limits.baseline import MIN_SAMPLES, percentile
@@ -64,6 +65,8 @@ def _raised_limits(calls: Sequence[Call], kills: bool) -> dict[str, int]:
     """Twice the longest that a working call was given. No setting outranks a limit that the call set."""
     limits: dict[str, int] = {}
     for call in calls:
+        if call.stop and call.stop.kind in LOOPS:
+            continue  # More time may only prolong it.
         if call.stop and call.stop.limit and call.cut_short and not call.stop.by_caller:
             name = call.stop.limit
             given = {"hard": call.hard, "soft": call.soft, "idle": call.stop.idle}[name]

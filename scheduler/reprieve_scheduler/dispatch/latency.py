@@ -1,9 +1,10 @@
-"""Reads the samples of latency and silence that the finish script records."""
+"""Reads the samples of latency, silence and looping that the finish script records."""
 
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+from reprieve_policies.activity.loops import SHORTEST_LEARNED_LOOP
 from reprieve_policies.activity.silence import usual_silence
 from reprieve_policies.limits.baseline import WINDOW, Baseline, choose_baseline
 from reprieve_policies.limits.rules import Policy
@@ -25,6 +26,7 @@ class History:
 class Learned:
     baseline: Baseline | None = None
     silence: float = 0
+    loop: float = 0
 
 
 def _prefix(tenant: str | None) -> str:
@@ -40,6 +42,10 @@ def _choose(policy: Policy, stored: dict[str, list[float]], names: list[str]) ->
     return choose_baseline(policy, *(stored.get(name, []) for name in names))
 
 
+def _usual(stored: dict[str, list[float]], names: list[str]) -> float:
+    return usual_silence(next((stored[name][-WINDOW:] for name in names if stored.get(name)), []))
+
+
 class LatencyStore:
     def __init__(self) -> None:
         self._settled: dict[tuple[str, ...], tuple[float, Learned]] = {}
@@ -52,10 +58,13 @@ class LatencyStore:
         if (cached := self._settled.get(question)) and time.monotonic() < cached[0]:
             return cached[1]
         names = _names(tool, key, workspace_hash)
-        silences = [f"{names[0]}|silence", f"{tool}|{key}|silence"] if policy == "activity" else []
+        scopes = [names[0], f"{tool}|{key}"] if policy == "activity" else []
+        silences, loops = ([f"{scope}|{series}" for scope in scopes] for series in ("silence", "loop"))
         stored = await ledger.read_latency(names + silences)
-        longest = next((stored[name][-WINDOW:] for name in silences if stored[name]), [])
-        learned = Learned(_choose(policy, stored, names), usual_silence(longest))
+        # Only a key with slow calls can have looped, so a quick one is spared this reading.
+        if loops and max(stored[names[0]] + stored.get(names[1], []), default=0) >= SHORTEST_LEARNED_LOOP:
+            stored |= await ledger.read_latency(loops)
+        learned = Learned(_choose(policy, stored, names), _usual(stored, silences), _usual(stored, loops))
         # One more sample barely moves a full window, so a busy key saves the round trip.
         if len(stored[names[0]]) >= WINDOW:
             if len(self._settled) >= _MOST_CACHED:

@@ -19,13 +19,15 @@ T = TypeVar("T")
 _FRESH_FOR = 1.0
 _ANSWER_WITHIN = 4
 _WAITS = {
-    "input": "input",
-    "listening": "connections",
-    "lock": "a lock",
-    "pipe": "a pipe",
-    "network": "the network",
-    "timer": "a timer",
-    "other": "something else",
+    "input": "waits for input",
+    "listening": "waits for connections",
+    "lock": "waits for a lock",
+    "pipe": "waits for a pipe",
+    "network": "waits for the network",
+    "timer": "waits for a timer",
+    "other": "waits for something else",
+    "spinning": "is spinning: CPU, with no output, I/O or new memory",
+    "polling": "is polling: it sleeps and wakes, printing nothing new",
 }
 
 
@@ -88,7 +90,5 @@ def _row(call: UnfinishedCall, show_commands: bool) -> Row:
 
 def _waits_on(wait: WaitingOn, show_commands: bool) -> str:
     """The detail is a path, an address or a prompt, so it comes from the call's arguments or output."""
-    subject = f"{wait.process} waits" if wait.process else "waits"
-    return f"{subject} for {_WAITS[wait.kind]}" + (
-        f": {wait.detail}" if show_commands and wait.detail else ""
-    )
+    text = " ".join(filter(None, [wait.process, _WAITS[wait.kind]]))
+    return f"{text}: {wait.detail}" if show_commands and wait.detail else text

@@ -2,8 +2,9 @@
 
 import os
 import stat
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from reprieve_workers.processes.family import read_proc, status_of, threads_of
 from reprieve_workers.processes.sockets import read_sockets
 from reprieve_workers.processes.system_calls import Blocked, blocked_in
 
-_MOST_THREADS = 256
+_MOST_THREADS, _MOST_FILES = 256, 1024
 _ENDED, _STOPPED = (b"Z", b"X"), (b"T", b"t")
 
 
@@ -30,6 +31,24 @@ class Inspector:
     It reads other processes' memory and files, which can block, so keep it off the event loop.
     """
 
+    def __init__(self) -> None:
+        self._open_files: dict[int, set[str]] = {}
+
+    def open_files(self, pid: int) -> set[str]:
+        """As the kernel names them."""
+        if pid not in self._open_files:
+            found = self._open_files[pid] = set()
+            with suppress(OSError):
+                for descriptor in os.listdir(f"/proc/{pid}/fd")[:_MOST_FILES]:  # noqa: PTH208
+                    with suppress(OSError):
+                        found.add(os.readlink(f"/proc/{pid}/fd/{descriptor}"))  # noqa: PTH115
+        return self._open_files[pid]
+
+    def traffic(self, pids: Iterable[int]) -> int:
+        """The bytes that their open TCP connections have carried, which I/O counts mostly leave out."""
+        sockets = {name for pid in pids for name in self.open_files(pid) if name.startswith("socket:[")}
+        return sum(channel.traffic for channel in map(self._socket, sockets) if channel)
+
     def processes(self, depths: Mapping[int, int], input: str | None) -> list[Process]:
         """Those that can be read, apart from zombies. `input` names the call's terminal or open input."""
         found = []
@@ -42,20 +61,23 @@ class Inspector:
     def _threads(self, pid: int, input: str | None) -> Iterator[Thread]:
         for thread in threads_of(pid)[:_MOST_THREADS]:
             with suppress(OSError, IndexError):
-                state = status_of(f"{pid}/task/{thread}")[0]
+                status = read_proc(f"{pid}/task/{thread}/status")
+                state, naps = _field(status, b"State")[0], _field(status, b"voluntary_ctxt_switches")
                 if state == b"R":
                     yield Thread("running")
                 elif state in _STOPPED:
                     yield Thread("stopped")
                 elif state not in _ENDED:
-                    yield self._blocked(pid, thread, input)
+                    yield replace(
+                        self._blocked(pid, thread, input), id=thread, naps=int(naps[0] if naps else 0)
+                    )
 
     def _blocked(self, pid: int, thread: int, input: str | None) -> Thread:
         try:
             call = blocked_in(pid, thread)
         except (OSError, OverflowError):  # A 32-bit program numbers its calls differently.
             return Thread("unknown")
-        channels = [_fifo(call.path)] if call.path else []
+        channels = [_fifo(_as_seen_by(pid, call.path))] if call.path else []
         for descriptor in call.descriptors:
             with suppress(OSError, IndexError):
                 channels.append(self._channel(pid, descriptor, call, input))
@@ -65,21 +87,26 @@ class Inspector:
         link = Path(f"/proc/{pid}/fd/{descriptor}")
         target = str(link.readlink())
         if call.state == "lock":
-            return Channel("lock", _printable(target), self._holder(pid, link.stat().st_ino))
+            return Channel("lock", _printable(target), self._holder(pid, link.stat().st_ino), far_end=target)
         if target == input or (target == "/dev/tty" and input and _is_controlled_by(pid, input)):
             return Channel("input")
         if target.startswith("socket:["):
-            return self._sockets.get(int(target[8:-1]))
+            return self._socket(target)
         if target.startswith("pipe:["):
             return Channel("pipe")
         return _fifo(str(link)) if target.startswith("/") else None
+
+    def _socket(self, name: str) -> Channel | None:
+        return self._sockets.get(int(name[8:-1]))
 
     def _holder(self, waiter: int, inode: int) -> str:
         """The kernel lists the process that took the lock, which may have passed it on and ended."""
         for fields in self._locks:
             if fields[1] != "->" and fields[5].endswith(f":{inode}") and (pid := int(fields[4])) != waiter:
                 with suppress(OSError):
-                    return f"{_name(pid)} (pid {pid})"
+                    # In a sandbox, a command knows it by the last of its ids.
+                    ids = _field(read_proc(f"{pid}/status"), b"NSpid")
+                    return f"{_name(pid)} (pid {int(ids[-1]) if ids else pid})"
         return ""
 
     @cached_property
@@ -94,13 +121,27 @@ class Inspector:
 
 
 def _is_controlled_by(pid: int, terminal: str) -> bool:
-    return terminal.startswith("/dev/") and int(status_of(pid)[4]) == Path(terminal).stat().st_rdev
+    device = terminal.startswith("/dev/") and Path(_as_seen_by(pid, terminal)).stat().st_rdev
+    return bool(device) and int(status_of(pid)[4]) == device
+
+
+def _as_seen_by(pid: int, path: str) -> str:
+    """A process in a sandbox has a /tmp and a /dev of its own."""
+    return path if path.startswith(f"/proc/{pid}/") else f"/proc/{pid}/root{path}"
+
+
+def _field(status: bytes, name: bytes) -> list[bytes]:
+    return status.partition(b"\n%s:" % name)[2].partition(b"\n")[0].split()
 
 
 def _fifo(path: str) -> Channel | None:
     with suppress(OSError):
         if stat.S_ISFIFO(Path(path).stat().st_mode):
-            return Channel("fifo", _printable(os.path.realpath(path)))
+            # Resolving the path ourselves would do so among our mounts, not the process's.
+            descriptor = os.open(path, os.O_PATH)
+            name = name_of_descriptor(descriptor) or ""
+            os.close(descriptor)
+            return Channel("fifo", _printable(name), far_end=name)
     return None
 
 

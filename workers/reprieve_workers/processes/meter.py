@@ -13,15 +13,17 @@ _TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 
 
 class Meter:
-    """Follows the processes below one keeper."""
+    """Follows the processes below one keeper, or any other process together with those below it."""
 
-    def __init__(self, keeper: int) -> None:
-        self._keeper = keeper
+    def __init__(self, keeper: int, is_keeper: bool = True) -> None:
+        self._keeper, self._is_keeper = keeper, is_keeper
         self._clocks: dict[int, float | None] = {keeper: None}
         self.depths: dict[int, int] = {}
         """Each process, and how far below the keeper it is."""
         self.cpu = 0.0
         """Seconds, including those of processes that have ended."""
+        self.pages = 0
+        """Page faults, and pages in memory. One fault may bring in a huge page, so it takes both."""
 
     def stirred(self) -> bool:
         """Whether any process has run since `read`. If none has, none has forked, read or written either."""
@@ -35,17 +37,20 @@ class Meter:
             born = [child for child in census.children(pid) if child not in depths]
             depths |= dict.fromkeys(born, depths[pid] + 1)
             family += born
-        self.cpu = sum(_cpu_seconds(pid, clock) for pid, clock in clocks.items())
-        del depths[self._keeper]
+        used = [_used(pid, clock) for pid, clock in clocks.items()]
+        self.cpu, self.pages = sum(cpu for cpu, _ in used), sum(pages for _, pages in used)
+        if self._is_keeper:
+            del depths[self._keeper]
         self._clocks, self.depths = clocks, depths
 
-    def io(self) -> int:
-        """The bytes that the processes have read and written, as far as that can be seen."""
-        total = 0
+    def io(self) -> tuple[int, int]:
+        """The bytes that the processes have read, and written, as far as that can be seen."""
+        read = written = 0
         for pid in self.depths:
             with suppress(OSError, ValueError):
-                total += sum(map(int, read_proc(f"{pid}/io").split()[1:4:2]))
-        return total
+                its_read, its_written = map(int, read_proc(f"{pid}/io").split()[1:4:2])
+                read, written = read + its_read, written + its_written
+        return read, written
 
 
 def _clock(pid: int) -> float | None:
@@ -56,10 +61,14 @@ def _clock(pid: int) -> float | None:
     return None
 
 
-def _cpu_seconds(pid: int, clock: float | None) -> float:
-    with suppress(OSError, ValueError, psutil.Error):
+def _used(pid: int, clock: float | None) -> tuple[float, int]:
+    """Its seconds of CPU and its pages, with those of the children that it has reaped."""
+    with suppress(OSError, ValueError, IndexError, psutil.Error):
         if clock is None:
-            return sum(psutil.Process(pid).cpu_times()[:4])
-        of_reaped_children = status_of(pid)[13:15]
-        return clock + sum(map(int, of_reaped_children)) / _TICKS_PER_SECOND
-    return clock or 0
+            return sum(psutil.Process(pid).cpu_times()[:4]), 0
+        status = status_of(pid)
+        of_reaped_children, faults, resident = status[13:15], status[7:11], status[21]
+        return clock + sum(map(int, of_reaped_children)) / _TICKS_PER_SECOND, sum(
+            map(int, [*faults, resident])
+        )
+    return clock or 0, 0

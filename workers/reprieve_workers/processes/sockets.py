@@ -32,20 +32,36 @@ def _tcp() -> Iterator[tuple[int, Channel]]:
         for record in _dump(struct.pack("=BBBxI48x", family, socket.IPPROTO_TCP, 1 << _TCP_INFO - 1, _STATES))
     ]
     listening_ports = {record[4:6] for record in records if record[1] == _LISTEN}
+    inodes = {_ends(record): struct.unpack_from("=I", record, 68)[0] for record in records}
     for record in records:
-        family, state, port, peer_port = record[0], record[1], record[4:6], record[6:8]
+        family, state, port = record[0], record[1], record[4:6]
         [inode] = struct.unpack_from("=I", record, 68)
         if state == _LISTEN:
             yield inode, Channel("listener", _address(family, record[8:24], port))
             continue
-        peer = _address(family, record[24:40], peer_port)
+        ours, peer = _ends(record)
         if state == _SYN_SENT:
             yield inode, Channel("connecting", peer)
             continue
         info = _attributes(record, _TCP_RECORD_SIZE).get(_TCP_INFO)
         # The milliseconds since data was last sent, and since it was last received.
         idle = min(struct.unpack_from("=I4xI", info, 44)) / 1000 if info else None
-        yield inode, Channel("connection", peer, accepted=port in listening_ports, idle=idle)
+        # The bytes that the peer has acknowledged, and those received.
+        traffic = sum(struct.unpack_from("=QQ", info, 120)) if info and len(info) >= 136 else 0
+        accepted, far_end = port in listening_ports, _file_name(inodes.get((peer, ours)))
+        yield (
+            inode,
+            Channel("connection", peer, accepted=accepted, idle=idle, far_end=far_end, traffic=traffic),
+        )
+
+
+def _ends(record: bytes) -> tuple[str, str]:
+    """A TCP socket's own address and its peer's."""
+    return _address(record[0], record[8:24], record[4:6]), _address(record[0], record[24:40], record[6:8])
+
+
+def _file_name(inode: int | None) -> str:
+    return f"socket:[{inode}]" if inode else ""
 
 
 def _unix() -> Iterator[tuple[int, Channel]]:
@@ -64,7 +80,7 @@ def _unix() -> Iterator[tuple[int, Channel]]:
             [peers[inode]] = struct.unpack("=I", attributes[_UNIX_PEER])
     for inode, peer in peers.items():
         if name := names.get(peer):
-            yield inode, Channel("connection", name)
+            yield inode, Channel("connection", name, far_end=_file_name(peer))
 
 
 def _address(family: int, packed: bytes, port: bytes) -> str:

@@ -4,13 +4,17 @@ import asyncio
 import logging
 import math
 import time
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from reprieve_policies.activity.evidence import Process, Signs
+from reprieve_policies.activity.loops import Look, Loop
+from reprieve_policies.activity.novelty import News, Novelty
 from reprieve_policies.activity.silence import Silence, Verdict
-from reprieve_policies.activity.waits import Cause, Wait, WaitingOn, find_wait
+from reprieve_policies.activity.waits import Cause, Wait, WaitingOn, find_running, find_wait, lent_by_daemon
+from reprieve_workers.processes.daemons import Daemons
 from reprieve_workers.processes.family import Census
 from reprieve_workers.processes.inspector import Inspector
 from reprieve_workers.processes.meter import Meter
@@ -24,24 +28,31 @@ FIRST_LOOK_AFTER = 0.1
 # The seconds between looks. Each divides the next, so that looks fall due together.
 _AFTER_INPUT, _FOR_A_CALLER, _FOR_A_JOB = 0.05, 0.25, 0.5
 _ANSWER_EXPECTED_FOR = 2.0
+# How often a job that has not stirred is read, if something else may be working for it.
+_FOR_A_DAEMON = 2.0
 # Reading /proc may take the first share of a core for calls that a caller waits on, and the second for jobs.
 _CALLER_SHARE, _JOB_SHARE = 0.2, 0.012
 _JOBS_A_TURN = 16
 _OUR_RUNNER = "python -m reprieve_workers."
 
 
-Reading = tuple[Signs, list[Process] | None]
+Reading = tuple[Signs, list[Process]]
 
 
 class Watch:
     """One call under watch. `on_change` is called whenever `verdict` changes."""
 
-    def __init__(self, execution: Execution, silence: Silence, on_change: Callable[[], None]) -> None:
+    def __init__(
+        self, execution: Execution, silence: Silence, on_change: Callable[[], None], loop: Loop | None = None
+    ) -> None:
         self._execution, self.silence, self._on_change = execution, silence, on_change
         self._meter: Meter | None = None
         self._signs = Signs()
         self._wait: Wait | None = None
-        self._was_busy = True
+        self._names_loops = loop is not None
+        self.loop = loop or Loop(time.monotonic(), None)
+        self._novelty, self._has_talked = Novelty(), False
+        self._daemons, self._far_ends = Daemons(), frozenset[str]()
         self._input_at = time.monotonic() if execution.on_input else -math.inf
         self.verdict = Verdict()
         self.is_job = False
@@ -63,8 +74,10 @@ class Watch:
             time.monotonic(),
             replace(self._signs, output=self._execution.output.written, inputs=inputs),
         )
+        self._has_talked = True
         if signs.inputs != self._signs.inputs:
             self._input_at = now
+            self.loop.note_progress(now)
         if signs != self._signs:
             self._signs, self._wait = signs, None
             self.silence.note_work(now)
@@ -73,60 +86,99 @@ class Watch:
     def standstill(self, now: float) -> tuple[float, WaitingOn | None]:
         """For how long it is known to have done no work, and its wait, even one too short to be named."""
         known_until = self.read_at if self._meter and not self._wait else now
-        on = self.verdict.waiting_on or (self._wait.on if self._wait else None)
+        on = self.verdict.waiting_on or (self._by_tool_name(self._wait.on) if self._wait else None)
         return self.silence.length_at(known_until), on
+
+    @property
+    def run(self) -> str:
+        return self._execution.run
+
+    @property
+    def keeper(self) -> int:
+        return self._execution.tree.keeper if self._execution.tree else 0
 
     def needs_reading(self) -> bool:
         """While none of its processes has run, the last reading still holds."""
-        tree = self._execution.tree
-        if not (tree and tree.keeper):
+        if not self.keeper:
             return False
-        self._meter = self._meter or Meter(tree.keeper)
-        # A slow upload moves on without waking its process.
-        may_be_sending = self._wait is not None and self._wait.cause == Cause.NETWORK and not self.is_job
-        return not self._wait or may_be_sending or self._meter.stirred()
+        self._meter = self._meter or Meter(self.keeper)
+        # A slow upload moves on without waking its process, and so does a daemon that takes up its request.
+        may_move_on = self._wait is not None and bool(self._wait.cause == Cause.NETWORK or self._far_ends)
+        is_due = may_move_on and (not self.is_job or time.monotonic() - self.read_at > _FOR_A_DAEMON)
+        return (
+            not self._wait or is_due or self._has_talked or self._meter.stirred() or self._daemons.stirred()
+        )
 
     def note_no_change(self, now: float) -> None:
         if self._wait:
             self.silence.note_signs(now, self._signs)
             self._note_wait(now, self._wait)
+            self.loop.note_look(now, self._signs, Look(sleeper=self._wait.sleeper))
             self._take_verdict()
 
-    def read(self, census: Census, inspector: Inspector) -> Reading:
-        """This alone runs off the loop. The threads of a call that was busy just now are left unread."""
+    def read(self, census: Census, inspector: Inspector, keepers: Collection[int]) -> Reading:
+        """This alone runs off the loop. `keepers` are those of its run's calls and jobs."""
         meter, tree, talk = self._meter, self._execution.tree, self._signs
         assert meter and tree
         meter.read(census)
-        signs = replace(talk, pids=frozenset(meter.depths), cpu=meter.cpu, io=meter.io())
-        return signs, None if self._was_busy and not tree.input else inspector.processes(
-            meter.depths, tree.input
-        )
+        processes = inspector.processes(meter.depths, tree.input)
+        if wait := find_wait(processes):
+            terminal = {tree.input} if tree.input and tree.input.startswith("/dev/") else set()
+            others = [keeper for keeper in keepers if keeper != tree.keeper]
+            self._far_ends = wait.far_ends | terminal if others else frozenset()
+            self._daemons.find(self._far_ends, others, census, inspector)
+        daemons = self._daemons.meters.values()
+        for daemon in daemons:
+            daemon.read(census)
+            processes += lent_by_daemon(inspector.processes(daemon.depths, tree.input))
+        meters = [meter, *daemons]
+        read, written = map(sum, zip(*(each.io() for each in meters), strict=True))
+        pids = frozenset(pid for each in meters for pid in each.depths)
+        cpu, pages = sum(each.cpu for each in meters), sum(each.pages for each in meters)
+        signs = replace(talk, pids=pids, cpu=cpu, pages=pages, io=read + written, written=written)
+        return replace(signs, traffic=inspector.traffic(pids)), processes
 
     def note_reading(self, now: float, reading: Reading) -> None:
         signs, processes = reading
         self.read_at, self._wait = now, None
-        if (signs.output, signs.inputs) != (self._signs.output, self._signs.inputs):
-            return  # It talked while it was being read, so the reading is out of date.
-        self._signs, self._was_busy = signs, self.silence.note_signs(now, signs)
-        if processes is not None:
-            wait = find_wait(processes, self._execution.output.last_line)
-            if wait and (wait.on.process or "").startswith(_OUR_RUNNER):
-                wait = replace(wait, on=replace(wait.on, process=self._execution.tool))
+        wait = find_wait(processes, self._execution.output.last_line)
+        self._note_news(now)
+        self.loop.note_look(now, signs, Look(find_running(processes), wait.sleeper if wait else None))
+        # If it talked while it was being read, what it waited on is out of date.
+        if (signs.output, signs.inputs) == (self._signs.output, self._signs.inputs):
+            if self.silence.note_signs(now, signs) and signs.cpu > self._signs.cpu and self._daemons.meters:
+                self._execution.note_activity()  # The guardian reports only the CPU use of its own tree.
+            self._signs = signs
             self._note_wait(now, wait)
             self._wait = wait and replace(wait, network_idle=None)
         self._take_verdict()
+
+    def _note_news(self, now: float) -> None:
+        if self._has_talked:
+            self._has_talked = False
+            news = self._novelty.note(self._execution.output.snapshot().output)
+            if news:
+                self.loop.note_progress(now)
+            if news == News.PROGRESS:
+                self.silence.note_work(now)
 
     def _note_wait(self, now: float, wait: Wait | None) -> None:
         # A terminal's keys and screen pass through the executor, which is active while it holds any back.
         if wait and wait.cause == Cause.INPUT and now - (self._execution.active_at or 0) < _AFTER_INPUT:
             self.silence.note_work(now)
         else:
-            self.silence.note_wait(now, wait)
+            self.silence.note_wait(now, wait, has_daemon=bool(self._daemons.meters))
 
     def _take_verdict(self) -> None:
-        if self.verdict != self.silence.verdict:
-            self.verdict = self.silence.verdict
+        verdict = self.loop.beside(self.silence.verdict) if self._names_loops else self.silence.verdict
+        if verdict.waiting_on:
+            verdict = replace(verdict, waiting_on=self._by_tool_name(verdict.waiting_on))
+        if self.verdict != verdict:
+            self.verdict = verdict
             self._on_change()
+
+    def _by_tool_name(self, on: WaitingOn) -> WaitingOn:
+        return replace(on, process=self._execution.tool) if (on.process or "").startswith(_OUR_RUNNER) else on
 
 
 class Watcher:
@@ -183,10 +235,15 @@ class Watcher:
 
     async def _read(self, watches: list[Watch]) -> float:
         """Returns the seconds of CPU that it took."""
+        keepers = defaultdict[str, list[int]](list)
+        for each in self._watches:
+            if each.keeper:
+                keepers[each.run].append(each.keeper)
 
         def read_all() -> tuple[list[Reading], float]:
             began, census, inspector = time.thread_time(), Census(), Inspector()
-            return [watch.read(census, inspector) for watch in watches], time.thread_time() - began
+            readings = [watch.read(census, inspector, keepers[watch.run]) for watch in watches]
+            return readings, time.thread_time() - began
 
         readings, cost = await asyncio.get_running_loop().run_in_executor(self._reader, read_all)
         now = time.monotonic()

@@ -6,7 +6,10 @@ local function is_at_rest(call, waiting)
   return waiting ~= nil and (waiting.kind == 'listening' or waiting.kind == 'input' and call.inputs ~= nil)
 end
 
-local function is_blocked(call) return call.waiting ~= nil and call.waiting.kind ~= 'timer' end
+-- Slow work can look like a loop, so one is no sign of a hang.
+local function is_loop(waiting) return waiting ~= nil and (waiting.kind == 'spinning' or waiting.kind == 'polling') end
+
+local function is_blocked(call) return call.waiting ~= nil and call.waiting.kind ~= 'timer' and not is_loop(call.waiting) end
 
 -- The worker's `report` is the better witness: it counts a silent download as work, and a progress meter as none.
 local function has_stopped_working(call, report)
@@ -19,9 +22,9 @@ end
 local function is_hanging(call, report)
   report = report or {}
   if call.status ~= 'running' or call.promoted_by == 'request' then return false end
-  if now < call.soft_at - 0.05 and not call.promoted_by then return false end
-  return has_stopped_working(call, report) and not is_at_rest(call, report.waiting or call.waiting) and
-    now - call.started > 2 * (call.usual or 0)
+  local waiting = report.waiting or call.waiting
+  if now < call.soft_at - 0.05 and (not call.promoted_by or is_loop(waiting)) then return false end
+  return has_stopped_working(call, report) and not is_at_rest(call, waiting) and now - call.started > 2 * (call.usual or 0)
 end
 
 -- Which of the call's own limits a clock stands for, if any, and whether its caller chose that limit.
@@ -44,7 +47,7 @@ local function describe_stop(call, ending, report)
     -- Anything may be cancelled, at any time, so that takes more proof.
     hung = is_hanging(call, report) and (is_blocked(call) or not waiting and quiet_for(call) >= LONG_SILENCE)
   end
-  waiting = not working and waiting or {}
+  waiting = (not working or is_loop(waiting)) and waiting or {}
   return {
     id = call.id, state = hung and 'hung' or working and 'working' or 'waiting', limit = limit, by_caller = by_caller,
     idle = quiet_for(call), kind = waiting.kind, process = waiting.process,

@@ -1,4 +1,4 @@
--- What a finished call teaches about its latency and its longest silence.
+-- What a finished call teaches about its latency, its longest silence and its longest loop.
 local MOST_LATENCY_KEYS, KEPT_SAMPLES = 20000, 21
 
 local function as_sample(seconds) return string.format('%.4f', seconds) end
@@ -14,15 +14,14 @@ local function add_sample(name, sample)
   end
 end
 
--- Most keys are never silent, so a key's record starts with its first silence.
-local function add_silence(name, seconds)
-  name = name .. '|silence'
+-- Most keys are never silent and never loop, so each such record starts with the first that does.
+local function add_stretch(name, seconds)
   local is_known = seconds > 0 or redis.call('EXISTS', key.latency(name)) == 1
   if is_known then add_sample(name, as_sample(seconds)) end
   return is_known
 end
 
-local function learn_latency(run, call, seconds, silence)
+local function learn_latency(run, call, seconds, silence, loop)
   -- A failing test suite is a real sample. A command that failed before it got going is not.
   local did_its_work = call.status == 'succeeded' or
     (call.status == 'failed' and seconds >= (call.usual and call.usual / 2 or 1))
@@ -34,5 +33,8 @@ local function learn_latency(run, call, seconds, silence)
   if call.key then add_sample(tool .. '|' .. call.key, sample) end
   local name = tool .. '|' .. (call.key or '')
   add_sample(name .. '|' .. run.place, sample)
-  if call.early and add_silence(name, silence) then add_silence(name .. '|' .. run.place, silence) end
+  if not call.early then return end
+  for series, longest in pairs({['|silence'] = silence, ['|loop'] = loop}) do
+    if add_stretch(name .. series, longest) then add_stretch(name .. '|' .. run.place .. series, longest) end
+  end
 end
