@@ -1,9 +1,15 @@
 -- Whether a call that is being stopped had hung, or was only slow.
 local LONG_SILENCE = 30
 
--- A server, or a session that has answered its input, has nothing to do and is meant to wait.
+-- A watcher that has printed the awaited text has nothing to do until a file changes. job_state.py has the same rule.
+local function is_watching(call, waiting)
+  return call.printed and not waiting.detail and (waiting.kind == 'other' or waiting.kind == 'polling')
+end
+
+-- A server, a watcher, or a session that has answered its input, has nothing to do and is meant to wait.
 local function is_at_rest(call, waiting)
-  return waiting ~= nil and (waiting.kind == 'listening' or waiting.kind == 'input' and call.inputs ~= nil)
+  return waiting ~= nil and (waiting.kind == 'listening' or waiting.kind == 'input' and call.inputs ~= nil or
+    is_watching(call, waiting))
 end
 
 -- Slow work can look like a loop, so one is no sign of a hang.
