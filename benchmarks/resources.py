@@ -33,7 +33,10 @@ def _idle_share(run, worker):
 
 
 def main():
-    with cluster() as plain, cluster(resources={"memory": f"{_MEMORY}MB", "processes": _PROCESSES}) as limited:
+    with (
+        cluster() as plain,
+        cluster(resources={"memory": f"{_MEMORY}MB", "processes": _PROCESSES}) as limited,
+    ):
         workers = [stack.worker("shell") for stack in (plain, limited)]
         runs = [stack.client().start_run(stack.folder) for stack in (plain, limited)]
         reached = sorted(_reached(runs[1], _ALLOCATOR, "memory") for _ in range(_ROUNDS))
