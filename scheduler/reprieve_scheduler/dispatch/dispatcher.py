@@ -150,8 +150,9 @@ class Dispatcher:
             usual=plan.usual,
             outlier_after=plan.outlier_after,
             early=plan.early,
-            # A silence that outlasts the soft limit would be sat through for nothing.
+            # A silence or a loop that outlasts the soft limit would be sat through for nothing.
             usual_silence=learned.silence if 0 < learned.silence < plan.soft else None,
+            usual_loop=learned.loop if 0 < learned.loop < plan.soft else None,
         )
         return await ledger.submit(
             request.run,

@@ -124,8 +124,10 @@ class AttemptSpec:
     killing_clock: str | None = None  # Set if the soft limit kills.
     early: Early | None = None
     usual_silence: float = 0
+    usual_loop: float = 0
     hard_in: float | None = None
     hard_clock: str
+    default_hard: bool = False  # Neither the call nor its tool states a hard limit.
     run_in: float | None = None
     idle: float | None = None
     memory: int | None = None
@@ -188,6 +190,7 @@ class Report:
     peak_memory: int | None = None
     sample: float | None = None  # Its latency, if that says how long the tool takes.
     silence: float = 0  # Its longest, if that is one to expect of it again.
+    loop: float | None = None  # The same for spinning or polling. None if it ended too soon to show any.
     quiet: float | None = None  # If it was stopped: for how many seconds it had done no work.
     waiting: WaitRecord | None = None  # If it was stopped: what it was waiting on.
     where: WhereRecord | None = None  # If it was stopped: where it was.

@@ -124,6 +124,7 @@ class NewCall:
     outlier_after: float | None = None  # Seconds past which it is far slower than usual.
     early: Early | None = None  # Which waits promote it before its soft limit.
     usual_silence: float | None = None  # Seconds for which calls of its key usually do no work.
+    usual_loop: float | None = None  # Seconds for which they usually spin or poll.
 
 
 @dataclass(kw_only=True)

@@ -2,7 +2,7 @@
 
 import textwrap
 
-from reprieve_policies.activity.waits import WaitingOn
+from reprieve_policies.activity.waits import LOOPS, WaitingOn
 from reprieve_policies.quantities import format_duration
 from reprieve_scheduler.results.facts import CallFacts
 
@@ -20,6 +20,8 @@ _WAITS = {
     "network": "waits to hear from",
     "timer": "is sleeping",
     "other": "is idle",
+    "spinning": "uses CPU with no output, I/O or new memory",
+    "polling": "keeps sleeping and waking, printing nothing new",
 }
 _WAITS_WITHOUT_DETAIL = {
     "listening": "is listening",
@@ -32,6 +34,11 @@ _RESULT_FOLLOWS = "Do not repeat it: its result will follow, or use job_wait."
 
 def wants_input(call: CallFacts) -> bool:
     return _kind(call) == "input"
+
+
+def may_be_looping(call: CallFacts) -> bool:
+    """It spins or polls. So does some slow work, so this is never a reason to end it."""
+    return _kind(call) in LOOPS and not _is_at_rest(call)
 
 
 def may_never_end(call: CallFacts) -> bool:
@@ -48,8 +55,12 @@ def activity(call: CallFacts, *, with_wait: bool = True) -> str:
         return f"{because}; the {_holders(call.held_by_jobs)}" if call.held_by_jobs else because
     if call.activity != "quiet":
         return call.activity or ""
-    doubt = "may be stuck, " if _may_be_stuck(call) else ""
+    if _is_at_rest(call):
+        return "idle"
     wait = _because(call.waiting_on) if with_wait else ""
+    if may_be_looping(call):
+        return f"may be looping or just slow{wait}"
+    doubt = "may be stuck, " if _may_be_stuck(call) else ""
     return f"{doubt}quiet for {format_duration(call.quiet_s or 0)}{wait}"
 
 
@@ -88,6 +99,8 @@ def _running(call: CallFacts, printed: bool | None) -> tuple[str, str]:
             f"{missing}is still running{_because(call.waiting_on)}",
             "If it is a server, use it: job_cancel stops it.",
         )
+    if _is_at_rest(call):
+        return f"{missing}is still running {after}, and is idle", "job_cancel stops it."
     if _may_be_stuck(call):
         return f"{missing}{activity(call)}", "Use job_cancel or job_wait."
     if missing:
@@ -125,7 +138,17 @@ def _kind(call: CallFacts) -> str | None:
 
 
 def _may_be_stuck(call: CallFacts) -> bool:
-    return may_never_end(call) and _kind(call) not in ("input", "listening")
+    return may_never_end(call) and _kind(call) not in ("input", "listening") and not _is_at_rest(call)
+
+
+def _is_at_rest(call: CallFacts) -> bool:
+    """A watcher that has printed the awaited text has nothing to do until a file changes."""
+    return bool(
+        call.printed
+        and call.waiting_on
+        and not call.waiting_on.detail
+        and _kind(call) in ("other", "polling")
+    )
 
 
 def _because(wait: WaitingOn | None) -> str:

@@ -1,6 +1,7 @@
 """One attempt's timers, by the local monotonic clock, and the limits that end it."""
 
 import asyncio
+import math
 import time
 from collections.abc import Callable
 
@@ -9,6 +10,7 @@ from reprieve_scheduler.ledger.messages import AttemptSpec
 from reprieve_workers.runtime.execution import Execution, Result
 
 _STALL = 0.5
+_RUN_CLOCK = "run_wall_clock"
 
 
 class Clocks:
@@ -20,13 +22,29 @@ class Clocks:
         self._attempt, self._execution, self._stop = attempt, execution, stop
         self._loop, self._timers = asyncio.get_running_loop(), list[asyncio.TimerHandle]()
         self.started = time.monotonic()
-        if attempt.hard_in is not None:
-            execution.deadline = self.started + attempt.hard_in
-            self.after(
-                attempt.hard_in, lambda: stop(self.hard_limit(), attempt.hard_clock == "run_wall_clock")
-            )
+        self._hard_clock = attempt.hard_clock
+        self._set_deadline(attempt.hard_in)
         if idle := attempt.idle:
             self.after(idle, lambda: self._check_idle(idle))
+
+    def lift_default_hard_limit(self) -> None:
+        """A server may run until its run's time ends. progress.lua does the same to its record."""
+        if self._attempt.default_hard and self._hard_clock != _RUN_CLOCK:
+            self._hard_clock = _RUN_CLOCK
+            self._set_deadline(self._attempt.run_in)
+            if self._execution.tree:
+                self._execution.tree.watch(self._execution.deadline, self._execution.note_activity)
+
+    def _set_deadline(self, after_start: float | None) -> None:
+        clock = self._hard_clock
+
+        def expire() -> None:
+            if clock == self._hard_clock:
+                self._stop(self.hard_limit(), clock == _RUN_CLOCK)
+
+        self._execution.deadline = math.inf if after_start is None else self.started + after_start
+        if after_start is not None:
+            self.after(self._execution.deadline - time.monotonic(), expire)
 
     def after(self, seconds: float, action: Callable[[], None]) -> None:
         due = time.monotonic() + max(0, seconds)
@@ -45,8 +63,8 @@ class Clocks:
             timer.cancel()
 
     def hard_limit(self) -> Result:
-        clock = self._attempt.hard_clock
-        limit = "the run's working deadline" if clock == "run_wall_clock" else "its hard limit"
+        clock = self._hard_clock
+        limit = "the run's working deadline" if clock == _RUN_CLOCK else "its hard limit"
         return Result("timed_out", clock=clock, error=f"it reached {limit}")
 
     def _check_idle(self, idle: float) -> None:

@@ -8,6 +8,7 @@ from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
+from reprieve_policies.activity.loops import SHORTEST_LEARNED_LOOP, Loop
 from reprieve_policies.activity.silence import Silence
 from reprieve_policies.activity.waits import WaitingOn
 from reprieve_policies.limits.gates import gates_for
@@ -215,7 +216,8 @@ class Supervisor:
 
     def _start_watching(self, execution: Execution) -> None:
         silence = Silence(time.monotonic(), self._attempt.early, self._attempt.usual_silence)
-        self._watch = Watch(execution, silence, self._on_verdict)
+        loop = Loop(time.monotonic(), self._attempt.early, self._attempt.usual_loop)
+        self._watch = Watch(execution, silence, self._on_verdict, loop)
         self._watch.is_job = self._is_job
         self.look_soon()
 
@@ -226,7 +228,10 @@ class Supervisor:
             self.promote(early=True)
 
     def _waiting(self) -> WaitRecord | None:
-        return self._as_record(self._watch.verdict.waiting_on) if self._is_job and self._watch else None
+        on = self._watch.verdict.waiting_on if self._is_job and self._watch else None
+        if on and on.kind == "listening" and self.working:
+            self._clocks.lift_default_hard_limit()  # Here, because the ledger does so on reading this.
+        return self._as_record(on)
 
     def _as_record(self, on: WaitingOn | None) -> WaitRecord | None:
         if not on:
@@ -261,6 +266,8 @@ class Supervisor:
         )
         if result is self._stopped and result.status == "failed":  # It was killed for what it held.
             report.sample = None
+        if self._watch and (result.exit_code or 0) < 128 and (report.sample or 0) >= SHORTEST_LEARNED_LOOP:
+            report.loop = round(self._watch.loop.longest, 2)
         if self._usage:
             report.cpu, report.peak_memory = self._usage.cpu_s, self._usage.peak_memory
         if self._standstill:

@@ -72,5 +72,6 @@ return '{"args":' .. stored[1] .. ',"env":' .. stored[2] .. ',"attempt":' .. enc
   disk = not call.anywhere and head.disk or nil, anywhere = call.anywhere, low = call.low_until and true,
   unsettled = call.affinity and not call.pinned_to or needs_host(head, call) and not head.host or nil,
   trace = call.trace, early = call.early, usual_silence = call.usual_silence, period = period, sightings = sightings,
+  usual_loop = call.usual_loop, default_hard = call.default_hard,
   family = run.parent and head.id, tenant = run.tenant, shell = uses_shell_state and read_hash(key.shell(run.id)) or nil,
 }) .. '}'
