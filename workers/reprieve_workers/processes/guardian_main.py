@@ -90,7 +90,10 @@ class _Guardian:
                 self._reap()
             if self._requests in ready:
                 self._read_requests()
-            self._enforce()
+            # A request that is still unread may lift a deadline.
+            if not (self._owner_alive and select.select([self._requests], [], [], 0)[0]):
+                self._stop_what_is_late()
+            self._signal_what_is_due()
         signal.set_wakeup_fd(-1)
         self._spares.dismiss()
 
@@ -101,6 +104,7 @@ class _Guardian:
         return min(max(min([self._frozen_at, *moments]) - time.monotonic(), 0.005), _LONGEST_SLEEP)
 
     def _read_requests(self) -> None:
+        """Up to one start. On a busy machine new commands may never stop coming, and kills must not wait."""
         while select.select([self._requests], [], [], 0)[0]:
             try:
                 body, descriptors = receive_request(self._requests)
@@ -113,8 +117,8 @@ class _Guardian:
             self._frozen_at = time.monotonic() + request["frozen_limit"]
             if request["do"] == "spawn":
                 self._spawn(request, body, descriptors)
-            else:
-                self._carry_out(request)
+                return
+            self._carry_out(request)
 
     def _carry_out(self, request: dict[str, Any]) -> None:
         if request["do"] == "stop":
@@ -191,7 +195,7 @@ class _Guardian:
         for tree in self._trees.values():
             tree.stop(_LAST_GRACE)
 
-    def _enforce(self) -> None:
+    def _stop_what_is_late(self) -> None:
         now = time.monotonic()
         if now >= self._frozen_at:
             self._frozen_at = math.inf
@@ -202,8 +206,12 @@ class _Guardian:
                 tree.overdue_at = math.inf
                 report(self._events, "overdue", tree.id)
                 tree.stop(_LAST_GRACE)
+
+    def _signal_what_is_due(self) -> None:
+        now = time.monotonic()
         due = [tree for tree in self._trees.values() if tree.needs_term or now >= tree.kill_at]
-        census = Census(thorough=True)
+        # TERM is sent once, so it must miss nobody. KILL is repeated until nobody is left.
+        census = Census(thorough=any(tree.needs_term for tree in due))
         for tree in due:
             family = census.below(tree.keeper)
             group = [-tree.program] if tree.program and sys.platform != "linux" else []
@@ -211,7 +219,8 @@ class _Guardian:
             if tree.needs_term and (family or group):
                 tree.ask_to_end(family, group)
             if now >= tree.kill_at:
-                signal_all(family + group, signal.SIGKILL)
+                # A signal for a group also reaches the children that its members have had since the census.
+                signal_all(_groups_of(family, tree.keeper) + family + group, signal.SIGKILL)
                 signal_all([tree.keeper], signal.SIGCONT)
                 tree.kill_at, tree.needs_term = time.monotonic() + _KILL_AGAIN_AFTER, False
 
@@ -230,6 +239,17 @@ class _Guardian:
                     lower_sessions(tree.meter.depths)  # It may have begun more.
         self._sampled_at = began
         self._sample_at = began + (time.process_time() - cpu_before) / _SAMPLING_SHARE
+
+
+def _groups_of(family: list[int], keeper: int) -> list[int]:
+    """As `kill` names them. A program that has only just been forked is still in its keeper's."""
+    with suppress(OSError):
+        groups, spared = set(), {0, 1, os.getpgid(keeper)}
+        for pid in family:
+            with suppress(OSError):
+                groups.add(os.getpgid(pid))
+        return [-group for group in groups - spared]
+    return []
 
 
 def _preload(module: str) -> None:
