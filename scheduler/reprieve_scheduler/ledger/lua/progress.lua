@@ -9,7 +9,10 @@ append_output(run, call, input.piece, ARGV[3])
 local before, after = call.waiting or {}, input.waiting or {}
 call.waiting = input.waiting
 if call.promoted_by then raise_new_wait(run, call, before.kind and before) end
-if after.kind == 'listening' then count_as(run, call, 'server') end
+if after.kind == 'listening' then
+  count_as(run, call, 'server')
+  lift_default_hard_limit(call, run)
+end
 local saved = save_call(call)
 if call.promoted_by and (before.kind ~= after.kind or before.process ~= after.process or
     before.detail ~= after.detail or before.inputs ~= after.inputs or

@@ -18,6 +18,7 @@ local function fit_limits(call, run, max_soft, background)
     call.on_soft = nil
     if not background and planned < (call.hard or math.huge) then
       call.hard, call.own_hard, call.reason = planned, own_soft, call.reason .. '; hard cut to the limit that kills'
+      call.default_hard = nil
     end
   end
 
@@ -29,6 +30,13 @@ local function fit_limits(call, run, max_soft, background)
     call.hard, call.reason = run_left, call.reason .. '; hard cut to fit run_wall_clock'
   end
   call.soft_at, call.start_by = now + call.soft, least(now + run.rules.max_queue, run.deadline)
+end
+
+-- A server may run until its run's time ends, unless its call or tool states a hard limit. clocks.py does the same.
+local function lift_default_hard_limit(call, run)
+  if not call.default_hard or not call.hard or call.open_ended then return end
+  call.hard_at, call.hard, call.open_ended = run.deadline, run.deadline and run.deadline - call.started, run.deadline and true
+  call.reason = call.reason .. '; hard lifted, as it is a server'
 end
 
 -- Reads that choice back: the clock that kills the call at its soft limit, or nil if it is promoted there.

@@ -36,14 +36,15 @@ local function store_completion(run, call)
 end
 
 -- Names a wait that needs the agent. Each prompt is a new one, but a stuck job is not stuck anew when its cause changes.
-local function name_of_wait(waiting)
+local function name_of_wait(call, waiting)
   if not waiting or waiting.kind == 'timer' or waiting.kind == 'listening' then return nil end
+  if is_watching(call, waiting) then return nil end
   return waiting.kind == 'input' and waiting.inputs .. ':' .. (waiting.detail or '') or 'stuck'
 end
 
 local function raise_new_wait(run, call, before)
-  local name = name_of_wait(call.waiting)
-  if name and name ~= name_of_wait(before) then
+  local name = name_of_wait(call, call.waiting)
+  if name and name ~= name_of_wait(call, before) then
     raise_event(run, 'job.waiting', {id = call.id, tool = call.tool, kind = call.waiting.kind})
   end
 end

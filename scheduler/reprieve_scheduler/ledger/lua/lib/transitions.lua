@@ -94,7 +94,7 @@ local function finish(run, call, ending, report, result)
     write_shared('ZADD', key.unreceived, stamp, call.id)
   end
 
-  if report.sample then learn_latency(run, call, report.sample, report.silence or 0) end
+  if report.sample then learn_latency(run, call, report.sample, report.silence or 0, report.loop) end
   if accepted and call.dependency then learn_health(run, call, report.transport) end
   if call.status == 'refused' then
     record_event(run, 'refusal', call.expiry or expiry_of(run, nil, call), call)
