@@ -2,8 +2,11 @@
 
 from collections.abc import Iterable
 from pathlib import Path, PurePath
+from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
+
+Isolation = Literal["namespaces", "landlock"]
 
 
 class OffLimits(BaseModel):
@@ -16,6 +19,11 @@ class OffLimits(BaseModel):
     homes: Path
     code: list[Path]
     shared: list[Path]
+    isolation: Isolation = "landlock"
+    hidden: list[Path] = []
+    """Settings files that a workspace may hold, since commands can neither read nor change them."""
+    frozen: list[Path] = []
+    """Code that a workspace may hold, since commands cannot change it."""
 
     def objection(self, workspace: PurePath) -> str | None:
         """Why the sandbox would not hold if commands could write here, and what to do."""
@@ -24,12 +32,17 @@ class OffLimits(BaseModel):
                 return holds(what, path)
         if workspace.is_relative_to(self.homes):
             return "it is in a run's home folder. Use another folder"
-        if code := overlap(workspace, self.code):
+        frozen = [path for path in self.frozen if workspace in path.parents]
+
+        def exposed(paths: list[Path]) -> Iterable[Path]:
+            return (path for path in paths if not any(map(path.is_relative_to, frozen)))
+
+        if code := overlap(workspace, exposed(self.code)):
             return (
                 f"the worker runs code from {code}, outside the sandbox. Use another folder, or start "
                 "Reprieve from an installation elsewhere, with no part of this folder on PATH or PYTHONPATH"
             )
-        if shared := overlap(workspace, self.shared):
+        if shared := overlap(workspace, exposed(self.shared)):
             return f"every run can read {shared}. Use another folder"
         return None
 
