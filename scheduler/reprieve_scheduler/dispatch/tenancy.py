@@ -1,7 +1,7 @@
 """A client's checks of a run's tenant and workspace. They give a quick answer; workers check every call."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -128,14 +128,18 @@ def _require_fit_for_sandbox(catalog: MergedCatalog, settings: Settings, folder:
     real = Path(_readings(folder)[-1])
     problems = [each and each.objection(real) for each in sandboxes]
     if any(sandboxes):
-        require_apart_from_settings(settings, folder)
+        hidden = set.intersection(*(set(each.hidden) for each in sandboxes if each))
+        require_apart_from_settings(settings, folder, hidden)
     if problems and all(problems):
         raise UsageError(unfit(folder, str(problems[0]), bool(catalog.rules.tenant_rules)))
 
 
-def require_apart_from_settings(settings: Settings, folder: str) -> None:
+def require_apart_from_settings(settings: Settings, folder: str, hidden: Collection[Path] = ()) -> None:
+    """`hidden` are the files that every sandbox keeps commands from."""
     for file in settings_files(Path.cwd()):
-        if any(each.is_relative_to(_readings(folder)[-1]) for each in (file, file.resolve())):
+        if any(
+            each.is_relative_to(_readings(folder)[-1]) for each in {file, file.resolve()}.difference(hidden)
+        ):
             raise UsageError(unfit(folder, holds("Reprieve's settings", file), bool(settings.tenants)))
 
 
