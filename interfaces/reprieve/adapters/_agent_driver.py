@@ -20,7 +20,7 @@ from reprieve.toolcalls.reports import listing, take_completions
 from reprieve.toolcalls.waiting import running_jobs, watch
 from reprieve_scheduler.dispatch.toolspec import ToolInfo
 from reprieve_scheduler.errors import UsageError
-from reprieve_scheduler.results.job_state import may_never_end
+from reprieve_scheduler.results.job_state import may_be_looping, may_never_end
 from reprieve_scheduler.results.landing import Landing
 from reprieve_scheduler.results.outcome import Expired, Outcome
 
@@ -39,7 +39,7 @@ _SHORTEST_SOFT_LIMIT = 0.01
 _MOST_CALLS_LISTED = 30
 _QUESTION = (
     "[Your answer was held back, because these jobs may never end. Deal with them (job_send, job_wait, "
-    "job_cancel), or give your whole answer again and they will not be waited for.]"
+    "job_cancel), or give your whole answer again. Then only those that may be looping are waited for.]"
 )
 
 
@@ -195,12 +195,16 @@ class AgentDriver:
                 self._asked_about.update(job.id for job in stalled)
                 self._question = f"{_QUESTION}\n{listing(stalled)}"
                 return True
-            if not (working := [job for job in jobs if not may_never_end(job)]):
+            if not (working := [job for job in jobs if not self._is_hopeless(job)]):
                 return False
             left = least((await self._run.remaining()).seconds, self._framework_left(_WORKING_SHARE))
             if left == 0:
                 return True
-            await watch(self._run, working, left or math.inf, may_never_end)
+            await watch(self._run, working, left or math.inf, self._is_hopeless)
+
+    def _is_hopeless(self, job: Outcome) -> bool:
+        """Ending the run would kill a job that only seems to loop, so one that the model kept is waited for."""
+        return may_never_end(job) and not (may_be_looping(job) and job.id in self._asked_about)
 
     def _is_news(self, ended: list[Outcome]) -> bool:
         """True once for each completion. If a guard blocks `job_wait`, asking again would never end."""
