@@ -96,7 +96,9 @@ def test_a_call_outlasts_its_clients_patience_while_its_server_is_there(
 def test_a_long_wait_is_made_of_short_requests(far, balancer, run, monkeypatch):
     monkeypatch.setattr(asking, "LONGEST_WAIT", 0.1)
     remote = far.attach(run.id)
-    job = remote.call("shell", {"command": "read a; sleep 0.5; cat <<<$a; cat", "interactive": True}, background=True)
+    job = remote.call(
+        "shell", {"command": "read a; sleep 0.5; cat <<<$a; cat", "interactive": True}, background=True
+    )
     assert remote.send(job.id, "once", wait=30).text == "once\n"
     assert remote.wait(job.id, 0.35).output == "once\n"
     assert sum("/send" in head for head in balancer.heads) > 1
@@ -159,7 +161,9 @@ def test_a_taking_that_arrives_after_it_was_given_up_takes_nothing(server, run):
     run.completions(30)
     with connect(server) as api:
         ok(api.post(f"/runs/{run.id}/notes", json={"undelivered": ["late"]}))
-        late = api.post(f"/runs/{run.id}/completions/take", json={"most": 1}, headers={"Idempotency-Key": "late"})
+        late = api.post(
+            f"/runs/{run.id}/completions/take", json={"most": 1}, headers={"Idempotency-Key": "late"}
+        )
     assert (ok(late)["outcomes"], [each.id for each in run.completions()]) == ([], [job.id])
 
 

@@ -53,14 +53,18 @@ async def test_a_server_is_killed_and_replaced_under_fifty_agents(shared, client
         first.stop(signal.SIGKILL)
         return shared.service("serve", "--port", first.url.rpartition(":")[2], api_tokens=TOKEN)
 
-    _, second = await asyncio.gather(each_once(first.url, tmp_path, 50, everyone.wait), asyncio.to_thread(replace))
+    _, second = await asyncio.gather(
+        each_once(first.url, tmp_path, 50, everyone.wait), asyncio.to_thread(replace)
+    )
     assert second.stop(signal.SIGTERM) == 0 and "Traceback" not in second.log
     assert not [run for run in client.runs() if run.workspace == str(tmp_path)]
 
 
 async def test_two_servers_behind_a_balancer_that_cuts_connections(shared, server, client, tmp_path):
     other, dice = serve(shared), random.Random(1)
-    with Balancer(server, other, fate=lambda _: dice.choice([None] * 6 + ["request", "reply", "midway"])) as balancer:
+    with Balancer(
+        server, other, fate=lambda _: dice.choice([None] * 6 + ["request", "reply", "midway"])
+    ) as balancer:
         await each_once(balancer.url, tmp_path, 10, lambda: asyncio.sleep(0))
     assert min(balancer.fates.values()) > 5 and len(balancer.fates) == 4
     assert other.stop(signal.SIGTERM) == 0 and "Traceback" not in other.log

@@ -34,7 +34,9 @@ import sys, reprieve, reprieve.adapters
 with reprieve.Client().start_run() as run:
     print(reprieve.adapters.call_tool(run, "shell", {"command": "pwd"}).text.strip())
 print({name.partition(".")[0] for name in sys.modules} & {"celery", "kombu", "reprieve_workers", "fastapi"})"""
-    done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, env=only_a_url, capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-c", code], cwd=tmp_path, env=only_a_url, capture_output=True, text=True
+    )
     assert (done.stdout, done.stderr) == (f"{tmp_path}\nset()\n", "")
 
 
@@ -55,7 +57,9 @@ def test_the_commands_about_runs_and_calls(only_a_url, shared, tmp_path):
 
 @pytest.mark.anyio
 async def test_the_mcp_server_starts_no_stack_of_its_own(only_a_url, client, tmp_path):
-    command = StdioServerParameters(command=REPRIEVE[0], args=[*REPRIEVE[1:], "mcp"], env=only_a_url, cwd=tmp_path)
+    command = StdioServerParameters(
+        command=REPRIEVE[0], args=[*REPRIEVE[1:], "mcp"], env=only_a_url, cwd=tmp_path
+    )
     async with McpClient(command) as mcp:
         assert (await mcp.call_tool("shell", {"command": "pwd"})).content[0].text.strip() == str(tmp_path)
         assert [run.agent for run in client.runs() if run.workspace == str(tmp_path)] == ["mcp"]
@@ -148,7 +152,10 @@ def test_abandon_after_is_at_most_the_servers_own(server, tmp_path):
         assert run["abandon_after"] == ok(api.post(f"/runs/{run['id']}/children"))["abandon_after"] == 300
         api.delete(f"/runs/{run['id']}")
         assert problem(api.post("/runs", json={"abandon_after": "2h"})) == (422, "invalid")
-    with Client(url=server.url, token=TOKEN, abandon_after="2h") as far, pytest.raises(UsageError, match="3600 s"):
+    with (
+        Client(url=server.url, token=TOKEN, abandon_after="2h") as far,
+        pytest.raises(UsageError, match="3600 s"),
+    ):
         far.start_run(tmp_path)
 
 
