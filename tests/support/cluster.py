@@ -141,6 +141,8 @@ class Cluster:
         self.url = f"redis://:{self.password}@127.0.0.1:{self.port}/0"
         defaults = {"workspace_roots": ["/"], "tool_modules": ["tests.support.sample_tools"], "grace": 0.5}
         self.settings = {"redis_url": self.url, **defaults, **settings}
+        # "public" needs /dev/net/tun and looks names up, so its tests make a network of their own.
+        self.settings["sandbox"] = {"network": True, **settings.get("sandbox", {})}
         self.redis = redis.Redis.from_url(self.url, decode_responses=True, retry=Retry(NoBackoff(), 1))
         self._redis_options = list(redis_options)
         self._services, self._clients = [], []
