@@ -24,7 +24,7 @@ from reprieve_scheduler.dispatch.tenancy import require_apart_from_settings
 from reprieve_scheduler.errors import ReprieveError, Unreachable, UsageError
 from reprieve_scheduler.settings.model import Settings
 from reprieve_scheduler.settings.stack_directory import find_socket, state_folder, url_of
-from reprieve_scheduler.settings.unread import settings_files
+from reprieve_scheduler.settings.unread import settings_files, unread_files
 
 _FROM_THE_FOLDER = ("workspace_roots", "tenants", "tool_modules", "mcp_file")
 """Settings whose paths start from the worker's folder."""
@@ -69,14 +69,22 @@ def _enter_folder_of_settings(workspace: Path) -> list[Path]:
 def _private_stack_for(workspace: Path, conversation: str | None) -> Iterator[dict[str, Any]]:
     settings, state = Settings(), state_folder(workspace)
     if settings.sandbox.enabled:
+        files, had_none = settings_files(Path.cwd()), state / "had-no-settings"
         # Before a worker loads anything that such a file names, since a command may have written it.
-        try:
-            require_apart_from_settings(settings, str(workspace))
-        except UsageError as error:
-            raise UsageError(f"--workspace: {error}") from None
-        if Path.cwd() == workspace and settings.model_fields_set.isdisjoint(_FROM_THE_FOLDER):
+        if had_none.exists() and files and Path.cwd() == workspace:
+            raise UsageError(
+                f"--workspace: {workspace} holds Reprieve's settings ({files[0]}), which appeared after "
+                f"commands ran there. If you wrote them yourself, delete {had_none}"
+            )
+        if settings.tool_modules or settings.mcp or settings.mcp_file or unread_files(Path.cwd()):
+            try:
+                require_apart_from_settings(settings, str(workspace))
+            except UsageError as error:
+                raise UsageError(f"--workspace: {error}") from None
+        if Path.cwd() == workspace and not files and settings.model_fields_set.isdisjoint(_FROM_THE_FOLDER):
             # Variables alone turned the sandbox on. A worker's folder must be out of commands' reach.
             state.mkdir(mode=0o700, parents=True, exist_ok=True)
+            had_none.touch()
             os.chdir(state)
     learning, kept_in = state / "learned.json", state / "conversations" / f"conversation-{conversation}"
     with lasting_stack(kept_in, learning) if conversation else private_stack(learning) as connection:

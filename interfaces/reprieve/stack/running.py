@@ -32,6 +32,9 @@ _RESTART_PAUSES = (0.2, 10.0)
 class _Part:
     """A process of the stack. Ours get their settings on standard input, and write a status to EXTRA_FD."""
 
+    makes_sandboxes = False
+    """Then what it leaves when it dies is left alone, since other workers' jobs may be running in one."""
+
     def __init__(
         self, guardian: Guardian, output: int, name: str, argv: list[str], settings: bytes = b""
     ) -> None:
@@ -88,7 +91,8 @@ class _Part:
             await self._tree.exited.wait()
             log.warning("%s died (%s): restarting it", self.name, self._cause_of_exit())
             # A worker's own guardian is stopping its tools. A second signal could interrupt their clean-up.
-            await self._clear_away(after=3)
+            if not self.makes_sandboxes:
+                await self._clear_away(after=3)
             pause = min(2 * pause, _RESTART_PAUSES[1]) if time.monotonic() - began < 5 else _RESTART_PAUSES[0]
             await asyncio.sleep(pause)
             self._spawn()
@@ -172,7 +176,9 @@ async def running_stack(
 
         def ours(name: str, *arguments: str) -> _Part:
             argv = [sys.executable, "-P", "-m", "reprieve.stack.part", *arguments]
-            return _Part(guardian, output, name, argv, settings.for_child())
+            part = _Part(guardian, output, name, argv, settings.for_child())
+            part.makes_sandboxes = settings.sandbox.enabled
+            return part
 
         groups = _worker_groups(settings)
         shares = {label: ",".join(categories) for label, categories in groups.items()}
