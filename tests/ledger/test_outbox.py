@@ -60,14 +60,21 @@ def status(ledger):
     return webhook_statuses(ledger.read_outboxes())[0]
 
 
-def test_nothing_is_written_without_a_webhook_or_for_a_call_that_is_no_job(ledger, redis):
-    ledger.submit("a-r")
-    ledger.cancel(None, "a-r", "")
-    offer(ledger, "w", None)
-    ledger.sweep(0.5)
-    ledger.sweep(61, beating=["w"])
-    complete(ledger, "b-r")
+def test_nothing_is_written_without_a_webhook(redis):
+    offer(ledger := ScriptedLedger(redis), "w", None)
+    ledger.start_run("r")
+    complete(ledger, "a-r")
     ledger.close_run("r", False, "cli:someone")
+    assert redis.keys("*outbox*") == [] and ledger.read_outboxes().outboxes == {}
+
+
+def test_a_webhook_outlasts_its_workers_by_an_hour_when_others_take_their_place(ledger, redis):
+    offer(ledger, "w", None)
+    ledger.sweep(3500, beating=["w"])
+    complete(ledger, "a-r")
+    assert status(ledger).backlog == 1
+    ledger.sweep(101, beating=["w"])
+    complete(ledger, "b-r")
     assert redis.keys("*outbox*") == [] and ledger.read_outboxes().outboxes == {}
 
 

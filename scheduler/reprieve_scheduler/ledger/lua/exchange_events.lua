@@ -27,7 +27,7 @@ local function note_attempt(attempt)
   if receiver.url ~= attempt.url then receiver = {url = attempt.url} end
   receiver.failure, receiver.failed_at, receiver.failing_since = attempt.failure, now, receiver.failing_since or now
   receiver.retry_at = receiver.retry_at or after_backoff(now)
-  if attempt.gone then receiver.gone = now end
+  receiver.gone = attempt.gone and now or nil
   if attempt.pause then receiver.paused_until = math.max(receiver.paused_until or 0, now + attempt.pause) end
   save_receiver(tenant, receiver)
 end

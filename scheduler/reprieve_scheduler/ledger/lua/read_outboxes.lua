@@ -9,8 +9,8 @@ local function read_outbox(tenant)
   }
 end
 
+for webhook in pairs(listed_webhooks()) do read_outbox(webhook) end
 for _, manifest in ipairs(load_manifests()) do
-  for webhook in pairs(manifest.webhooks or {}) do read_outbox(webhook) end
   if manifest.ready then ready[#ready + 1] = manifest.webhooks end
 end
 for _, tenant in ipairs(redis.call('SMEMBERS', key.outboxes)) do read_outbox(tenant) end

@@ -45,7 +45,8 @@ class Courier:
             self._news.clear()
             await self._exchange()
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._news.wait(), self._lease / _LOOKS_PER_LEASE)
+                async with asyncio.timeout(self._lease / _LOOKS_PER_LEASE):
+                    await self._news.wait()
 
     async def last_round(self) -> None:
         """There may be no other worker to tell of this one's last jobs."""

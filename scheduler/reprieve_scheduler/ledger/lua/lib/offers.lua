@@ -69,19 +69,6 @@ local function outline(manifests)
   return table.concat(lines, ',')
 end
 
--- Whichever script raises an event must know whether a worker will deliver it, even while none is running.
-local function list_webhooks(manifests)
-  local offered = {}
-  for _, manifest in ipairs(manifests) do
-    for webhook in pairs(manifest.webhooks or {}) do offered[webhook] = true end
-  end
-  if next(offered) then
-    redis.call('HSET', key.catalog, 'webhooks', encode(offered))
-  else
-    redis.call('HDEL', key.catalog, 'webhooks')
-  end
-end
-
 -- Brings the manifests into step with the workers. `news` is an offer just made: id, json, categories, gates,
 -- webhooks and replaces.
 local function review_offers(news)

@@ -2,10 +2,39 @@
 -- An event is the Event of outbox.py, as JSON. It is a member of `outbox`, by its age, and of `outbox_due`.
 local MOST_EVENTS, UNTRIED = 50000, '0'
 
--- The webhook that gets a tenant's events: its own if any active offer has that, else the top-level one, else nil.
+-- Whichever script raises an event must know whether a worker will deliver it, even while none is running. So the
+-- catalog lists each webhook: as true while an active offer has it, and then as the moment at which it lapses. Until
+-- then its workers may only be down, while others that never had it serve their categories.
+local WEBHOOK_OUTLASTS_OFFER = 3600
+
+local function listed_webhooks()
+  local listed = parse(redis.call('HGET', key.catalog, 'webhooks')) or {}
+  for webhook, lapses in pairs(listed) do
+    if lapses ~= true and now >= lapses then listed[webhook] = nil end
+  end
+  return listed
+end
+
+local function list_webhooks(manifests)
+  local listed = listed_webhooks()
+  for webhook, lapses in pairs(listed) do
+    if lapses == true then listed[webhook] = now + WEBHOOK_OUTLASTS_OFFER end
+  end
+  for _, manifest in ipairs(manifests) do
+    for webhook in pairs(manifest.webhooks or {}) do listed[webhook] = true end
+  end
+  if next(listed) then
+    redis.call('HSET', key.catalog, 'webhooks', encode(listed))
+  else
+    redis.call('HDEL', key.catalog, 'webhooks')
+  end
+end
+
+-- The webhook that gets a tenant's events: its own, else the top-level one, else nil.
+local webhooks = nil
 local function webhook_for(tenant)
-  local offered = parse(redis.call('HGET', key.catalog, 'webhooks'))
-  return offered and (offered[tenant] and tenant or offered[''] and '')
+  webhooks = webhooks or listed_webhooks()
+  return webhooks[tenant] and tenant or webhooks[''] and ''
 end
 
 -- `how` is delivered, expired or dropped.
@@ -49,11 +78,11 @@ local function raise_new_wait(run, call, before)
   end
 end
 
--- An event lasts as long as its run's keys. Workers check that too, but none may be trying.
+-- An event lasts as long as its run's keys and its webhook. Workers check the first too, but none may be trying.
 local function expire_events()
   for _, tenant in ipairs(redis.call('SRANDMEMBER', key.outboxes, 20)) do
     local event = oldest_event(tenant)
-    while event and not over_budget() and not load_run(decode(event).run) do
+    while event and not over_budget() and not (webhook_for(tenant) and load_run(decode(event).run)) do
       remove_event(tenant, event, 'expired')
       event = oldest_event(tenant)
     end
