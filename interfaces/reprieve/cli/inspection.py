@@ -152,6 +152,7 @@ def _footer(fleet: Fleet) -> list[str]:
     workers = (
         f"{worker.name} is {worker.state}: {worker.busy}/{worker.slots} slots, "
         f"{worker.jobs} jobs ({', '.join(worker.categories)})"
+        + (f", sandboxed by {worker.sandbox}" if worker.sandbox else "")
         for worker in fleet.workers
     )
     warnings = (f"Warning: {text}" for text in fleet.warnings)

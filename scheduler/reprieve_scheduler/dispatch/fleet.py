@@ -21,6 +21,8 @@ class WorkerStatus:
     slots: int
     busy: int
     jobs: int
+    sandbox: str | None = None
+    """Its isolation, namespaces or landlock, if it has the sandbox on."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,8 @@ class Fleet:
 async def read_fleet(ledger: Ledger, catalog: MergedCatalog) -> Fleet:
     stored = await ledger.read_fleet(list(catalog.rules.categories))
     records = sorted((record for record in stored.workers if record.serves), key=lambda record: record.name)
-    workers = [_worker(record, stored.now) for record in records]
+    sandboxes = {offer.id: offer.off_limits.isolation for offer in catalog.offers if offer.off_limits}
+    workers = [_worker(record, stored.now, sandboxes.get(record.offer or "")) for record in records]
     live = [record for record in records if record.lease_until > stored.now]
     return Fleet(
         categories=[_category(name, stored, live, workers) for name in catalog.rules.categories],
@@ -71,12 +74,12 @@ async def read_fleet(ledger: Ledger, catalog: MergedCatalog) -> Fleet:
     )
 
 
-def _worker(record: WorkerRecord, now: float) -> WorkerStatus:
+def _worker(record: WorkerRecord, now: float, sandbox: str | None) -> WorkerStatus:
     categories = sorted(record.serves.keys() - (record.paused or {}).keys())
     state = "draining" if record.draining else "ready" if categories else "paused"
     state = "unresponsive" if record.lease_until <= now else state
     busy, jobs = sum(record.busy.values()), sum(record.jobs.values())
-    return WorkerStatus(record.name, categories, state, record.slots, busy, jobs)
+    return WorkerStatus(record.name, categories, state, record.slots, busy, jobs, sandbox)
 
 
 def _category(
