@@ -16,3 +16,6 @@ groups:
       - alert: ReprieveCannotReachRedis
         expr: reprieve_redis_up == 0
         for: 1m
+      - alert: ReprieveWebhookIsBehind
+        expr: reprieve_webhook_oldest_wait_seconds > 300
+        for: 1m
