@@ -96,10 +96,10 @@ def test_workspace_roots_are_left_out_of_a_folder_that_all_can_read(sandbox, tmp
     ]
 
 
-def test_a_variable_with_a_login_passes_only_by_name():
+def test_the_login_in_a_variable_passes_only_by_name():
     variables = {"https_proxy": "http://proxy.test", "PIP_INDEX_URL": "https://me:key@index.test/simple"}
-    assert variables.keys() & passed_on(variables, ()).keys() == {"https_proxy"}
-    assert variables.keys() <= passed_on(variables, ["PIP_*"]).keys()
+    assert passed_on(variables, ())["PIP_INDEX_URL"] == "https://index.test/simple"
+    assert variables.items() <= passed_on(variables, ["PIP_*"]).items()
 
 
 def test_a_redis_that_lets_anyone_in(cluster, tmp_path):

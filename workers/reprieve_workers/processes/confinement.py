@@ -1,4 +1,4 @@
-"""Has Linux confine a process: Landlock for files and signals, seccomp for sockets, and no capabilities.
+"""Has Linux confine a process: Landlock for files and signals, seccomp for the rest, and no capabilities.
 
 Whoever decides what is allowed makes a ruleset, which is a descriptor. Whoever starts the program needs
 only that and `confine`. Keepers import this, so it imports little.
@@ -12,6 +12,8 @@ import subprocess
 import sys
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
+
+from reprieve_workers.processes import seccomp
 
 OLDEST_ABI, ABI_WITH_UNIX_SOCKETS = 6, 9
 
@@ -28,11 +30,9 @@ ON_A_FILE = _EXECUTE | READ_FILE | _WRITE_FILE | _TRUNCATE | _IOCTL | _CONNECT
 """The rights that can be granted on something other than a folder."""
 UNLISTED_FILES = READ_FILE | _WRITE_FILE | _TRUNCATE | _MAKE_REG | _REMOVE_FILE
 
-_IO_URING_SETUP, _OPENAT2, _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 425, 437, 444, 445, 446
+_OPENAT2, _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 437, 444, 445, 446
 _PR_SET_SECCOMP, _PR_SET_NO_NEW_PRIVS = 22, 38
 _AT_FDCWD, _RESOLVE_NO_SYMLINKS = -100, 4
-# For each machine: its AUDIT_ARCH, and the numbers of socket and prlimit64.
-_MACHINES = {"x86_64": (0xC000003E, 41, 302), "aarch64": (0xC00000B7, 198, 261)}
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -47,7 +47,7 @@ class Confinement(NamedTuple):
 
 def landlock_abi() -> int:
     """0 where there is no Landlock, or we do not know the machine's system calls."""
-    if sys.platform != "linux" or os.uname().machine not in _MACHINES:
+    if sys.platform != "linux" or os.uname().machine not in seccomp.MACHINES:
         return 0
     return max(0, int(_libc.syscall(_CREATE_RULESET, None, ctypes.c_size_t(0), 1)))
 
@@ -90,8 +90,7 @@ def confine_thread(ruleset: int) -> None:
 def confine(ruleset: int, network: bool) -> None:
     """Call it between fork and exec. A parent that shared the confinement could be signalled and traced."""
     confine_thread(ruleset)
-    code = _filter(network)
-    _checked(_libc.prctl(_PR_SET_SECCOMP, 2, ctypes.byref(_Program(len(code) // 8, code)), 0, 0))
+    filter_system_calls(network, in_namespaces=False)
 
 
 def start_confined(
@@ -104,33 +103,15 @@ def start_confined(
         os.close(ruleset)
 
 
+def filter_system_calls(network: bool, in_namespaces: bool) -> None:
+    """For good. It needs no_new_privs. `network` says that the process may reach all that the worker can."""
+    has_socket_rules = in_namespaces or landlock_abi() >= ABI_WITH_UNIX_SOCKETS
+    code = seccomp.program(os.uname().machine, network, in_namespaces, has_socket_rules)
+    _checked(_libc.prctl(_PR_SET_SECCOMP, 2, ctypes.byref(_Program(len(code) // 8, code)), 0, 0))
+
+
 class _Program(ctypes.Structure):
     _fields_ = (("length", ctypes.c_ushort), ("code", ctypes.c_char_p))
-
-
-def _filter(network: bool) -> bytes:
-    """Closes what Landlock leaves open: another process's limits, and protocols other than TCP."""
-    architecture, socket, prlimit = _MACHINES[os.uname().machine]
-    load, if_equal, if_at_least, answer = 0x20, 0x15, 0x35, 0x06
-    number_at, architecture_at, first_argument_at = 0, 4, 16
-    allow = (answer, 0, 0, 0x7FFF0000)
-
-    def fail(error: int) -> tuple[int, int, int, int]:
-        return answer, 0, 0, 0x50000 | error
-
-    def only_with(call: int, first_argument: int, error: int) -> list[tuple[int, int, int, int]]:
-        check = [(load, 0, 0, first_argument_at), (if_equal, 0, 1, first_argument), allow, fail(error)]
-        return [(if_equal, 0, len(check), call), *check]
-
-    # Each step is an operation, how many steps to skip if true and if false, and a value.
-    # 32-bit and x32 calls have other numbers, and would pass the checks that follow.
-    steps = [(load, 0, 0, architecture_at), (if_equal, 1, 0, architecture), fail(errno.ENOSYS)]
-    steps += [(load, 0, 0, number_at), (if_at_least, 0, 1, 0x40000000), fail(errno.ENOSYS)]
-    steps += only_with(prlimit, 0, errno.EPERM)  # A limit on the worker's CPU time would kill it.
-    if not network:
-        steps += [(if_equal, 0, 1, _IO_URING_SETUP), fail(errno.ENOSYS)]  # It can make sockets too.
-        steps += only_with(socket, 1, errno.EACCES)  # AF_UNIX
-    return b"".join(struct.pack("HBBI", *step) for step in [*steps, allow])
 
 
 def _checked(result: int) -> int:

@@ -6,34 +6,81 @@ from pathlib import Path
 
 from reprieve_scheduler.settings.sections import SandboxSettings
 
-_DENIED = re.compile(r"permission denied|operation not permitted|EACCES|EPERM|out of pty", re.IGNORECASE)
-_OFFLINE = re.compile(
-    r"resolve host|name resolution|EAI_AGAIN|ENOTFOUND|(couldn't|could not|failed to) connect", re.IGNORECASE
+_CAUSES = r"(?i:permission denied|operation not permitted|read-only file system)"
+_DENIED = re.compile(rf"{_CAUSES}|EACCES|EPERM|EROFS|no new privileges")
+# A pipe hides a failure. Only a program's own complaint counts then, and not any text with these words.
+_COMPLAINT = re.compile(rf"^[\w./-]+: .*(/.*: {_CAUSES}\r?$|{_CAUSES}: '/)", re.MULTILINE)
+_NO_TERMINAL = re.compile(r"out of pty|/dev/ptmx|(openpty|forkpty|pseudo-?terminal).*denied", re.IGNORECASE)
+_NO_NAME = re.compile(r"resolve host|name resolution|EAI_AGAIN|ENOTFOUND", re.IGNORECASE)
+_NO_ROUTE = re.compile(
+    r"no route to host|(network|host) is unreachable|E(HOST|NET)UNREACH"
+    r"|(could not|failed to) connect to (?!localhost|127\.|server)",
+    re.IGNORECASE,
 )
+_ABSOLUTE = re.compile(r"(?:^|[\s'\"\u2018])(/[^\s'\"\u2019:]+)")
+_ALWAYS_THERE = ("/usr", "/bin", "/sbin", "/lib", "/etc", "/proc", "/sys", "/dev")
+_END = 2000
 
 
-def note_on(output: str, workspace: Path, settings: SandboxSettings) -> str | None:
+def note_on(
+    output: str, workspace: Path, settings: SandboxSettings, isolation: str = "landlock", failed: bool = True
+) -> str | None:
+    """`isolation` is the one in force, so never "auto"."""
+    in_namespaces = isolation == "namespaces"
+    if not failed:
+        output = "\n".join(line for line in output[-_END:].splitlines()[-5:] if _COMPLAINT.match(line))
     if "not a git repository" in output and _repository_is_outside(workspace):
         return (
-            "The sandbox hides this folder's repository, whose .git is outside the workspace. "
-            "Git works only in a run that was started at the top of a full clone. Do not run git init."
+            "The sandbox hides this folder's repository, whose .git is outside the folders that this run "
+            "may use. Do not run git init."
         )
-    offline = not settings.network
-    if not (_DENIED.search(output) or (offline and _OFFLINE.search(output))):
-        return None
+    if not in_namespaces and _NO_TERMINAL.search(output):
+        return (
+            "The sandbox lets no command open a terminal, so pexpect, script and tmux cannot work here. "
+            "A call with tty=true has one terminal, and cannot open another."
+        )
+    is_denied = bool(_DENIED.search(output))
+    facts = []
+    if is_denied or (in_namespaces and _misses_a_path_outside(output, workspace)):
+        facts.append(_about_files(workspace, settings, in_namespaces))
+    if settings.network is False and in_namespaces and (_NO_ROUTE.search(output) or _NO_NAME.search(output)):
+        facts.append("Commands have no network, apart from this run's own localhost.")
+    elif settings.network is False and not in_namespaces:
+        if is_denied or _NO_NAME.search(output) or re.search(r"(?i)(n't|not|failed to) connect", output):
+            facts.append("Commands have no network, not even localhost.")
+    elif settings.network == "public" and _NO_ROUTE.search(output):
+        facts.append(
+            "Commands reach the internet, package indexes and this run's own localhost, but a private "
+            "address only if the operator lists it in sandbox.allow_hosts."
+        )
+    return " ".join(["The sandbox may be the cause.", *facts]) if facts else None
+
+
+def _about_files(workspace: Path, settings: SandboxSettings, in_namespaces: bool) -> str:
     writable = ", ".join(["the workspace", "$HOME", *map(str, settings.write)])
-    is_anothers = workspace.exists() and workspace.stat().st_uid != os.geteuid()
-    return (
-        f"The sandbox may be the cause. Commands can write only in {writable} and $TMPDIR (not /tmp), "
-        "and beyond those read only system files and installed programs. "
-        + (
-            "The workspace belongs to another user, and even root must obey its modes. "
-            if is_anothers
-            else ""
+    if in_namespaces:
+        text = (
+            f"Commands can write only in {writable} and this run's own /tmp, and beyond those see only "
+            "system files and installed programs. They cannot use sudo."
         )
-        + ("They have no network, not even localhost. " if offline else "")
-        + "They cannot use sudo, open a terminal (pass tty=true for one), "
-        "or signal what another call started: stop that with job_cancel."
+    else:
+        text = (
+            f"Commands can write only in {writable} and $TMPDIR (not /tmp), and beyond those read only "
+            "system files and installed programs. They cannot use sudo or System V IPC, or signal what "
+            "another call started: stop that with job_cancel."
+        )
+    if workspace.exists() and workspace.stat().st_uid != os.geteuid():
+        text += " The workspace belongs to another user, and even root must obey its modes."
+    return text
+
+
+def _misses_a_path_outside(output: str, workspace: Path) -> bool:
+    """It never looks whether the path exists, which would tell one tenant of another's files."""
+    return any(
+        not any(Path(path).is_relative_to(each) for each in (str(workspace), *_ALWAYS_THERE))
+        for line in output[-_END:].splitlines()
+        if "no such file or directory" in line.lower()
+        for path in _ABSOLUTE.findall(line)
     )
 
 

@@ -1,0 +1,190 @@
+"""Gives a run's network namespace its way out: slirp4netns carries the packets that nftables lets by."""
+
+import fcntl
+import logging
+import os
+import select
+import shutil
+import signal
+import subprocess
+import threading
+from collections.abc import Mapping
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from reprieve_scheduler.errors import SettingsError
+from reprieve_scheduler.settings.sections import SandboxSettings
+from reprieve_workers.executors.sandbox.firewall import LINK
+from reprieve_workers.executors.sandbox.indexes import Indexes
+from reprieve_workers.executors.sandbox.openings import FRESH_FOR, Openings, allowed_host
+
+log = logging.getLogger("reprieve.worker")
+
+_PACKAGES = {"slirp4netns": "slirp4netns", "nft": "nftables", "nsenter": "util-linux"}
+_TUN = "/dev/net/tun"
+_NS_GET_USERNS = 0xB701
+_START_TIME = 30
+# Packets may be redirected from loopback, and IPv6 need not wait to learn that it is alone on its link.
+_PREPARE = """
+cd /proc/sys/net
+echo 1 >ipv4/conf/all/route_localnet
+if cd ipv6/conf/default; then echo 0 >accept_dad; echo 0 >router_solicitation_delay; fi 2>/dev/null
+exec "$0" -f -
+"""
+
+
+class Network:
+    """Raises SettingsError if this machine cannot enforce `sandbox.network`."""
+
+    def __init__(self, settings: SandboxSettings, environment: Mapping[str, str], in_namespaces: bool):
+        self.indexes = Indexes(environment)
+        self.is_private = in_namespaces and settings.network is not True
+        """Whether each run has a network namespace."""
+        self.variables = _past_the_proxy(environment) if self.is_private else {}
+        self._openings = None
+        allowed = [allowed_host(entry) for entry in settings.allow_hosts]
+        if settings.network is False and allowed:
+            raise SettingsError('sandbox.allow_hosts needs sandbox.network = "public", but that is false')
+        if settings.network == "public":
+            if not in_namespaces:
+                raise SettingsError(_cannot("needs namespaces, and this worker has Landlock alone"))
+            self._programs = {name: _find(name, environment) for name in _PACKAGES}
+            try:
+                os.close(os.open(_TUN, os.O_RDWR))
+            except OSError as error:
+                cure = "Give it mode 0666, as most systems do, or pass the device to the container"
+                raise SettingsError(_cannot(f"needs {_TUN} ({error.strerror}). {cure}")) from None
+            self._openings = Openings(allowed, self.indexes)
+
+    def attach(self, pid: int, ended: int, is_trial: bool = False) -> None:
+        """Connects the namespace of process `pid`, until the last writer of the pipe `ended` has closed it.
+
+        The connection outlives this worker. It blocks, and raises OSError with the cause and the choices.
+        A trial does not wait to learn where the package indexes are.
+        """
+        if self._openings:
+            if not is_trial:
+                self._openings.is_known.wait()
+            try:
+                _Link(self._programs, self._openings, pid, ended)
+            except OSError as error:
+                raise OSError(_cannot(f"cannot be set up: {error}")) from None
+
+
+class _Link:
+    """One namespace's filter and helper, with a thread that looks after both."""
+
+    def __init__(self, programs: Mapping[str, str], openings: Openings, pid: int, ended: int) -> None:
+        self._programs, self._openings, self._ruleset = programs, openings, ""
+        with ExitStack() as held:
+
+            def hold(descriptor: int) -> int:
+                held.callback(os.close, descriptor)
+                return descriptor
+
+            self._ended = hold(os.dup(ended))
+            self._net = hold(os.open(f"/proc/{pid}/ns/net", os.O_RDONLY))
+            self._user = hold(fcntl.ioctl(self._net, _NS_GET_USERNS))
+            # Root may have made it with no user namespace, and nobody can join the one that they are in.
+            is_ours = os.path.samestat(os.fstat(self._user), Path("/proc/self/ns/user").stat())
+            self._as_owner = [programs["nsenter"], "--preserve-credentials"]
+            self._as_owner += [] if is_ours else [f"--user=/proc/self/fd/{self._user}"]
+            self._filter()
+            self._start_helper()
+            threading.Thread(target=self._look_after, args=[held.pop_all()], daemon=True).start()
+
+    def _filter(self) -> None:
+        if (ruleset := self._openings.ruleset) == self._ruleset:
+            return
+        command = [f"--net=/proc/self/fd/{self._net}", "/bin/sh", "-c", _PREPARE, self._programs["nft"]]
+        nft = self._start(command, stdin=subprocess.PIPE)
+        _, complaint = nft.communicate(ruleset.encode())
+        if nft.returncode:
+            raise OSError(f"nft failed, perhaps for lack of the kernel's nf_tables: {_brief(complaint)}")
+        self._ruleset = ruleset
+
+    def _start_helper(self) -> None:
+        ready, to_say = os.pipe()
+        command = [self._programs["slirp4netns"], "--configure", "--enable-ipv6", "--mtu=65520"]
+        command += [f"--cidr={LINK[4]}", "--enable-sandbox", "--enable-seccomp", "--netns-type=path"]
+        command += [f"--ready-fd={to_say}", f"--exit-fd={self._ended}"]
+        with os.fdopen(ready, "rb", buffering=0) as answer:
+            try:
+                self._helper = self._start(
+                    [*command, f"/proc/self/fd/{self._net}", "tap0"], to_say, self._ended
+                )
+            finally:
+                os.close(to_say)
+            if not (_is_readable(ready, _START_TIME) and answer.read(1)):
+                os.killpg(self._helper.pid, signal.SIGKILL)
+                raise OSError(f"slirp4netns failed: {_brief(self._helper.communicate()[1])}")
+
+    def _start(self, command: list[str], *descriptors: int, stdin: int = subprocess.DEVNULL) -> Any:
+        return subprocess.Popen(
+            [*self._as_owner, *command],
+            stdin=stdin,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
+            pass_fds=[self._net, self._user, *descriptors],
+            cwd="/",
+            env={},
+            start_new_session=True,
+        )
+
+    def _look_after(self, held: ExitStack) -> None:
+        with held:
+            try:
+                while True:
+                    with self._helper as helper:  # Leaving this reaps it.
+                        self._refresh_until_closed(helper.stderr.fileno())
+                    if _is_readable(self._ended, 1):
+                        return
+                    log.warning("a run's slirp4netns ended with code %d: starting another", helper.returncode)
+                    self._start_helper()
+            except OSError as error:
+                log.warning("a run has lost its network: %s", error)
+
+    def _refresh_until_closed(self, complaints: int) -> None:
+        while True:
+            self._openings.refresh()
+            try:
+                self._filter()
+            except OSError as error:
+                log.warning("a run's network keeps its earlier rules: %s", error)
+            if _is_readable(complaints, FRESH_FOR) and not os.read(complaints, 1 << 16):
+                return
+
+
+def _is_readable(descriptor: int, seconds: float) -> bool:
+    poll = select.poll()
+    poll.register(descriptor, select.POLLIN)
+    return bool(poll.poll(seconds * 1000))
+
+
+def _brief(complaint: bytes) -> str:
+    return " ".join(complaint.decode(errors="replace").split())[:300]
+
+
+def _find(program: str, environment: Mapping[str, str]) -> str:
+    """An ordinary user's PATH often lacks the folders that nft is in."""
+    if found := shutil.which(program, path=f"{environment.get('PATH', os.defpath)}:/usr/sbin:/sbin"):
+        return found
+    raise SettingsError(_cannot(f"needs {program}. Install the package {_PACKAGES[program]}"))
+
+
+def _cannot(problem: str) -> str:
+    return (
+        f'sandbox.network = "public", the default, {problem}. To do without, set sandbox.network (or '
+        "REPRIEVE_SANDBOX__NETWORK) to false, for no network, or to true, for all that the worker reaches, "
+        "its loopback and private network included"
+    )
+
+
+def _past_the_proxy(environment: Mapping[str, str]) -> dict[str, str]:
+    """A proxy would take a request for the run's own server to its own loopback."""
+    if not any(name.lower() in ("http_proxy", "https_proxy", "all_proxy") for name in environment):
+        return {}
+    listed = environment.get("no_proxy") or environment.get("NO_PROXY", "")
+    hosts = listed if listed == "*" else f"{listed},localhost,127.0.0.1,::1".lstrip(",")
+    return {"no_proxy": hosts, "NO_PROXY": hosts}
