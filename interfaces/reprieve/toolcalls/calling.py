@@ -33,6 +33,7 @@ async def reply_to(
     call_id: str | None = None,
     max_wait: float | None = None,
     max_job_wait: float = _LONGEST_JOB_WAIT,
+    outlives_caller: bool = False,
 ) -> ToolReply:
     """A model's mistake is a reply, so that the model can correct it."""
     name = await own_name(name, run.tools)
@@ -46,7 +47,14 @@ async def reply_to(
         return ToolReply(f"[{name[:200]} was refused: {error}.]", is_error=True)
     limits = {"soft": asked.wait, "max_soft": max_wait}
     outcome = await run.backend.call(
-        name, own, call_id, limits, background=asked.background, until=asked.until, by_model=True
+        name,
+        own,
+        call_id,
+        limits,
+        background=asked.background,
+        until=asked.until,
+        by_model=True,
+        outlives_caller=outlives_caller,
     )
     if outcome.status == "refused" and not outcome.expiry:
         outcome = await _naming_the_controls(run, outcome, own)

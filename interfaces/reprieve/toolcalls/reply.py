@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass, field
 
+from reprieve_scheduler.results.facts import published
 from reprieve_scheduler.results.outcome import Outcome
 
 
+@published
 @dataclass(frozen=True)
 class ToolReply:
     text: str
@@ -17,6 +19,12 @@ class ToolReply:
 
 def reply_of(outcome: Outcome) -> ToolReply:
     return ToolReply(str(outcome), outcome.done and outcome.status != "succeeded", [outcome])
+
+
+def joined(parts: list[ToolReply]) -> ToolReply:
+    """The first part is the call's own reply."""
+    outcomes = [outcome for part in parts for outcome in part.outcomes]
+    return ToolReply("\n\n".join(part.text for part in parts), parts[0].is_error, outcomes)
 
 
 def attachments_in(outcomes: list[Outcome]) -> list[dict[str, str]]:
