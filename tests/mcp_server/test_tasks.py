@@ -61,3 +61,16 @@ async def test_a_stuck_call_is_no_task_and_its_result_still_comes(patient_url, t
         with anyio.fail_after(30):
             while "let through" not in text_of(await mcp.call_tool("noop")):
                 await anyio.sleep(0.02)
+
+
+async def test_a_task_that_gets_stuck_tells_the_model_and_its_result_still_comes(url, tmp_path):
+    os.mkfifo(fifo := tmp_path / "fifo")
+    async with Client(url, auth=TOKEN) as mcp:
+        task = await call_tool_task(mcp, "shell", gated(tmp_path / "gate", after=f"cat {fifo}"))
+        (tmp_path / "gate").touch()
+        with anyio.fail_after(30):
+            assert "may be stuck" in text_of(await task.result())
+            fifo.write_text("let through")
+            assert (await task.status()).status == "completed"
+            while "let through" not in text_of(await mcp.call_tool("noop")):
+                await anyio.sleep(0.02)

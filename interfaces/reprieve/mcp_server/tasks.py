@@ -11,12 +11,14 @@ from mcp_types import INTERNAL_ERROR, INVALID_PARAMS, MISSING_REQUIRED_CLIENT_CA
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from reprieve.client.async_run import AsyncRun
+from reprieve.client.backend import Dates
 from reprieve.mcp_server.content import fitted
 from reprieve.mcp_server.conversations import Caller, Conversations
 from reprieve.mcp_server.results import Result, result_of
 from reprieve.toolcalls.reply import reply_of
 from reprieve.toolcalls.reports import mark_shown, state_of
 from reprieve_scheduler.errors import NotFound, ReprieveError
+from reprieve_scheduler.results.job_state import may_never_end
 from reprieve_scheduler.results.outcome import Outcome
 
 Context = ServerRequestContext[Any, Any]
@@ -38,14 +40,12 @@ def takes_tasks(context: Context) -> bool:
 
 
 async def new_task(run: AsyncRun, id: str) -> Result:
-    task, _ = await _read(run, id)
-    return task | {"resultType": "task"}
+    return _task(*await run.backend.collect(id)) | {"resultType": "task"}
 
 
-async def _read(run: AsyncRun, id: str) -> tuple[Result, Outcome]:
-    outcome, dates = await run.backend.collect(id)
-    task = {
-        "taskId": id,
+def _task(outcome: Outcome, dates: Dates) -> Result:
+    return {
+        "taskId": outcome.id,
         "status": _TASK_STATUS.get(outcome.status, "completed"),
         "statusMessage": _status_message(outcome),
         "createdAt": _date(dates.submitted),
@@ -53,7 +53,6 @@ async def _read(run: AsyncRun, id: str) -> tuple[Result, Outcome]:
         "ttlMs": int((dates.kept_until - dates.submitted) * 1000),
         "pollIntervalMs": _POLL_MS,
     }
-    return task, outcome
 
 
 def _date(moment: float) -> str:
@@ -83,9 +82,14 @@ def serve_tasks(server: Server[Any], conversations: Conversations, identify: Ide
 
     async def get(context: Context, params: _TaskParams) -> Result:
         async with run_holding(context, params.task_id) as run:
-            task, outcome = await _read(run, params.task_id)
+            outcome, dates = await run.backend.collect(params.task_id)
+            task = _task(outcome, dates)
+            # The client would wait a stuck job out. So its notice ends the task, and it goes on as a job.
+            if task["status"] == "working" and (dates.told or may_never_end(outcome)):
+                task["status"] = "completed"
             if task["status"] == "completed":
-                await mark_shown(run, outcome)
+                if not dates.told:
+                    await mark_shown(run, outcome)
                 task["result"] = fitted(result_of(reply_of(outcome)), context.protocol_version, room)
         return task
 
