@@ -88,7 +88,8 @@ class Tracing:
         attributes = {
             "gen_ai.operation.name": "execute_tool",
             "gen_ai.tool.name": call.tool,
-            "gen_ai.tool.call.id": call.call_id,
+            # Only a call_id that Reprieve made up has a `caller`.
+            "gen_ai.tool.call.id": call.call_id if call.by_model and not call.caller else None,
             "gen_ai.agent.name": ended.agent,
             "error.type": None if call.status == "succeeded" else call.status,
             "reprieve.call.id": call.id,
