@@ -9,7 +9,7 @@ class Case:
     name: str
     command: str
     kind: str | None = None
-    """What a hang should be said to wait on. None if it looks like work."""
+    """What a hang should be said to wait on."""
     needs: str = "bash"
     options: dict = field(default_factory=dict, hash=False)
 
@@ -20,6 +20,11 @@ class Case:
 
 def available(cases):
     return [case for case in cases if shutil.which(case.needs)]
+
+
+def name_missing(cases):
+    if missing := [case.name for case in cases if not shutil.which(case.needs)]:
+        print(f"Left out, as their programs are not installed: {', '.join(missing)}")
 
 
 BUSY = [
@@ -80,9 +85,9 @@ BLOCKING = [
 ]
 ENDLESS = [
     Case("sleep for a day", "sleep 86400", "timer"),
-    Case("polling for a file", "python poll.py", "timer"),
-    Case("polling with curl", "until curl -sf $SLOW/missing; do sleep 1; done", needs="curl"),
-    Case("retrying aloud", "while true; do echo retrying; sleep 1; done"),
-    Case("an endless loop", "awk 'BEGIN { while (1); }'"),
-    Case("a runaway regex", "python regex.py"),
+    Case("polling for a file", "python poll.py", "polling"),
+    Case("polling with curl", "until curl -sf $SLOW/missing; do sleep 1; done", "polling", needs="curl"),
+    Case("retrying aloud", "while true; do echo retrying; sleep 1; done", "polling"),
+    Case("an endless loop", "awk 'BEGIN { while (1); }'", "spinning"),
+    Case("a runaway regex", "python regex.py", "spinning"),
 ]
