@@ -35,14 +35,16 @@ HEALTHY = [
     Case("a pure sum", "python total.py"),
 ]
 UNTRIED_HEALTHY = [
-    Case("bzip2 and back", "for n in 1 2 3 4 5 6; do cat corpus; done | bzip2 | bunzip2 | cksum", needs="bzip2"),
+    Case(
+        "bzip2 and back", "for n in 1 2 3 4 5 6; do cat corpus; done | bzip2 | bunzip2 | cksum", needs="bzip2"
+    ),
     Case("node --test, of sorting", "node --test sorting.test.js", needs="node"),
     Case("unittest, of difflib", "python -m unittest diffs"),
 ]
 
 _CORPUS_BYTES = 16_000_000
 _C = "int f{n}(int *v, int x) {{ int s = 0; for (int i = 0; i < x; i++) s += v[i] * {n} % (x + i); return s; }}\n"
-_CPP = "struct S{n} {{ int a; }}; auto f{n}(std::map<std::string, std::vector<S{n}>> m) {{ m[\"a\"].resize({n}); return m; }}\n"
+_CPP = 'struct S{n} {{ int a; }}; auto f{n}(std::map<std::string, std::vector<S{n}>> m) {{ m["a"].resize({n}); return m; }}\n'
 _RUST = "pub fn f{n}(v: &[u64]) -> Vec<String> {{ v.iter().map(|x| (x * {n}).to_string()).collect() }}\n"
 _COUNT = "with recursive c(n) as (select 1 union all select"
 

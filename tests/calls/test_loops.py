@@ -67,7 +67,10 @@ def test_a_loop_is_promoted_and_learned_but_progress_is_waited_for(stack, run, t
         lambda: sh(run, 'for n in {1..24}; do printf "\\r$n of 24"; sleep 0.5; done'),
         lambda: twice("perl -e 'select(undef, undef, undef, 0.2) for 1..60'"),
     )
-    assert (spinning.waiting_on, polling.waiting_on) == (WaitingOn("spinning", "awk"), WaitingOn("polling", "bash"))
+    assert (spinning.waiting_on, polling.waiting_on) == (
+        WaitingOn("spinning", "awk"),
+        WaitingOn("polling", "bash"),
+    )
     for job in (spinning, polling):
         notice = str(job).partition("\n")[0]
         assert job.ran_s < job.limits.soft and "may be looping" in notice and "stuck" not in notice
@@ -98,11 +101,15 @@ def test_a_daemons_work_is_its_callers_if_they_share_a_run(stack, run, tmp_path)
 @pytest.mark.skipif(not (shutil.which("gpg") and shutil.which("pinentry-curses")), reason="needs GnuPG")
 def test_a_passphrase_that_an_earlier_calls_agent_asks_for_is_input(stack, tmp_path_factory):
     home = tmp_path_factory.mktemp("gpg")
-    (home / "gpg-agent.conf").write_text(f"pinentry-program {shutil.which('pinentry-curses')}\ns2k-count 65536")
+    (home / "gpg-agent.conf").write_text(
+        f"pinentry-program {shutil.which('pinentry-curses')}\ns2k-count 65536"
+    )
     with stack.client().start_run(home, env={"GNUPGHOME": str(home)}) as run:
         made = sh(run, "gpg --batch --passphrase sesame --quick-gen-key a@example.com ed25519; git init -q")
         assert made.left_running
-        command = "git -c user.name=a -c user.email=a@example.com commit --allow-empty -Sa@example.com -m signed"
+        command = (
+            "git -c user.name=a -c user.email=a@example.com commit --allow-empty -Sa@example.com -m signed"
+        )
         job = run.call("shell", {"command": command, "tty": True})
         assert job.waiting_on.kind == "input" and "Passphrase" in job.output
         run.send(job.id, "sesame")
@@ -117,10 +124,13 @@ def test_an_idle_watcher_raises_no_alarm_once_it_has_printed_the_awaited_text(ru
 
 
 def test_a_server_loses_its_default_hard_limit_but_not_a_stated_one(cluster, tmp_path):
-    stack = cluster(categories={"shell": {"hard_floor": 7, "hard_ceiling": 7}})
+    stack = cluster(categories={"shell": {"soft": 7, "hard_floor": 7, "hard_ceiling": 7}})
     stack.worker("shell")
     serve = f"""{sys.executable} -Sc 'import socket; socket.create_server(("127.0.0.1", 0)).accept()'"""
-    with stack.client().start_run(tmp_path) as run, stack.client().start_run(tmp_path, budget=Budget(wall=600)) as short:
+    with (
+        stack.client().start_run(tmp_path) as run,
+        stack.client().start_run(tmp_path, budget=Budget(wall=600)) as short,
+    ):
         free, bounded, stated = at_once(
             lambda: sh(run, serve), lambda: sh(short, serve), lambda: sh(run, serve, hard=9)
         )

@@ -98,7 +98,7 @@ def test_a_script_polls_although_it_starts_programs_that_read_and_has_started_a_
         (lambda now: app(napping(0.5)(now), SERVE), Signs, "listening"),
         (lambda now: [*app(napping(0.5, "poll")(now)), Process("test", 3, (BLOCKED,))], Signs, "other"),
         (lambda now: [*app(napping(0.1)(now)), Process("sleep", 3, (napping(100)(now),))], Signs, "timer"),
-        (lambda now: app(napping(0.5)(now)), lambda now: Signs(io=int(1e5 * now), written=int(1e5 * now)), None),
+        (lambda now: app(napping(0.5)(now)), lambda now: Signs(io=int(1e5 * now), stored=int(1e5 * now)), None),
         (lambda now: app(napping(0.5)(now) if now % 1 == 0 else RUNNING), lambda now: Signs(io=int(1e5 * now)), None),
     ],
     ids=["one sleep", "left its loop", "a server", "a deadlocked child", "a sleeping child", "writing", "awake"],

@@ -112,11 +112,11 @@ def test_a_sleeping_tree_costs_no_reading_until_it_stirs(start, tmp_path):
     os.mkfifo(tmp_path / "go")
     tree = start("read <go; head -c 1000000 /dev/zero >/dev/null; sleep 600")
     until(lambda: seen(tree, "pipe") and not tree.stirred())
-    cpu, io = tree.cpu, sum(tree.io())
+    cpu, io = tree.cpu, tree.io()[0]
     (tmp_path / "go").write_text("\n")
     until(tree.stirred)
     seen(tree, "timer")
-    assert tree.cpu > cpu and sum(tree.io()) > io + 1_000_000
+    assert tree.cpu > cpu and tree.io()[0] > io + 1_000_000
 
 
 def test_where_system_calls_cannot_be_read_no_cause_is_claimed(start, monkeypatch):

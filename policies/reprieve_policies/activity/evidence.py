@@ -26,8 +26,8 @@ class Signs:
     """Seconds."""
     io: int = 0
     """Bytes read and written."""
-    written: int = 0
-    """Bytes written."""
+    stored: int = 0
+    """Bytes written to disk."""
     traffic: int = 0
     """Bytes that its open TCP connections have carried."""
     pages: int = 0

@@ -61,31 +61,31 @@ class _Spin:
 class _Poll:
     """A stretch spent mostly asleep, from the first time that it woke.
 
-    Reading is how it looks for what it awaits, so only writing and traffic show work.
+    It reads and runs pipelines to look for what it awaits, so only writing to disk and traffic show work.
     """
 
     def __init__(self) -> None:
         self._sleeper: Sleeper | None = None
         self._since = self._woke_at = math.inf
-        self._wakes, self.process = 0, ""
+        self.wakes, self.process = 0, ""
         self._longest_nap = self._awake = self._bytes = 0.0
 
     def goes_on(self, now: float, elapsed: float, before: Signs, signs: Signs, look: Look) -> bool:
         seconds = min(elapsed, _LONGEST_LOOK)
         self._awake = max(0, self._awake + (-seconds if look.sleeper else seconds))
-        written = max(0, (signs.written - signs.output) - (before.written - before.output))
-        self._bytes = max(0, self._bytes + written + _traffic(before, signs) - IDLE_IO * elapsed)
+        stored = max(0, signs.stored - before.stored)
+        self._bytes = max(0, self._bytes + stored + _traffic(before, signs) - IDLE_IO * elapsed)
         if look.sleeper:
             if self._sleeper and look.sleeper != self._sleeper:
                 self._longest_nap = max(self._longest_nap, now - self._woke_at)
-                self._since, self._woke_at, self._wakes = min(self._since, now), now, self._wakes + 1
+                self._since, self._woke_at, self.wakes = min(self._since, now), now, self.wakes + 1
             self._sleeper, self.process = look.sleeper, look.sleeper.process
         # A loop that backs off may double its sleep. After any longer, it has left the loop.
-        has_settled = self._wakes > 1 and now - self._woke_at > 2 * self._longest_nap + _LONGEST_PAUSE
+        has_settled = self.wakes > 1 and now - self._woke_at > 2 * self._longest_nap + _LONGEST_PAUSE
         return not has_settled and self._awake <= _LONGEST_AWAKE and self._bytes <= _POLLING_BURST
 
     def length_at(self, now: float) -> float:
-        return now - self._since if self._wakes >= _FEWEST_WAKES else 0
+        return now - self._since if self.wakes >= _FEWEST_WAKES else 0
 
 
 def _traffic(before: Signs, signs: Signs) -> int:
@@ -102,6 +102,9 @@ class Loop:
         self._verdict = Verdict()
         self.longest = 0.0
         """The longest stretch so far that could have promoted the call."""
+
+    def _has_begun(self) -> bool:
+        return bool(self._spin.process or self._poll.wakes)
 
     def note_progress(self, now: float) -> None:
         """It printed something new, or was sent input."""
@@ -123,11 +126,18 @@ class Loop:
         promote = self._early == "any" and is_unusual(length, self._usual)
         self._verdict = Verdict(on, promote) if length >= LOOP_AFTER else Verdict()
 
+    def note_rest(self, now: float, sleeper: Sleeper | None) -> None:
+        """None of its processes has run since the last look. For most quiet jobs this must cost nothing."""
+        if self._has_begun():
+            self.note_look(now, self._signs, Look(sleeper=sleeper))
+        self._looked_at = now
+
     def beside(self, silent: Verdict) -> Verdict:
         """The call's verdict, given that of its silence. A wait with a known cause says more than a loop."""
         kind = silent.waiting_on.kind if silent.waiting_on else None
         if kind not in (None, "timer", "other"):
-            self.note_progress(self._looked_at)
+            if self._has_begun():
+                self.note_progress(self._looked_at)
         elif self._verdict.waiting_on:
             return self._verdict
         elif kind == "other" and self._poll.length_at(self._looked_at):

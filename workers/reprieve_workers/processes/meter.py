@@ -44,13 +44,13 @@ class Meter:
         self._clocks, self.depths = clocks, depths
 
     def io(self) -> tuple[int, int]:
-        """The bytes that the processes have read, and written, as far as that can be seen."""
-        read = written = 0
+        """The bytes that the processes were seen to read and write, and those of them written to disk."""
+        total = stored = 0
         for pid in self.depths:
             with suppress(OSError, ValueError):
-                its_read, its_written = map(int, read_proc(f"{pid}/io").split()[1:4:2])
-                read, written = read + its_read, written + its_written
-        return read, written
+                read, written, _, _, _, to_disk, *_ = map(int, read_proc(f"{pid}/io").split()[1::2])
+                total, stored = total + read + written, stored + to_disk
+        return total, stored
 
 
 def _clock(pid: int) -> float | None:

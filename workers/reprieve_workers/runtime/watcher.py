@@ -43,18 +43,17 @@ class Watch:
     """One call under watch. `on_change` is called whenever `verdict` changes."""
 
     def __init__(
-        self, execution: Execution, silence: Silence, on_change: Callable[[], None], loop: Loop | None = None
+        self, execution: Execution, silence: Silence, on_change: Callable[[], None], loop: Loop
     ) -> None:
         self._execution, self.silence, self._on_change = execution, silence, on_change
         self._meter: Meter | None = None
         self._signs = Signs()
         self._wait: Wait | None = None
-        self._names_loops = loop is not None
-        self.loop = loop or Loop(time.monotonic(), None)
+        self.loop = loop
         self._novelty, self._has_talked = Novelty(), False
         self._daemons, self._far_ends = Daemons(), frozenset[str]()
         self._input_at = time.monotonic() if execution.on_input else -math.inf
-        self.verdict = Verdict()
+        self.verdict = self._judged = Verdict()
         self.is_job = False
         self.due = self.read_at = 0.0
 
@@ -113,7 +112,7 @@ class Watch:
         if self._wait:
             self.silence.note_signs(now, self._signs)
             self._note_wait(now, self._wait)
-            self.loop.note_look(now, self._signs, Look(sleeper=self._wait.sleeper))
+            self.loop.note_rest(now, self._wait.sleeper)
             self._take_verdict()
 
     def read(self, census: Census, inspector: Inspector, keepers: Collection[int]) -> Reading:
@@ -132,10 +131,10 @@ class Watch:
             daemon.read(census)
             processes += lent_by_daemon(inspector.processes(daemon.depths, tree.input))
         meters = [meter, *daemons]
-        read, written = map(sum, zip(*(each.io() for each in meters), strict=True))
+        io, stored = map(sum, zip(*(each.io() for each in meters), strict=True))
         pids = frozenset(pid for each in meters for pid in each.depths)
         cpu, pages = sum(each.cpu for each in meters), sum(each.pages for each in meters)
-        signs = replace(talk, pids=pids, cpu=cpu, pages=pages, io=read + written, written=written)
+        signs = replace(talk, pids=pids, cpu=cpu, pages=pages, io=io, stored=stored)
         return replace(signs, traffic=inspector.traffic(pids)), processes
 
     def note_reading(self, now: float, reading: Reading) -> None:
@@ -170,11 +169,12 @@ class Watch:
             self.silence.note_wait(now, wait, has_daemon=bool(self._daemons.meters))
 
     def _take_verdict(self) -> None:
-        verdict = self.loop.beside(self.silence.verdict) if self._names_loops else self.silence.verdict
-        if verdict.waiting_on:
-            verdict = replace(verdict, waiting_on=self._by_tool_name(verdict.waiting_on))
-        if self.verdict != verdict:
-            self.verdict = verdict
+        verdict = self.loop.beside(self.silence.verdict)
+        if self._judged != verdict:
+            self._judged = verdict
+            self.verdict = Verdict(
+                verdict.waiting_on and self._by_tool_name(verdict.waiting_on), verdict.promote
+            )
             self._on_change()
 
     def _by_tool_name(self, on: WaitingOn) -> WaitingOn:
@@ -246,8 +246,8 @@ class Watcher:
             return readings, time.thread_time() - began
 
         readings, cost = await asyncio.get_running_loop().run_in_executor(self._reader, read_all)
-        now = time.monotonic()
+        now, began = time.monotonic(), time.thread_time()
         for watch, reading in zip(watches, readings, strict=True):
             if watch in self._watches:
                 watch.note_reading(now, reading)
-        return cost
+        return cost + time.thread_time() - began
