@@ -170,6 +170,7 @@ class CallRecord(NewCall):
     printed: bool | None = None  # Someone has waited for a text in its output, and found it.
     promoted_by: PromotedBy | None = None  # Set once it is a job.
     promoted_at: float | None = None
+    lent_cwd: str | None = None  # The directory that its run's shell took from it at promotion, as JSON.
     waiting: WaitRecord | None = None  # While it is a running job that has stopped working.
 
     finished: float | None = None

@@ -110,7 +110,7 @@ class CallFacts:
     held_by_jobs: list[str] | None = None
     """While a shared limit holds it back: up to eight of its tenant's jobs that have the places."""
     shell_changes: ShellChanges | None = None
-    """What a promoted or stopped command changed in the run's shell state."""
+    """What a promoted or stopped command changed in the run's shell state. Before it ends: the directory."""
     printed: bool = False
     """It has printed a text that was waited for with `until`."""
     log_cut: str | None = None

@@ -6,8 +6,9 @@ from reprieve_policies.activity.waits import LOOPS, WaitingOn
 from reprieve_policies.quantities import format_duration
 from reprieve_scheduler.results.facts import CallFacts
 
-# A model pays for a notice at every promotion. With its brackets, this is 50 tokens.
-_LONGEST_NOTICE = 198
+# A model pays for a notice at every promotion. With its brackets, this is 50 tokens, or 60 with a place.
+_LONGEST_NOTICE, _LONGEST_WITH_PLACE = 198, 238
+_SHORTEST_STATE, _LONGEST_DIRECTORY = 60, 28
 _LONGEST_PROCESS = 30
 # Where the worker cannot see what a call waits on, only a long silence says anything.
 _SUSPECT_SILENCE = 60
@@ -34,6 +35,11 @@ _RESULT_FOLLOWS = "Do not repeat it: its result will follow, or use job_wait."
 
 def wants_input(call: CallFacts) -> bool:
     return _kind(call) == "input"
+
+
+def has_reacted(call: CallFacts) -> bool:
+    """To Ctrl-C. A sleep may be part of its cleaning up."""
+    return call.done or _kind(call) not in (None, "timer")
 
 
 def may_be_looping(call: CallFacts) -> bool:
@@ -73,7 +79,12 @@ def under_way(call: CallFacts, printed: bool | None = None) -> str:
     hard = call.limits.hard
     limit = f"Hard limit: {format_duration(hard)}." if hard else "No hard limit."
     ending = " ".join(filter(None, [advice, limit])) if call.promoted else ""
-    room = _LONGEST_NOTICE - len(f"{subject} . {ending}")
+    ending = f"{ending} {_directory(call)}".strip()
+    longest = _LONGEST_WITH_PLACE if _shows_where(call) or call.shell_changes else _LONGEST_NOTICE
+    room = longest - len(f"{subject} . {ending}")
+    if _shows_where(call):
+        place = f"It is at {where(call, room - min(len(state), _SHORTEST_STATE) - len('It is at . '))}. "
+        ending, room = place + ending, room - len(place)
     if call.queued_because and len(state) > room:  # A reason starts with what matters most.
         state = textwrap.shorten(state, room, placeholder="…")
     text = f"{subject} {_clipped(state, room)}. {ending}".rstrip()
@@ -82,6 +93,34 @@ def under_way(call: CallFacts, printed: bool | None = None) -> str:
     for remark in _if_there_is_room(call):
         text += f" {remark}" if len(f"{text} {remark}") <= _LONGEST_NOTICE else ""
     return text
+
+
+def where(call: CallFacts, room: int = 200) -> str:
+    """With the test that led there. Where room is short, functions go first, and then folders."""
+    frames = [frame for frame in (call.where, call.in_test) if frame]
+    lines = [frame.rpartition(" in ")[0] or frame for frame in frames]
+    names = [line.rpartition("/")[2] for line in lines]
+    choices = [", from ".join(each) for each in (frames, frames[:1] + lines[1:], lines, names, names[:1])]
+    return next((text for text in choices if len(text) <= room), _end_of(choices[-1], room))
+
+
+def _shows_where(call: CallFacts) -> bool:
+    """A server or a watcher is meant to wait, unless it is a test."""
+    if not call.where or _is_at_rest(call):
+        return False
+    return _kind(call) != "listening" or bool(call.in_test) or " in test" in call.where
+
+
+def _directory(call: CallFacts) -> str:
+    """At promotion, the run's shell follows a command that has moved."""
+    if not call.shell_changes:
+        return ""
+    path = call.shell_changes.applied[0].removeprefix("directory ")
+    return f"The shell is now in {_end_of(path, _LONGEST_DIRECTORY)}."
+
+
+def _end_of(text: str, room: int) -> str:
+    return text if len(text) <= room else f"…{text[len(text) - room + 1 :]}"
 
 
 def _running(call: CallFacts, printed: bool | None) -> tuple[str, str]:

@@ -68,7 +68,7 @@ def _after_timeout(outcome: CallFacts, clock: str) -> str:
 
 
 def _remarks(outcome: CallFacts) -> list[str]:
-    remarks = []
+    remarks = [f"It was at {job_state.where(outcome)}."] if outcome.where else []
     if outcome.outlier:
         took = format_duration(outcome.ran_s or 0)
         remarks.append(f"Warning: at {took}, this is far slower than usual{_usually(outcome)}.")

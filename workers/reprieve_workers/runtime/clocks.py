@@ -46,7 +46,7 @@ class Clocks:
         if after_start is not None:
             self.after(self._execution.deadline - time.monotonic(), expire)
 
-    def after(self, seconds: float, action: Callable[[], None]) -> None:
+    def after(self, seconds: float, action: Callable[[], object]) -> None:
         due = time.monotonic() + max(0, seconds)
 
         def act_unless_stalled() -> None:

@@ -10,6 +10,8 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from reprieve_scheduler.dispatch.questions import Questions
+from reprieve_scheduler.dispatch.stacks import STACKS
 from reprieve_scheduler.errors import ReprieveError, SettingsError
 from reprieve_scheduler.ledger.keys import key
 from reprieve_scheduler.ledger.store import Ledger
@@ -18,6 +20,7 @@ from reprieve_scheduler.settings.model import Settings
 from reprieve_scheduler.settings.signs_of_life import show_life
 from reprieve_workers.processes.guardian import Guardian
 from reprieve_workers.processes.open_files import allow_many_files
+from reprieve_workers.processes.stacks.reader import StackReader
 from reprieve_workers.runtime import death_notice
 from reprieve_workers.runtime.context import WorkerContext
 from reprieve_workers.runtime.disks import Disks
@@ -47,7 +50,8 @@ class Runtime:
         self._ledger, self._notices, self._guardian = Ledger(settings), Notices(settings), Guardian()
         toolbox = Toolbox(settings, make_executors(settings, self._guardian))
         disks = Disks(toolbox.roots.own, settings.shared_folders)
-        self.worker = WorkerContext(settings, name, self._ledger.with_timeout(math.inf), toolbox, disks)
+        patient, stacks = self._ledger.with_timeout(math.inf), StackReader(self._guardian)
+        self.worker = WorkerContext(settings, name, patient, toolbox, disks, stacks)
         self._supervisors: Supervisors = {}
         self._heartbeat = Heartbeat(self.worker, self._supervisors, categories)
         self._courier: Courier | None = None
@@ -75,9 +79,16 @@ class Runtime:
         self.worker.tasks.launch(self.worker.watcher.run())
         self.worker.tasks.launch(self.worker.accountant.run(self._notices))
         await self._notices.listen(key("worker_channel", self.worker.name), self._hear)
+        await Questions(self._ledger, self._notices).answer(
+            self.worker.name, STACKS, self._stacks_of, self.worker.tasks.launch
+        )
         if self._courier:
             await self._notices.listen(key("outbox_channel"), self._courier.wake)
             self.worker.tasks.launch(self._courier.keep_delivering())
+
+    async def _stacks_of(self, token: str) -> str:
+        supervisor = self._supervisors.get(token)
+        return await supervisor.stacks() if supervisor else ""
 
     async def start_beating(self, pool: Pool) -> "asyncio.Task[object]":
         """The task ends, giving a NewerFormat, if this release can no longer use the data."""

@@ -8,9 +8,6 @@ from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
-from reprieve_policies.activity.loops import SHORTEST_LEARNED_LOOP, Loop
-from reprieve_policies.activity.silence import Silence
-from reprieve_policies.activity.waits import WaitingOn
 from reprieve_policies.limits.gates import gates_for
 from reprieve_scheduler import ids
 from reprieve_scheduler.errors import ReprieveError
@@ -21,15 +18,18 @@ from reprieve_workers.runtime.context import WorkerContext
 from reprieve_workers.runtime.execution import Execution, Result
 from reprieve_workers.runtime.homing import keeps_call
 from reprieve_workers.runtime.instructions import AS_INSTRUCTED, Instructions
+from reprieve_workers.runtime.observation import Observation
 from reprieve_workers.runtime.output_log import OutputLog
 from reprieve_workers.runtime.replication import once_replicated
 from reprieve_workers.runtime.reporter import Reporter
-from reprieve_workers.runtime.watcher import FIRST_LOOK_AFTER, Watch
+from reprieve_workers.runtime.watcher import FIRST_LOOK_AFTER
 
 log = logging.getLogger("reprieve.worker")
 
 # The grace given when a caller or a landing is waiting for the stop.
 _HURRIED_GRACE = 0.2
+# The longest that a stop is put off to see where the call is, when someone is waiting for it and when not.
+_HURRIED_LOOK, _LAST_LOOK = 0.2, 2.0
 # The end of a longer period is left to the sweep, whose delay is small beside it.
 _LONGEST_PACED = 60
 _TIMER_ERROR = 0.002
@@ -54,8 +54,7 @@ class Supervisor:
         self._work: asyncio.Future[Result] | None = None
         self._stopped: Result | None = None
         self._masker = worker.toolbox.masks.refresh()
-        self._watch: Watch | None = None
-        self._standstill: tuple[float, WaitingOn | None] | None = None
+        self._observation: Observation | None = None
         self._is_leftover = self._promoted = False
 
     @property
@@ -112,14 +111,25 @@ class Supervisor:
         if self._stopped or (self._work and self._work.done()):
             return
         self._stopped = outcome
-        if self._watch:
-            # Taken now, because a program that is told to stop wakes up and prints.
-            self._standstill = self._watch.standstill(time.monotonic())
-        if self.execution and hurry:
+        if not (self.execution and self._work):
+            return
+        if hurry:
             self.execution.grace = min(self.execution.grace, _HURRIED_GRACE)
-        if self._work:
+        if self._observation:
+            self._observation.note_stop()
+        if self._observation and self.execution.tree and outcome.status in ("cancelled", "timed_out"):
+            seconds = _HURRIED_LOOK if hurry else _LAST_LOOK
+            # Or the guardian would take us for late, and end it first.
+            self.execution.tree.watch(self.execution.deadline + seconds, self.execution.note_activity)
+            looking = self._worker.tasks.launch(self._observation.take_last_look(seconds))
+            looking.add_done_callback(lambda _: self._work and self._work.cancel())
+        else:
             # Cancelled on the loop's next turn, so that the work has begun and can clean up after itself.
             self._work.get_loop().call_soon(self._work.cancel)
+
+    async def stacks(self) -> str:
+        """Empty unless the call is under way."""
+        return await self._observe().whereabouts.stacks() if self.working else ""
 
     async def _oversee(self, claim: Claim, execute: Callable[[Execution], Awaitable[Result]]) -> Result:
         self._attempt = attempt = claim.attempt
@@ -147,7 +157,7 @@ class Supervisor:
             execution.on_begin = lambda: self._worker.tasks.launch(self._pace(period))
         if self._worker.tracing and attempt.trace is not None:
             execution.trace = self._worker.tracing.context_of(self.id, attempt.trace)
-        self._clocks.after(FIRST_LOOK_AFTER, partial(self._start_watching, execution))
+        self._clocks.after(FIRST_LOOK_AFTER, self._observe)
         self._plan_promotion()
         self._worker.accountant.follow(self)
         self._work = asyncio.ensure_future(execute(execution))
@@ -165,8 +175,8 @@ class Supervisor:
         finally:
             self._clocks.cancel()
             self._usage = self._worker.accountant.forget(self)
-            if self._watch:
-                self._worker.watcher.forget(self._watch)
+            if self._observation:
+                self._observation.end()
         if execution.tree and execution.tree.killed_for and result is not self._stopped:
             if execution.tree.killed_for == "overdue":
                 return self._clocks.hard_limit()
@@ -204,44 +214,40 @@ class Supervisor:
         if self._promoted:
             return
         self._promoted = True
-        if self._watch:
-            self._watch.is_job = True
+        if self._observation:
+            self._observation.watch.is_job = True
         self._on_background()
         self._reporter.send_promotion(early)
 
     def look_soon(self) -> None:
-        if self._watch and self.working:
-            self._watch.note_talk(self.instructions.inputs_seen)
-            self._worker.watcher.look_soon(self._watch)
+        if self._observation and self.working:
+            self._observation.look_soon()
 
-    def _start_watching(self, execution: Execution) -> None:
-        silence = Silence(time.monotonic(), self._attempt.early, self._attempt.usual_silence)
-        loop = Loop(time.monotonic(), self._attempt.early, self._attempt.usual_loop)
-        self._watch = Watch(execution, silence, self._on_verdict, loop)
-        self._watch.is_job = self._is_job
-        self.look_soon()
+    def _observe(self) -> Observation:
+        assert self.execution
+        if not self._observation:
+            self._observation = Observation(
+                self._worker, self._attempt, self.execution, self.instructions, self._on_news
+            )
+            self._observation.watch.is_job = self._is_job
+            self.look_soon()
+        return self._observation
 
-    def _on_verdict(self) -> None:
+    def _on_news(self) -> None:
         if self._is_job:
             self._reporter.send_now()
-        elif self._watch and self._watch.verdict.promote and not self._stopped:
+        elif self._observation and self._observation.watch.verdict.promote and not self._stopped:
             self.promote(early=True)
 
     def _waiting(self) -> WaitRecord | None:
-        on = self._watch.verdict.waiting_on if self._is_job and self._watch else None
-        if on and on.kind == "listening" and self.working:
+        wait = self._observation.waiting() if self._is_job and self._observation else None
+        if wait and wait.kind == "listening" and self.working:
             self._clocks.lift_default_hard_limit()  # Here, because the ledger does so on reading this.
-        return self._as_record(on)
-
-    def _as_record(self, on: WaitingOn | None) -> WaitRecord | None:
-        if not on:
-            return None
-        process, detail = (text and self._masker.clipped(text) for text in (on.process, on.detail))
-        return WaitRecord(kind=on.kind, process=process, detail=detail, inputs=self.instructions.inputs_seen)
+        return wait
 
     def _on_output(self) -> None:
-        if self._watch:
-            self._watch.note_talk(self.instructions.inputs_seen)
+        if self._observation:
+            self._observation.note_talk()
         self._reporter.note_output()
 
     async def _report(self, result: Result) -> None:
@@ -249,8 +255,6 @@ class Supervisor:
         execution, ended = self.execution, time.monotonic()
         # Neither a wait for input nor the life of a leftover process says how long the tool takes.
         is_sample = not (self._is_leftover or result.transport or execution.on_input)
-        # A hang that someone ended with a signal says nothing of the silence to expect.
-        silence = self._watch.silence.longest if self._watch and (result.exit_code or 0) < 128 else 0
         report = Report(
             status=result.status,
             clock=result.clock,
@@ -259,19 +263,17 @@ class Supervisor:
             exit_code=result.exit_code,
             ran=round(ended - self._clocks.started, 4),
             sample=round(ended - execution.began, 4) if is_sample else None,
-            silence=round(silence, 2),
             transport=result.transport,
             shell=execution.shell_changes,
             sightings=result.sightings or None,
         )
-        if result is self._stopped and result.status == "failed":  # It was killed for what it held.
+        # Nor does a call that was interrupted, or killed for what it held.
+        if self.instructions.interrupts_seen or (result is self._stopped and result.status == "failed"):
             report.sample = None
-        if self._watch and (result.exit_code or 0) < 128 and (report.sample or 0) >= SHORTEST_LEARNED_LOOP:
-            report.loop = round(self._watch.loop.longest, 2)
+        if self._observation:
+            self._observation.add_to(report)
         if self._usage:
             report.cpu, report.peak_memory = self._usage.cpu_s, self._usage.peak_memory
-        if self._standstill:
-            report.quiet, report.waiting = round(self._standstill[0], 2), self._as_record(self._standstill[1])
         job = self._keep_leftover(execution.run, result.leftover) if result.leftover else None
         report.leftover = job.token if job else None
         try:

@@ -91,6 +91,10 @@ end
 -- What a call's result says of the shell. For a completion, that is what acknowledging it now would do.
 local function shell_changes_of(call)
   if call.shell_changes or call.tool ~= 'shell' or not call.promoted_by then return call.shell_changes end
+  if not call.finished then
+    local is_in_force = call.lent_cwd and call.lent_cwd == redis.call('HGET', key.shell(call.run), 'cwd')
+    return is_in_force and {applied = {'directory ' .. path_of(call.lent_cwd)}, dropped = {}} or nil
+  end
   local changes = redis.call('ZSCORE', key.completions(call.run), call.id) and waiting_changes(call)
   return changes and name_changes(call, changes) or nil
 end
@@ -100,6 +104,8 @@ local function take_directory(run, call, promotion)
   local unmoved = (redis.call('HGET', key.shell(run.id), 'cwd') or nil) == promotion.cwd_before
   if promotion.cwd and unmoved and not is_background(call) and not changed_later(call, 'directory') then
     set_shell_field(run, call, 'cwd', promotion.cwd)
+    call.lent_cwd = promotion.cwd
+    save_call(call)
   end
 end
 

@@ -1,0 +1,1 @@
+"""Reads the stacks of running Python programs, without stopping them."""
