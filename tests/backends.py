@@ -1,4 +1,4 @@
-"""Runs one body of tests against both backends. `--over-http` runs every test of the shared stack over HTTP."""
+"""Runs one body of tests against both backends. `--over-http` runs all of the shared stack's over HTTP."""
 
 import pytest
 

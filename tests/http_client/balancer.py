@@ -21,7 +21,7 @@ def each_lost_twice():
     def fate(head):
         key = re.search(r"(?i)idempotency-key: (\w+)", head)
         tries[name := key[1] if key else re.match(r"\S+ [^\s?]+", head)[0]] += 1
-        return (None, "request", "reply")[tries[name] % 3]
+        return None if key and tries[name] > 2 else (None, "request", "reply")[tries[name] % 3]
 
     return fate
 

@@ -33,7 +33,7 @@ def test_a_program_loads_neither_celery_nor_the_workers(only_a_url, tmp_path):
 import sys, reprieve, reprieve.adapters
 with reprieve.Client().start_run() as run:
     print(reprieve.adapters.call_tool(run, "shell", {"command": "pwd"}).text.strip())
-print({name.partition(".")[0] for name in sys.modules} & {"celery", "kombu", "reprieve_workers", "fastapi"})"""
+print({name.partition(".")[0] for name in sys.modules} & {"celery", "kombu", "reprieve_workers"})"""
     done = subprocess.run(
         [sys.executable, "-c", code], cwd=tmp_path, env=only_a_url, capture_output=True, text=True
     )

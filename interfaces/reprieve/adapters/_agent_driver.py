@@ -203,7 +203,7 @@ class AgentDriver:
             await watch(self._run, working, left or math.inf, self._is_hopeless)
 
     def _is_hopeless(self, job: Outcome) -> bool:
-        """Ending the run would kill a job that only seems to loop, so one that the model kept is waited for."""
+        """Ending the run would kill a job that only seems to loop, so one that the model kept is awaited."""
         return may_never_end(job) and not (may_be_looping(job) and job.id in self._asked_about)
 
     def _is_news(self, ended: list[Outcome]) -> bool:
