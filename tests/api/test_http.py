@@ -88,7 +88,7 @@ def test_the_job_tools_that_a_notice_names_can_be_offered_and_used(api, at):
     job = ok(api.post(f"{at}/calls", json={"tool": "shell", "args": {"command": "sleep 600"}, "soft": 0.1}))
     offered = [tool["name"] for tool in ok(api.get("/job-tools"))]
     assert "job_wait" in job["text"] and "job_wait" in offered
-    assert f"{at}/job-tools/job_wait" in api.post(f"{at}/calls", json={"tool": "job_wait"}).json()["detail"]
+    assert f"{at}/tool-calls" in api.post(f"{at}/calls", json={"tool": "job_wait"}).json()["detail"]
     assert job["id"] in ok(api.post(f"{at}/job-tools/job_list"))["text"]
     assert "cancelled" in ok(api.post(f"{at}/job-tools/job_cancel", json={"args": {"id": job["id"]}}))["text"]
     for name in offered:

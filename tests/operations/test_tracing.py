@@ -6,6 +6,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
+from tests.api.conftest import connect, ok, serve
 from tests.support.cluster import clean_environment, until
 
 TRACED = """
@@ -49,7 +50,7 @@ def collector():
         server.shutdown()
 
 
-def test_one_trace_joins_the_agent_the_job_and_the_tool(collector, cluster):
+def test_one_trace_joins_the_agent_the_job_and_the_tool_also_over_http(collector, cluster):
     (endpoint, spans), stack = collector, cluster()
     otel = {"OTEL_EXPORTER_OTLP_ENDPOINT": endpoint, "OTEL_BSP_SCHEDULE_DELAY": "50"}
     stack.worker("shell", env=otel)
@@ -63,6 +64,21 @@ def test_one_trace_joins_the_agent_the_job_and_the_tool(collector, cluster):
     assert call.parent_span_id == spans["agent"].span_id
     assert spans["inside"].parent_span_id == spans["queue"].parent_span_id == call.span_id
     assert [event.name for event in call.events] == ["promoted", "completed"]
+    assert "gen_ai.tool.call.id" not in attributes_of(call)
+
+    trace, parent = "1" * 32, "2" * 16
+    stack.worker("file", env=otel)
+    with connect(serve(stack)) as api:
+        run = ok(api.post("/runs"))["id"]
+        body = {"name": "read_file", "arguments": {"path": "tool.py"}, "call_id": "toolu_1"}
+        ok(api.post(f"/runs/{run}/tool-calls", json=body, headers={"traceparent": f"00-{trace}-{parent}-01"}))
+    call = until(lambda: spans.get("execute_tool read_file"))
+    assert (call.trace_id.hex(), call.parent_span_id.hex()) == (trace, parent)
+    assert attributes_of(call)["gen_ai.tool.call.id"] == "toolu_1"
+
+
+def attributes_of(span):
+    return {each.key: each.value.string_value for each in span.attributes}
 
 
 def test_nothing_is_imported_unless_it_is_configured():

@@ -8,7 +8,7 @@ from reprieve.client.blocking import Run
 from reprieve.client.either_run import as_async_run, result_or_awaitable
 from reprieve.toolcalls.calling import Arguments, reply_to, with_completions
 from reprieve.toolcalls.offered_tools import offered_tools
-from reprieve.toolcalls.reply import ToolReply
+from reprieve.toolcalls.reply import ToolReply, joined
 from reprieve_scheduler.dispatch.toolspec import ToolInfo
 from reprieve_scheduler.errors import UsageError
 
@@ -47,6 +47,4 @@ def call_tool(
 
 
 async def _call_tool(run: AsyncRun, name: str, arguments: Arguments, call_id: str | None) -> ToolReply:
-    parts = await with_completions(run, await reply_to(run, name, arguments, call_id=call_id))
-    outcomes = [outcome for part in parts for outcome in part.outcomes]
-    return ToolReply("\n\n".join(part.text for part in parts), parts[0].is_error, outcomes)
+    return joined(await with_completions(run, await reply_to(run, name, arguments, call_id=call_id)))

@@ -6,7 +6,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_valida
 
 from reprieve.client.wire import ID_PATTERN, MOST_NOTES
 from reprieve.stack.body_limits import MOST_OTHER_VALUES
-from reprieve_policies.limits.budget import Budget as RunBudget
+from reprieve_policies.limits.budget import Budget
 from reprieve_policies.quantities import parse_duration, parse_hard
 
 LARGEST_COUNT = 10**13
@@ -39,7 +39,11 @@ class _Body(BaseModel):
     _few_fields = model_validator(mode="before")(_few)
 
 
-class Budget(_Body):
+def _example(**fields: Any) -> ConfigDict:
+    return ConfigDict(json_schema_extra={"examples": [fields]})
+
+
+class NewBudget(_Body):
     """A run's limits, each optional. Durations are seconds, or text such as "5m"."""
 
     wall: Duration | None = None
@@ -53,14 +57,18 @@ class Budget(_Body):
 
 
 class NewChild(_Body):
-    budget: Budget | None = None
+    model_config = _example(agent="reviewer", budget={"steps": 10})
+
+    budget: NewBudget | None = None
     agent: str | None = None
 
-    def limits(self) -> RunBudget | None:
-        return RunBudget(**self.budget.model_dump(exclude_none=True)) if self.budget else None
+    def limits(self) -> Budget | None:
+        return Budget(**self.budget.model_dump(exclude_none=True)) if self.budget else None
 
 
 class NewRun(NewChild):
+    model_config = _example(agent="builder", budget={"wall": "10m", "steps": 40})
+
     workspace: Folder | None = None
     """As workers see it. By default the tenant's first root, or with no tenant, the server's folder."""
     callers_folder: Annotated[Folder, Field(max_length=4096)] | None = None
@@ -79,6 +87,8 @@ class NewRun(NewChild):
 
 
 class NewCall(_Body):
+    model_config = _example(tool="shell", args={"command": "git status"})
+
     tool: str
     args: dict[str, Any] | None = None
     call_id: str | None = None
@@ -100,17 +110,35 @@ class NewCall(_Body):
     """For the Python client: why the arguments could not be sent. The call is recorded as refused."""
 
 
+class ToolCall(_Body):
+    model_config = _example(name="shell", arguments={"command": "git status"})
+
+    name: str
+    arguments: dict[str, Any] | str | None = None
+    """An object, or the JSON text of one."""
+    call_id: Annotated[str, Field(min_length=1, max_length=256)] | None = None
+    """A new one for each call. A request that repeats it runs nothing again, and loses no job's result."""
+    max_wait: Duration | None = None
+    """The longest to wait for the call or a job, such as under a proxy's timeout. By default 4 minutes."""
+
+
 class JobToolCall(_Body):
+    model_config = _example(args={"timeout": 30})
+
     args: dict[str, Any] | None = None
 
 
 class Wait(_Body):
+    model_config = _example(timeout="30s")
+
     timeout: Timeout | None = None
     """By default, no limit."""
     until: Until = None
 
 
 class Input(_Body):
+    model_config = _example(text="yes", wait=10)
+
     text: str
     newline: bool | None = None
     """True unless stated."""
@@ -120,12 +148,16 @@ class Input(_Body):
 
 
 class Spending(_Body):
+    model_config = _example(tokens=1200)
+
     tokens: int = Field(ge=0, le=LARGEST_COUNT)
     strict: bool | None = None
     """Refuse, and charge nothing, unless they fit the remainder."""
 
 
 class Conclusion(_Body):
+    model_config = _example(summary="Two of the three tests are fixed.")
+
     summary: str
 
 

@@ -11,11 +11,9 @@ from fastapi.sse import KEEPALIVE_COMMENT, format_sse_event
 
 from reprieve.api import bodies
 from reprieve.api.problems import Interrupted, problem_of
-from reprieve.api.replies import ToolReply, encoded, reply
+from reprieve.api.replies import encoded, reply
 from reprieve.api.requests import Attached, GuardedRoute, Id, TokenBackend, while_wanted
-from reprieve.client.async_run import AsyncRun
 from reprieve.client.backend import ServedRun
-from reprieve.toolcalls.calling import reply_to
 from reprieve.toolcalls.job_tools import JOB_TOOL_NAMES
 from reprieve_scheduler import ids
 from reprieve_scheduler.dispatch.arguments import BadArguments, RefusedArguments, encode_arguments
@@ -32,7 +30,7 @@ _PING_EVERY = 15
 async def call(request: Request, backend: TokenBackend, handle: Attached, body: bodies.NewCall) -> Response:
     """Answers at the result or the soft limit, whichever is first. The call outlives the connection."""
     if body.tool in JOB_TOOL_NAMES:
-        raise UsageError(f"{body.tool} is a job tool: POST it to /v1/runs/{handle.id}/job-tools/{body.tool}")
+        raise UsageError(f"{body.tool} is a job tool: POST it to /v1/runs/{handle.id}/tool-calls")
     try:
         encode_arguments(args := body.args or {}, await backend.rules())
     except BadArguments as error:
@@ -70,6 +68,7 @@ async def read_output(
     cursor: Annotated[int, Query(ge=0, le=bodies.LARGEST_COUNT)] = 0,
     limit: bodies.Count | None = None,
 ) -> Output:
+    """Its output from `cursor` on. Never acknowledges."""
     return await handle.output(id, cursor, limit)
 
 
@@ -98,15 +97,6 @@ async def cancel(handle: Attached, id: Id) -> Response:
 async def list_jobs(handle: Attached, brief: bool = False) -> Response:
     """The run's jobs, oldest first. `brief` leaves large results out."""
     return reply(await handle.jobs(brief=brief))
-
-
-@router.post("/job-tools/{name}")
-async def use_job_tool(
-    request: Request, handle: Attached, name: bodies.JobTool, body: bodies.JobToolCall | None = None
-) -> ToolReply:
-    """A model's own call of a job tool. Jobs whose endings it reports are acknowledged."""
-    answer = await while_wanted(request, reply_to(AsyncRun(handle), name, (body and body.args) or {}))
-    return ToolReply(answer.text, answer.is_error)
 
 
 # The schema leaves the event stream out, or generated types would make every caller allow for it.

@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from functools import cache
 from typing import Any
 
@@ -12,19 +12,12 @@ from pydantic import TypeAdapter
 from reprieve.client.backend import RunBackend
 from reprieve.client.wire import Collected, Run, Taken
 from reprieve.client.wire import Problem as Problem
-from reprieve_scheduler.results.facts import JsonText, published
+from reprieve.toolcalls.reply import ToolReply
+from reprieve_scheduler.results.facts import JsonText
 from reprieve_scheduler.results.landing import Landing
 from reprieve_scheduler.results.outcome import Outcome
 
 _adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
-
-
-@published
-@dataclass(frozen=True)
-class ToolReply:
-    text: str
-    """What a model should read."""
-    is_error: bool
 
 
 def encoded(result: object) -> bytes:
@@ -40,7 +33,7 @@ def encoded(result: object) -> bytes:
     return b"".join(part + text for part, text in zip(parts, [*texts, b""], strict=True))
 
 
-def reply(result: Outcome | list[Outcome] | Landing | Run | Taken | Collected) -> Response:
+def reply(result: Outcome | list[Outcome] | Landing | Run | Taken | Collected | ToolReply) -> Response:
     return Response(encoded(result), media_type="application/json")
 
 

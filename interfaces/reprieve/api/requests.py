@@ -15,6 +15,7 @@ from reprieve.client.backend import Backend, Principal, ServedRun
 from reprieve.client.once import once
 from reprieve.client.wire import ID_PATTERN
 from reprieve.stack.body_limits import read_body
+from reprieve_scheduler.dispatch.trace_context import request_headers
 from reprieve_scheduler.settings.tenants import Bearers
 
 T = TypeVar("T")
@@ -59,6 +60,7 @@ class GuardedRoute(APIRoute):
                 why = "the token is not known here" if given else "send Authorization: Bearer TOKEN"
                 raise HTTPException(401, why, {"WWW-Authenticate": "Bearer"})
             request.state.backend = service.backend.acting_for(Principal("token", bearer.tenant))
+            request_headers.set(request.headers)
             with once(request.headers.get("idempotency-key")):
                 return await handle(await with_body(request, service) if self.body_field else request)
 

@@ -9,7 +9,6 @@ from reprieve.api.replies import described, reply
 from reprieve.api.requests import Attached, GuardedRoute, TokenBackend
 from reprieve.client.backend import RunRequest
 from reprieve.client.wire import Run, ServerLimits, Step
-from reprieve.toolcalls.job_tools import JOB_TOOLS
 from reprieve_policies.limits.budget import Remaining
 from reprieve_scheduler.dispatch.listing import UnfinishedCall
 from reprieve_scheduler.dispatch.toolspec import ToolInfo
@@ -23,13 +22,8 @@ router.include_router(for_clients.router)
 
 @router.get("/tools")
 async def list_tools(backend: TokenBackend) -> list[ToolInfo]:
+    """Every tool that the token may call by `/calls`, with its JSON schema."""
     return await backend.tools()
-
-
-@router.get("/job-tools")
-async def list_job_tools() -> list[ToolInfo]:
-    """A job's notice tells the model to use these, so offer them beside the others."""
-    return JOB_TOOLS
 
 
 @router.get("/limits")
@@ -53,6 +47,7 @@ async def list_runs(backend: TokenBackend) -> list[RunInfo]:
 
 @router.post("/runs", response_model=Run)
 async def start_run(backend: TokenBackend, body: bodies.NewRun | None = None) -> Response:
+    """A run holds an agent's calls, jobs, shell state and budget."""
     body = body or bodies.NewRun()
     request = RunRequest(budget=body.limits(), **body.model_dump(exclude={"budget"}))
     return await described(await backend.start_run(request))
@@ -60,6 +55,7 @@ async def start_run(backend: TokenBackend, body: bodies.NewRun | None = None) ->
 
 @router.get("/runs/{run}", response_model=Run)
 async def get_run(handle: Attached) -> Response:
+    """What it has used, and has left."""
     return await described(handle)
 
 
@@ -92,6 +88,7 @@ async def end_step(handle: Attached, index: Annotated[int, Path(ge=1, le=bodies.
 
 @router.post("/runs/{run}/spending", response_model=Run)
 async def spend(handle: Attached, body: bodies.Spending) -> Response:
+    """Charge a model's tokens to the run's budget."""
     await handle.spend(body.tokens, bool(body.strict))
     return await described(handle)
 
@@ -111,6 +108,7 @@ async def land(handle: Attached) -> Response:
 
 @router.get("/runs/{run}/landing", response_model=Landing)
 async def get_landing(handle: Attached) -> Response:
+    """The summary that landing the run made."""
     if not (landing := await handle.landing()):
         raise NotFound(f"run {handle.id} has not landed")
     return reply(landing)

@@ -4,7 +4,7 @@ from importlib.metadata import version
 
 from fastapi import Depends, FastAPI
 
-from reprieve.api import calls, problems, runs
+from reprieve.api import calls, first_page, problems, runs, tool_calls
 from reprieve.api.replies import Problem
 from reprieve.api.requests import Service, bearer_token
 from reprieve.client.async_client import AsyncClient
@@ -20,6 +20,7 @@ _SHUTDOWN_SECONDS = 5
 def build_app(service: Service) -> FastAPI:
     app = FastAPI(
         title="Reprieve",
+        description="Runs AI agents' tool calls. Start a run, then send a model's calls to `/tool-calls`.",
         version=version("reprieve"),
         docs_url=None,  # These two pages would load their scripts from another site.
         redoc_url=None,
@@ -31,8 +32,9 @@ def build_app(service: Service) -> FastAPI:
         },
     )
     app.state.service = service
-    for router in (runs.router, calls.router):
+    for router in (tool_calls.router, runs.router, calls.router):
         app.include_router(router, prefix="/v1", dependencies=[Depends(bearer_token)])
+    app.include_router(first_page.router)
     app.openapi()  # It builds the routes, or the first requests would hold the server for a second.
     return app
 
