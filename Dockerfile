@@ -5,7 +5,7 @@ ARG APT_PACKAGES=""
 ARG PIP_PACKAGES=""
 
 RUN apt-get update \
-    && apt-get install -y --no-install-recommends git ripgrep ${APT_PACKAGES} \
+    && apt-get install -y --no-install-recommends git ripgrep bubblewrap slirp4netns nftables ${APT_PACKAGES} \
     && rm -rf /var/lib/apt/lists/*
 
 COPY . /tmp/reprieve

@@ -3,11 +3,13 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install -q -c constraints.txt --build-constraint constraints.txt
 FIRST := compat/.venv/8bfb6b3/installed
 RELEASE := compat/.venv/5bf2fc6/installed
+SANDBOX := $(if $(filter Linux,$(shell uname)),bubblewrap slirp4netns nftables)
 export PATH := $(CURDIR)/.programs/bin:$(PATH)
 
 .PHONY: demo test compat floors newest lint bench chaos image compiled programs test-programs
 
-demo: .venv/core programs
+demo: .venv/core
+	@scripts/install-programs redis ripgrep
 	$(BIN)/reprieve demo
 
 # By default xdist leaves the files with the fewest tests to the end, and those are our slowest.
@@ -46,10 +48,11 @@ compiled: | $(BIN)/python
 	@$(BIN)/python -m compileall -q interfaces workers scheduler policies
 
 programs:
-	@scripts/install-programs redis ripgrep
+	@scripts/install-programs redis ripgrep $(SANDBOX)
 
 test-programs:
-	@scripts/install-programs redis sentinel ripgrep luacheck chromium chromium-headless-shell node compose playwright-mcp promtool typescript
+	@scripts/install-programs redis sentinel ripgrep luacheck chromium chromium-headless-shell node compose playwright-mcp promtool typescript \
+		$(SANDBOX) $(if $(SANDBOX),iproute2 curl)
 
 # The pip that comes with Python 3.11 cannot resolve the development dependencies.
 $(BIN)/python:

@@ -22,8 +22,14 @@ x-worker: &worker
   <<: *reprieve
   environment:
     <<: *redis-login
-    REPRIEVE_SANDBOX__ENABLED: # Passed on only if .env has it.
     REPRIEVE_SANDBOX__HOMES: /var/tmp
+    REPRIEVE_OUTPUT_FOLDER: /var/tmp/reprieve-logs
+    # Each is passed on only if .env has it. A sandbox needs either deploy/namespaces.yml or a choice of network.
+    REPRIEVE_SANDBOX__ENABLED:
+    REPRIEVE_SANDBOX__NETWORK:
+    REPRIEVE_SANDBOX__ALLOW_HOSTS:
+    REPRIEVE_WEBHOOK__URL:
+    REPRIEVE_WEBHOOK__SECRET:
   volumes:
     - ./deploy/settings:/etc/reprieve:ro
     - workspace:/workspace

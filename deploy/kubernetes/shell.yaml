@@ -1,5 +1,6 @@
 # The workers of one category. It needs the image, the secret, the volume claim, KEDA and Prometheus:
-# see docs/deployment.md.
+# see docs/deployment.md. As it stands, a sandbox has Landlock alone, and needs REPRIEVE_SANDBOX__NETWORK
+# set to true or false. namespaces.patch has what a pod must be allowed for the full sandbox.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -39,11 +40,15 @@ spec:
             # The claim is ReadWriteMany, which not every kind of mount shows.
             - name: REPRIEVE_SHARED_FOLDERS
               value: '["/workspace"]'
+            # For each run, and well below the container's limit, at which the kernel kills the worker too.
+            - name: REPRIEVE_RESOURCES__MEMORY
+              value: 2GB
           envFrom:
             - secretRef:
                 name: reprieve-redis
           resources:
             requests: {cpu: "1", memory: 1Gi}
+            limits: {memory: 8Gi}
           securityContext:
             allowPrivilegeEscalation: false
           volumeMounts:

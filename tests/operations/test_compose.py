@@ -54,11 +54,19 @@ def test_workers_share_a_network_with_redis_alone(services):
     )
 
 
-def test_the_sandbox_is_left_to_the_settings_unless_the_operator_names_it(services):
-    name = "REPRIEVE_SANDBOX__ENABLED"
+@pytest.mark.parametrize("name", ["REPRIEVE_SANDBOX__ENABLED", "REPRIEVE_SANDBOX__NETWORK"])
+def test_the_sandbox_is_left_to_the_settings_unless_the_operator_names_it(services, name):
     assert not services["shell"]["environment"].get(name)
     chosen = json.loads(resolve(PASSWORDS | {name: "true"}).stdout)
     assert chosen["services"]["shell"]["environment"][name] == "true"
+
+
+def test_only_workers_are_allowed_namespaces_and_only_when_asked(services):
+    assert not any("security_opt" in each for each in services.values())
+    asked = resolve(PASSWORDS | {"COMPOSE_FILE": "docker-compose.yml:deploy/namespaces.yml"})
+    allowed = json.loads(asked.stdout)["services"]
+    assert {name for name, each in allowed.items() if "security_opt" in each} == set(BUILT_IN)
+    assert allowed["shell"]["environment"].items() > services["shell"]["environment"].items()
 
 
 def test_the_services_commands_and_health_checks_work_together(services, tmp_path):
@@ -70,6 +78,7 @@ def test_the_services_commands_and_health_checks_work_together(services, tmp_pat
         for usual, port in ports.items():
             text = text.replace(usual, port)
         text = text.replace("redis-cli", f"redis-cli -p {ports['6379']}")
+        text = text.replace("/var/tmp", str(tmp_path / "var"))
         return text.replace("//redis:", "//127.0.0.1:").replace("0.0.0.0", "127.0.0.1")
 
     def environment(name):

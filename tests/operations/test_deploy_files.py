@@ -47,6 +47,20 @@ def test_the_manifest_fits_the_schemas_of_kubernetes_and_keda():
     assert SCALER["spec"]["scaleTargetRef"]["name"] == DEPLOYMENT["metadata"]["name"]
 
 
+def test_the_patch_for_namespaces_fits_the_schema_and_names_the_container():
+    patch = yaml.safe_load((ROOT / "deploy/kubernetes/namespaces.patch").read_text())
+    patched = DEPLOYMENT | {"spec": DEPLOYMENT["spec"] | patch["spec"]}
+    kubernetes_validate.validate(patched, "1.33", strict=True)
+    assert patch["spec"]["template"]["spec"]["containers"][0]["name"] == POD["containers"][0]["name"]
+
+
+def test_a_run_is_stopped_before_the_pod_is():
+    [container] = POD["containers"]
+    variables = {each["name"]: each["value"] for each in container["env"]}
+    of_a_run = Settings(resources={"memory": variables["REPRIEVE_RESOURCES__MEMORY"]}).resources.memory
+    assert of_a_run < int(container["resources"]["limits"]["memory"].removesuffix("Gi")) << 30
+
+
 def test_the_grace_periods_outlast_a_drain():
     settings, compose = Settings(), yaml.safe_load((ROOT / "docker-compose.yml").read_text())
     needed = settings.drain + settings.grace + settings.redis_timeout
