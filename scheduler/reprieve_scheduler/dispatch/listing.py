@@ -33,6 +33,7 @@ class UnfinishedCall:
     age_s: float
     """Since it was submitted, which is when its soft limit counts from."""
     waiting_on: WaitingOn | None
+    where: str | None
     worker: str | None
     category: str
     key: str | None
@@ -87,6 +88,7 @@ def _unfinished_call(view: View, owner: Owner, with_wait: bool) -> UnfinishedCal
         promoted=outcome.promoted,
         age_s=round(view.now - call.submitted, 3),
         waiting_on=outcome.waiting_on,
+        where=outcome.where,
         worker=call.worker,
         category=call.category,
         key=call.key,

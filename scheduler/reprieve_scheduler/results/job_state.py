@@ -56,6 +56,10 @@ def may_never_end(call: CallFacts) -> bool:
 
 def activity(call: CallFacts, *, with_wait: bool = True) -> str:
     """For a list of jobs. `with_wait` adds what it waits on, which may quote its arguments or output."""
+    return _doing(call, with_wait) + (f", at {call.where}" if _shows_where(call) else "")
+
+
+def _doing(call: CallFacts, with_wait: bool = True) -> str:
     if call.status == "queued":
         because = call.queued_because or ("waiting for a slot" if call.workers else "no worker")
         return f"{because}; the {_holders(call.held_by_jobs)}" if call.held_by_jobs else because
@@ -106,7 +110,7 @@ def where(call: CallFacts, room: int = 200) -> str:
 
 def _shows_where(call: CallFacts) -> bool:
     """A server or a watcher is meant to wait, unless it is a test."""
-    if not call.where or _is_at_rest(call):
+    if not call.where or call.done or _is_at_rest(call):
         return False
     return _kind(call) != "listening" or bool(call.in_test) or " in test" in call.where
 
@@ -141,10 +145,10 @@ def _running(call: CallFacts, printed: bool | None) -> tuple[str, str]:
     if _is_at_rest(call):
         return f"{missing}is still running {after}, and is idle", "job_cancel stops it."
     if _may_be_stuck(call):
-        return f"{missing}{activity(call)}", "Use job_cancel or job_wait."
+        return f"{missing}{_doing(call)}", "Use job_cancel or job_wait."
     if missing:
-        return f"{missing}is still running {after} ({activity(call)})", "Use job_wait or job_cancel."
-    doing = "sleeping" if call.waiting_on else activity(call)
+        return f"{missing}is still running {after} ({_doing(call)})", "Use job_wait or job_cancel."
+    doing = "sleeping" if call.waiting_on else _doing(call)
     return f"is still running {after}, and is {doing}", _RESULT_FOLLOWS
 
 
