@@ -7,6 +7,7 @@ from contextlib import suppress
 from reprieve_scheduler.dispatch.dispatcher import Dispatcher
 from reprieve_scheduler.dispatch.holds import Hold, Holds
 from reprieve_scheduler.dispatch.questions import Questions
+from reprieve_scheduler.dispatch.whole_output import WholeOutput
 from reprieve_scheduler.errors import UsageError
 from reprieve_scheduler.ledger.records import RunRecord
 from reprieve_scheduler.ledger.store import Ledger
@@ -22,6 +23,7 @@ class Connection:
         notices = Notices(settings)
         self.holds = Holds(self._ledger, notices)
         self._questions = Questions(self._ledger, notices)
+        self._outputs = WholeOutput(self._ledger, self._questions)
         self._loop: asyncio.AbstractEventLoop | None = None
         self._closed = False
 
@@ -39,6 +41,11 @@ class Connection:
     def questions(self) -> Questions:
         self._require_usable()
         return self._questions
+
+    @property
+    def outputs(self) -> WholeOutput:
+        self._require_usable()
+        return self._outputs
 
     async def hold(self, run: RunRecord) -> Hold:
         self._require_usable()

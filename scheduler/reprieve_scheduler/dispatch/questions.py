@@ -8,7 +8,7 @@ import logging
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from reprieve_scheduler.encoding import parse, to_json
 from reprieve_scheduler.errors import ReprieveError, Unreachable, UsageError
@@ -17,9 +17,13 @@ from reprieve_scheduler.ledger.keys import key
 from reprieve_scheduler.ledger.store import Ledger
 from reprieve_scheduler.redis.notices import Notices
 
+if TYPE_CHECKING:
+    from typing_extensions import TypeForm
+
 log = logging.getLogger("reprieve.worker")
 
-Q, A = TypeVar("Q"), TypeVar("A")
+Q = TypeVar("Q")
+A = TypeVar("A")
 
 # A worker that is frozen or cut off still counts as listening, so one must also say that it has begun.
 _TAKEN_WITHIN = 3.0
@@ -35,8 +39,8 @@ class Topic(Generic[Q, A]):
     """The types are anything that pydantic reads from JSON. Keep an answer under 1 MB."""
 
     name: str
-    question: type[Q]
-    answer: type[A]
+    question: "TypeForm[Q]"
+    answer: "TypeForm[A]"
     seconds: float
     """How long a worker may take."""
 
@@ -112,6 +116,8 @@ async def _reply_from(answering: Awaitable[A], topic: Topic[Q, A]) -> _Reply:
         return _Reply(answer=to_json(await asyncio.wait_for(answering, topic.seconds)).decode())
     except UsageError as error:
         return _Reply(misuse=str(error))
+    except Unanswered as error:
+        return _Reply(failure=str(error))
     except TimeoutError:
         return _Reply(failure=f"had no answer within {topic.seconds:g} s")
     except Exception:

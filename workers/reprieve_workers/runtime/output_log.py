@@ -1,16 +1,32 @@
 """A call's output in bounded memory: its head, its tail, and what Redis has yet to get."""
 
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from reprieve_scheduler.ledger.records import StoredResult
 from reprieve_scheduler.masking import NO_SECRETS, MaskedStream, Masker
 from reprieve_workers.runtime.terminal_text import TerminalText
 
+if TYPE_CHECKING:
+    from reprieve_workers.runtime.log_file import LogFile
+
+_BATCH_CHARS = 2**18
+
 
 class OutputLog:
     def __init__(
-        self, shown: int, kept: int, on_output: Callable[[], None], masker: Masker = NO_SECRETS
+        self,
+        shown: int,
+        kept: int,
+        on_output: Callable[[], None],
+        masker: Masker = NO_SECRETS,
+        open_file: Callable[[], "LogFile"] | None = None,
     ) -> None:
+        self._open_file, self._batch = open_file, min(kept, _BATCH_CHARS)
+        self._unlogged: list[str] = []
+        self.file: LogFile | None = None
+        """Opened once the output is too long to hold until we know whether Redis has room."""
+        self._lines = self._unmasked_lines = 0
         self._shown, self._kept, self._on_output = shown, kept, on_output
         self._terminal, self.masker = TerminalText(), masker
         self._stream = MaskedStream(masker, kept)
@@ -75,19 +91,30 @@ class OutputLog:
         if total <= self._shown:
             return StoredResult(output=self._head + drawing, head=self.total)
         output = (self._head + drawing)[:half] + (self._tail + drawing)[half - self._shown :]
-        return StoredResult(output=output, omitted=total - len(output), head=min(half, self.total))
+        log = self.file.record(self.total, self._lines) if self.file else None
+        return StoredResult(output=output, omitted=total - len(output), head=min(half, self.total), log=log)
+
+    @property
+    def _is_logging(self) -> bool:
+        return bool(self._open_file) and not (self.file and self.file.cut)
 
     def _add(self, text: str) -> None:
         if text:
+            # What a flood sends after its log has stopped is masked only if it is ever read.
+            if self._is_logging and self._stream.waiting + len(text) > self._batch:
+                self._catch_up()
             self._stream.add(text)
-            if len(self._head) < self._shown:  # The rest of a flood is masked only if it is ever read.
+            self._unmasked_lines += text.count("\n")
+            if len(self._head) < self._shown:
                 self._catch_up()
 
     def _catch_up(self) -> None:
         dropped, text = self._stream.take()
         if dropped:
             self.total += dropped
+            self._lines += self._unmasked_lines - text.count("\n")
             self._tail = self._unsent = ""
+        self._unmasked_lines = 0
         self._keep(text)
 
     def _keep(self, text: str) -> None:
@@ -97,3 +124,12 @@ class OutputLog:
         self._tail = (self._tail + text[-self._shown :])[-self._shown :]
         self.total += len(text)
         self._unsent = (self._unsent + text)[-self._kept :]
+        self._lines += text.count("\n")
+        if self.file:
+            self.file.add(text)
+        elif self._open_file:
+            self._unlogged.append(text)
+            if self.total > self._batch:
+                self.file = self._open_file()
+                self.file.add("".join(self._unlogged))
+                self._unlogged.clear()

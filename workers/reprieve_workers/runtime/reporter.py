@@ -55,6 +55,8 @@ class Reporter:
         if self._flush_timer:
             self._flush_timer.cancel()
         self._output.end()
+        if self._output.file:
+            await self._output.file.finish(self._output.total)
         value, attachments, masker = result.value, result.attachments, self._output.masker
         if masker.finds(self._execution.args):
             await self._remask(report)

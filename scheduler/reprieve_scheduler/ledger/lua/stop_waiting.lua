@@ -4,6 +4,10 @@
 local run = require_run(input.run)
 local call = require_call(run, input.id)
 if input.why == 'gone' and call.finished then complete_unreceived(call.id) end
+if input.why == 'printed' and not (call.printed or call.finished) then
+  call.printed = true
+  save_call(call)
+end
 if input.why ~= 'soft_limit' then
   if call.finished or call.promoted_by or call.stop then return view(call) end
   if not call.promotion_asked then
