@@ -1,4 +1,4 @@
-"""A process of agents: `python -m chaos.agents SEED CALLS_EACH AGENT...`, in the trial's folder.
+"""A process of agents: `python -m chaos.agents URL TOKEN SEED CALLS_EACH AGENT...`, in the trial's folder.
 
 An agent remembers nothing but the journal, so a restarted process carries on from there.
 """
@@ -10,7 +10,7 @@ from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 
 from chaos.journal import Journal
-from chaos.workload import call_of, run_options
+from chaos.workload import call_of, is_far, run_options
 from reprieve import AsyncClient, Expired, RunClosed, Unreachable
 
 _COLLECT_EVERY = 4
@@ -30,6 +30,7 @@ class Agent:
         self._run = None
         self._awaited = set()
         self._options, self._step, self._must_land = run_options(number), AsyncExitStack(), False
+        self._options["workspace"] = Path.cwd() / self._options["workspace"]
 
     async def work(self, calls, past):
         run_id, first = self._recall([entry for entry in past if entry.get("agent") == self._number])
@@ -113,14 +114,14 @@ class Agent:
         return True
 
     async def _ask(self, call):
-        began = time.monotonic()
+        began, soft = time.monotonic(), call.options["soft"]
         try:
             outcome = await self._run.call(call.tool, call.args, call_id=call.name, **call.options)
         except Unreachable:
-            self._note("unreachable", past_soft=time.monotonic() - began - call.options["soft"])
+            self._note("unreachable", soft=soft, past_soft=time.monotonic() - began - soft)
             raise
-        past_soft = time.monotonic() - began - call.options["soft"]
-        self._receive("answer", outcome, past_soft=past_soft, ends_by_itself=bool(call.ends))
+        past_soft = time.monotonic() - began - soft
+        self._receive("answer", outcome, soft=soft, past_soft=past_soft, ends_by_itself=bool(call.ends))
         return outcome
 
     async def _collect(self, timeout=0):
@@ -144,12 +145,13 @@ class Agent:
         self._journal.note(event, agent=self._number, run=self._run.id, **facts)
 
 
-async def _main(seed, calls, *numbers):
+async def _main(url, token, seed, calls, *numbers):
     journal = Journal(Path.cwd())
     past = journal.entries()
-    async with AsyncClient() as client:
-        await asyncio.gather(*(Agent(client, journal, seed, number).work(calls, past) for number in numbers))
+    async with AsyncClient() as near, AsyncClient(url=url, token=token) as far:
+        agents = [Agent(far if is_far(number) else near, journal, seed, number) for number in numbers]
+        await asyncio.gather(*(agent.work(calls, past) for agent in agents))
 
 
 if __name__ == "__main__":
-    asyncio.run(_main(*map(int, sys.argv[1:])))
+    asyncio.run(_main(*sys.argv[1:3], *map(int, sys.argv[3:])))

@@ -205,6 +205,25 @@ def leftover_processes(evidence):
     return evidence.leftovers
 
 
+def sandboxes_that_outlived_their_runs(evidence):
+    return evidence.sandbox_remains
+
+
+def events_that_the_webhook_missed(evidence):
+    heard = {
+        (entry["type"], entry["data"].get("id", entry["data"]["run"]), entry["data"].get("status"))
+        for entry in evidence.events("webhook")
+    }
+    jobs = [call for call in evidence.calls.values() if "promoted_by" in call]
+    abandoned = [id for id, run in evidence.runs.items() if run.get("closed_why") == "abandoned"]
+    yield from {("job.completed", job["id"], job["status"]) for job in jobs} - heard
+    yield from {("run.closed", id, None) for id in abandoned} - heard
+
+
+def events_with_bad_signatures(evidence):
+    return evidence.events("webhook_forged")
+
+
 def keys_without_a_ttl(evidence):
     return evidence.keys_without_ttl
 
@@ -234,6 +253,9 @@ _CHECKS = (
     budgets_overspent,
     runs_left_open,
     leftover_processes,
+    sandboxes_that_outlived_their_runs,
+    events_that_the_webhook_missed,
+    events_with_bad_signatures,
     keys_without_a_ttl,
     leftover_queue_and_lease_keys,
     crashes_and_logged_errors,

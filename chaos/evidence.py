@@ -10,7 +10,8 @@ from chaos.scenario import Scenario
 OURS = "reprieve:v1:"
 # Indexes of work in progress.
 _TRANSIENT = re.compile(
-    rf"reprieve\..*|{OURS}(due|runs|workers|(waiting|queued|held):.*|run:\w+:(unfinished|backlog:.*))", re.S
+    rf"reprieve\..*|{OURS}(due|runs|workers|(waiting|queued|held|outbox|outbox-due):.*|run:\w+:(unfinished|backlog:.*))",
+    re.S,
 )
 
 
@@ -32,6 +33,9 @@ class Evidence:
     first_seen: dict
     last_seen: dict
     leftovers: list
+    sandboxes: int
+    """How many were seen."""
+    sandbox_remains: list
     crashes: list
 
     def events(self, *kinds):
@@ -39,7 +43,7 @@ class Evidence:
 
 
 def read_effects(folder):
-    marks = [line.split() for line in (folder / "effects").read_text().splitlines()]
+    marks = [line.split() for line in (folder / "marks/effects").read_text().splitlines()]
     return {
         "starts": Counter(name for mark, name, *_ in marks if mark == "start"),
         "ends": Counter(name for mark, name, *_ in marks if mark == "end"),
@@ -80,6 +84,11 @@ def read_crashes(stage):
     """Any exit that no fault explains, and any error that Reprieve's own code logged."""
     killed = {entry["worker"] for entry in stage.journal.entries() if entry["event"] == "worker_killed"}
     crashed = [each for each in stage.every_worker if each.process.returncode and each.name not in killed]
-    crashed += [each for each in stage.every_agent_process if (each.process.returncode or 0) > 0]
+    crashed += [
+        each
+        for each in (*stage.every_agent_process, *stage.every_server)
+        if (each.process.returncode or 0) > 0
+    ]
     logged = [line for each in stage.every_worker for line in re.findall(r"ERROR reprieve.*", each.log)]
+    logged += [line for each in stage.every_server for line in re.findall(r"ERROR.*", each.log)]
     return logged + [f"exit code {each.process.returncode}: {each.log[-600:]}" for each in crashed]

@@ -87,6 +87,24 @@ class Faults:
                 self._note("deserted", agent=deserter["agent"], run=deserter["run"])
             stage.start_agents(place)
 
+    def kill_server(self, _dice, seconds):
+        """Its successor is started first, so that a busy machine does not lengthen the outage."""
+        with self._turns["server"]:
+            old, port = self._stage.server, self._stage.start_server()
+            self._note("server_killed")
+            old.stop(signal.SIGKILL)
+            time.sleep(seconds)
+            self._stage.gateway.target_port = port
+            self._note("server_back")
+
+    def kill_receivers(self, _dice, seconds):
+        with self._turns["receivers"]:
+            self._note("receivers_killed")
+            for receiver in self._stage.receivers:
+                receiver.stop(signal.SIGKILL)
+            time.sleep(seconds)
+            self._stage.start_receivers()
+
     def cut_connections(self, dice):
         with self._turns["redis"]:
             for kind in dice.choices(("normal", "pubsub"), k=4):

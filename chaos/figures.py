@@ -4,6 +4,7 @@ from collections import Counter
 
 from chaos.checker import healthy_jobs_lost_without_cause, reads_after_writes, visits_to_live_servers
 from chaos.timing import overstays, rescues, waits_past_soft
+from chaos.workload import is_far
 
 
 def _listed(counts):
@@ -30,6 +31,12 @@ def figures(evidence):
         f"{sum('priority' in run for run in runs)} low, {seen['out_of_budget']} out of budget",
         "hosts": f"{evidence.scenario.hosts}: {len(list(reads_after_writes(evidence))):,} writes read back, "
         f"{len(list(visits_to_live_servers(evidence))):,} visits to live servers",
+        "sandboxes": f"{evidence.sandboxes:,}",
+        "HTTP": f"{sum(is_far(entry['agent']) for entry in evidence.events('asked')):,} calls, "
+        f"{seen['server_killed']} servers killed",
+        "webhook": f"{len({entry['webhook_id'] for entry in evidence.events('webhook')}):,} events in "
+        f"{seen['webhook']:,} deliveries, {seen['webhook_refused']} refused, "
+        f"{seen['receivers_killed']} outages",
         "messages": f"{seen['message_dropped']} dropped, {seen['message_repeated']} repeated",
         "agents": f"{seen['agents_killed']} processes killed, {seen['attached']} runs resumed, "
         f"{sum(run.get('closed_why') == 'abandoned' for run in evidence.runs.values())} abandoned",

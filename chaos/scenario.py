@@ -12,6 +12,8 @@ _ONE_OF_EACH = (
     ("partition_worker", 2),
     ("deploy",),
     ("kill_agents",),
+    ("kill_server", 0.5),
+    ("kill_receivers", 1),
     ("drop_messages", 10),
     ("repeat_messages", 30),
     ("cut_connections",),
@@ -23,6 +25,8 @@ _SLOW = (
     ("restart_redis", 5),
     ("freeze_redis", 2.3),
     ("lose_host",),
+    ("kill_server", 5),
+    ("kill_receivers", 12),
 )
 _REDIS_FAULTS = ("cut_connections", "restart_redis", "freeze_redis", "fail_over")
 
@@ -35,6 +39,7 @@ class Scenario:
     agent_processes: int = 5
     workers: int = 3
     faults: tuple = _ONE_OF_EACH * 3 + _SLOW * 2
+    sandbox: bool = False
     sentinel: bool = False
     down_after: float = 4
     """How long Sentinel waits for a dead primary."""
@@ -68,8 +73,11 @@ class Scenario:
 
 
 def full(seed, calls):
-    """An even seed runs behind Sentinel. Its workers find the primary themselves, so none is cut off."""
-    scenario = Scenario(seed, calls)
+    """An even seed runs behind Sentinel. Its workers find the primary themselves, so none is cut off.
+
+    Seeds 1 and 4 of every four have the sandbox.
+    """
+    scenario = Scenario(seed, calls, sandbox=seed % 4 < 2 and can_make_hosts())
     if seed % 2:
         return scenario
     faults = [("fail_over",) if fault[0] == "restart_redis" else fault for fault in scenario.faults]

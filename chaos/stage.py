@@ -1,13 +1,16 @@
-"""The processes of one trial: Redis, hosts, workers and agents."""
+"""The processes of one trial: Redis, hosts, workers, the HTTP server, a webhook's receivers and agents."""
 
+import secrets
 import signal
 import sys
 from contextlib import ExitStack, closing
+from pathlib import Path
 
 from chaos.journal import Journal
-from tests.support.cluster import Cluster, Service
+from tests.support.cluster import Cluster, Service, free_port
 from tests.support.hosts import Host
 from tests.support.proxy import Proxy
+from tests.support.receiver import new_secret
 from tests.support.sentinel import SentinelCluster
 
 _UNREACHABLE = 3
@@ -21,14 +24,17 @@ class Stage(ExitStack):
         self.version = 0
         self.far_link = None
         """The way to Redis of the worker in place 0."""
-        self.every_worker, self.every_agent_process = [], []
+        self.every_worker, self.every_agent_process, self.every_server = [], [], []
+        self.marks, self.homes = folder / "marks", folder / "homes"
+        self._token = secrets.token_hex(16)
+        self._receivers_port, self._secret = free_port(), new_secret()
 
     def start(self):
         self.journal = self.enter_context(closing(Journal(self.folder)))
-        for name in ("effects", "pids"):
-            (self.folder / name).touch()
-        for name in ("own", "volume", "ports"):
+        for name in ("own", "volume", "homes", "marks", "marks/ports"):
             (self.folder / name).mkdir()
+        for name in ("effects", "pids"):
+            (self.marks / name).touch()
         scenario = self.scenario
         self._hosts = [self._make_host(name) for name in "ab"] if scenario.hosts > 1 else [None]
         settings = {
@@ -44,8 +50,10 @@ class Stage(ExitStack):
             cluster = Cluster(self.folder, redis_options=options, for_hosts=True, **settings)
             self.cluster = self.enter_context(cluster)
             self.far_link = self.enter_context(Proxy(cluster.port, path=self.folder / "far"))
+        self.start_receivers()
         for place in range(self.scenario.workers):
             self.start_worker(place)
+        self.gateway = self.enter_context(Proxy(self.start_server()))
         for place in range(self.scenario.agent_processes):
             self.start_agents(place)
 
@@ -54,19 +62,43 @@ class Stage(ExitStack):
         return self.enter_context(Host(disk, at=self.folder / "own"))
 
     def start_worker(self, place):
-        """Tries again, as a service manager would, if the worker exits because Redis is away."""
         env = self._env | {"CHAOS_VERSION": str(self.version)}
-        where = {"host": self._hosts[place % len(self._hosts)]}
+        # The far worker is alone on its host. Workers share sandboxes only if they name Redis alike.
+        settings = {"host": self._hosts[-1 if place else 0]}
+        settings["webhook"] = {"url": f"http://127.0.0.1:{self._receivers_port}", "secret": self._secret}
+        # No call comes near these, so none may be stopped for them.
+        settings["resources"] = {"memory": "4GB", "processes": 1024}
+        if self.scenario.sandbox:
+            read = [Path(__file__).parent, Path(sys.executable).resolve(), Path(sys.base_prefix, "lib")]
+            settings["sandbox"] = {"enabled": True, "read": read, "write": [self.marks], "homes": self.homes}
         if place == 0 and self.far_link:
-            where["redis_url"] = f"unix://:{self.cluster.password}@{self.folder / 'far'}"
-        while True:
-            try:
-                self.workers[place] = self.cluster.worker("shell", "default", env=env, **where)
-                break
-            except AssertionError as error:
-                if not str(error).startswith(f"it exited with {_UNREACHABLE}:"):
-                    raise
+            settings["redis_url"] = f"unix://:{self.cluster.password}@{self.folder / 'far'}"
+        self.workers[place] = _once_up(lambda: self.cluster.worker("shell", "default", env=env, **settings))
         self.every_worker.append(self.workers[place])
+
+    def start_server(self):
+        """Returns its port. Agents reach it once `gateway` leads there."""
+        port = free_port()
+
+        def start():
+            server = self.cluster.service("serve", "--port", port, env=self._env, api_tokens=self._token)
+            server.until_logged(f":{port}")
+            return server
+
+        self.server = _once_up(start)
+        self.every_server.append(self.server)
+        return port
+
+    def start_receivers(self):
+        """One on each host's loopback."""
+        command = [sys.executable, "-P", "-m", "chaos.receiver", str(self._receivers_port), self._secret]
+        self.receivers = [
+            Service([*(host.entering if host else ()), *command], self.folder, self.cluster.environment())
+            for host in self._hosts
+        ]
+        for receiver in self.receivers:
+            self.callback(receiver.stop, signal.SIGKILL)
+            receiver.until_logged("listening")
 
     def agents_in(self, place):
         return range(place, self.scenario.agents, self.scenario.agent_processes)
@@ -75,7 +107,15 @@ class Stage(ExitStack):
         scenario = self.scenario
         arguments = map(str, (scenario.seed, scenario.calls // scenario.agents, *self.agents_in(place)))
         self.agent_processes[place] = started = Service(
-            [sys.executable, "-P", "-m", "chaos.agents", *arguments],
+            [
+                sys.executable,
+                "-P",
+                "-m",
+                "chaos.agents",
+                f"http://127.0.0.1:{self.gateway.port}",
+                self._token,
+                *arguments,
+            ],
             self.folder,
             self.cluster.environment() | self._env,
         )
@@ -92,3 +132,13 @@ class Stage(ExitStack):
 
     def agents_are_done(self):
         return all(each.process.poll() is not None for each in self.agent_processes.values())
+
+
+def _once_up(start):
+    """Tries again, as a service manager would, if the process exits because Redis is away."""
+    while True:
+        try:
+            return start()
+        except AssertionError as error:
+            if not str(error).startswith(f"it exited with {_UNREACHABLE}:"):
+                raise

@@ -3,9 +3,11 @@
 import math
 
 from chaos.checker import planned_calls
+from chaos.workload import is_far
 
 _DEATH_KNOWN_WITHIN = 3
 _MOST_PAST_SOFT = 2
+_CLIENT_RETRIES_WITHIN = 1
 # A frozen worker's guardian steps in 1 s after a hard limit, and gives 1 s of grace.
 # A worker hears that a run has closed only after a silence, and those last up to 12 s.
 _MOST_OVERSTAY = {"hard limit": 3, "worker": 2, "run": 15}
@@ -31,8 +33,18 @@ def rescues(evidence):
                 yield "worker killed", resolved - kill["at"], _DEATH_KNOWN_WITHIN
 
 
+def _server_outages(evidence):
+    pairs = zip(evidence.events("server_killed"), evidence.events("server_back"), strict=True)
+    return [(killed["at"], back["at"]) for killed, back in pairs]
+
+
 def waits_past_soft(evidence):
-    return [entry["past_soft"] for entry in evidence.events("answer", "unreachable")]
+    """A client with a URL waits for its server to be replaced, so its soft limit counts from then."""
+    outages = _server_outages(evidence)
+    for entry in evidence.events("answer", "unreachable"):
+        returns = [back for killed, back in outages if killed < entry["at"] and is_far(entry["agent"])]
+        placed_by = max(returns, default=-math.inf) + _CLIENT_RETRIES_WITHIN
+        yield min(entry["past_soft"], entry["at"] - placed_by - entry["soft"])
 
 
 def overstays(evidence):
@@ -40,9 +52,10 @@ def overstays(evidence):
     killed_at = {entry["worker"]: entry["at"] for entry in evidence.events("worker_killed")}
     for record, call in planned_calls(evidence):
         if call.name in evidence.last_seen:
+            hard = call.options.get("hard", "run")
             moments = {
                 # Not from its claim: a worker that freezes just then starts the process much later.
-                "hard limit": evidence.first_seen[call.name] + call.options.get("hard", math.inf),
+                "hard limit": evidence.first_seen[call.name] + (math.inf if hard == "run" else hard),
                 "worker": killed_at.get(record.get("worker"), math.inf),
                 "run": evidence.runs[record["run"]].get("closed", math.inf),
             }

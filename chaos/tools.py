@@ -13,10 +13,10 @@ def _append(file, line):
 
 
 def _leave_marks(name, seconds):
-    _append("../effects", f"start {name}")
+    _append("../marks/effects", f"start {name}")
     _append(f"trail-{name.partition('.')[0]}", name)
     time.sleep(seconds)
-    _append("../effects", f"end {name}")
+    _append("../marks/effects", f"end {name}")
     print(name)
 
 
@@ -32,7 +32,7 @@ def mark_idempotent(name: str, seconds: float) -> None:
 
 @tool
 def hang(name: str, seconds: float) -> None:
-    _append("../pids", f"{name} {os.getpid()}")
+    _append("../marks/pids", f"{name} {os.getpid()} {Path('/proc/self/ns/pid').readlink()}")
     _leave_marks(name, seconds)
 
 

@@ -10,7 +10,7 @@ import psutil
 
 from chaos.evidence import OURS, Evidence, read_crashes, read_effects, read_redis, without_spent_queues
 from chaos.faults import Faults
-from chaos.processes import ProcessWatch, working_in
+from chaos.processes import ProcessWatch
 from chaos.stage import Stage
 
 _LONGEST_STALL = 60
@@ -19,29 +19,35 @@ _LONGEST_STALL = 60
 def run_trial(scenario, folder, env=None):
     """`folder` must be new. `env` is laid over the environment of workers and agents."""
     folder = folder.resolve()
-    try:
-        with Stage(scenario, folder, env or {}) as stage:
-            stage.start()
-            with ProcessWatch(folder) as watch:
-                _inflict_faults(stage)
-                _wait(stage, lambda: stage.agents_are_done() and _at_rest(stage) and not watch.living)
+    with Stage(scenario, folder, env or {}) as stage:
+        watch = ProcessWatch(stage)
+        stage.callback(_kill_what_is_left, watch)
+        stage.start()
+        with watch:
+            _inflict_faults(stage)
+            _wait(stage, lambda: _at_rest(stage) and not watch.living and not _sandbox_remains(stage, watch))
             # Taken while workers live, since their exit would end what they had failed to.
-            leftovers = [f"call {name}" for name, _ in watch.living]
+            leftovers, remains = [f"call {name}" for name, _ in watch.living], _sandbox_remains(stage, watch)
             _stop_everything_but_redis(stage)
-            return Evidence(
-                scenario=scenario,
-                journal=stage.journal.entries(),
-                first_seen=watch.first_seen,
-                last_seen=watch.last_seen,
-                leftovers=leftovers + [f"process {each.pid}" for each in _strays(stage)],
-                crashes=read_crashes(stage),
-                **read_effects(folder),
-                **read_redis(stage.cluster.redis),
-            )
-    finally:
-        for process in working_in(folder):
-            with suppress(psutil.Error):
-                process.kill()
+            _wait(stage, lambda: not _strays(watch))
+        return Evidence(
+            scenario=scenario,
+            journal=stage.journal.entries(),
+            first_seen=watch.first_seen,
+            last_seen=watch.last_seen,
+            leftovers=leftovers + _strays(watch),
+            sandboxes=watch.sandboxes,
+            sandbox_remains=remains,
+            crashes=read_crashes(stage),
+            **read_effects(folder),
+            **read_redis(stage.cluster.redis),
+        )
+
+
+def _kill_what_is_left(watch):
+    for process in watch.all_of_the_trial():
+        with suppress(psutil.Error):
+            process.kill()
 
 
 def _inflict_faults(stage):
@@ -71,7 +77,8 @@ def _wait(stage, condition):
 def _at_rest(stage):
     redis = stage.cluster.redis
     return (
-        not redis.exists(f"{OURS}runs")
+        stage.agents_are_done()
+        and not redis.exists(f"{OURS}runs", f"{OURS}outbox:")
         and not redis.keys(f"{OURS}run:*:unfinished")
         and not without_spent_queues(redis, redis.keys("reprieve.*"))
         and set(redis.hkeys(f"{OURS}workers")) == {worker.name for worker in stage.workers.values()}
@@ -85,10 +92,18 @@ def _stop_everything_but_redis(stage):
         worker.send(signal.SIGQUIT)
     for worker in stage.workers.values():
         worker.stop(signal.SIGCONT)
-    _wait(stage, lambda: not _strays(stage))
+    for service in (stage.server, *stage.receivers):
+        service.stop(signal.SIGKILL)
 
 
-def _strays(stage):
-    return [
-        each for each in working_in(stage.folder) if not each.info["name"].startswith(("redis-", "valkey-"))
-    ]
+def _sandbox_remains(stage, watch):
+    return watch.parts_of_sandboxes() + [f"folder {each}" for each in stage.homes.glob("*/*")]
+
+
+def _strays(watch):
+    strays = []
+    for process in watch.all_of_the_trial():
+        with suppress(psutil.Error):
+            if not (name := process.name()).startswith(("redis-", "valkey-")):
+                strays.append(f"process {process.pid} ({name})")
+    return strays

@@ -4,6 +4,7 @@ Those notes are beside the workspaces, where every host sees them. A tool also a
 trail, which is in the workspace, for later commands to read.
 """
 
+import os
 import random
 import shlex
 import sys
@@ -30,10 +31,10 @@ _SHARES = {
     "daemon": 0.5,
 }
 # Out of its session and deaf to TERM, so that only a kill of the whole tree ends it.
-_STUBBORN = "trap '' TERM; setsid sleep 600 & echo {name} $! >>../pids"
+_STUBBORN = "trap '' TERM; setsid sleep 600 & echo {name} $! $(readlink /proc/self/ns/pid) >>../marks/pids"
 # Longer than a rescue, or the call would be a job by then, and jobs are not retried.
 _ROOM_FOR_A_RETRY = 9
-_SERVER = shlex.join([sys.executable, "-IS", str(Path(__file__).with_name("server.py"))])
+_SERVER = shlex.join([os.path.realpath(sys.executable), "-IS", str(Path(__file__).with_name("server.py"))])
 # No other job, so that nothing but its server keeps such a run on a host.
 _SERVING_ROUND = ("server", "visit", "visit", "visit", "quick", "idempotent")
 _SERVING = 3
@@ -65,6 +66,11 @@ def run_options(agent):
     return role | {"workspace": "own" if agent % 2 else "volume"}
 
 
+def is_far(agent):
+    """Whether it has only a URL and a token. About a third of each fifth do."""
+    return agent // 5 % 3 == 1
+
+
 def call_of(seed, agent, index):
     name = f"{agent}.{index}"
     dice = random.Random(f"{seed}/{name}")
@@ -79,17 +85,17 @@ def call_of(seed, agent, index):
         return tool, {"name": name, "seconds": seconds}, options, ends
 
     def shell(middle, *ends, **options):
-        start = f"echo start {name} >>../effects; echo {name} >>trail-{agent}"
-        end = f"echo end {name} >>../effects; echo {name}"
+        start = f"echo start {name} >>../marks/effects; echo {name} >>trail-{agent}"
+        end = f"echo end {name} >>../marks/effects; echo {name}"
         return "shell", {"command": f"{start}; {middle}; {end}"}, options, ends
 
     stubborn = _STUBBORN.format(name=name)
     hang = f"{stubborn}; wait"
-    read = f"echo saw {name} $(grep -Fx -e {' -e '.join(earlier)} trail-{agent}) >>../effects"
+    read = f"echo saw {name} $(grep -Fx -e {' -e '.join(earlier)} trail-{agent}) >>../marks/effects"
     # As an agent would, it gives the server a moment to come up.
     visit = (
-        f"port=../ports/{server}; for _ in {{1..20}}; do [ -s $port ] && break; sleep 0.05; done; "
-        f"[ -s $port ] && echo saw {name} $(cat 2>/dev/null </dev/tcp/127.0.0.1/$(<$port)) >>../effects"
+        f"port=../marks/ports/{server}; for _ in {{1..20}}; do [ -s $port ] && break; sleep 0.05; done; "
+        f"[ -s $port ] && echo saw {name} $(cat 2>/dev/null </dev/tcp/127.0.0.1/$(<$port)) >>../marks/effects"
     )
     serve = f"{_SERVER} {name} {_SERVING_ROUND.count('visit')}"
     recipe = {
@@ -104,7 +110,7 @@ def call_of(seed, agent, index):
         "hung": shell(hang, "timed_out", soft=0.1, hard=1 + seconds),
         "hung_python": python("hang", 600, "timed_out", soft=0.1, hard=1 + seconds),
         "killed_at_soft": shell(hang, "timed_out", soft=0.2, on_soft="kill"),
-        "cancelled": shell(hang, "cancelled", soft=0.1),
+        "cancelled": shell(hang, "cancelled", soft=0.1, hard="run"),
         # Its cancellation is one attempt, which an outage can swallow.
         "interrupted": shell(hang, "cancelled", "timed_out", soft=1, hard=2),
         "endless": shell(hang, soft=1, background=True),

@@ -34,6 +34,8 @@ def test_the_promises_hold_through_one_fault_of_each_kind(evidence):
         "redis_killed",
         "out_of_budget",
         "agents_killed",
+        "server_killed",
+        "receivers_killed",
     ):
         assert evidence.events(fault)
 
@@ -97,6 +99,9 @@ FORGERIES = {
     "calls_without_exactly_one_ending": lambda e: {"endings": e.endings + e.endings},
     "outcomes_that_owners_could_not_get": lambda e: {
         "journal": [x for x in e.journal if x["event"] != "completion"]
+    },
+    "events_that_the_webhook_missed": lambda e: {
+        "journal": [x for x in e.journal if x.get("data", {}).get("id") != first(e, "completion")["id"]]
     },
     "outcomes_that_took_two_routes": lambda e: with_entries(e, *e.events("completion")),
     "outcomes_that_changed": lambda e: with_entries(e, first(e, "completion") | {"output": "another"}),
