@@ -28,6 +28,7 @@ NAMES = (
     "hangs",
     "agents",
     "mcp_overhead",
+    "http_client",
     "report_speed",
 )
 
