@@ -31,10 +31,11 @@ NAMES = (
     "http_client",
     "report_speed",
 )
+PARTS = ("hangs.loops",)  # Each can be run alone, and is also run by its whole.
 
 chosen = sys.argv[1:] or NAMES
-if unknown := set(chosen) - set(NAMES):
-    sys.exit(f"no benchmark named {', '.join(unknown)}: choose from {', '.join(NAMES)}")
+if unknown := set(chosen) - {*NAMES, *PARTS}:
+    sys.exit(f"no benchmark named {', '.join(unknown)}: choose from {', '.join(NAMES + PARTS)}")
 if chosen[1:]:  # A process for each, or a peer's module would keep the address of the last one's Redis.
     failed = [
         name for name in chosen if subprocess.run([sys.executable, "-m", "benchmarks", name]).returncode
