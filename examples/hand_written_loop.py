@@ -46,7 +46,7 @@ def work(run, llm, task):
 
 
 def owes_a_result(run):
-    # A job may never end if it was started in the background, or is blocked. One that seems to loop may only be slow.
+    # A background job or a blocked one may never end. One that seems to loop may only be slow.
     jobs = [job for job in run.jobs() if not job.done and job.promoted_by != "request"]
     return (
         any(not job.waiting_on or job.waiting_on.kind in ("timer", "spinning", "polling") for job in jobs)

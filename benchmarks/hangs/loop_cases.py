@@ -43,8 +43,10 @@ UNTRIED_HEALTHY = [
 ]
 
 _CORPUS_BYTES = 16_000_000
-_C = "int f{n}(int *v, int x) {{ int s = 0; for (int i = 0; i < x; i++) s += v[i] * {n} % (x + i); return s; }}\n"
-_CPP = 'struct S{n} {{ int a; }}; auto f{n}(std::map<std::string, std::vector<S{n}>> m) {{ m["a"].resize({n}); return m; }}\n'
+_C = "int f{n}(int *v, int x) {{ int s = 0, i = 0; for (; i < x; i++) s += v[i]*{n} % (x+i); return s; }}\n"
+_CPP = """struct S{n} {{ int a; }};
+auto f{n}(std::map<std::string, std::vector<S{n}>> m) {{ m["a"].resize({n}); return m; }}
+"""
 _RUST = "pub fn f{n}(v: &[u64]) -> Vec<String> {{ v.iter().map(|x| (x * {n}).to_string()).collect() }}\n"
 _COUNT = "with recursive c(n) as (select 1 union all select"
 
@@ -104,8 +106,9 @@ from hypothesis import HealthCheck, given, settings, strategies as st
 def test_round_trip(value):
     assert json.loads(json.dumps(value)) == value
 """,
-    "index.sql": f"create table t as {_COUNT} n + 1 from c limit 5000000) select n, hex(randomblob(8)) h from c;"
-    "create index i on t(h); select count(distinct substr(h, 1, 5)) from t;",
+    "index.sql": f"create table t as {_COUNT} n + 1 from c limit 5000000) "
+    "select n, hex(randomblob(8)) h from c; create index i on t(h); "
+    "select count(distinct substr(h, 1, 5)) from t;",
     "total.py": "print(sum(n * n % 7 for n in range(170_000_000)))",
     "sorting.test.js": """
 require('node:test')('sorts', () => {

@@ -1,6 +1,7 @@
 """Calls that spin or poll, and calls that a daemon works for, through real workers."""
 
 import shutil
+import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -96,6 +97,19 @@ def test_a_daemons_work_is_its_callers_if_they_share_a_run(stack, run, tmp_path)
         )
     assert [(each.status, each.promoted) for each in (by_tcp, by_unix)] == [("succeeded", False)] * 2
     assert ignored.waiting_on.kind == strangers.waiting_on.kind == "network"
+
+
+def test_a_daemon_may_be_below_another_worker_of_the_host(cluster, tmp_path):
+    (tmp_path / "daemon.py").write_text(DAEMON)
+    stack, program = cluster(), f"{sys.executable} daemon.py door"
+    first = stack.worker("shell")
+    with stack.client().start_run(tmp_path) as run:
+        daemon = sh(run, program, until="ready")
+        stack.worker("shell")
+        first.send(signal.SIGTERM)
+        first.until_logged("[Dd]rain")
+        build = sh(run, f"{program} 10")
+    assert (build.status, build.promoted) == ("succeeded", False) and build.worker != daemon.worker
 
 
 @pytest.mark.skipif(not (shutil.which("gpg") and shutil.which("pinentry-curses")), reason="needs GnuPG")

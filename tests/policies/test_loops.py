@@ -91,21 +91,31 @@ def test_a_script_polls_although_it_starts_programs_that_read_and_has_started_a_
 
 
 @pytest.mark.parametrize(
-    ("processes", "signs", "kind"),
+    ("processes", "kind"),
     [
-        (lambda now: app(napping(100)(now)), Signs, "timer"),
-        (lambda now: app(napping(0.5)(min(now, 5))), Signs, "timer"),
-        (lambda now: app(napping(0.5)(now), SERVE), Signs, "listening"),
-        (lambda now: [*app(napping(0.5, "poll")(now)), Process("test", 3, (BLOCKED,))], Signs, "other"),
-        (lambda now: [*app(napping(0.1)(now)), Process("sleep", 3, (napping(100)(now),))], Signs, "timer"),
-        (lambda now: app(napping(0.5)(now)), lambda now: Signs(io=int(1e5 * now), stored=int(1e5 * now)), None),
-        (lambda now: app(napping(0.5)(now) if now % 1 == 0 else RUNNING), lambda now: Signs(io=int(1e5 * now)), None),
+        (lambda now: app(napping(100)(now)), "timer"),
+        (lambda now: app(napping(0.5)(min(now, 5))), "timer"),
+        (lambda now: app(napping(0.5)(now), SERVE), "listening"),
+        (lambda now: [*app(napping(0.5, "poll")(now)), Process("test", 3, (BLOCKED,))], "other"),
+        (lambda now: [*app(napping(0.1)(now)), Process("sleep", 3, (napping(100)(now),))], "timer"),
     ],
-    ids=["one sleep", "left its loop", "a server", "a deadlocked child", "a sleeping child", "writing", "awake"],
-)  # fmt: skip
-def test_what_is_not_polling(processes, signs, kind):
-    _, on, _ = follow(processes, (lambda now: Signs()) if signs is Signs else signs, early=None)
-    assert (on and on.kind) == kind
+    ids=["one sleep", "left its loop", "a server", "a deadlocked child", "a sleeping child"],
+)
+def test_other_waits_are_not_polling(processes, kind):
+    assert follow(processes, early=None)[1].kind == kind
+
+
+@pytest.mark.parametrize(
+    ("thread", "sign"),
+    [
+        (napping(0.5), "stored"),
+        (napping(0.5), "traffic"),
+        (lambda now: RUNNING if now % 1 else napping(1)(now), "io"),
+    ],
+    ids=["writing", "receiving", "mostly awake"],
+)
+def test_work_between_sleeps_is_not_polling(thread, sign):
+    assert follow(lambda now: app(thread(now)), lambda now: Signs(**{sign: int(1e5 * now)}))[0] is None
 
 
 def test_a_usual_loop_is_sat_through_but_a_longer_one_is_not():
@@ -117,7 +127,7 @@ def test_a_usual_loop_is_sat_through_but_a_longer_one_is_not():
     ("first", "second", "news"),
     [
         ("retrying", "retrying", News.NONE),
-        ("2026/12/30 04:11:59 not ready (attempt 9)", "2026/12/31 04:12:00 not ready (attempt 10)", News.NONE),
+        ("2026/12/30 04:11:59 down (try 9)", "2026/12/31 04:12:00 down (try 10)", News.NONE),
         ("Still creating... [50s elapsed]", "Still creating... [1m0s elapsed]", News.NONE),
         ("web  0/3  Pending  9s", "web  0/3  Pending 10s", News.NONE),
         ("12/30/2026 waiting", "12/31/2026 waiting", News.NONE),

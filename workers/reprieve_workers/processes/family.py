@@ -38,6 +38,12 @@ def threads_of(pid: int) -> list[int]:
     return list(map(int, os.listdir(f"/proc/{pid}/task")))  # noqa: PTH208
 
 
+def name_of_pid_space() -> int:
+    """Processes of one machine that get the same number mean the same by a process id."""
+    space = Path("/proc/self/ns/pid")
+    return space.stat().st_ino if space.exists() else 0
+
+
 class Census:
     """Who is whose child, for one round of readings.
 

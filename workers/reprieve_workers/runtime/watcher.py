@@ -14,10 +14,13 @@ from reprieve_policies.activity.loops import Look, Loop
 from reprieve_policies.activity.novelty import News, Novelty
 from reprieve_policies.activity.silence import Silence, Verdict
 from reprieve_policies.activity.waits import Cause, Wait, WaitingOn, find_running, find_wait, lent_by_daemon
+from reprieve_scheduler.ledger.store import Ledger
+from reprieve_scheduler.redis.notices import Notices
 from reprieve_workers.processes.daemons import Daemons
-from reprieve_workers.processes.family import Census
+from reprieve_workers.processes.family import Census, name_of_pid_space
 from reprieve_workers.processes.inspector import Inspector
 from reprieve_workers.processes.meter import Meter
+from reprieve_workers.runtime.bulletin import Bulletin
 from reprieve_workers.runtime.execution import Execution
 
 log = logging.getLogger("reprieve.worker")
@@ -46,6 +49,7 @@ class Watch:
         self, execution: Execution, silence: Silence, on_change: Callable[[], None], loop: Loop
     ) -> None:
         self._execution, self.silence, self._on_change = execution, silence, on_change
+        self.run = execution.run
         self._meter: Meter | None = None
         self._signs = Signs()
         self._wait: Wait | None = None
@@ -87,10 +91,6 @@ class Watch:
         known_until = self.read_at if self._meter and not self._wait else now
         on = self.verdict.waiting_on or (self._by_tool_name(self._wait.on) if self._wait else None)
         return self.silence.length_at(known_until), on
-
-    @property
-    def run(self) -> str:
-        return self._execution.run
 
     @property
     def keeper(self) -> int:
@@ -187,6 +187,8 @@ class Watcher:
         self._wake = asyncio.Event()
         self._reader = ThreadPoolExecutor(1, "reprieve-watcher")
         self._jobs_rest_until = 0.0
+        self._bulletin: Bulletin[list[int]] | None = None
+        self._posted = defaultdict[str, dict[Watch, int]](dict)
 
     def look_soon(self, watch: Watch) -> None:
         """Starts to watch a call, or brings its next look forward."""
@@ -196,6 +198,20 @@ class Watcher:
 
     def forget(self, watch: Watch) -> None:
         self._watches.discard(watch)
+        if watch in self._posted.get(watch.run, ()):
+            del self._posted[watch.run][watch]
+            self._post(watch.run)
+
+    async def share_jobs(self, ledger: Ledger, host: str, worker: str, notices: Notices) -> None:
+        """Swaps the keepers of jobs with the host's other workers: a daemon may be below any of them."""
+        self._bulletin = Bulletin(ledger, f"{host}:jobs:{name_of_pid_space()}", worker, list[int])
+        await self._bulletin.run(notices)
+
+    def _post(self, run: str) -> None:
+        if self._bulletin:
+            self._bulletin.tell(run, list(self._posted[run].values()))
+        if not self._posted[run]:
+            del self._posted[run]
 
     async def run(self) -> None:
         loop = asyncio.get_running_loop()
@@ -218,6 +234,9 @@ class Watcher:
         awaited, jobs = list[Watch](), list[Watch]()
         for watch in [watch for watch in self._watches if watch.due <= now]:
             watch.schedule(now)
+            if watch.is_job and watch not in self._posted.get(watch.run, ()) and watch.keeper:
+                self._posted[watch.run][watch] = watch.keeper
+                self._post(watch.run)
             if watch.needs_reading():
                 (awaited if watch.is_awaited(now) else jobs).append(watch)
             else:
@@ -239,6 +258,9 @@ class Watcher:
         for each in self._watches:
             if each.keeper:
                 keepers[each.run].append(each.keeper)
+        for run in {watch.run for watch in watches}:
+            for theirs in self._bulletin.heard_of(run) if self._bulletin else ():
+                keepers[run] += theirs
 
         def read_all() -> tuple[list[Reading], float]:
             began, census, inspector = time.thread_time(), Census(), Inspector()
