@@ -44,7 +44,7 @@ def raw(api, method, path, body=b"", headers=""):
 
 
 def listeners(shared, run):
-    """How many clients hold the run. The server holds it only during a request."""
+    """How many clients hold the run. The server holds it only during a wait, and briefly after a call."""
     return sum(count for _, count in shared.redis.pubsub_numsub(*shared.redis.pubsub_channels(f"*{run.id}*")))
 
 
@@ -198,7 +198,7 @@ def test_dropped_waits_leave_the_completion_and_let_go_of_the_run(api, shared, r
             until(lambda: listeners(shared, run) == 2)
         until(lambda: listeners(shared, run) == 1)
     with events(api, at):
-        assert listeners(shared, run) == 2
+        until(lambda: listeners(shared, run) == 2)
     until(lambda: listeners(shared, run) == 1)
     (tmp_path / "go").touch()
     for _ in range(2):

@@ -12,7 +12,7 @@ from fastapi.sse import KEEPALIVE_COMMENT, format_sse_event
 from reprieve.api import bodies
 from reprieve.api.problems import Interrupted, problem_of
 from reprieve.api.replies import encoded, reply
-from reprieve.api.requests import Attached, GuardedRoute, Id, TokenBackend, while_wanted
+from reprieve.api.requests import Attached, GuardedRoute, Id, while_wanted
 from reprieve.client.backend import ServedRun
 from reprieve.toolcalls.job_tools import JOB_TOOL_NAMES
 from reprieve_scheduler import ids
@@ -27,12 +27,12 @@ _PING_EVERY = 15
 
 
 @router.post("/calls", response_model=Outcome)
-async def call(request: Request, backend: TokenBackend, handle: Attached, body: bodies.NewCall) -> Response:
+async def call(request: Request, handle: Attached, body: bodies.NewCall) -> Response:
     """Answers at the result or the soft limit, whichever is first. The call outlives the connection."""
     if body.tool in JOB_TOOL_NAMES:
         raise UsageError(f"{body.tool} is a job tool: POST it to /v1/runs/{handle.id}/tool-calls")
     try:
-        encode_arguments(args := body.args or {}, await backend.rules())
+        encode_arguments(args := body.args or {}, await request.state.backend.rules())
     except BadArguments as error:
         raise UsageError(str(error)) from None
     call_id = ids.new_call_id() if body.call_id is None else body.call_id
@@ -110,7 +110,6 @@ async def list_completions(
     """
     if _EVENTS not in request.headers.get("accept", ""):
         return reply(await while_wanted(request, handle.completions(timeout or 0)))
-    await handle.hold()
     events = _events(request, handle, time.monotonic() + (math.inf if timeout is None else timeout))
     unbuffered = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
     return StreamingResponse(events, media_type=_EVENTS, headers=unbuffered)
@@ -119,6 +118,7 @@ async def list_completions(
 async def _events(request: Request, run: ServedRun, end_at: float) -> AsyncIterator[bytes]:
     sent: set[str] = set()
     try:
+        await run.hold()
         while True:
             seconds = min(_PING_EVERY, end_at - time.monotonic())
             new, closed = await while_wanted(request, run.new_completions(sent, seconds))
@@ -132,6 +132,8 @@ async def _events(request: Request, run: ServedRun, end_at: float) -> AsyncItera
                 yield KEEPALIVE_COMMENT
     except ReprieveError as error:
         yield _event("problem", problem_of(error)[1])
+    finally:
+        await run.detach()
 
 
 def _event(name: str, data: object) -> bytes:

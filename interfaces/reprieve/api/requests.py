@@ -1,7 +1,7 @@
 """Whose a request is, how large it may be, and whether anyone still waits for its reply."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass, field
 from typing import Annotated, Any, TypeVar, cast
 
@@ -82,12 +82,8 @@ Id = Annotated[str, Path(pattern=ID_PATTERN)]
 TokenBackend = Annotated[Backend, Depends(_backend)]
 
 
-async def _attached(run: Id, backend: TokenBackend) -> AsyncIterator[ServedRun]:
-    handle = await backend.attach(run)
-    try:
-        yield cast(ServedRun, handle)
-    finally:
-        await handle.detach()
+async def _attached(run: Id, request: Request) -> ServedRun:
+    return cast(ServedRun, await request.state.backend.attach(run))
 
 
 Attached = Annotated[ServedRun, Depends(_attached)]

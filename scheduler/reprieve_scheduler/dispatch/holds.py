@@ -20,9 +20,10 @@ _LAST_NOTES_WITHIN = 1.0
 
 @dataclass
 class Hold:
-    run: str
-    touch_every: float
+    run: RunRecord
     handles: int = 0
+    is_subscribed: bool = False
+    lingers_until: float = 0
     touched: float = field(default_factory=time.monotonic)
     watch: RunWatch = field(default_factory=RunWatch)
 
@@ -45,25 +46,37 @@ class Holds:
 
     async def hold(self, run: RunRecord) -> Hold:
         """Lasts until it is released, or the run is over."""
-        hold = self._holds.setdefault(run.id, Hold(run.id, run.rules.abandon_after / 4))
+        hold = self._holds.setdefault(run.id, Hold(run))
         hold.handles += 1
         hold.watch.may_be_over |= bool(run.closed)
         try:
-            await self._notices.listen(key("run_channel", run.id), hold.watch.hear)
+            if not hold.is_subscribed:
+                await self._notices.listen(key("run_channel", run.id), hold.watch.hear)
+                hold.is_subscribed = True
         except BaseException:
             await self.release(hold)
             raise
         return hold
 
-    async def release(self, hold: Hold) -> None:
+    async def release(self, hold: Hold, linger: float = 0) -> None:
+        """For `linger` seconds more, the run's news is heard, but nothing keeps it open."""
         hold.handles -= 1
-        if not hold.handles:
+        hold.lingers_until = max(hold.lingers_until, time.monotonic() + linger)
+        await self._drop_if_unused(hold)
+
+    def lingering(self, run: str) -> RunRecord | None:
+        """The run as it was first held, if it was lately released with `linger`."""
+        hold = self._holds.get(run)
+        return hold.run if hold and time.monotonic() < hold.lingers_until else None
+
+    async def _drop_if_unused(self, hold: Hold) -> None:
+        if not hold.handles and time.monotonic() >= hold.lingers_until:
             await self._drop(hold)
 
     async def _drop(self, hold: Hold) -> None:
-        if self._holds.get(hold.run) is hold:
-            del self._holds[hold.run]
-            await self._notices.forget(key("run_channel", hold.run))
+        if self._holds.get(hold.run.id) is hold:
+            del self._holds[hold.run.id]
+            await self._notices.forget(key("run_channel", hold.run.id))
 
     async def send_last_notes(self) -> None:
         with suppress(ReprieveError, TimeoutError):
@@ -86,6 +99,8 @@ class Holds:
             await self._notices.listen(key("caller_channel", self.caller), lambda _: None)
             while True:
                 await asyncio.sleep(_TICK)
+                for hold in [hold for hold in self._holds.values() if not hold.handles]:
+                    await self._drop_if_unused(hold)
                 with suppress(ReprieveError):
                     await self._ledger.send_notes()
                     await self._touch()
@@ -99,7 +114,7 @@ class Holds:
         due = {
             run: hold
             for run, hold in self._holds.items()
-            if hold.watch.may_be_over or now - hold.touched >= hold.touch_every
+            if hold.handles and (hold.watch.may_be_over or now - hold.touched >= hold.run.rules.abandon_after / 4)
         }
         # Its flag is cleared first, so that a notice which comes meanwhile is not lost.
         for hold in due.values():

@@ -97,7 +97,8 @@ class Server:
 
     def _encoded(self, request: Request) -> httpx2.Request:
         url, fields = f"{self.url}/v1{request.path}", present(**request.fields or {})
-        headers = self._headers | callers_context() | present(**{"Idempotency-Key": request.key})
+        trace = {name: text.strip() for name, text in callers_context().items() if text.isprintable()}
+        headers = self._headers | trace | present(**{"Idempotency-Key": request.key})
         if request.method == "GET" or not fields:
             return httpx2.Request(request.method, url, params=fields or None, headers=headers)
         headers["Content-Type"] = "application/json"

@@ -87,12 +87,15 @@ class RedisBackend:
         return run
 
     async def attach(self, run_id: str) -> RedisRun:
+        # A run's owner and folder never change, and its last call found the catalog current.
+        if (run := self.connection.holds.lingering(run_id)) and self._scope == (run.tenant or ""):
+            return await self._reached(run, fresh=False)
         return await self._reached((await self.connection.ledger.read_run(run_id, self._scope)).run)
 
-    async def _reached(self, run: RunRecord) -> RedisRun:
+    async def _reached(self, run: RunRecord, fresh: bool = True) -> RedisRun:
         # A trusted client may have started a run with no tenant in a tenant's folder.
         if not (self._trusted or run.tenant):
-            tenancy.require_open_to_token(await self.connection.dispatcher.catalog(fresh=True), run.workspace)
+            tenancy.require_open_to_token(await self.connection.dispatcher.catalog(fresh=fresh), run.workspace)
         await self.connection.holds.start()
         return RedisRun(self.connection, self._principal, run)
 

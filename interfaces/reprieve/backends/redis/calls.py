@@ -35,6 +35,7 @@ T = TypeVar("T")
 _MOST_JOBS_LISTED = 2000
 _MOST_COMPLETIONS = 1000
 _STOP_WITHIN = _ROOM_WITHIN = 10.0
+_NEXT_CALL_WITHIN = 15.0  # A server stays subscribed this long, which saves that call four round trips.
 _UNREAD_INPUT = 16 * 2**20
 _LISTING_BYTES = 4 * 2**20
 _RELAYED = "relayed"  # As in receipts.lua.
@@ -76,7 +77,7 @@ class RunCalls:
             await self._connection.holds.release(hold)
 
     @asynccontextmanager
-    async def _listening(self, topic: str, waits: bool) -> AsyncIterator[Inbox]:
+    async def _listening(self, topic: str, waits: bool, linger: float = 0) -> AsyncIterator[Inbox]:
         """A run that is not held is subscribed to only while someone `waits` for its news."""
         brief = await self._connection.hold(self._record) if waits and not self._hold else None
         hold = brief or self._hold
@@ -85,7 +86,7 @@ class RunCalls:
                 yield inbox
         finally:
             if brief:
-                await self._connection.holds.release(brief)
+                await self._connection.holds.release(brief, linger)
 
     async def call(
         self,
@@ -123,7 +124,7 @@ class RunCalls:
                 by_model=by_model,
                 by_token=self._principal.role == "token",
             )
-            async with self._listening(request.id, bool(search) or not background) as inbox:
+            async with self._listening(request.id, bool(search) or not background, _NEXT_CALL_WITHIN) as inbox:
                 view = await self._dispatch(request, search, outlives_caller, inbox)
         except ReprieveError as error:
             error.call_id = call_id
