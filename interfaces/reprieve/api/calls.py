@@ -14,6 +14,7 @@ from reprieve.api.problems import Interrupted, problem_of
 from reprieve.api.replies import encoded, reply
 from reprieve.api.requests import Attached, GuardedRoute, Id, while_wanted
 from reprieve.client.backend import ServedRun
+from reprieve.client.wire import Stacks
 from reprieve.toolcalls.job_tools import JOB_TOOL_NAMES
 from reprieve_scheduler import ids
 from reprieve_scheduler.dispatch.arguments import BadArguments, RefusedArguments, encode_arguments
@@ -91,6 +92,18 @@ async def send(request: Request, handle: Attached, id: Id, body: bodies.Input) -
 async def cancel(handle: Attached, id: Id) -> Response:
     """Answers once the call has stopped. A job's outcome still arrives as a completion."""
     return reply(await handle.cancel(id))
+
+
+@router.post("/calls/{id}/interrupt", response_model=Outcome)
+async def interrupt(handle: Attached, id: Id) -> Response:
+    """Press Ctrl-C. Answers once the call has ended or waits again, or after 5 s at most."""
+    return reply(await handle.interrupt(id))
+
+
+@router.get("/calls/{id}/stacks")
+async def read_stacks(handle: Attached, id: Id) -> Stacks:
+    """A running call's processes, with the stack of each Python thread and task."""
+    return Stacks(await handle.stacks(id))
 
 
 @router.get("/jobs", response_model=list[Outcome])

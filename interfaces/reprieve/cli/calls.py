@@ -183,6 +183,24 @@ def cancel(id: CallArgument, run: RunOption = None, as_json: AsJson = False) -> 
 
 
 @app.command()
+def interrupt(id: CallArgument, run: RunOption = None, as_json: AsJson = False) -> None:
+    """Press Ctrl-C for a call. Exits 0 if it has then ended."""
+    with Client(_role="operator") as client:
+        outcome = run_holding(client, id, run).interrupt(id)
+    _show(outcome, as_json)
+    if not outcome.done:
+        raise typer.Exit(Exit.NOT_FINISHED)
+
+
+@app.command()
+def stacks(id: CallArgument, run: RunOption = None, as_json: AsJson = False) -> None:
+    """Show a running call's processes, and where each Python thread and task is."""
+    with Client() as client:
+        text = run_holding(client, id, run).stacks(id)
+    print_json({"id": id, "text": text}) if as_json else print(text)
+
+
+@app.command()
 def send(
     id: CallArgument,
     text: str,

@@ -106,6 +106,20 @@ class AsyncRun:
         """Stop a call, and return its outcome once it has stopped. A job's still arrives as a completion."""
         return await self.backend.cancel(ids.checked(id))
 
+    async def interrupt(self, id: str) -> Outcome:
+        """Press Ctrl-C. Returns the outcome once the call has ended or waits again, or after 5 s at most.
+
+        A command may clean up, print a traceback or carry on. A queued call or another tool's is cancelled.
+        """
+        return await self.backend.interrupt(ids.checked(id))
+
+    async def stacks(self, id: str) -> str:
+        """A running call's processes, with the stack of each Python thread and task, as text without values.
+
+        Nothing is paused. If the call is not running or its worker does not answer, the text says so.
+        """
+        return await self.backend.stacks(ids.checked(id))
+
     async def send(
         self, id: str, text: str, *, newline: bool = True, eof: bool = False, wait: float | str | None = None
     ) -> Output | None:

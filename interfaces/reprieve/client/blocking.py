@@ -76,6 +76,8 @@ class Run:
     output = _blocking(AsyncRun.output)
     wait = _blocking(AsyncRun.wait)
     cancel = _blocking(AsyncRun.cancel)
+    interrupt = _blocking(AsyncRun.interrupt)
+    stacks = _blocking(AsyncRun.stacks)
     send = _blocking(AsyncRun.send)
     completions = _blocking(AsyncRun.completions)
     ack = _blocking(AsyncRun.ack)

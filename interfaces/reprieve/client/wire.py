@@ -62,3 +62,8 @@ class Problem:
     """From a call: repeating it with this `call_id` never runs the tool twice."""
     expiry: Expiry | None = None
     """With `expired`: the clock that is out."""
+
+
+@dataclass(frozen=True)
+class Stacks:
+    text: str

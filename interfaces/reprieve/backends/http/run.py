@@ -16,7 +16,7 @@ from reprieve.backends.http.failures import Lost
 from reprieve.backends.http.notes import Notes
 from reprieve.backends.http.server import Request, Server, new_key
 from reprieve.client.backend import Dates
-from reprieve.client.wire import ID_PATTERN, Collected, Run, Step, Taken
+from reprieve.client.wire import ID_PATTERN, Collected, Run, Stacks, Step, Taken
 from reprieve_policies.limits.budget import Budget, Remaining
 from reprieve_policies.limits.rules import Rules
 from reprieve_scheduler import ids
@@ -178,6 +178,12 @@ class HttpRun:
 
     async def cancel(self, id: str) -> Outcome:
         return await self._ask(Outcome, "POST", f"{_call(id)}/cancel")
+
+    async def interrupt(self, id: str) -> Outcome:
+        return await self._ask(Outcome, "POST", f"{_call(id)}/interrupt", new_key())
+
+    async def stacks(self, id: str) -> str:
+        return (await self._ask(Stacks, "GET", f"{_call(id)}/stacks")).text
 
     async def jobs(self, *, brief: bool = False) -> list[Outcome]:
         jobs = await self._ask(list[Outcome], "GET", "/jobs", brief=brief)

@@ -19,6 +19,8 @@ from reprieve_scheduler.dispatch import waiting
 from reprieve_scheduler.dispatch.connection import Connection
 from reprieve_scheduler.dispatch.dispatcher import Request
 from reprieve_scheduler.dispatch.holds import Hold
+from reprieve_scheduler.dispatch.questions import Unanswered
+from reprieve_scheduler.dispatch.stacks import STACKS
 from reprieve_scheduler.dispatch.until import TextSearch, Until
 from reprieve_scheduler.dispatch.watch import COMPLETIONS, Inbox
 from reprieve_scheduler.encoding import to_json
@@ -27,7 +29,7 @@ from reprieve_scheduler.ledger.keys import FIELDS, key
 from reprieve_scheduler.ledger.messages import Input
 from reprieve_scheduler.ledger.records import RunRecord, View
 from reprieve_scheduler.ledger.store import Ledger
-from reprieve_scheduler.results.job_state import wants_input
+from reprieve_scheduler.results.job_state import has_reacted, wants_input
 from reprieve_scheduler.results.outcome import Outcome, Output, outcome_from, output_from
 
 T = TypeVar("T")
@@ -36,6 +38,7 @@ _MOST_JOBS_LISTED = 2000
 _MOST_COMPLETIONS = 1000
 _STOP_WITHIN = _ROOM_WITHIN = 10.0
 _NEXT_CALL_WITHIN = 15.0  # A server stays subscribed this long, which saves that call four round trips.
+_REACT_WITHIN = 5.0
 _UNREAD_INPUT = 16 * 2**20
 _LISTING_BYTES = 4 * 2**20
 _RELAYED = "relayed"  # As in receipts.lua.
@@ -224,6 +227,25 @@ class RunCalls:
         await self._connection.dispatcher.catalog()  # It says how many replicas to wait for.
         await self._ledger.cancel(self.id, id, why, self._actor)
         return await self.wait(id, _STOP_WITHIN, acknowledge=False)
+
+    async def interrupt(self, id: str) -> Outcome:
+        await self._connection.dispatcher.catalog()  # It says how many replicas to wait for.
+        await self._ledger.interrupt(self.id, id, self._actor, nonce("interrupt", self.id, id))
+        return await self._read_until(id, partial(self.get, id), has_reacted, _REACT_WITHIN)
+
+    async def stacks(self, id: str) -> str:
+        call = (await self._ledger.read_call(self.id, id)).call
+        if call.status == "queued":
+            return f"[Call {id} has not started, so it has no stacks.]"
+        try:
+            text = (
+                call.worker
+                and call.token
+                and await self._connection.questions.ask(call.worker, STACKS, call.token)
+            )
+        except Unanswered as silence:
+            return f"[The stacks of call {id} cannot be read: its worker {silence}.]"
+        return text or f"[Call {id} is not running, so it has no stacks.]"
 
     async def send(self, id: str, text: str, newline: bool, eof: bool, wait: float | None) -> Output | None:
         text += "\n" if newline and not text.endswith("\n") and (text or not eof) else ""
