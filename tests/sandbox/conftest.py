@@ -1,4 +1,4 @@
-"""A sandboxed worker as root, and another as an ordinary user. Everything that they guard is made here."""
+"""Workers under each isolation, as root and as an ordinary user. Everything that they guard is made here."""
 
 import os
 import pwd
@@ -34,8 +34,9 @@ def _landlock():
 class Site:
     """`office` is the worker's folder, with its .env. Workspaces are made in `work`."""
 
-    def __init__(self, top, user):
-        self.top, self.user = top, user
+    def __init__(self, top, user, isolation):
+        self.top, self.user, self.has_namespaces = top, user, isolation == "namespaces"
+        self.denial = "No such file or directory" if self.has_namespaces else "Permission denied"
         self.office, self.work, self.shelf = top / "office", top / "office" / "work", top / "shelf"
         self.home, self.cache = top / "home", top / "cache"
         self.write(self.office, {".env": "OTHER_KEY=from-dotenv\n", "own_tools.py": TOOLS})
@@ -54,7 +55,14 @@ class Site:
             self.office,
             workspace_roots=[self.office],
             tool_modules=["own_tools"],
-            sandbox={"enabled": True, "read": [self.shelf], "write": [self.cache], "env": ["SHARED_*"]},
+            sandbox={
+                "enabled": True,
+                "isolation": isolation,
+                "network": not self.has_namespaces,  # Each run then has a loopback, and nothing more.
+                "read": [self.shelf],
+                "write": [self.cache],
+                "env": ["SHARED_*"],
+            },
             mcp={"reader": {"command": [*server, "mcp"], "stateful": True}},
             lsp={"reader": {"command": [*server, "lsp"], "extensions": ["txt"]}},
             tools={"shell": {"secrets": ["SHELL_KEY"]}},
@@ -71,10 +79,14 @@ class Site:
                 os.lchown(path, self.user.pw_uid, self.user.pw_gid)
         return folder
 
+    def homes(self):
+        """What is kept for the runs that are open."""
+        return set(self.top.glob("tmp/runs-*/*"))
+
     def workspace(self, **files):
         return self.write(Path(tempfile.mkdtemp(dir=self.work)), files)
 
-    def start_worker(self):
+    def start_worker(self, *options):
         packages = [ROOT / name for name in ("interfaces", "workers", "scheduler", "policies")]
         env = self.cluster.environment() | {
             "PYTHONPATH": os.pathsep.join(map(str, [*packages, sysconfig.get_path("purelib")])),
@@ -87,10 +99,11 @@ class Site:
             "SHARED_NAME": "shared",
             "SHELL_KEY": "only-for-the-shell",
         }
-        self.worker = Worker(
-            [*self._become(), self.python, "-P", "-m", "reprieve", "worker"], self.office, env
+        worker = Worker(
+            [*self._become(), self.python, "-P", "-m", "reprieve", "worker", *options], self.office, env
         )
-        self.worker.until_logged("is ready")
+        worker.until_logged("is ready")
+        return worker
 
     def _become(self):
         if not self.user:
@@ -115,19 +128,22 @@ class Site:
         return not subprocess.run([*self._become(), "test", *test]).returncode
 
 
-@pytest.fixture(scope="package", params=["root", "user"])
+@pytest.fixture(
+    scope="package", params=["root-namespaces", "user-namespaces", "root-landlock", "user-landlock"]
+)
 def site(request):
     is_root = os.geteuid() == 0
-    if request.param == "root" and not is_root:
+    who, isolation = request.param.split("-")
+    if who == "root" and not is_root:
         pytest.skip("needs root")
     # Not under pytest's folder, which no other user can enter.
     with tempfile.TemporaryDirectory() as top:
         Path(top).chmod(0o755)
         site = Site(
-            Path(top).resolve(), pwd.getpwnam("nobody") if is_root and request.param == "user" else None
+            Path(top).resolve(), pwd.getpwnam("nobody") if is_root and who == "user" else None, isolation
         )
         with site.cluster:
-            site.start_worker()
+            site.worker = site.start_worker()
             try:
                 site.client = site.cluster.client()
                 yield site

@@ -12,12 +12,13 @@ def other(site):
 
 
 @pytest.fixture
-def denied(sh):
+def denied(site, sh):
     def check(*commands):
         for command in commands:
             outcome = sh(command)
             assert outcome.status == "failed", outcome
-            assert "[The sandbox may be the cause." in outcome.output, outcome
+            # In namespaces, most of these look just like a path or a process that does not exist.
+            assert site.has_namespaces or "[The sandbox may be the cause." in outcome.output, outcome
 
     return check
 
@@ -45,12 +46,14 @@ def test_signals_and_limits(site, denied):
     denied(f"kill -0 {site.worker.pid}", "kill -0 $PPID", f"prlimit --pid {site.worker.pid} --core=0")
 
 
-def test_redis(site, ok):
-    assert "NOAUTH" in ok(f"exec 3<>/dev/tcp/127.0.0.1/{site.cluster.port}; echo DBSIZE >&3; head -1 <&3")
+def test_redis(site, sh):
+    said = sh(f"exec 3<>/dev/tcp/127.0.0.1/{site.cluster.port}; echo DBSIZE >&3; head -1 <&3").output
+    assert ("Connection refused" if site.has_namespaces else "NOAUTH") in said
 
 
-@pytest.mark.skipif(landlock_abi() < ABI_WITH_UNIX_SOCKETS, reason="this Landlock does not cover them")
-def test_unix_sockets_outside(ok, denied, workspace, other):
+def test_unix_sockets_outside(site, ok, denied, workspace, other):
+    if not site.has_namespaces and landlock_abi() < ABI_WITH_UNIX_SOCKETS:
+        pytest.skip("this Landlock does not cover them")
     connect = "python3 -c \"import socket; socket.socket(socket.AF_UNIX).connect('{}/s')\"".format
     with socket.socket(socket.AF_UNIX) as ours, socket.socket(socket.AF_UNIX) as theirs:
         for server, folder in ((ours, workspace), (theirs, other)):
@@ -63,7 +66,9 @@ def test_unix_sockets_outside(ok, denied, workspace, other):
 
 def test_another_runs_terminal_folders_and_processes(site, denied, other):
     with site.client.start_run(other) as theirs:
-        command = "touch ~/f $TMPDIR/f; echo $(tty) $HOME/f $TMPDIR/f /proc/$$/environ $$ ready; read"
+        # Each sandbox numbers its processes from 1, so theirs takes a number that ours will not reach.
+        command = "touch ~/f $TMPDIR/f; for _ in {1..60}; do (:); done; sleep 600 & "
+        command += "echo $(tty) $HOME/f $TMPDIR/f /proc/$!/environ $! ready; read"
         job = theirs.call("shell", {"command": command, "tty": True}, until="ready")
         *paths, pid, _ = job.output.split()
         assert len(paths) == 4
@@ -83,7 +88,7 @@ def test_git_hooks_and_what_git_config_runs(site, run, ok, workspace, other):
     ok("git config core.fsmonitor $PWD/monitor")
     for tool, args in (("git_status", {}), ("grep", {"pattern": "x"})):
         run.call(tool, args)
-        assert "Permission denied" in ok("cat seen; rm seen")
+        assert site.denial in ok("cat seen; rm seen")
 
 
 def test_a_runs_variables_take_effect_only_inside(site, workspace, other):
@@ -93,17 +98,17 @@ def test_a_runs_variables_take_effect_only_inside(site, workspace, other):
     with site.client.start_run(workspace, env=env) as run:
         for tool, args in (("grep", {"pattern": "x"}), ("shell", {"command": "true"})):
             run.call(tool, args)
-            assert "Permission denied" in (workspace / "seen").read_text()
+            assert site.denial in (workspace / "seen").read_text()
             (workspace / "seen").unlink()
         assert run.call("variable", {"name": "BASH_ENV"}).value == "unset"
 
 
-def test_servers(run, ok, other):
+def test_servers(site, run, ok, other):
     ok("echo word > a.txt; echo ours > wanted")
     calls = (("mcp__reader__read", {}), ("lsp_hover", {"path": "a.txt", "line": 1, "symbol": "word"}))
     assert [run.call(*call, soft=60).output.strip() for call in calls] == ["ours"] * 2
     ok(f"ln -sf {other}/diary wanted")
-    assert [run.call(*call, soft=60).output.strip() for call in calls] == ["Permission denied"] * 2
+    assert [run.call(*call, soft=60).output.strip() for call in calls] == [site.denial] * 2
 
 
 def test_file_tools_do_not_follow_a_link_out(run, ok, other):
@@ -124,15 +129,6 @@ def test_a_workspace_that_holds_the_workers_settings(site):
 def test_a_failure_of_another_kind_gets_no_note(sh):
     assert "sandbox" not in sh("cat missing").output
     assert "sandbox" not in sh("echo Permission denied").output
-
-
-def test_a_repository_that_begins_above_the_workspace_is_not_called_absent(site, ok, workspace, run):
-    assert "sandbox" not in str(run.call("git_status"))
-    ok("git init -q; git commit -q --allow-empty -m first; mkdir part; git worktree add -q tree")
-    for name in ("part", "tree"):
-        with site.client.start_run(workspace / name) as inner:
-            for outcome in (inner.call("git_status"), inner.call("shell", {"command": "git status"})):
-                assert "The sandbox hides this folder's repository" in str(outcome)
 
 
 def test_a_denied_hook_is_explained(site, run, ok, workspace, other):

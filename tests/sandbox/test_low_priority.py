@@ -1,6 +1,7 @@
 """Low priority at its hardest: in the sandbox, and for a user who cannot undo it or set it at will."""
 
 import os
+import shlex
 from pathlib import Path
 
 import pytest
@@ -8,10 +9,6 @@ import pytest
 from tests.support.cluster import until
 
 pytestmark = pytest.mark.skipif(not Path("/proc/self/autogroup").exists(), reason="needs autogroups")
-
-
-def session_niceness(pid):
-    return int(Path(f"/proc/{pid}/autogroup").read_text().split()[-1])
 
 
 def test_low_and_normal_calls_never_share_a_keeper_or_a_runner(site, workspace):
@@ -28,12 +25,11 @@ def test_low_and_normal_calls_never_share_a_keeper_or_a_runner(site, workspace):
 
 def test_the_sessions_of_low_commands_are_lowered_however_many_begin_at_once(site, workspace):
     """Without this, each would get as much of a busy core as a normal command."""
-    commands = [f"echo $$ > pid-{n}; sleep 600" for n in range(3)]
-    commands.append("sleep 0.3; setsid -w sh -c 'echo $$ > pid-3; while :; do :; done'")
+    wait = "until grep -q 'nice [1-9]' /proc/$$/autogroup; do {}; done; touch lowered-{}".format
+    commands = [wait("sleep 0.2", n) for n in range(3)]
+    commands.append(f"sleep 0.3; setsid -w sh -c {shlex.quote(wait(':', 3))}")
     with site.client.start_run(workspace, priority="low") as low, site.client.start_run(workspace) as normal:
         for command in commands:
             low.call("shell", {"command": command}, background=True)
-        files = [workspace / f"pid-{n}" for n in range(4)]
-        until(lambda: all(file.exists() and file.read_text() for file in files))
-        until(lambda: all(session_niceness(int(file.read_text())) > 0 for file in files))
+        until(lambda: len(list(workspace.glob("lowered-*"))) == len(commands))
         assert normal.call("shell", {"command": "cat /proc/self/autogroup"}, soft=60).output.endswith(" 0\n")

@@ -12,7 +12,7 @@ from tests.support.cluster import REPRIEVE, clean_environment, free_port, run_to
 
 pytestmark = pytest.mark.anyio
 
-ON, OFF = "[sandbox]\nenabled = true\n", "[sandbox]\nenabled = false\n"
+ON, OFF = "[sandbox]\nenabled = true\nnetwork = false\n", "[sandbox]\nenabled = false\n"
 
 
 @pytest.fixture
@@ -32,36 +32,62 @@ async def test_a_workspace_below_the_settings_cannot_read_or_replace_them(projec
         said = text_of(
             await ended(mcp, "shell", {"command": "pwd; cat ../reprieve.toml; : >../reprieve.toml"})
         )
-    assert f"{project}/ws" in said and said.count("Permission denied") == 2
+    assert f"{project}/ws" in said and "enabled" not in said and "Read-only file system" in said
     assert (project / "reprieve.toml").read_text() == ON
 
 
 async def test_a_variable_alone_sandboxes_a_project_and_a_file_that_a_command_leaves_is_not_obeyed(tmp_path):
-    on = {"REPRIEVE_SANDBOX__ENABLED": "true"}
+    on = {"REPRIEVE_SANDBOX__ENABLED": "true", "REPRIEVE_SANDBOX__NETWORK": "false"}
     async with over_stdio(clean_environment() | on, tmp_path) as mcp:
-        line = 'echo \'tool_modules = ["mine"]\' >reprieve.toml; echo \'open("ran", "w")\' >mine.py; ls ..'
-        assert "Permission denied" in text_of(await ended(mcp, "shell", {"command": line}))
+        line = 'echo \'tool_modules = ["mine"]\' >reprieve.toml; echo \'open("ran", "w")\' >mine.py; :>/x'
+        assert "Read-only file system" in text_of(await ended(mcp, "shell", {"command": line}))
     done = command(tmp_path, "mcp", **on)
     assert done.returncode == 2 and "holds Reprieve's settings" in done.stderr
     assert not (tmp_path / "ran").exists()
 
 
-def test_mcp_in_the_folder_of_its_settings_does_not_start(project):
-    done = command(project, "mcp")
+async def test_mcp_works_in_the_folder_of_its_settings_unless_it_cannot_hide_them(project):
+    async with over_stdio(clean_environment(), project) as mcp:
+        assert "the sandbox hides it" in text_of(await ended(mcp, "shell", {"command": "cat reprieve.toml"}))
+    done = command(project, "mcp", REPRIEVE_SANDBOX__ISOLATION="landlock")
     assert (
         done.returncode == 2 and "holds Reprieve's settings" in done.stderr and "--workspace" in done.stderr
     )
 
 
-def test_local_refuses_the_folder_of_its_settings_before_any_call(project, monkeypatch):
+def test_settings_in_the_workspace_stay_hidden_and_whole_and_git_does_not_notice(project, monkeypatch):
+    def git(*arguments):
+        identity = ["-c", "user.name=Test", "-c", "user.email=test@example.com"]
+        return subprocess.check_output(["git", *identity, *arguments], cwd=project, text=True)
+
+    git("init", "-q"), git("add", "."), git("commit", "-qm", "first")
+    (project / "reprieve.toml").write_text(f"{ON}# private\n")
     monkeypatch.chdir(project)
-    with reprieve.local() as client:
-        with pytest.raises(UsageError, match="cannot be a workspace: it holds Reprieve's settings"):
-            client.start_run()
-        with client.start_run("ws") as run:
-            assert (
-                "Permission denied" in run.call("shell", {"command": "cat ../reprieve.toml"}, soft=60).output
-            )
+    with reprieve.local() as client, client.start_run() as run:
+
+        def sh(command):
+            return run.call("shell", {"command": command}, soft=60)
+
+        assert sh("git status --porcelain; cat reprieve.toml").output == ON
+        for name in (".env", "reprieve.toml"):
+            for attempt in (f"echo x >> {name}", f"rm {name}", f"touch new; mv new {name}"):
+                assert sh(attempt).status == "failed"
+            assert run.call("write_file", {"path": name, "content": "x"}).status == "refused"
+        (project / "saved").write_text("KEY=private\n")
+        (project / "saved").rename(project / ".env")  # As an editor does.
+        assert "private" not in str(run.call("read_file", {"path": ".env"})) + sh("cat .env").output
+        assert sh("echo x > .env").status == "failed"
+    assert (project / "reprieve.toml").read_text() == f"{ON}# private\n"
+
+
+def test_local_refuses_before_any_call_a_folder_that_it_loads_tools_from(project, monkeypatch):
+    monkeypatch.chdir(project)
+    (project / "mine.py").write_text("from reprieve import tool\n@tool\ndef one() -> int: return 1\n")
+    with (
+        reprieve.local(tool_modules=["mine"]) as client,
+        pytest.raises(UsageError, match="cannot be a workspace"),
+    ):
+        client.start_run()
 
 
 def test_local_passes_over_no_sandbox_in_its_workspace_or_above_its_folder(project, monkeypatch):

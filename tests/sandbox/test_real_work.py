@@ -85,10 +85,31 @@ def test_everyday_shell_work(site, ok):
     assert ok(f"echo kept > {site.cache}/file; cat {site.cache}/file") == "kept"
 
 
-def test_a_runs_folders_go_when_it_ends(run, ok):
-    home, temporary = map(Path, ok("echo $HOME $TMPDIR").split())
-    ok("mkdir -p ~/a/b; ln -s $PWD ~/link; touch kept; chmod 0 ~/a")
-    kept = Path(ok("pwd"), "kept")
+def test_a_runs_folders_go_when_it_ends(site, run, ok, workspace):
+    before = site.homes()
+    ok("mkdir -p ~/a/b $TMPDIR/c; ln -s $PWD ~/link; touch kept; chmod 0 ~/a")
+    ours = site.homes() - before
+    assert ours
     run.close()
-    until(lambda: not home.parent.exists())
-    assert not temporary.exists() and kept.exists()
+    until(lambda: ours.isdisjoint(site.homes()))
+    assert (workspace / "kept").exists()
+
+
+def test_a_socket_in_pytests_folder_has_a_short_enough_path(ok):
+    folder = f"$TMPDIR/pytest-of-somebody/pytest-0/{'t' * 30}0"
+    ok(f"mkdir -p {folder}; python3 -c \"import socket; socket.socket(1).bind('{folder}/app.sock')\"")
+
+
+def test_file_tools_reach_what_the_shell_does(site, run, ok):
+    log = ok("echo needle > $TMPDIR/log; echo $TMPDIR/log")
+    for path in (log, "$TMPDIR/log"):
+        assert "needle" in run.call("read_file", {"path": path}).output
+    assert f"{log}:1:needle" in run.call("grep", {"pattern": "needle", "path": str(Path(log).parent)}).output
+    assert run.call("write_file", {"path": "~/note", "content": "kept"}).status == "succeeded"
+    assert ok("cat ~/note") == "kept"
+    library = site.shelf / "server.py"
+    assert "import" in run.call("read_file", {"path": str(library)}).output
+    edit = run.call("write_file", {"path": str(library), "content": ""})
+    assert edit.status == "refused" and "can only be read" in edit.error
+    for path in ("/proc/self/environ", "/etc/shadow", site.office / ".env"):
+        assert run.call("read_file", {"path": str(path)}).status != "succeeded"

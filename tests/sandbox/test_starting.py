@@ -1,3 +1,6 @@
+import errno
+import os
+import shutil
 import socket
 import sys
 from pathlib import Path
@@ -11,7 +14,6 @@ from reprieve_scheduler.settings.model import Settings
 from reprieve_workers.executors.sandbox.sandbox import Sandbox
 from reprieve_workers.executors.sandbox.variables import passed_on
 from reprieve_workers.processes import confinement
-from reprieve_workers.tools.authoring.context import Refusal
 
 
 @pytest.fixture
@@ -21,11 +23,11 @@ def sandbox(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path / "office")
 
     def make(roots=(".",), tenants=(), **section):
-        section = {"enabled": True, "homes": tmp_path} | section
+        section = {"enabled": True, "homes": tmp_path, "isolation": "landlock", "network": False} | section
         settings = Settings(
             redis_url="redis://127.0.0.1:1", workspace_roots=roots, tenants=dict(tenants), sandbox=section
         )
-        return Sandbox(settings, {"PATH": f"{tmp_path}/tools/bin:/usr/bin"})
+        return Sandbox(settings, {"PATH": f"{tmp_path}/tools/bin:/usr/bin"}, guardian=None)
 
     return make
 
@@ -81,19 +83,54 @@ def test_folders_that_cannot_be_workspaces(sandbox, tmp_path):
         tmp_path / "tools/lib/work": "every run can read",
         made.homes.root / "other" / "home": "a run's home",
     }.items():
-        with pytest.raises(Refusal, match=problem):
-            made.enclose(folder, "run", {})
+        assert problem in made.off_limits.objection(folder)
 
 
 def test_workspace_roots_are_left_out_of_a_folder_that_all_can_read(sandbox, tmp_path):
     library = tmp_path / "tools/lib"
     (library / "libtool.so").touch()
     made = sandbox(roots=[library / "work"])
-    granted = [path for path, _ in made.enclose(library / "work/blue", "run", {}).confinement.grants]
-    assert [path for path in granted if path.startswith(str(library))] == [
-        f"{library}/libtool.so",
-        f"{library}/work/blue",
-    ]
+    granted = [path for path, _ in made.folders.for_programs]
+    assert [path for path in granted if path.startswith(str(library))] == [f"{library}/libtool.so"]
+    made = sandbox(roots=[library / "work"], isolation="namespaces")
+    assert [path for path in made.folders.mounted if library in path.parents] == [library / "libtool.so"]
+
+
+@pytest.mark.parametrize(
+    ("script", "cure"),
+    [(None, "install the package bubblewrap"), ("echo No permissions >&2", "No permissions")],
+)
+def test_without_namespaces_it_falls_back_or_says_what_to_do(
+    sandbox, tmp_path, monkeypatch, caplog, script, cure
+):
+    programs = tmp_path / "tools/bin"
+    for name in ("bash", "chmod", "rm"):
+        (programs / name).symlink_to(shutil.which(name))
+    if script:
+        (programs / "bwrap").write_text(f"#!/bin/sh\n{script}\nexit 1\n")
+        (programs / "bwrap").chmod(0o755)
+    monkeypatch.setenv("PATH", str(programs))
+    assert sandbox(isolation="auto").isolation == "landlock" and cure in caplog.text
+    with pytest.raises(SettingsError, match=f"sandbox.isolation is namespaces.*{cure}"):
+        sandbox(isolation="namespaces")
+    with pytest.raises(SettingsError, match=f"needs namespaces.*{cure}"):
+        sandbox(isolation="auto", network="public")
+    monkeypatch.setattr(confinement, "landlock_abi", lambda: 0)
+    with pytest.raises(SettingsError, match=f"no Landlock.*{cure}"):
+        sandbox(isolation="auto")
+
+
+def test_a_home_that_was_made_on_a_full_disk_is_completed_later(sandbox, tmp_path, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    homes = sandbox().homes
+    with monkeypatch.context() as patched:
+        patched.setattr(os, "write", full)
+        home = homes.make("0123456789ab", tmp_path, {})
+    assert not (home.folder / ".gitconfig").read_text()
+    home.catch_up()
+    assert (home.folder / ".gitconfig").read_text().startswith("[user]")
 
 
 def test_the_login_in_a_variable_passes_only_by_name():
@@ -112,7 +149,7 @@ def test_a_redis_that_lets_anyone_in(cluster, tmp_path):
 
 def test_a_private_stack_without_network(tmp_path):
     with (
-        reprieve.local(sandbox={"enabled": True, "network": False}) as client,
+        reprieve.local(sandbox={"enabled": True, "network": False, "isolation": "landlock"}) as client,
         client.start_run(tmp_path) as run,
         socket.create_server(("127.0.0.1", 0)) as server,
     ):
@@ -121,7 +158,7 @@ def test_a_private_stack_without_network(tmp_path):
             outcome = run.call("shell", {"command": command}, soft=60)
             assert outcome.status == "failed" and "no network, not even localhost" in outcome.output
         home = Path(run.call("shell", {"command": "echo $HOME"}, soft=60).output.strip())
-        private = home.parents[2]
+        private = home.parents[3]
         assert run.call("shell", {"command": f"cat {private}/password"}, soft=60).status == "failed"
         stranger = redis.Redis(unix_socket_path=f"{private}/redis.sock", retry=None)
         with pytest.raises(redis.AuthenticationError):

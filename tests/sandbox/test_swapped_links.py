@@ -24,11 +24,11 @@ workspace, outside, mode = sys.argv[1:]
 context = BuiltInContext(Path(workspace), "run", None, ToolSettings(output_chars=1000, web={}))
 folder, check = Path(workspace, "folder"), paths.confine
 
-def check_then_swap(context, path):
+def check_then_swap(context, path, to_read=False):
     if folder.is_symlink():  # A tool may check more than once.
         folder.unlink()
         folder.mkdir()
-    real = check(context, path)
+    real = check(context, path, to_read)
     folder.rmdir()
     folder.symlink_to(outside)
     return real

@@ -16,7 +16,7 @@ from reprieve_workers.runtime.execution import Executor
 def all_executors(settings: Settings, guardian: Guardian) -> list[Executor]:
     secrets = Secrets(settings.rules())
     environment = secrets.taken_out_of(tool_environment(settings))
-    sandbox = Sandbox(settings, environment) if settings.sandbox.enabled else None
+    sandbox = Sandbox(settings, environment, guardian) if settings.sandbox.enabled else None
 
     def of_server(prefix: str, *others: str) -> dict[str, str]:
         """A server starts before its calls, and is one process for all its tools."""
@@ -24,7 +24,7 @@ def all_executors(settings: Settings, guardian: Guardian) -> list[Executor]:
         return environment | secrets.of(f"{prefix}*", *named, *others)
 
     return [
-        *([sandbox.homes] if sandbox else []),
+        *([sandbox] if sandbox else []),
         ShellExecutor(guardian, environment, sandbox),
         LspExecutor(settings.lsp, guardian, of_server("lsp_"), sandbox),
         PythonExecutor(guardian, environment, settings, sandbox),

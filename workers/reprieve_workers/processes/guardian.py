@@ -21,6 +21,7 @@ from reprieve_scheduler.forks import close_in_forks
 from reprieve_workers.processes.confinement import Confinement, make_ruleset
 from reprieve_workers.processes.family import Census, signal_all
 from reprieve_workers.processes.inspector import name_of_descriptor
+from reprieve_workers.processes.namespaces import Namespaces
 from reprieve_workers.processes.open_files import require_enough_files
 from reprieve_workers.processes.requests import send_request
 from reprieve_workers.processes.usage import Tally
@@ -42,6 +43,8 @@ class Tree:
         self._guardian = guardian
         self.id = id
         self.pid = self.keeper = 0
+        """As the host numbers them."""
+        self.namespaces: Namespaces | None = None
         self.input: str | None = None
         """The kernel's name for the terminal or pipe that it was given to read."""
         self.exit_code: int | None = None
@@ -114,19 +117,22 @@ class Guardian:
         low: bool = False,
         expendable: bool = True,
         module: str | None = None,
-        confinement: Confinement | None = None,
+        confinement: Confinement | Namespaces | None = None,
+        is_server: bool = False,
     ) -> Tree:
         """`fds` maps the program's descriptors to ours, which we may close afterwards.
 
         With `module`, which must be ours, the program is a fork that calls that module's `main` with `argv`.
+        In namespaces, the other programs there cannot see one that `is_server`.
         If the program cannot start, the tree ends at once with `start_error` set.
         """
         if not module and "/" not in argv[0]:
             argv = [shutil.which(argv[0], path=env.get("PATH")) or argv[0], *argv[1:]]
         tree = Tree(self, next(self._ids))
         tree.input = name_of_descriptor(fds[0]) if 0 in fds else None
+        tree.namespaces = confinement if isinstance(confinement, Namespaces) else None
         try:
-            rulesets = [make_ruleset(confinement.grants)] if confinement else []
+            keys, confined = _way_into(confinement, is_server)
         except OSError as error:
             tree.start_error = error
             _end(tree)
@@ -139,16 +145,22 @@ class Guardian:
             "module": module,
             "env": dict(env),
             "cwd": str(cwd),
-            "sandbox": {"network": confinement.network} if confinement else None,
+            "sandbox": None,
+            "namespaces": None,
+            **confined,
             "targets": list(fds),
             "memory": memory,
             "low": low,
             "expendable": expendable,
         }
-        self.send(request, [*fds.values(), *rulesets])
-        for ruleset in rulesets:
-            os.close(ruleset)
+        self.send(request, [*fds.values(), *keys])
+        for key in keys:
+            os.close(key)
         return tree
+
+    def trees_in(self, *namespaces: Namespaces) -> list[Tree]:
+        wanted = set(namespaces)
+        return [tree for tree in self._trees.values() if tree.namespaces in wanted]
 
     def send(self, request: dict[str, Any], descriptors: Sequence[int] = ()) -> None:
         body = json.dumps(request | {"frozen_limit": self.frozen_limit}).encode()
@@ -255,6 +267,22 @@ class Guardian:
             tree.killed_for = tree.killed_for or "overdue"
         elif tree.on_busy:
             tree.on_busy()
+
+
+def _way_into(
+    confinement: Confinement | Namespaces | None, is_server: bool
+) -> tuple[list[int], dict[str, Any]]:
+    """New descriptors that the keeper needs, and what a request says of them."""
+    if not confinement:
+        return [], {}
+    if isinstance(confinement, Confinement):
+        return [make_ruleset(confinement.grants)], {"sandbox": {"network": confinement.network}}
+    if confinement.hold < 0 or confinement.has_ended():
+        raise OSError(None, "the run's sandbox has ended")
+    facts = {name: getattr(confinement, name) for name in ("id", "first", "covers", "network")}
+    return [os.dup(confinement.pidfd), os.dup(confinement.hold)], {
+        "namespaces": facts | {"is_server": is_server}
+    }
 
 
 def _describe_exit(code: int) -> str:

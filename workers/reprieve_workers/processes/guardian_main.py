@@ -18,6 +18,7 @@ from importlib import import_module
 from typing import Any
 
 from reprieve_workers.processes.family import Census, needing_ctrl_c, signal_all
+from reprieve_workers.processes.host_view import HostView, fork_inside
 from reprieve_workers.processes.keeper import adopt_orphans, keep, report, report_failure
 from reprieve_workers.processes.meter import Meter
 from reprieve_workers.processes.priority import lower_sessions
@@ -34,8 +35,10 @@ _SAMPLING_SHARE = 0.015
 
 
 class _Tree:
-    def __init__(self, id: int, keeper: int, low: bool, cpu_before: float = 0) -> None:
+    def __init__(self, id: int, keeper: int, low: bool, first: int, cpu_before: float = 0) -> None:
         self.id, self.keeper, self.low = id, keeper, low
+        self.first = first
+        """Its sandbox's process 1, or 0."""
         self.program = 0
         self.overdue_at = self.kill_at = math.inf
         self.needs_term = False
@@ -63,7 +66,10 @@ class _Guardian:
     def __init__(self, requests: socket.socket, events: int) -> None:
         self._requests, self._events = requests, events
         self._trees: dict[int, _Tree] = {}
+        self._holds: dict[int, int] = {}
+        """For each tree in a sandbox. If our owner dies, that must last until the tree has had its grace."""
         self._spares = Spares()
+        self._pid = os.getpid()
         self._owner_alive = True
         self._frozen_at = math.inf
         self._at_death: dict[str, Any] | None = None
@@ -94,6 +100,8 @@ class _Guardian:
             if not (self._owner_alive and select.select([self._requests], [], [], 0)[0]):
                 self._stop_what_is_late()
             self._signal_what_is_due()
+            for id in self._holds.keys() - self._trees.keys():
+                os.close(self._holds.pop(id))
         signal.set_wakeup_fd(-1)
         self._spares.dismiss()
 
@@ -150,42 +158,54 @@ class _Guardian:
         id, module, low = request["id"], request["module"], request["low"]
         if module:
             _preload(module)
-        if not module and (spare := self._spares.employ(body, descriptors, low)):
-            self._trees[id] = _Tree(id, spare.pid, low, spare.cpu)
+        inside = request["namespaces"] or {"id": 0, "first": 0, "is_server": False}
+        if request["namespaces"]:
+            self._holds[id] = descriptors.pop()
+        is_plain = not (module or inside["is_server"])
+        if is_plain and (spare := self._spares.employ(body, descriptors, low, inside["id"])):
+            self._trees[id] = _Tree(id, spare.pid, low, inside["first"], spare.cpu)
         elif keeper := self._fork_keeper(request, descriptors):
-            self._trees[id] = _Tree(id, keeper, low)
+            self._trees[id] = _Tree(id, keeper, low, inside["first"])
         for descriptor in descriptors:
             os.close(descriptor)
 
     def _fork_keeper(self, request: dict[str, Any], descriptors: list[int]) -> int | None:
+        inside = request["namespaces"]
         try:
-            if keeper := os.fork():
-                return keeper
+            keeper, host = (
+                fork_inside(inside["first"], descriptors[-1]) if inside else (os.fork(), HostView())
+            )
         except OSError as error:
             report_failure(self._events, request["id"], error)
             report(self._events, "gone", request["id"])
             return None
+        if keeper:
+            return keeper
         signal.set_wakeup_fd(-1)
         for end in (self._requests, self._signals, self._signal_sink):
             end.close()
-        return keep(request, descriptors, self._events, self._spares)
+        for hold in self._holds.values():
+            os.close(hold)
+        return keep(request, descriptors, self._events, self._spares, host, self._pid)
 
     def _reap(self) -> None:
         by_keeper = {tree.keeper: tree for tree in self._trees.values()}
         with suppress(ChildProcessError):
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                self._spares.forget(ended[0])
                 if tree := by_keeper.pop(ended[0], None):
                     if ended[1]:
-                        self._kill_strays([*by_keeper, *(spare.pid for spare in self._spares.waiting)])
+                        keepers = [*by_keeper, *(spare.pid for spare in self._spares.waiting)]
+                        self._kill_strays(tree.first or self._pid, keepers)
                     del self._trees[tree.id]
                     report(self._events, "gone", tree.id)
 
-    def _kill_strays(self, keepers: list[int]) -> None:
-        """Kill the processes that we adopted because their keeper was killed."""
+    def _kill_strays(self, adopter: int, keepers: list[int]) -> None:
+        """Kill the processes that we, or a sandbox's process 1, adopted because their keeper was killed."""
         killed = {self._death_notice.pid} if self._death_notice else set()
         while True:
             below = Census(thorough=True).below
-            strays = set(below(os.getpid())).difference(killed, keepers, *map(below, keepers))
+            strays = set(below(adopter)).difference(killed, keepers, *map(below, keepers))
             if not strays:
                 return
             signal_all(strays, signal.SIGKILL)

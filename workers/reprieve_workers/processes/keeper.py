@@ -14,11 +14,14 @@ import time
 from contextlib import nullcontext, suppress
 from functools import partial
 from importlib import import_module
+from pathlib import Path
 from subprocess import Popen
 from typing import Any, NoReturn
 
-from reprieve_workers.processes.confinement import start_confined
+from reprieve_workers.processes.confinement import filter_system_calls, start_confined
+from reprieve_workers.processes.entering import settle
 from reprieve_workers.processes.family import Census, signal_all
+from reprieve_workers.processes.host_view import HostView
 from reprieve_workers.processes.memory import first_to_be_killed
 from reprieve_workers.processes.priority import NICENESS, lower_sessions_soon
 from reprieve_workers.processes.requests import receive_request
@@ -58,19 +61,30 @@ def report_failure(events: int, id: int, error: Exception) -> None:
     report(events, "failed", id, *cause[:200].split())
 
 
-def keep(request: dict[str, Any], descriptors: list[int], events: int, spares: Spares) -> NoReturn:
-    keeper, guardian, code = os.getpid(), os.getppid(), 1
+def keep(
+    request: dict[str, Any],
+    descriptors: list[int],
+    events: int,
+    spares: Spares,
+    host: HostView,
+    guardian: int,
+) -> NoReturn:
+    keeper, inside, code = os.getpid(), request["namespaces"], 1
     try:
         for number in _SIGNALS:
             signal.signal(number, lambda *_: None)  # Unlike SIG_IGN, the program does not inherit a handler.
         adopt_orphans()
         spares.become_keeper()
         os.nice(NICENESS if request["low"] else 0)
+        if inside:
+            _settle(request, descriptors[-1], events)
         usual = _scheduling()
-        while _keep_tree(request, descriptors, events, spares, guardian) and _scheduling() == usual:
+        while _keep_tree(request, descriptors, events, spares, host, guardian) and _scheduling() == usual:
             os.chdir("/")  # Or it would hold the workspace, and the disk that that is on.
             try:
-                with spares.offer(request["id"], request["low"]) as channel:
+                with spares.offer(
+                    request["id"], host.own_id(), request["low"], inside["id"] if inside else 0
+                ) as channel:
                     body, descriptors = receive_request(channel)
             except OSError:
                 break
@@ -82,6 +96,18 @@ def keep(request: dict[str, Any], descriptors: list[int], events: int, spares: S
     sys.exit()  # A forked module ends as any Python program does.
 
 
+def _settle(request: dict[str, Any], pidfd: int, events: int) -> None:
+    inside = request["namespaces"]
+    try:
+        with suppress(OSError):  # Our programs inherit it. Once settled, we could not set it for them.
+            Path("/proc/self/oom_score_adj").write_bytes(b"1000")
+        settle(pidfd, inside["covers"], inside["is_server"])
+        filter_system_calls(inside["network"], in_namespaces=True)
+    except OSError as error:
+        report_failure(events, request["id"], error)
+        raise
+
+
 def _scheduling() -> object:
     """A command can change its keeper's, which the next command would inherit."""
     priority = os.getpriority(os.PRIO_PROCESS, 0)
@@ -91,10 +117,17 @@ def _scheduling() -> object:
 
 
 def _keep_tree(
-    request: dict[str, Any], descriptors: list[int], events: int, spares: Spares, guardian: int
+    request: dict[str, Any],
+    descriptors: list[int],
+    events: int,
+    spares: Spares,
+    host: HostView,
+    guardian: int,
 ) -> bool:
     """Returns whether this keeper is fit for another."""
     _reaped.begin()
+    if inside := request["namespaces"]:
+        os.close(descriptors.pop())
     try:
         with first_to_be_killed() if request["expendable"] else nullcontext():
             program, lifeline = _start(request, descriptors)
@@ -103,14 +136,16 @@ def _keep_tree(
         return False
     if not program:
         spares.close()
+        host.close()
         os.close(events)
         os.close(lifeline)
         import_module(request["module"]).main(*request["argv"])
         return False
-    _end_with(guardian, program)
+    started = host.id_of(program), host.own_id()
+    _end_with(guardian, host, program)
     if request["low"]:
         lower_sessions_soon()
-    report(events, "started", request["id"], program, os.getpid())
+    report(events, "started", request["id"], *started)
     while (ended := _reaped.wait())[0] != program:
         pass
     # Report the exit code together with whether any child remains. If the owner had to wait for our own
@@ -126,10 +161,10 @@ def _keep_tree(
     if left_some:
         report(events, "used", request["id"], *_reaped.figures())
     os.close(lifeline)
-    return not (left_some or request["memory"])
+    return not (left_some or request["memory"] or (inside and inside["is_server"]))
 
 
-def _end_with(guardian: int, program: int) -> None:
+def _end_with(guardian: int, host: HostView, program: int) -> None:
     """If the guardian dies together with its owner, nobody else is left to end this tree."""
 
     def end_tree(*_: object) -> None:
@@ -140,9 +175,9 @@ def _end_with(guardian: int, program: int) -> None:
         os._exit(1)
 
     if sys.platform == "linux":
-        signal.signal(signal.SIGUSR1, lambda *_: None if os.getppid() == guardian else end_tree())
+        signal.signal(signal.SIGUSR1, lambda *_: None if host.has_parent(guardian) else end_tree())
         _libc.prctl(_PR_SET_PDEATHSIG, signal.SIGUSR1, 0, 0, 0)
-        if os.getppid() != guardian:
+        if not host.has_parent(guardian):
             end_tree()
 
 

@@ -8,6 +8,7 @@ from typing import Self
 
 from reprieve_workers.processes.confinement import Confinement
 from reprieve_workers.processes.guardian import Guardian, Tree
+from reprieve_workers.processes.namespaces import Namespaces
 from reprieve_workers.processes.pipes import OutputPipe
 
 _KEPT_COMPLAINT = 600
@@ -25,7 +26,7 @@ class ServerProcess:
         argv: Sequence[str],
         env: Mapping[str, str],
         cwd: Path,
-        confinement: Confinement | None,
+        confinement: Confinement | Namespaces | None,
     ) -> None:
         self._program, self._complaint = argv[0], b""
         self._errors = OutputPipe()
@@ -34,7 +35,9 @@ class ServerProcess:
         self._output, self._input = os.fdopen(our_output, "wb"), os.fdopen(our_input, "rb")
         self.reader = asyncio.StreamReader(_LONGEST_MESSAGE)
         fds = {0: their_input, 1: their_output, 2: self._errors.inlet}
-        self._tree: Tree = guardian.spawn(argv, env=env, cwd=cwd, fds=fds, confinement=confinement)
+        self._tree: Tree = guardian.spawn(
+            argv, env=env, cwd=cwd, fds=fds, confinement=confinement, is_server=True
+        )
         os.close(their_input)
         os.close(their_output)
         self._errors.start()

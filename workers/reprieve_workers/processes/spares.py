@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from reprieve_workers.processes.requests import send_request
 
-_MOST_KEPT = 4
+_MOST_KEPT, _MOST_KEPT_IN_SANDBOXES = 4, 32
 _SEND_WITHIN = 1
-_OFFER = struct.Struct("qid?")
+_OFFER = struct.Struct("qid?q")
 
 
 class Spare(NamedTuple):
@@ -20,6 +20,8 @@ class Spare(NamedTuple):
     """The seconds that it and its earlier trees have used."""
     low: bool
     """Niceness cannot be undone, so it serves only calls of the priority that it began with."""
+    sandbox: int
+    """The id of the namespaces that it has entered, or 0."""
     channel: socket.socket
 
 
@@ -35,16 +37,30 @@ class Spares:
         with suppress(BlockingIOError):
             while True:
                 message, descriptors, _, _ = socket.recv_fds(self.offers, _OFFER.size, 1)
-                tree, pid, cpu, low = _OFFER.unpack(message)
+                tree, pid, cpu, low, sandbox = _OFFER.unpack(message)
                 ended.append(tree)
-                self.waiting += [Spare(pid, cpu, low, socket.socket(fileno=each)) for each in descriptors]
-                if len(self.waiting) > _MOST_KEPT:
-                    self.waiting.pop(0).channel.close()  # At which it exits.
+                self.waiting += [
+                    Spare(pid, cpu, low, sandbox, socket.socket(fileno=each)) for each in descriptors
+                ]
+                alike = [each for each in self.waiting if each.sandbox == sandbox]
+                inside = [each for each in self.waiting if each.sandbox]
+                if len(alike) > (1 if sandbox else _MOST_KEPT):
+                    self.forget(alike[0].pid)
+                elif len(inside) > _MOST_KEPT_IN_SANDBOXES:
+                    self.forget(inside[0].pid)
         return ended
 
-    def employ(self, body: bytes, descriptors: list[int], low: bool = False) -> Spare | None:
+    def forget(self, pid: int) -> None:
+        """In the guardian. If that is a spare, it exits."""
+        for spare in [each for each in self.waiting if each.pid == pid]:
+            self.waiting.remove(spare)
+            spare.channel.close()
+
+    def employ(
+        self, body: bytes, descriptors: list[int], low: bool = False, sandbox: int = 0
+    ) -> Spare | None:
         """In the guardian. Passes a request to a spare keeper, if there is one that still listens."""
-        for spare in [each for each in reversed(self.waiting) if each.low == low]:
+        for spare in [each for each in reversed(self.waiting) if (each.low, each.sandbox) == (low, sandbox)]:
             self.waiting.remove(spare)
             with spare.channel:
                 spare.channel.settimeout(_SEND_WITHIN)
@@ -68,11 +84,11 @@ class Spares:
         for end in (self.offers, *(spare.channel for spare in self.waiting)):
             end.close()
 
-    def offer(self, tree: int, low: bool = False) -> socket.socket:
+    def offer(self, tree: int, pid: int, low: bool = False, sandbox: int = 0) -> socket.socket:
         """In a keeper. Its next request will arrive on the socket that this returns."""
         ours, theirs = socket.socketpair()
         with theirs:
-            message = _OFFER.pack(tree, os.getpid(), sum(os.times()[:4]), low)
+            message = _OFFER.pack(tree, pid, sum(os.times()[:4]), low, sandbox)
             socket.send_fds(self._outlet, [message], [theirs.fileno()])
         return ours
 

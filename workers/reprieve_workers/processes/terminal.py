@@ -17,8 +17,8 @@ class Terminal(OutputPipe):
 
     _capacity = 2**17
 
-    def __init__(self) -> None:
-        super().__init__(os.openpty())
+    def __init__(self, ends: tuple[int, int] | None = None) -> None:
+        super().__init__(ends or os.openpty())
         termios.tcsetwinsize(self.inlet, (ROWS, COLUMNS))
 
     def start(self) -> None:

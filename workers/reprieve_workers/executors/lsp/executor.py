@@ -71,14 +71,17 @@ class LspExecutor(Executor):
         about = validated(arguments, execution.tool, execution.args)
         context, masker = Context(execution.workspace, execution.run, None), execution.output.masker
         path = await asyncio.to_thread(existing_file, context, about.path)
-        warm = await self._server_for(path, execution.workspace, execution.run)
+        hidden = self._sandbox.folders.off_limits.hidden if self._sandbox else []
+        if path in hidden:  # We would read it from outside the sandbox.
+            raise Refusal(f"{about.path} holds Reprieve's settings, so the sandbox hides it")
+        warm = await self._server_for(path, execution)
         warm.calls += 1
         try:
             text = await asyncio.to_thread(read_source, path)
             await warm.project.prepare(path, text)
             execution.begin()
             lines = await asyncio.to_thread(lines_of, text)
-            subject = Subject(warm.project, execution.workspace, path, lines, masker)
+            subject = Subject(warm.project, execution.workspace, path, lines, masker, hidden)
             answer = masker.cut(await question(subject, about), _LONGEST_ANSWER)
         except MALFORMED as error:
             name = warm.project.connection.name
@@ -113,13 +116,14 @@ class LspExecutor(Executor):
             return f"{', '.join(programs)} is not on the worker's PATH: install it"
         return None
 
-    async def _server_for(self, path: Path, workspace: Path, run: str) -> _Warm:
+    async def _server_for(self, path: Path, execution: Execution) -> _Warm:
+        workspace, run = execution.workspace, execution.run
         names = [name for name, each in self._servers.items() if path.name.lower().endswith(each.extensions)]
         if not names:
             known = ", ".join(ending for each in self._servers.values() for ending in each.extensions)
             raise Refusal(f"no language server is set for {path.name}, only for {known}")
         name, server = names[0], self._servers[names[0]]
-        enclosure = self._sandbox and self._sandbox.enclose(workspace, run, self._environment)
+        enclosure = self._sandbox and await self._sandbox.enclose(execution, self._environment)
         key = name, workspace, run if enclosure else ""  # In the sandbox it has one run's home.
         packages = await asyncio.to_thread(packages_stamp, workspace)
         warm = self._warm.get(key)

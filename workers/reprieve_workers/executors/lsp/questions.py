@@ -51,6 +51,7 @@ class Subject:
     path: Path
     lines: list[str]
     masker: Masker
+    hidden: list[Path]
 
     async def ask(self, method: str, about: AboutSymbol, **params: Any) -> Any:
         position = await asyncio.to_thread(self.position, about)
@@ -164,7 +165,8 @@ def _places(subject: Subject, answer: Any) -> str:
     @lru_cache(maxsize=1)
     def source(path: Path) -> list[str]:
         with suppress(OSError, ToolError):  # Files outside the workspace are named, never read.
-            if (real := path.resolve()).is_relative_to(subject.workspace) and real.is_file():
+            real = path.resolve()
+            if real.is_relative_to(subject.workspace) and real.is_file() and real not in subject.hidden:
                 return lines_of(read_source(real))
         return []
 

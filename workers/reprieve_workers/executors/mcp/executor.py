@@ -16,7 +16,7 @@ from reprieve_scheduler.errors import missing_extra
 from reprieve_scheduler.settings.model import Settings
 from reprieve_scheduler.settings.servers import McpServer
 from reprieve_workers.executors.mcp.results import result_of
-from reprieve_workers.executors.sandbox.sandbox import Sandbox
+from reprieve_workers.executors.sandbox.sandbox import Enclosure, Sandbox
 from reprieve_workers.executors.sandbox.variables import passed_on
 from reprieve_workers.processes.guardian import Guardian
 from reprieve_workers.runtime.execution import Execution, Executor, Result
@@ -109,7 +109,10 @@ class McpExecutor(Executor):
                 f"the MCP server {self._name} stopped answering, and the state it held for this run is "
                 "gone. The next call starts afresh"
             )
-        session = self._session_of(owner, execution)
+        enclosure = None
+        if self._sandbox and self._server.stateful and not self._server.url:
+            enclosure = await self._sandbox.enclose(execution, self._environment)
+        session = self._session_of(owner, execution, enclosure)
         await session.ready()
         execution.begin()
         answer = await session.call(self._own_names[execution.tool], execution)
@@ -124,7 +127,9 @@ class McpExecutor(Executor):
         await (session.retire() if owner.startswith(_SHARED) else session.close())
         return session.was_up
 
-    def _session_of(self, owner: str, execution: Execution | None = None) -> "Session":
+    def _session_of(
+        self, owner: str, execution: Execution | None = None, enclosure: Enclosure | None = None
+    ) -> "Session":
         from reprieve_workers.executors.mcp.session import Launch, Session
 
         if owner not in self._sessions:
@@ -134,9 +139,8 @@ class McpExecutor(Executor):
                 folder = execution.workspace
                 if not self._sandbox:
                     launch = Launch(folder, env | execution.env, self._inherited | execution.env)
-                elif not self._server.url:
+                elif enclosure:
                     # The run's variables reach the process, but do not fill in the server's settings.
-                    enclosure = self._sandbox.enclose(folder, execution.run, env)
                     launch = Launch(folder, env, enclosure.environment | execution.env, enclosure.confinement)
                 if len(self.runs()) >= self._server.max_runs:
                     raise Refusal(

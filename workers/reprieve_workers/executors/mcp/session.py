@@ -24,6 +24,7 @@ from reprieve_workers.executors.mcp.results import as_output
 from reprieve_workers.executors.mcp.transports import over_http, over_stdio
 from reprieve_workers.processes.confinement import Confinement
 from reprieve_workers.processes.guardian import Guardian
+from reprieve_workers.processes.namespaces import Namespaces
 from reprieve_workers.processes.server_process import ServerProcess
 from reprieve_workers.runtime.execution import Execution
 from reprieve_workers.tools.authoring.context import DependencyError, ToolError
@@ -48,7 +49,7 @@ class Launch(NamedTuple):
     variables: Mapping[str, str]
     """These fill in ${NAME} in its settings."""
     environment: Mapping[str, str]
-    confinement: Confinement | None = None
+    confinement: Confinement | Namespaces | None = None
 
 
 class Session:

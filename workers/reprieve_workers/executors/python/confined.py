@@ -1,5 +1,6 @@
-"""Runs a built-in tool inside the sandbox, in a runner that serves every run and so must stay outside.
+"""Runs a built-in tool inside the sandbox.
 
+With namespaces, the run has its own runners in there. Otherwise a runner serves every run, and stays outside.
 Landlock confines threads one by one, so the tool gets a thread of its own, and the kernel then refuses
 whatever a swapped symlink leads it to. That thread starts no program itself: the program would share its
 confinement, and could trace the runner.
@@ -13,6 +14,17 @@ from typing import Any
 
 from reprieve_workers.processes.confinement import Grant, confine_thread, make_ruleset, start_confined
 from reprieve_workers.tools.common.programs import Launcher, launcher
+
+
+def call_inside(tool: Callable[[], Any], own: list[Grant], env: dict[str, str], temporary: str) -> Any:
+    """For a runner in the run's namespaces. The run's variables reach only its programs."""
+
+    def start(command: Sequence[str], **options: Any) -> subprocess.Popen[bytes]:
+        options["env"] = options.get("env") or env
+        return subprocess.Popen(command, **options)
+
+    launcher.set(Launcher(start, env, temporary, is_sandboxed=True))
+    return tool()
 
 
 class Confiner:

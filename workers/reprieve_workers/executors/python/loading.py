@@ -16,7 +16,8 @@ def load_tools(modules: list[str], sandboxed: bool = False) -> dict[str, Functio
     users: dict[str, FunctionTool] = {}
     # A workspace here may be named like a module, as tenant platform's is. We run outside the sandbox,
     # so what a command wrote in it must not be imported in that module's place.
-    sys.path.insert(len(sys.path) if sandboxed else 0, str(Path.cwd()))
+    if modules:
+        sys.path.insert(len(sys.path) if sandboxed else 0, str(Path.cwd()))
     for name in modules:
         if not (found := _tools_in(importlib.import_module(name))):
             raise ImportError(f"{name} has no function marked with @tool")

@@ -15,6 +15,7 @@ from reprieve_scheduler.errors import SettingsError
 from reprieve_scheduler.settings.model import Settings
 from reprieve_workers.processes.guardian import Tree
 from reprieve_workers.processes.pipes import OutputPipe
+from reprieve_workers.tools.authoring.context import ToolError
 
 log = logging.getLogger("reprieve.worker")
 
@@ -27,6 +28,8 @@ class Runner(asyncio.Protocol):
     def __init__(self, tree: Tree, pipe: OutputPipe) -> None:
         self.tree, self.pipe = tree, pipe
         self.tools: list[dict[str, Any]] = []
+        self.built_in: dict[str, str] = {}
+        """The module of each tool that is ours."""
         self.calls = 0
         self.idle_since = 0.0
         self._received = bytearray()
@@ -70,10 +73,13 @@ class Runner(asyncio.Protocol):
 
 
 class RunnerPool:
-    """`kept` runners stay however long they are idle."""
+    """`kept` runners stay however long they are idle. `ahead` are started before they are needed."""
 
-    def __init__(self, launch: Callable[[], Awaitable[Runner]], settings: Settings, kept: int) -> None:
+    def __init__(
+        self, launch: Callable[[], Awaitable[Runner]], settings: Settings, kept: int, ahead: int = 1
+    ) -> None:
         self._launch, self._settings, self._kept = launch, settings, kept
+        self._ahead, self._is_closed = ahead, False
         self._idle: deque[Runner] = deque()
         self._waiting: list[tuple[str, asyncio.Future[Runner]]] = []
         self._held: Counter[str] = Counter()
@@ -81,6 +87,7 @@ class RunnerPool:
         self._starting: set[asyncio.Task[None]] = set()
 
     def close(self) -> None:
+        self._is_closed = True
         if self._trimming:
             self._trimming.cancel()
         for task in self._starting:
@@ -104,7 +111,7 @@ class RunnerPool:
         self._held[run] -= 1
         if not self._held[run]:
             del self._held[run]
-        if spent or runner.calls >= self._settings.runners.max_calls:
+        if spent or self._is_closed or runner.calls >= self._settings.runners.max_calls:
             runner.retire(self._settings.grace)
             self._grow()
         else:
@@ -143,14 +150,14 @@ class RunnerPool:
 
     def _grow(self) -> None:
         """One for each waiting call and a spare, a few at a time: starting is CPU-bound."""
-        wanted = min(len(self._waiting) + 1 - len(self._idle), _STARTING_AT_ONCE)
+        wanted = min(len(self._waiting) + self._ahead - len(self._idle), _STARTING_AT_ONCE)
         while len(self._starting) < wanted:
             self._starting.add(asyncio.create_task(self._add_runner()))
 
     async def _add_runner(self) -> None:
         try:
             self.offer(await self._launch())
-        except (SettingsError, OSError) as error:
+        except (SettingsError, OSError, ToolError) as error:
             log.error("%s", error)
             waiting, self._waiting = self._waiting, []
             for _, turn in waiting:

@@ -28,11 +28,12 @@ from pydantic_core import PydanticSerializationError, from_json, to_json
 
 from reprieve_scheduler.encoding import TOO_DEEP, why_unreadable
 from reprieve_scheduler.settings.sections import ToolSettings
-from reprieve_workers.executors.python.confined import Confiner
+from reprieve_workers.executors.python.confined import Confiner, call_inside
 from reprieve_workers.executors.python.loading import load_tools
+from reprieve_workers.processes.entering import lay_down_rank
 from reprieve_workers.processes.keeper import adopt_orphans, limit_memory
 from reprieve_workers.processes.usage import OwnUsage
-from reprieve_workers.tools import IN_WORKSPACE
+from reprieve_workers.tools import IN_WORKSPACE, MODULES
 from reprieve_workers.tools.authoring.context import BuiltInContext, ToolError, ending_for
 from reprieve_workers.tools.authoring.function_tool import FunctionTool, validated
 from reprieve_workers.tools.authoring.sightings import Sightings
@@ -62,6 +63,10 @@ def _surroundings(request: dict[str, Any], tool: FunctionTool) -> Iterator[None]
             os.environ.pop(name, None) if value is None else os.environ.update({name: value})
 
 
+def _module_of(tool: FunctionTool) -> str | None:
+    return getattr(tool.function, "__module__", None)
+
+
 def _has_children() -> bool:
     if sys.platform != "linux":
         return bool(psutil.Process().children())
@@ -76,7 +81,9 @@ class _Runner:
         self._tools = tools
         self._settings = ToolSettings.model_validate(config["settings"])
         self._max_result_size, self._max_memory = config["max_result_size"], config["max_memory"]
-        self._confiner = Confiner(*config["sandbox"]) if "sandbox" in config else None
+        self._confine = call_inside if "inside" in config else None
+        if "landlock" in config:
+            self._confine = Confiner(*config["landlock"]).call
         self._loop = asyncio.new_event_loop()
         self._listening: BuiltInContext | None = None
         self._task: asyncio.Future[Any] | None = None
@@ -99,6 +106,10 @@ class _Runner:
         )
         expect_secrets(request["masked"])
         context.sightings = Sightings(request["sightings"])
+        context.reach = request["reach"]
+        if sandbox := request["sandbox"]:
+            home, temporary = sandbox["env"].get("HOME"), sandbox["env"].get("TMPDIR")
+            context.folders = {"~": home, "$HOME": home, "$TMPDIR": temporary}
         context.shell_directory, context.shell_exports = request["shell"]
         reply: dict[str, Any] = {"status": "failed", "sightings": context.sightings.new}
         value, spent = b"", False
@@ -139,9 +150,9 @@ class _Runner:
         try:
             self._listening = context if tool.parameters.takes_context else None
             call = partial(tool.function, *positional, **named)
-            if self._confiner and getattr(tool.function, "__module__", None) in IN_WORKSPACE:
+            if self._confine and _module_of(tool) in IN_WORKSPACE:
                 own, env = request["sandbox"]["own"], request["sandbox"]["env"]
-                call = partial(self._confiner.call, call, own, env | request["env"], env["TMPDIR"])
+                call = partial(self._confine, call, own, env | request["env"], env["TMPDIR"])
             value = call()
             if inspect.isasyncgen(value):
                 value = _collect(value)
@@ -217,8 +228,11 @@ def main(descriptor: str) -> None:
     )
     vars(sys).update(stdout=out, __stdout__=out, stderr=err, __stderr__=err)
     config = from_json(requests.readline())
+    if "inside" in config:
+        lay_down_rank()
+        sys.path[:] = config["inside"]  # A command could make any other entry.
     try:
-        tools = load_tools(config["modules"], sandboxed="sandbox" in config)
+        tools = load_tools(config["modules"], config["is_sandboxed"])
         specs = [tool.spec() for tool in tools.values()] if config["describe"] else []
     except Exception as error:
         place = traceback.extract_tb(error.__traceback__)[-1]
@@ -230,6 +244,7 @@ def main(descriptor: str) -> None:
     runner = _Runner(tools, config)
     _handle_term(runner.on_term)
     gc.freeze()  # What is loaded stays, so collections need not look at it.
-    channel.sendall(to_json({"tools": specs, "used": runner.usage.figures()}) + b"\n")
+    built_in = {name: _module_of(tool) for name, tool in tools.items() if _module_of(tool) in MODULES}
+    channel.sendall(to_json({"tools": specs, "built_in": built_in, "used": runner.usage.figures()}) + b"\n")
     while not runner.stopping and (line := requests.readline()):
         channel.sendall(runner.answer(from_json(line)))

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from reprieve_policies.limits.off_limits import OffLimits, overlap
+from reprieve_policies.limits.off_limits import Isolation, OffLimits, overlap
 from reprieve_scheduler.errors import SettingsError
 from reprieve_scheduler.settings.model import Settings
 from reprieve_scheduler.settings.stack_directory import stacks_folder
@@ -18,6 +18,9 @@ _SYSTEM = (
     *("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/proc", "/sys", "/nix/store", "/snap"),
     *("/etc/resolv.conf", "/var/lib/ca-certificates", "/var/lib/dpkg", "/var/cache/fontconfig"),
 )
+_ETC = Path("/etc")
+_MOST_LINKS = 40
+_SETTINGS = "the worker's settings"
 _DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty")
 _PROGRAM_FOLDERS = ("bin", "sbin", "shims", "condabin")
 # What programs need from beside their `bin`. Not all of it: ~/.cargo, for one, also holds a login.
@@ -30,9 +33,18 @@ _TOOLCHAIN_PARTS = (
 
 
 class Folders:
-    def __init__(self, settings: Settings, variables: Mapping[str, str], homes: Path) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        variables: Mapping[str, str],
+        homes: Path,
+        isolation: Isolation,
+        needed: Iterable[str] = (),
+    ) -> None:
+        """`needed` are more paths that programs will read, such as certificates."""
         private = _private_paths(settings, homes)
-        code = _real([*_python_code(settings), *variables.get("PATH", "").split(os.pathsep)])
+        named_code = [*_python_code(settings), *variables.get("PATH", "").split(os.pathsep)]
+        code = _real(named_code)
         tenants = {root: name for name in settings.tenants for root in settings.roots_of(name)}
         roots = [root.expanduser().resolve() for root in settings.workspace_roots]
         unshared = private | dict.fromkeys([*roots, *tenants], "workspaces")
@@ -48,17 +60,40 @@ class Folders:
                     f"sandbox.write has {path}, but the worker runs code from {ours}, outside the sandbox: "
                     "name another folder"
                 )
-        hidden = {*unshared, *_unreadable_to_others(Path("/etc"))}
-        found = [
-            *_real(_SYSTEM),
+        hidden = {*unshared, *_unreadable_to_others(_ETC)}
+        named: list[str | Path] = [
+            *_SYSTEM,
             *_toolchains(variables),
-            *_real(variables.get(name, "") for name in READABLE),
+            *(variables.get(name, "") for name in READABLE),
+            *needed,
         ]
-        readable = _outermost(
-            [*(part for path in _outermost(found) for part in _without(path, hidden)), *read]
+        if isolation == "namespaces":  # File tools run inside, and load some of their modules late.
+            self.python = _installed_python()
+            named += [*self.python, *_own_packages(), Path(sys.base_prefix, "lib")]
+        found = outermost(_real(named))
+        readable = outermost([*(part for path in found for part in _without(path, hidden)), *read])
+        shared = outermost([*readable, *write, Path("/dev"), _ETC])
+        self.write, self.read = write, [path for path in readable if path != Path("/proc")]
+        self.off_limits = OffLimits(
+            private=private, homes=homes, code=code, shared=shared, isolation=isolation
         )
-        shared = _outermost([*readable, *write, Path("/dev"), Path("/etc")])
-        self.off_limits = OffLimits(private=private, homes=homes, code=code, shared=shared)
+        if isolation == "namespaces":
+            # A mount for each piece of /etc would be slow, so it is mounted whole, and parts are covered.
+            self.mounted = outermost([*self.read, _ETC])
+            self.denied = outermost(path for path in hidden if _ETC in path.parents)
+            split = {folder for path in hidden for folder in path.parents} - {_ETC}
+            named += [*settings.sandbox.read, *settings.sandbox.write, *named_code]
+            named += [
+                entry
+                for folder in split
+                if any(map(folder.is_relative_to, found))
+                for entry in _links_in(folder)
+            ]
+            named += [
+                link for folder in code if not overlap(folder, _real(_SYSTEM)) for link in _links_in(folder)
+            ]
+            self.links = _links_on_the_way([*named, *(variables.get(name, "") for name in TOOLCHAIN_HOMES)])
+            self.off_limits = _with_mounts(self.off_limits, settings, _links_on_the_way(named_code))
         self.for_programs = [
             *(grant(path, READ) for path in readable),
             *(grant(path, WRITE) for path in [*write, *_real(_DEVICES)]),
@@ -66,9 +101,11 @@ class Folders:
             # Locks between processes live here. Their names are random, and cannot be listed.
             *((str(path), UNLISTED_FILES) for path in _real(["/dev/shm"])),
         ]
-        python = _outermost(_real([*sys.path, Path(__file__).parents[2]]))
+        python = outermost(_real([*sys.path, Path(__file__).parents[2]]))
         self.for_file_tools = [
             *(grant(part, READ) for path in python for part in _without(path, hidden)),
+            *(grant(path, READ) for path in self.read),
+            *(grant(path, WRITE) for path in write),
             grant(Path(os.devnull), WRITE),
         ]
         """They run inside a process of the worker's, so they get its modules, and never /proc."""
@@ -82,11 +119,58 @@ def _private_paths(settings: Settings, homes: Path) -> dict[Path, str]:
     address = settings.address()
     files = [".", ".env", "reprieve.toml", settings.mcp_file, (address.tls or {}).get("ssl_keyfile")]
     found = _real(Path(file).expanduser().absolute() for file in files if file)
-    private = dict.fromkeys(found, "the worker's settings")
+    private = dict.fromkeys(found, _SETTINGS)
     private |= dict.fromkeys(_real([address.path or ""]), "Redis's socket")
     private = dict.fromkeys(_real([Path.home()]), "the home of the worker's user") | private
     private |= dict.fromkeys(_real([stacks_folder()]), "Reprieve's stored data")
     return private | {homes: "the runs' home folders"}
+
+
+def _with_mounts(off_limits: OffLimits, settings: Settings, links_to_code: Collection[Path]) -> OffLimits:
+    """Mounts can hide the settings in a workspace, and freeze a virtual environment there.
+
+    That is not enough where the worker runs something else from its folder, or keeps tenants in it.
+    """
+    here, private = Path.cwd(), off_limits.private
+    files = [here / "reprieve.toml", here / ".env"]
+    hazards = {
+        "tool_modules": settings.tool_modules,
+        "tenants": settings.tenants,
+        "MCP servers": settings.mcp_file or any(not server.url for server in settings.mcp.values()),
+        "Python modules": here in _real(sys.path),
+        "links to settings": any(file.is_symlink() for file in files),
+    }
+    if hazard := next((name for name, is_there in hazards.items() if is_there), None):
+        why = f"{_SETTINGS}, which cannot be hidden where it has {hazard}"
+        return off_limits.model_copy(
+            update={"private": {path: why if what == _SETTINGS else what for path, what in private.items()}}
+        )
+    files += [path for path, what in private.items() if what == _SETTINGS and path.is_file()]
+    changes = {
+        "private": {path: what for path, what in private.items() if what != _SETTINGS},
+        "hidden": sorted(set(files)),
+        "frozen": _real([sys.prefix]),
+        "code": [*off_limits.code, *links_to_code],
+    }
+    return off_limits.model_copy(update=changes)
+
+
+def _installed_python() -> list[str]:
+    """The part of `sys.path` that has the standard library and installed packages."""
+    return [
+        entry
+        for entry in sys.path
+        if Path(entry).is_dir()
+        and (
+            Path(entry).is_relative_to(sys.base_prefix) or entry.endswith(("site-packages", "dist-packages"))
+        )
+    ]
+
+
+def _own_packages() -> list[str]:
+    """An editable installation has them elsewhere."""
+    names = ("reprieve_workers", "reprieve_scheduler", "reprieve_policies")
+    return [folder for name in names for folder in sys.modules[name].__path__]
 
 
 def _python_code(settings: Settings) -> Iterator[str | Path]:
@@ -120,19 +204,18 @@ def _toolchains(variables: Mapping[str, str]) -> Iterator[Path]:
     folders = set(_real(variables.get("PATH", "").split(os.pathsep)))
     system = _real(_SYSTEM)
     for folder in [each for each in folders if not overlap(each, system)]:
-        with suppress(OSError):
-            for target in _real(entry for entry in folder.iterdir() if entry.is_symlink()):
-                packages = [each for each in target.parents if each.name == "node_modules"]
-                if target.parent.name in _PROGRAM_FOLDERS and not packages:
-                    folders.add(target.parent)
-                elif target.is_file():
-                    yield packages[-1] if packages else target
+        for target in _real(_links_in(folder)):
+            packages = [each for each in target.parents if each.name == "node_modules"]
+            if target.parent.name in _PROGRAM_FOLDERS and not packages:
+                folders.add(target.parent)
+            elif target.is_file():
+                yield packages[-1] if packages else target
     yield from folders
     prefixes = {folder.parent for folder in folders if folder.name in _PROGRAM_FOLDERS}
     for prefix in prefixes.union(_real(variables.get(name, "") for name in TOOLCHAIN_HOMES)):
         # Here the other folders are a person's own: ~/src, or the keyrings in ~/.local/share.
         is_personal = prefix.name == ".local" or prefix == Path.home().resolve() or prefix == prefix.parent
-        yield from _real(prefix / part for part in (("lib",) if is_personal else _TOOLCHAIN_PARTS))
+        yield from (prefix / part for part in (("lib",) if is_personal else _TOOLCHAIN_PARTS))
 
 
 def _unreadable_to_others(top: Path) -> Iterator[Path]:
@@ -156,12 +239,33 @@ def _without(path: Path, hidden: Collection[Path]) -> Iterator[Path]:
                     yield from _without(child, inside)
 
 
+def _links_in(folder: Path) -> list[Path]:
+    with suppress(OSError):
+        return [entry for entry in folder.iterdir() if entry.is_symlink()]
+    return []
+
+
+def _links_on_the_way(paths: Iterable[str | Path]) -> dict[Path, str]:
+    """Each link that is passed in following these paths, and its text. A sandbox needs them too."""
+    links = {}
+    for path in map(Path, map(os.path.expanduser, paths)):
+        here, ahead, passed = Path("/"), list(path.parts) if path.is_absolute() else [], 0
+        while ahead and passed < _MOST_LINKS:
+            step = Path(os.path.normpath(here / ahead.pop(0)))
+            if os.path.islink(step):  # noqa: PTH114 (Path's raises for a folder that we may not enter)
+                links[step], passed = str(step.readlink()), passed + 1
+                ahead[:0] = Path(links[step]).parts
+            else:
+                here = step
+    return links
+
+
 def _real(paths: Iterable[str | Path]) -> list[Path]:
     """Those that are absolute and exist, with their links followed."""
     expanded = [os.path.expanduser(path) for path in paths]  # noqa: PTH111 (Path's raises for an unknown user)
     return [Path(os.path.realpath(path)) for path in expanded if path[:1] == "/" and os.path.exists(path)]  # noqa: PTH110
 
 
-def _outermost(paths: Iterable[Path]) -> list[Path]:
+def outermost(paths: Iterable[Path]) -> list[Path]:
     unique = set(paths)
     return sorted(path for path in unique if unique.isdisjoint(path.parents))

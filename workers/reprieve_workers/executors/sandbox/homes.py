@@ -1,29 +1,73 @@
 """Each run's own home and temporary folder, which the workers of one machine share."""
 
-import asyncio
+import base64
 import hashlib
 import os
 import stat
 import subprocess
 import tempfile
-from collections.abc import Collection
-from contextlib import suppress
+from collections.abc import Mapping
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from reprieve_scheduler.errors import SettingsError
 from reprieve_scheduler.settings.model import Settings
-from reprieve_workers.runtime.execution import Executor
+
+# A socket's path may have 107 bytes, and pytest puts 64 of them below $TMPDIR.
+_SHORT = 7
 
 
-class Homes(Executor):
-    """It has no tools. As an executor, it is told when a run is over."""
+class Home:
+    """One run's folders in one workspace. Commands never see `own`, but only some of the folders in it."""
 
+    def __init__(self, root: Path, run: str, workspace: Path) -> None:
+        digest = hashlib.sha256(run.encode() + bytes(workspace)).digest()
+        name = base64.urlsafe_b64encode(digest).decode()[:_SHORT]
+        self.own, self.temporary = root / run / name, root / name
+        self.folder, self.covers = self.own / "home", self.own / "covers"
+        self._unwritten: dict[Path, str] = {}
+
+    def fill(self, file: Path, text: str) -> None:
+        """Writes a file that is absent or empty. If the disk is full, `catch_up` tries again."""
+        self._unwritten[file] = text
+        with suppress(OSError):
+            descriptor = self._open(file)
+            try:
+                if not os.fstat(descriptor).st_size and os.write(descriptor, data := text.encode()) < len(
+                    data
+                ):
+                    os.ftruncate(descriptor, 0)
+                else:
+                    del self._unwritten[file]
+            finally:
+                os.close(descriptor)
+
+    def catch_up(self) -> None:
+        for file, text in list(self._unwritten.items()):
+            self.fill(file, text)
+
+    def _open(self, file: Path) -> int:
+        """Never through a link, which a command may have made."""
+        with ExitStack() as opened:
+            folder = os.open(self.own, os.O_RDONLY)
+            opened.callback(os.close, folder)
+            for name in file.parent.relative_to(self.own).parts:
+                with suppress(FileExistsError):
+                    os.mkdir(name, dir_fd=folder)
+                folder = os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder)
+                opened.callback(os.close, folder)
+            return os.open(
+                file.name, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK, 0o644, dir_fd=folder
+            )
+
+
+class Homes:
     def __init__(self, settings: Settings) -> None:
         # Named for the installation, since its workers remove the folders of runs that it does not know.
         address = settings.address()
-        name = hashlib.sha256(f"{os.geteuid()} {address} {address.db}".encode()).hexdigest()[:8]
+        name = hashlib.sha256(f"{os.geteuid()} {address} {address.db}".encode()).hexdigest()[:6]
         parent = (settings.sandbox.homes or Path(tempfile.gettempdir())).expanduser().resolve()
-        self.root = parent / f"reprieve-homes-{name}"
+        self.root = parent / f"runs-{name}"
         try:
             self._make_root()
         except OSError as error:
@@ -31,40 +75,33 @@ class Homes(Executor):
                 f"cannot keep the runs' homes in {self.root}: {error.strerror}. Set sandbox.homes"
             ) from None
         self._git_identity = _git_identity()
-        # A worker that stopped has left these, and their runs may go on.
-        self._runs = {each.name for each in self.root.iterdir()}
 
-    def of(self, run: str) -> tuple[Path, Path]:
-        """Its home and its temporary folder."""
-        home, temporary = self.root / run / "home", self.root / run / "tmp"
-        self._runs.add(run)
-        if not temporary.is_dir():
-            self._make_root()  # The system may have tidied it away.
-            home.mkdir(parents=True, exist_ok=True)
-            # Only as a new file, which is never opened through a link.
-            with suppress(FileExistsError), (home / ".gitconfig").open("x") as file:
-                file.write(self._git_identity)
-            temporary.mkdir(exist_ok=True)
-        return home, temporary
+    def left_behind(self) -> list[str]:
+        """The runs that have folders here. A worker that stopped has left them, and they may go on."""
+        return [each.name for each in self.root.iterdir() if len(each.name) > _SHORT]
 
-    def runs(self) -> Collection[str]:
-        return self._runs
+    def make(self, run: str, workspace: Path, files: Mapping[str, str]) -> Home:
+        """`files` has the texts that the home starts with, by their paths in it."""
+        self._make_root()  # The system may have tidied it away.
+        home = Home(self.root, run, workspace)
+        for folder in (home.folder, home.covers, home.temporary):
+            folder.mkdir(parents=True, exist_ok=True)
+        for name, text in {".gitconfig": self._git_identity, **files}.items():
+            home.fill(home.folder / name, text)
+        return home
 
-    async def end_run(self, run: str) -> None:
-        self._runs.discard(run)
-        await asyncio.to_thread(_remove, self.root / run)
+    def remove(self, run: str) -> None:
+        """Go leaves read-only folders, and Python's rmtree gives up on deep ones. Neither follows links."""
+        with suppress(FileNotFoundError):
+            folders = [*(self.root / each.name for each in (self.root / run).iterdir()), self.root / run]
+            for command in (("chmod", "-R", "u+rwX"), ("rm", "-rf")):
+                subprocess.run([*command, *folders], stderr=subprocess.DEVNULL)
 
     def _make_root(self) -> None:
         self.root.mkdir(mode=0o700, exist_ok=True)
         found = self.root.lstat()
         if found.st_uid != os.geteuid() or not stat.S_ISDIR(found.st_mode):
             raise PermissionError(None, "it is not a folder of this user's")
-
-
-def _remove(folder: Path) -> None:
-    """Go leaves read-only folders, and Python's own rmtree gives up on deep ones. Neither follows links."""
-    for command in (("chmod", "-R", "u+rwX"), ("rm", "-rf")):
-        subprocess.run([*command, folder], stderr=subprocess.DEVNULL)
 
 
 def _git_identity() -> str:

@@ -20,8 +20,9 @@ from reprieve_workers.executors.shell import masked_values, notes, wrapper
 from reprieve_workers.executors.shell import state as shell_state
 from reprieve_workers.executors.shell.saved_state import LARGEST_READ, read_saved
 from reprieve_workers.executors.shell.streams import SavingPipe, open_pipes, open_terminal
-from reprieve_workers.processes.confinement import ON_A_FILE
+from reprieve_workers.processes.confinement import ON_A_FILE, Confinement
 from reprieve_workers.processes.guardian import Guardian, Tree
+from reprieve_workers.processes.inspector import name_of_descriptor
 from reprieve_workers.processes.pipes import OutputPipe
 from reprieve_workers.runtime.execution import Execution, Executor, Result
 from reprieve_workers.tools.authoring.function_tool import schema_of, validated
@@ -30,7 +31,10 @@ _DESCRIPTION = (
     "Run a bash command. A slow one is not killed: it becomes a job, whose result comes later. "
     "The directory, variables and functions carry over once its result is in, unless background=true."
 )
-_IN_SANDBOX = " It is sandboxed: write only in the workspace, $HOME and $TMPDIR (not /tmp)."
+_IN_SANDBOX = {
+    "namespaces": " It is sandboxed: write only in the workspace, $HOME and /tmp.",
+    "landlock": " It is sandboxed: write only in the workspace, $HOME and $TMPDIR (not /tmp).",
+}
 # Time for the tail of a pipeline or a process substitution to end, before it counts as left running.
 _STRAGGLER_WAIT = 0.1
 
@@ -56,7 +60,7 @@ class ShellExecutor(Executor):
     async def start(self, serves: Callable[[ToolSpec], bool]) -> list[ToolSpec]:
         spec = ToolSpec(
             name="shell",
-            description=_DESCRIPTION + (_IN_SANDBOX if self._sandbox else ""),
+            description=_DESCRIPTION + (_IN_SANDBOX[self._sandbox.isolation] if self._sandbox else ""),
             parameters=schema_of(_Arguments),
             key_argument="command",
             key_kind="command",
@@ -68,12 +72,11 @@ class ShellExecutor(Executor):
         arguments = validated(_Arguments, "shell", execution.args)
         if "\0" in arguments.command:
             return Result("refused", error="the command contains a NUL character, which bash cannot read")
-        enclosure = self._sandbox and self._sandbox.enclose(
-            execution.workspace, execution.run, self._environment
-        )
+        enclosure = self._sandbox and await self._sandbox.enclose(execution, self._environment)
+        confinement, inside = (enclosure.confinement, enclosure.namespaces) if enclosure else (None, None)
         state, lacking = masked_values.restore(execution.shell, execution.output.masker)
         cwd = shell_state.cwd_of(state) or str(execution.workspace)
-        if shell_state.CWD in lacking or not Path(cwd).is_dir():
+        if shell_state.CWD in lacking or not (inside.stat(f"{cwd}/.") if inside else Path(cwd).is_dir()):
             # Running it somewhere else could do harm.
             secret = lacking.get(shell_state.CWD)
             cause = f"is named after {secret}, which this worker lacks" if secret else f"{cwd} is gone"
@@ -94,9 +97,12 @@ class ShellExecutor(Executor):
         with ExitStack() as cleanup:
             with request:
                 if arguments.tty:
-                    pipe, fds = open_terminal(execution, cleanup)
-                    if enclosure:  # Its own terminal, and nobody else's.
-                        enclosure.confinement.grants.append((os.ttyname(pipe.inlet), ON_A_FILE))
+                    pipe, fds = open_terminal(execution, cleanup, inside)
+                    # A saved one would name an earlier terminal, where gpg's agent would ask in vain.
+                    env["GPG_TTY"] = name_of_descriptor(pipe.inlet) or os.ttyname(pipe.inlet)
+                    if isinstance(confinement, Confinement):  # Its own terminal, and nobody else's.
+                        grants = [*confinement.grants, (env["GPG_TTY"], ON_A_FILE)]
+                        confinement = confinement._replace(grants=grants)
                 else:
                     pipe, fds = await open_pipes(execution, cleanup, arguments.interactive)
                 saving = SavingPipe(LARGEST_READ)
@@ -107,7 +113,7 @@ class ShellExecutor(Executor):
                     fds=fds | {wrapper.REQUEST_FD: request.fileno(), wrapper.SAVING_FD: saving.inlet},
                     memory=execution.memory,
                     low=execution.low_priority,
-                    confinement=enclosure.confinement if enclosure else None,
+                    confinement=confinement,
                 )
             directory = _LiveDirectory(tree, cwd, execution.output.masker)
             execution.moved_to = directory.hand_over
@@ -132,8 +138,8 @@ class ShellExecutor(Executor):
                     notes.not_hidden(masked_values.hide(state, changes, execution.output.masker)),
                 )
                 execution.shell_changes = changes or None
-                if self._sandbox and tree.exit_code:
-                    self._sandbox.explain(execution)
+                if self._sandbox:
+                    self._sandbox.explain(execution, failed=bool(tree.exit_code))
 
 
 def _say(execution: Execution, *sentences: str | None) -> None:

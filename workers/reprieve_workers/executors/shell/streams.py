@@ -4,6 +4,7 @@ import asyncio
 import os
 from contextlib import ExitStack
 
+from reprieve_workers.processes.namespaces import Namespaces
 from reprieve_workers.processes.pipes import OutputPipe
 from reprieve_workers.processes.terminal import Terminal
 from reprieve_workers.runtime.execution import Execution
@@ -13,10 +14,10 @@ Streams = tuple[OutputPipe, dict[int, int]]
 _SAVING_UNREAD = 0.01
 
 
-def open_terminal(execution: Execution, cleanup: ExitStack) -> Streams:
+def open_terminal(execution: Execution, cleanup: ExitStack, inside: Namespaces | None) -> Streams:
     from reprieve_workers.executors.shell.tty.console import Console  # Its emulator is slow to load.
 
-    terminal = Terminal()
+    terminal = Terminal(inside.open_terminal() if inside else None)
     console = Console(terminal, execution)
     terminal.sink, execution.on_input = console.feed, console.send
     execution.has_room_for_input = console.has_room

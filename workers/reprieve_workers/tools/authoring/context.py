@@ -5,10 +5,13 @@ import sys
 import threading
 import time
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from reprieve_scheduler.settings.sections import ToolSettings
 from reprieve_workers.tools.authoring.sightings import Sightings
+
+Reach = dict[str, Literal["read", "write"] | None]
+"""What file tools may do in each folder. Of those that hold a path, the innermost decides."""
 
 
 class ToolError(Exception):
@@ -52,6 +55,8 @@ class BuiltInContext(Context):
     def __init__(self, workspace: Path, run_id: str, seconds: float | None, settings: ToolSettings) -> None:
         super().__init__(workspace, run_id, seconds)
         self.settings = settings
+        self.reach: Reach = {}
+        self.folders: dict[str, str] = {}  # The run's own, by the names that a shell has for them.
         self.exit_code: int | None = None
         self.attachments: list[dict[str, str]] = []  # MCP content blocks.
         self.sightings = Sightings(None)

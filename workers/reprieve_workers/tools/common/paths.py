@@ -1,4 +1,4 @@
-"""Keeps the paths that tools are given inside the workspace."""
+"""Keeps the paths that tools are given inside the workspace, and the other folders within their reach."""
 
 import os
 import re
@@ -12,7 +12,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from reprieve_workers.tools.authoring.context import Context, Refusal, ToolError
+from reprieve_workers.tools.authoring.context import BuiltInContext, Context, Refusal, ToolError
 
 WorkspacePath = Annotated[str, Field(description="Relative to the workspace.")]
 _MOST_COMPARED = 5000
@@ -20,8 +20,11 @@ _MOST_COMPARED = 5000
 _FOR_A_SHELL = re.compile(r"(~[a-z_][\w.-]*|\$[A-Z_][A-Z_\d]*|\$\{\w+\})(?=/)|[a-z]+:(?=//)")
 
 
-def confine(context: Context, path: str | Path) -> Path:
+def confine(context: Context, path: str | Path, to_read: bool = False) -> Path:
     """Where `path` really leads, after `..` and symlinks. It need not exist."""
+    head, slash, rest = str(path).partition("/")
+    if isinstance(context, BuiltInContext) and head in context.folders:
+        path = context.folders[head] + slash + rest
     if "\0" in str(path):
         raise ToolError(f"{str(path)!r} is not a path: it contains a NUL character")
     if (start := _FOR_A_SHELL.match(str(path))) and not os.path.lexists(context.workspace / start[0]):
@@ -34,14 +37,27 @@ def confine(context: Context, path: str | Path) -> Path:
     # At a symlink loop realpath gives up, and returns the rest of the path with its links unresolved.
     if Path(os.path.realpath(real)) != real:
         raise ToolError(f"{path} goes through a loop of symlinks")
-    if not real.is_relative_to(context.workspace):
+    allowed = access_to(context, real)
+    if not allowed:
         raise Refusal(f"{path} leads outside the workspace, {context.workspace}")
+    if allowed == "read" and not to_read:
+        raise Refusal(f"{path} can only be read. Change only the files of the workspace, {context.workspace}")
     return real
 
 
-def existing(context: Context, path: str) -> Path:
+def access_to(context: Context, real: Path) -> str | None:
+    reach = context.reach if isinstance(context, BuiltInContext) else {}
+    for each in (real, *real.parents):
+        if each == context.workspace:
+            return "write"
+        if str(each) in reach:
+            return reach[str(each)]
+    return None
+
+
+def existing(context: Context, path: str, to_read: bool = True) -> Path:
     """A file or a directory. Pipes and devices are turned away because opening one can block for ever."""
-    real = confine(context, path)
+    real = confine(context, path, to_read)
     try:
         mode = real.stat().st_mode
     except (FileNotFoundError, NotADirectoryError):
@@ -51,15 +67,15 @@ def existing(context: Context, path: str) -> Path:
     return real
 
 
-def existing_file(context: Context, path: str) -> Path:
-    real = existing(context, path)
+def existing_file(context: Context, path: str, to_read: bool = True) -> Path:
+    real = existing(context, path, to_read)
     if real.is_dir():
         raise ToolError(f"{path} is a directory, not a file")
     return real
 
 
-def existing_directory(context: Context, path: str) -> Path:
-    real = existing(context, path)
+def existing_directory(context: Context, path: str, to_read: bool = True) -> Path:
+    real = existing(context, path, to_read)
     if not real.is_dir():
         raise ToolError(f"{path} is a file, not a directory")
     return real
@@ -84,7 +100,7 @@ def _near_match(context: Context, real: Path) -> str | None:
         return unicodedata.normalize("NFKC", name).casefold().strip()
 
     found = context.workspace
-    with suppress(OSError, ToolError):
+    with suppress(OSError, ToolError, ValueError):
         for part in real.relative_to(context.workspace).parts:
             if not (found / part).exists():
                 entries = islice(confine(context, found).iterdir(), _MOST_COMPARED)

@@ -34,7 +34,7 @@ def change_files(context: BuiltInContext, changes: list[tuple[str, Callable[[byt
 
     No other writer gets between the reading and the writing.
     """
-    files = {path: existing_file(context, path) for path, _ in changes}
+    files = {path: existing_file(context, path, to_read=False) for path, _ in changes}
     with locked(context, {file.parent for file in files.values()}), context.sightings.editing(files.values()):
         contents: dict[Path, bytes] = {}
         for path, change in changes:

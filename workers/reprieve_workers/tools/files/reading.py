@@ -184,7 +184,7 @@ def _size(file: IO[bytes]) -> int:
 
 
 def _text_size(context: BuiltInContext, path: str) -> int:
-    confine(context, path)  # One path that leads outside refuses the whole call.
+    confine(context, path, to_read=True)  # One path that leads outside refuses the whole call.
     try:
         with _open_text(context, path)[0] as file:
             return _size(file)

@@ -33,7 +33,7 @@ class NoRepository(ToolError):
 class Git:
     def __init__(self, context: BuiltInContext, repository: str) -> None:
         self.context = context
-        self.directory = existing_directory(context, repository)
+        self.directory = existing_directory(context, repository, to_read=False)
         self.environment = _environment(context)
         facts = self.ask("rev-parse", "--is-shallow-repository", "--absolute-git-dir", "--show-prefix")
         shallow, _, places = facts.removesuffix("\n").partition("\n")

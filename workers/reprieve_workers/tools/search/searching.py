@@ -12,7 +12,7 @@ from pydantic import Field
 from reprieve_workers.tools.authoring.context import BuiltInContext, ToolError
 from reprieve_workers.tools.authoring.function_tool import built_in
 from reprieve_workers.tools.common.pages import Offset, page_chars, show
-from reprieve_workers.tools.common.paths import WorkspacePath, existing, existing_directory
+from reprieve_workers.tools.common.paths import WorkspacePath, access_to, existing, existing_directory
 from reprieve_workers.tools.common.programs import needs
 from reprieve_workers.tools.search import ripgrep
 from reprieve_workers.tools.search.name_patterns import matcher, split_exclusions
@@ -155,7 +155,7 @@ def _search(
         nonlocal searched
         for name in filter(wanted, walk.files()) if target.is_dir() else [target.name]:
             if name in walk.file_links:
-                if not walk.target(name).is_relative_to(context.workspace):
+                if not access_to(context, walk.target(name)):
                     walk.links_out.append(name)
                     continue
                 if not walk.target(name).is_file():
@@ -198,7 +198,7 @@ def _report(
         notes += [f"Nothing at offset {offset}."] if offset else why_none()
     unfollowed = []
     for link in walk.directory_links:
-        if not walk.target(link).is_relative_to(context.workspace):
+        if not access_to(context, walk.target(link)):
             outside.append(link)
         elif not shown or not _covers(walk, link):
             unfollowed.append(link)

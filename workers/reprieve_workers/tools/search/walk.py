@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 from reprieve_workers.tools.authoring.context import BuiltInContext
+from reprieve_workers.tools.common.paths import access_to
 from reprieve_workers.tools.common.programs import launcher, read_from
 
 RIPGREP = ("rg", "--no-config", "--color=never")
@@ -29,7 +30,9 @@ class Walk:
         self._excluded: set[str] = set()
         self._repositories: set[str] = set()  # The folders where one begins, as `_entries` names them.
         self._tracked: dict[str, set[str]] = {}
-        self._prefix = "" if root == context.workspace else f"{root.relative_to(context.workspace)}/"
+        self._base = context.workspace if root.is_relative_to(context.workspace) else root
+        shown = root.relative_to(self._base) if self._base == context.workspace else root
+        self._prefix = f"{shown}/" if shown.parts else ""
 
     def label(self, name: str) -> str:
         """The name as the tools take it, on one line."""
@@ -81,11 +84,11 @@ class Walk:
 
     def _read_ignore_rules(self) -> None:
         folders = [self.root, *self.root.parents]
-        if launcher.get().is_sandboxed:  # A repository above the workspace cannot be read.
-            folders = [folder for folder in folders if folder.is_relative_to(self.context.workspace)]
+        if launcher.get().is_sandboxed:
+            folders = [folder for folder in folders if access_to(self.context, folder)]
         repository = next((folder for folder in folders if os.path.lexists(folder / ".git")), None)
         # From the top, because ripgrep 13 and 14 misapply the anchored rules of folders above their start.
-        top = repository or self.context.workspace
+        top = repository or self._base
         way_down = self.root.relative_to(top)
         excluded = self._excluded_below(top, way_down, in_repository=bool(repository))
         if any(_readable(str(folder)) in excluded for folder in (way_down, *way_down.parents)):

@@ -1,0 +1,197 @@
+"""Has bubblewrap make a sandbox, or finds the one that another worker of this host has made."""
+
+import fcntl
+import json
+import os
+import shutil
+import subprocess
+import threading
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+from reprieve_workers.executors.sandbox.homes import Home
+from reprieve_workers.executors.sandbox.layout import HOME, SCRATCH, Layout
+from reprieve_workers.executors.sandbox.network import Network
+from reprieve_workers.processes.family import status_of
+from reprieve_workers.processes.namespaces import Namespaces
+
+_COVERS = Path("/run/reprieve")
+# Bash also reaps whatever is orphaned when a keeper is killed.
+_FIRST_PROCESS = "trap '' INT TERM HUP; echo; exec >&- 2>&-; read"
+# Root needs no capability to write here, and could have the kernel run a program outside.
+_OPEN_TO_ROOT = (
+    "sys",
+    "sysrq-trigger",
+    "irq",
+    "bus",
+    "acpi",
+    "scsi",
+    "fs",
+    "asound",
+    "driver",
+    "dynamic_debug",
+)
+
+
+class NoNetwork(OSError):
+    """The namespaces were made, but not their way out."""
+
+
+def missing_package() -> str | None:
+    """What to do about it."""
+    for program, package in (("bwrap", "bubblewrap"), ("bash", "bash")):
+        if not shutil.which(program):
+            return f"install the package {package}, since {program} is not on the worker's PATH"
+    return None
+
+
+def hold_sandbox(
+    home: Home,
+    name: str,
+    workspace: Path,
+    layout: Layout,
+    network: Network,
+    is_trial: bool,
+) -> tuple[Namespaces, bool]:
+    """Also returns whether it is new. Blocks, and raises OSError. Workers that give one `name` share one."""
+    fifo, record = home.own / f"{name}.hold", home.own / f"{name}.first"
+    covers = {str(path): str(_COVERS / name / str(index)) for index, path in enumerate(layout.covers)}
+    with ExitStack() as cleanup:
+        lock = os.open(home.own, os.O_RDONLY)
+        cleanup.callback(os.close, lock)
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        with suppress(OSError, ValueError):
+            first, born, covers_in_use = json.loads(record.read_text())
+            found = Namespaces(
+                first, os.open(fifo, os.O_WRONLY | os.O_NONBLOCK), covers_in_use, not network.is_private
+            )
+            with suppress(OSError):
+                if _birth_of(first) == born and found.shows(workspace, workspace.stat()):
+                    return found, False
+            found.close()
+        _write_covers(home, name, layout.covers)
+        fifo.unlink(missing_ok=True)
+        os.mkfifo(fifo, 0o600)
+        ended = os.open(fifo, os.O_RDONLY | os.O_NONBLOCK)
+        cleanup.callback(os.close, ended)
+        hold = os.open(fifo, os.O_WRONLY)
+        os.set_blocking(ended, True)
+        try:
+            first = _start(
+                [*_mounts(home, layout), *(["--unshare-net"] if network.is_private else [])], ended
+            )
+        except BaseException:
+            os.close(hold)
+            raise
+        made = Namespaces(first, hold, covers, not network.is_private)
+        try:
+            _require_real(made, layout.write)
+            try:
+                network.attach(first, ended, is_trial)
+            except OSError as error:
+                raise NoNetwork(str(error)) from None
+            with suppress(
+                OSError
+            ):  # With the disk full, `rm` must still run. The sandbox is then ours alone.
+                record.write_text(json.dumps([first, _birth_of(first), covers]))
+        except BaseException:
+            made.close()
+            raise
+        return made, True
+
+
+def cover_of(home: Home, namespaces: Namespaces, path: Path) -> Path:
+    """The host's file that is laid over `path`."""
+    return home.covers / Path(namespaces.covers[str(path)]).relative_to(_COVERS)
+
+
+def _birth_of(pid: int) -> int:
+    return int(status_of(pid)[19])
+
+
+def _write_covers(home: Home, name: str, covers: Mapping[Path, str | None]) -> None:
+    (home.covers / name).mkdir(exist_ok=True)
+    for index, (path, text) in enumerate(covers.items()):
+        cover = home.covers / name / str(index)
+        if text is not None:
+            cover.write_bytes(b"")
+            home.fill(cover, text)
+        elif not cover.exists():
+            cover.mkdir(0) if path.is_dir() else cover.touch(0)
+
+
+def _start(mounts: Iterable[str], ended: int) -> int:
+    """Returns the host's id of process 1, once the sandbox is whole."""
+    told, tell = os.pipe()
+    command = ["bwrap", "--unshare-user", "--unshare-pid", "--unshare-ipc", "--as-pid-1", "--new-session"]
+    command += ["--cap-drop", "ALL", "--cap-add", "CAP_WAKE_ALARM", "--cap-add", "CAP_BLOCK_SUSPEND"]
+    command += ["--info-fd", str(tell), *mounts, "--chdir", "/"]
+    command += [os.path.realpath(shutil.which("bash") or ""), "--norc", "-c", _FIRST_PROCESS]
+    with os.fdopen(told, "rb") as info:
+        try:
+            bwrap = subprocess.Popen(
+                command,
+                executable=shutil.which("bwrap"),
+                stdin=ended,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                pass_fds=[tell],
+                env={},
+                cwd="/",
+                start_new_session=True,
+            )
+        finally:
+            os.close(tell)
+        assert bwrap.stdout
+        complaints = []
+        with bwrap.stdout:
+            for line in bwrap.stdout:
+                if line == b"\n":
+                    threading.Thread(target=bwrap.wait, daemon=True).start()
+                    return int(json.load(info)["child-pid"])
+                complaints.append(line.decode(errors="replace").strip())
+        raise OSError(" ".join(complaints) or f"bubblewrap exited with code {bwrap.wait()}")
+
+
+def _mounts(home: Home, layout: Layout) -> Iterator[str]:
+    scratch = dict(zip(SCRATCH, (home.temporary, home.own / "var-tmp", home.own / "shm"), strict=True))
+    own = {HOME: home.folder, **scratch}
+    scaffolds = layout.scaffolds()
+    for top, folder in scratch.items():
+        folder.mkdir(exist_ok=True)
+        for path in (*scaffolds, *layout.read, *layout.write, *layout.links):
+            if top in path.parents:
+                # An earlier sandbox's commands may have left a link here, which bubblewrap would follow.
+                way = path.relative_to(top).parts
+                for depth in (1, 2):
+                    if (step := folder.joinpath(*way[:depth])).is_symlink():
+                        step.unlink()
+                if path in scaffolds and len(way) > 1:  # A mount cannot be renamed, and so replaced.
+                    own[top / way[0]] = folder / way[0]
+                    own[top / way[0]].mkdir(exist_ok=True)
+    steps: list[tuple[Path, *tuple[str, ...]]] = [
+        (path, "--bind", str(folder)) for path, folder in own.items()
+    ]
+    steps += [(path, "--tmpfs") for path in scaffolds]
+    steps += [(path, "--ro-bind-try", str(path)) for path in layout.read]
+    steps += [(path, "--bind", str(path)) for path in layout.write]
+    steps += [(path, "--symlink", target) for path, target in layout.links.items()]
+    yield from ("--proc", "/proc", "--dev", "/dev", "--ro-bind", str(home.covers), str(_COVERS))
+    for name in _OPEN_TO_ROOT if os.geteuid() == 0 else ():
+        yield from ("--ro-bind-try", f"/proc/{name}", f"/proc/{name}")
+    for path, *words in sorted(steps, key=lambda step: len(step[0].parts)):
+        yield from (*words, str(path))
+    for path in (*scaffolds, Path("/dev"), Path("/")):
+        yield from ("--remount-ro", str(path))
+
+
+def _require_real(made: Namespaces, folders: Iterable[Path]) -> None:
+    """A command may have swapped one for a link since it was checked, and bubblewrap would follow that."""
+    for folder in folders:
+        found = os.open(folder, os.O_PATH)
+        try:
+            if Path(f"/proc/self/fd/{found}").readlink() != folder or not made.shows(folder, os.fstat(found)):
+                raise OSError(f"{folder} was replaced meanwhile")
+        finally:
+            os.close(found)

@@ -1,0 +1,146 @@
+"""The sandboxes of namespaces that this worker holds. Each lasts as long as some worker of the host does."""
+
+import asyncio
+import hashlib
+import os
+import secrets
+from contextlib import suppress
+from pathlib import Path
+
+from reprieve_scheduler.settings.model import Settings
+from reprieve_workers.executors.sandbox import bubblewrap
+from reprieve_workers.executors.sandbox.folders import Folders
+from reprieve_workers.executors.sandbox.homes import Home, Homes
+from reprieve_workers.executors.sandbox.layout import Layout, layout_of, reserve
+from reprieve_workers.executors.sandbox.network import Network
+from reprieve_workers.executors.sandbox.repository import Repository
+from reprieve_workers.executors.sandbox.variables import INDEXES, PROXIES
+from reprieve_workers.processes.guardian import Guardian
+from reprieve_workers.processes.namespaces import Namespaces
+
+_TEND_EVERY = 1.0
+_ENDS_WITHIN = 1.0
+_STOPPED_WITHIN = 10
+_LARGEST_SETTINGS = 2**20
+# Git would take a covered file for one that was edited, or for a new one. So the cover becomes what git has
+# of it, which is no secret. If git has nothing, it is told to ignore it.
+_SHOW_TO_GIT = """
+git cat-file blob ":./$1" && exit
+cat -- "$1"; mkdir -p ~/.config/git; echo "/$(git rev-parse --show-prefix)$1" >> ~/.config/git/ignore
+"""
+
+
+class Held:
+    def __init__(self, settings: Settings, folders: Folders, network: Network, guardian: Guardian) -> None:
+        self._folders, self._guardian, self._grace = folders, guardian, settings.grace
+        self._network = network
+        # Workers share a sandbox only if they see the same processes, and would have made the same one.
+        ours = [Path("/proc/self/ns", kind).stat().st_ino for kind in ("pid", "mnt", "net", "user")]
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text()
+        indexes = sorted(item for item in os.environ.items() if item[0].upper() in (*PROXIES, *INDEXES))
+        alike = (
+            boot,
+            ours,
+            folders.mounted,
+            folders.off_limits,
+            settings.sandbox,
+            network.indexes.home_files,
+            indexes,
+        )
+        self._name = hashlib.sha256(repr(alike).encode()).hexdigest()[:12]
+        self._held: dict[Namespaces, tuple[Layout, Path]] = {}
+        self._tending: asyncio.Task[None] | None = None
+
+    def try_one(self, homes: Homes) -> None:
+        """Raises OSError. Docker's profile and Ubuntu's both let the first steps succeed."""
+        run = secrets.token_hex(6)
+        try:
+            home = homes.make(run, homes.root, {})
+            namespaces, _ = self._hold(
+                home,
+                home.temporary,
+                layout_of(self._folders, home.temporary, Repository([], [])),
+                is_trial=True,
+            )
+            try:
+                namespaces.diagnostics()
+            finally:
+                _end(namespaces)
+        finally:
+            homes.remove(run)
+
+    async def hold(
+        self, home: Home, workspace: Path, layout: Layout, environment: dict[str, str]
+    ) -> Namespaces:
+        """Raises OSError."""
+        namespaces, is_new = await asyncio.to_thread(self._hold, home, workspace, layout)
+        self._held[namespaces] = layout, workspace
+        self._tending = self._tending or asyncio.create_task(self._keep_tending())
+        for file in layout.settings if is_new else ():
+            with suppress(OSError):
+                await self._show_to_git(
+                    namespaces, file, bubblewrap.cover_of(home, namespaces, file), environment
+                )
+        return namespaces
+
+    def is_fit(self, namespaces: Namespaces, workspace: Path) -> bool:
+        """Not if it has ended, or if the host has put another folder in the workspace's place."""
+        if namespaces.has_ended() or not namespaces.shows(workspace, workspace.stat()):
+            return False
+        self._cover_again(namespaces)
+        return True
+
+    async def release(self, namespaces: Namespaces, patiently: bool = False) -> None:
+        """Its processes first get their grace or, `patiently`, all the time that they take."""
+        gone = (tree.gone.wait() for tree in self._guardian.trees_in(namespaces))
+        with suppress(TimeoutError):
+            await asyncio.wait_for(
+                asyncio.gather(*gone), None if patiently else self._grace + _STOPPED_WITHIN
+            )
+        self._held.pop(namespaces, None)
+        await asyncio.to_thread(_end, namespaces)
+
+    def close(self) -> None:
+        """Our holds end with our process."""
+        if self._tending:
+            self._tending.cancel()
+
+    def _hold(
+        self, home: Home, workspace: Path, layout: Layout, is_trial: bool = False
+    ) -> tuple[Namespaces, bool]:
+        reserve(layout.settings, workspace)
+        return bubblewrap.hold_sandbox(home, self._name, workspace, layout, self._network, is_trial)
+
+    async def _show_to_git(self, inside: Namespaces, file: Path, cover: Path, env: dict[str, str]) -> None:
+        with open(os.memfd_create("shown"), "rb") as shown, Path(os.devnull).open("wb") as ignored:
+            argv, fds = (
+                ["/bin/sh", "-c", _SHOW_TO_GIT, "sh", file.name],
+                {1: shown.fileno(), 2: ignored.fileno()},
+            )
+            tree = self._guardian.spawn(argv, env=env, cwd=file.parent, fds=fds, confinement=inside)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(tree.exited.wait(), _STOPPED_WITHIN)
+            tree.begin_stop(0)
+            cover.write_bytes(os.pread(shown.fileno(), _LARGEST_SETTINGS, 0))
+            cover.chmod(file.stat().st_mode & 0o777 | 0o600)
+
+    def _cover_again(self, namespaces: Namespaces) -> None:
+        layout, workspace = self._held[namespaces]
+        reserve(layout.settings, workspace)
+        if namespaces.needs_covering():
+            namespaces.renew()
+            self._guardian.spawn(["/bin/sh", "-c", ":"], env={}, cwd="/", fds={}, confinement=namespaces)
+
+    async def _keep_tending(self) -> None:
+        while True:
+            await asyncio.sleep(_TEND_EVERY)
+            for namespaces in {tree.namespaces for tree in self._guardian.trees_in(*self._held)}:
+                with suppress(OSError):
+                    if namespaces and not namespaces.has_ended():
+                        self._cover_again(namespaces)
+
+
+def _end(namespaces: Namespaces) -> None:
+    namespaces.let_go()
+    namespaces.has_ended(within=_ENDS_WITHIN)  # It goes on if another worker holds it.
+    namespaces.close()

@@ -1,0 +1,83 @@
+"""Which of the host's files a sandbox of namespaces has."""
+
+import os
+import pwd
+import shutil
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from reprieve_workers.executors.sandbox.folders import Folders, outermost
+from reprieve_workers.executors.sandbox.repository import Repository
+
+HOME, TEMPORARY = Path("/run/home"), Path("/tmp")
+SCRATCH = (TEMPORARY, Path("/var/tmp"), Path("/dev/shm"))
+_HIDDEN = "# Reprieve reads its settings from this file, so the sandbox hides it. It cannot be changed.\n"
+_PLACEHOLDER = (
+    "# Reprieve would read settings from this file. It is here so that no sandboxed command can make it.\n"
+)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Everything is at its real path."""
+
+    read: list[Path]
+    write: list[Path]
+    links: dict[Path, str]
+    covers: dict[Path, str | None]
+    """The text that commands find in a file instead of its own. With None they are denied it."""
+    settings: list[Path]
+    """The covered files that are the worker's settings."""
+
+    def scaffolds(self) -> set[Path]:
+        """Folders in the run's /tmp that only lead to the host's. They are read-only, as the way to any is.
+
+        The top one stays writable where it can, since programs need such as /tmp/pytest-of-root.
+        """
+        mounted = {*self.read, *self.write}
+        found = {
+            scratch.joinpath(*path.parent.relative_to(scratch).parts[:2])
+            for path in (*mounted, *self.links)
+            for scratch in SCRATCH
+            if scratch in path.parent.parents
+        }
+        return {each for each in outermost(found) if mounted.isdisjoint((each, *each.parents))}
+
+
+def layout_of(folders: Folders, workspace: Path, repository: Repository) -> Layout:
+    write = outermost([workspace, *repository.write, *folders.write])
+    frozen = [path for path in folders.off_limits.frozen if workspace in path.parents]
+    read = [path for path in folders.mounted if not any(map(path.is_relative_to, write))]
+    read = [*outermost([*read, *repository.read]), *frozen]
+    seen = [workspace, *repository.read]
+    settings = [file for file in folders.off_limits.hidden if any(map(file.is_relative_to, seen))]
+    # Were a folder on the way to one of these renamed, another could take its place. A mount cannot be.
+    write += sorted(
+        {each for path in (*settings, *frozen) for each in path.parents if workspace in each.parents}
+    )
+    mounted = [*read, *write, Path("/proc"), Path("/dev")]
+    links = {link: to for link, to in folders.links.items() if not any(map(link.is_relative_to, mounted))}
+    covers: dict[Path, str | None] = dict.fromkeys(folders.denied)
+    covers[Path("/etc/passwd").resolve()] = _users()
+    return Layout(read, write, links, covers | dict.fromkeys(settings, _HIDDEN), settings)
+
+
+def reserve(settings: list[Path], workspace: Path) -> None:
+    """Only a file that exists can be covered, and the next worker would obey one that a command had made."""
+    for file in settings:
+        if file.is_relative_to(workspace):
+            # A command can make no file where we cannot.
+            with suppress(FileExistsError, PermissionError), file.open("x") as placeholder:
+                placeholder.write(_PLACEHOLDER)
+
+
+def _users() -> str:
+    """The user database, with the run's home for our user. Java and ssh look there, and not at $HOME."""
+    uid, name, lines = os.geteuid(), "sandbox", []
+    with suppress(KeyError):  # A container may run as any number.
+        name = pwd.getpwuid(uid).pw_name
+    with suppress(FileNotFoundError):
+        lines = Path("/etc/passwd").read_text(errors="replace").splitlines()
+    others = [line for line in lines if line.split(":")[2:3] != [str(uid)]]
+    return "\n".join([f"{name}:x:{uid}:{os.getegid()}::{HOME}:{shutil.which('bash')}", *others, ""])
