@@ -49,9 +49,9 @@ class Folders:
         roots = [root.expanduser().resolve() for root in settings.workspace_roots]
         unshared = private | dict.fromkeys([*roots, *tenants], "workspaces")
         # The worker's own roots are left out: by default they are its folder, which may hold a toolchain.
-        closed = {stacks_folder().resolve(): "Reprieve's stored data"} | {
-            root: f"the workspaces of tenant {name}" for root, name in tenants.items()
-        }
+        closed = dict.fromkeys(
+            [stacks_folder().resolve(), settings.logs_folder()], "Reprieve's stored data"
+        ) | {root: f"the workspaces of tenant {name}" for root, name in tenants.items()}
         read = _configured("read", settings.sandbox.read, unshared, closed)
         write = _configured("write", settings.sandbox.write, unshared, closed)
         for path in write:
@@ -123,7 +123,7 @@ def _private_paths(settings: Settings, homes: Path) -> dict[Path, str]:
     private |= dict.fromkeys(_real([address.path or ""]), "Redis's socket")
     private = dict.fromkeys(_real([Path.home()]), "the home of the worker's user") | private
     private |= dict.fromkeys(_real([stacks_folder()]), "Reprieve's stored data")
-    return private | {homes: "the runs' home folders"}
+    return private | {homes: "the runs' home folders", settings.logs_folder(): "the logs of calls' output"}
 
 
 def _with_mounts(off_limits: OffLimits, settings: Settings, links_to_code: Collection[Path]) -> OffLimits:
