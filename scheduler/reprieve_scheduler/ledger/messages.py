@@ -9,6 +9,7 @@ from reprieve_policies.limits.budget import Remaining
 from reprieve_policies.limits.plan import Early
 from reprieve_scheduler.ledger.records import (
     Ending,
+    LogRecord,
     LuaList,
     PromotedBy,
     RunRecord,
@@ -102,6 +103,28 @@ class StoredOutput:
     result_apart: bool = False
     chars: int  # The offset at which the output ends so far.
     chunks: LuaList[tuple[int, str]]  # Each text, after the offset at which it ends.
+
+    @property
+    def head(self) -> str:
+        return self.result.output[: self.result.head] if self.result else ""
+
+    @property
+    def log(self) -> LogRecord | None:
+        return self.result.log if self.result else None
+
+    @property
+    def start(self) -> int:
+        """The offset of the first chunk."""
+        return self.chunks[0][0] - len(self.chunks[0][1]) if self.chunks else 0
+
+    @property
+    def end(self) -> int:
+        """An output that the result shows in full may never have been streamed."""
+        return max(self.chars, len(self.head))
+
+    @property
+    def text(self) -> str:
+        return "".join(chunk for _, chunk in self.chunks)
 
 
 @dataclass(kw_only=True)

@@ -8,6 +8,7 @@ from reprieve_scheduler.settings.model import Settings
 from reprieve_workers.processes.stacks.reader import StackReader
 from reprieve_workers.runtime.accountant import Accountant
 from reprieve_workers.runtime.disks import Disks, name_of_host
+from reprieve_workers.runtime.log_folder import LogFolder
 from reprieve_workers.runtime.neighbours import Neighbours
 from reprieve_workers.runtime.tasks import Tasks
 from reprieve_workers.runtime.toolbox import Toolbox
@@ -34,6 +35,7 @@ class WorkerContext:
     tracing: "Tracing | None" = None
 
     def __post_init__(self) -> None:
+        self.logs = LogFolder(self.settings)
         self.accountant = Accountant(self.settings, Neighbours(self.ledger, self.host, self.name))
 
     def revoke(self, id: str) -> None:

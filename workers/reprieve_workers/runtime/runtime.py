@@ -77,11 +77,15 @@ class Runtime:
         await migrate(self._ledger)
         await self._heartbeat.publish_tools()
         self.worker.tasks.launch(self.worker.watcher.run())
+        sharing = self.worker.watcher.share_jobs(
+            self._ledger, self.worker.host, self.worker.name, self._notices
+        )
+        self.worker.tasks.launch(sharing)
         self.worker.tasks.launch(self.worker.accountant.run(self._notices))
         await self._notices.listen(key("worker_channel", self.worker.name), self._hear)
-        await Questions(self._ledger, self._notices).answer(
-            self.worker.name, STACKS, self._stacks_of, self.worker.tasks.launch
-        )
+        questions = Questions(self._ledger, self._notices)
+        await questions.answer(self.worker.name, STACKS, self._stacks_of, self.worker.tasks.launch)
+        await self.worker.logs.open(self._ledger, questions, self.worker.tasks)
         if self._courier:
             await self._notices.listen(key("outbox_channel"), self._courier.wake)
             self.worker.tasks.launch(self._courier.keep_delivering())

@@ -18,6 +18,7 @@ from reprieve_workers.runtime.context import WorkerContext
 from reprieve_workers.runtime.execution import Execution, Result
 from reprieve_workers.runtime.homing import keeps_call
 from reprieve_workers.runtime.instructions import AS_INSTRUCTED, Instructions
+from reprieve_workers.runtime.log_file import LogFile
 from reprieve_workers.runtime.observation import Observation
 from reprieve_workers.runtime.output_log import OutputLog
 from reprieve_workers.runtime.replication import once_replicated
@@ -143,7 +144,11 @@ class Supervisor:
             family=attempt.family or ids.run_of(self.id),
             by_token=attempt.by_token,
             output=OutputLog(
-                self._settings.output_chars, self._settings.output_kept, self._on_output, self._masker
+                self._settings.output_chars,
+                self._settings.output_kept,
+                self._on_output,
+                self._masker,
+                lambda: LogFile(self._worker.logs, self.token, self._settings, self._worker.tasks),
             ),
             grace=self._settings.grace,
             memory=attempt.memory,
