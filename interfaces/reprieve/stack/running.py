@@ -157,6 +157,10 @@ async def running_stack(
             login = f"requirepass {password}\n"
             sandbox = settings.sandbox.model_copy(update={"homes": settings.sandbox.homes or private})
             settings = settings.model_copy(update={"sandbox": sandbox})
+        if socket and not data:
+            settings = settings.model_copy(
+                update={"output_folder": settings.output_folder or private / "logs"}
+            )
         if socket:
             url = SecretStr(url_of(str(socket)))
             settings = settings.model_copy(update={"redis_url": url, "redis_password": None})
