@@ -18,6 +18,15 @@ from reprieve_scheduler.results.outcome import Outcome
 Say = Callable[[str], None]
 
 _PYTHON = shlex.quote(sys.executable)
+_DEADLOCKED_TEST = """\
+import threading, unittest
+
+class Transfer(unittest.TestCase):
+    def test_to_self(self):
+        account = threading.Lock()
+        with account:
+            account.acquire()
+"""
 
 
 def _brief(outcome: Outcome) -> str:
@@ -58,6 +67,15 @@ def _hang(client: Client, say: Say) -> bool:
         job = run.call("shell", {"command": "mkfifo app.log; grep ERROR app.log"})
         say(f"is back, and reads:\n{job}")
         return job.promoted and run.cancel(job.id).status == "cancelled"
+
+
+def _deadlock(client: Client, say: Say) -> bool:
+    with tempfile.TemporaryDirectory() as folder, client.start_run(folder, agent="debugger") as run:
+        Path(folder, "test_bank.py").write_text(_DEADLOCKED_TEST)
+        say("runs a test that deadlocks")
+        job = run.call("shell", {"command": f"{_PYTHON} -m unittest"})
+        say(f"is back, and reads:\n{job}")
+        return job.promoted and run.interrupt(job.id).done
 
 
 def _talk(client: Client, say: Say) -> bool:
@@ -103,7 +121,7 @@ def run_demo() -> bool:
         print("\nQuick calls come back inline, and their limits are learned.")
         went_well = [play("learner", _learn), play("explorer", _explore)]
         print("\nA call that works is waited for. One that hangs is back in seconds, with the cause.")
-        went_well += agents.map(play, ["tester", "searcher"], [_test, _hang])
+        went_well += agents.map(play, ["tester", "searcher", "debugger"], [_test, _hang, _deadlock])
         print("\nJobs go on in the background. They can be talked to, and every expiry names its clock.")
         went_well += agents.map(play, ["talker", "hurried"], [_talk, _carry_on])
     print(
