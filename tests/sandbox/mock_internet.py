@@ -78,8 +78,8 @@ class Host:
     def open(self):
         """Returns the number of a new sandbox, which runs each line that it is sent."""
         (info, told), (ended, held) = os.pipe(), os.pipe()
-        command = ["bwrap", "--unshare-net", "--unshare-pid", "--cap-drop", "ALL", "--ro-bind", "/", "/"]
-        command += ["--dev", "/dev", "--info-fd", str(told), "bash"]
+        command = ["bwrap", "--unshare-user", "--unshare-net", "--unshare-pid", "--cap-drop", "ALL"]
+        command += ["--ro-bind", "/", "/", "--dev", "/dev", "--info-fd", str(told), "bash"]
         box = subprocess.Popen(command, stdin=-1, stdout=-1, pass_fds=[told], text=True, cwd="/")
         os.close(told)
         self.boxes.append((box, held))

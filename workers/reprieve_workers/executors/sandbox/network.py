@@ -10,7 +10,6 @@ import subprocess
 import threading
 from collections.abc import Mapping
 from contextlib import ExitStack
-from pathlib import Path
 from typing import Any
 
 from reprieve_scheduler.errors import SettingsError
@@ -86,10 +85,6 @@ class _Link:
             self._ended = hold(os.dup(ended))
             self._net = hold(os.open(f"/proc/{pid}/ns/net", os.O_RDONLY))
             self._user = hold(fcntl.ioctl(self._net, _NS_GET_USERNS))
-            # Root may have made it with no user namespace, and nobody can join the one that they are in.
-            is_ours = os.path.samestat(os.fstat(self._user), Path("/proc/self/ns/user").stat())
-            self._as_owner = [programs["nsenter"], "--preserve-credentials"]
-            self._as_owner += [] if is_ours else [f"--user=/proc/self/fd/{self._user}"]
             self._filter()
             self._start_helper()
             threading.Thread(target=self._look_after, args=[held.pop_all()], daemon=True).start()
@@ -121,8 +116,10 @@ class _Link:
                 raise OSError(f"slirp4netns failed: {_brief(self._helper.communicate()[1])}")
 
     def _start(self, command: list[str], *descriptors: int, stdin: int = subprocess.DEVNULL) -> Any:
+        """In the user namespace that owns the network, where we are root."""
+        enter = [self._programs["nsenter"], "--preserve-credentials", f"--user=/proc/self/fd/{self._user}"]
         return subprocess.Popen(
-            [*self._as_owner, *command],
+            [*enter, *command],
             stdin=stdin,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.PIPE,
