@@ -106,7 +106,17 @@ def start_confined(
 def filter_system_calls(network: bool, in_namespaces: bool) -> None:
     """For good. It needs no_new_privs. `network` says that the process may reach all that the worker can."""
     has_socket_rules = in_namespaces or landlock_abi() >= ABI_WITH_UNIX_SOCKETS
-    code = seccomp.program(os.uname().machine, network, in_namespaces, has_socket_rules)
+    _install(seccomp.program(os.uname().machine, network, in_namespaces, has_socket_rules))
+    if in_namespaces:
+        shield_from_children()
+
+
+def shield_from_children() -> None:
+    """Nothing that we start can then signal us by our id, or change our limits."""
+    _install(seccomp.shield(os.uname().machine, os.getpid()))
+
+
+def _install(code: bytes) -> None:
     _checked(_libc.prctl(_PR_SET_SECCOMP, 2, ctypes.byref(_Program(len(code) // 8, code)), 0, 0))
 
 

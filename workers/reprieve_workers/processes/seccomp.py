@@ -22,7 +22,9 @@ MACHINES = {
     "x86_64": Machine(0xC000003E, 41, 53, 302, range(248, 251), (29, 30, 31, *range(64, 72), 220, 240, 241)),
     "aarch64": Machine(0xC00000B7, 198, 199, 261, range(217, 220), (180, 181, *range(186, 198))),
 }
-_IO_URING_SETUP = 425
+_SIGNALLING = {"x86_64": (62, 129, 200, 234, 297), "aarch64": (129, 130, 131, 138, 240)}
+"""kill, tkill, tgkill, and the two that queue a signal."""
+_IO_URING_SETUP, _PIDFD_OPEN = 425, 434
 _UNIX, _INET, _INET6, _NETLINK = 1, 2, 10, 16
 _STREAM, _SEQPACKET, _KIND_BITS = 1, 5, 0xF
 
@@ -53,6 +55,14 @@ def program(machine: str, network: bool, in_namespaces: bool, has_socket_rules: 
         if not has_socket_rules:  # One of a pair of datagram sockets can still send to any path.
             kind = [_argument(1), (_AND, 0, 0, _KIND_BITS)]
             steps += _when(calls.socketpair, [*kind, *_allow([_STREAM, _SEQPACKET]), _fail(errno.EACCES)])
+    return b"".join(struct.pack("HBBI", *step) for step in [*steps, _ALLOW])
+
+
+def shield(machine: str, pid: int) -> bytes:
+    """To lay over `program`, in namespaces, where no other rule keeps a process from its parent."""
+    refusal = [_argument(0), *_when(pid, [_fail(errno.EPERM)]), _ALLOW]
+    calls = (*_SIGNALLING[machine], _PIDFD_OPEN, MACHINES[machine].prlimit)
+    steps = [_NUMBER, *(step for call in calls for step in _when(call, refusal))]
     return b"".join(struct.pack("HBBI", *step) for step in [*steps, _ALLOW])
 
 
