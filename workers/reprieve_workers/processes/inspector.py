@@ -11,6 +11,7 @@ from pathlib import Path
 from reprieve_policies.activity.evidence import Channel, Process, Thread
 from reprieve_policies.limits.latency_keys import command_name
 from reprieve_workers.processes.family import read_proc, status_of, threads_of
+from reprieve_workers.processes.namespaces import Namespaces
 from reprieve_workers.processes.sockets import read_sockets
 from reprieve_workers.processes.system_calls import Blocked, blocked_in
 
@@ -33,6 +34,12 @@ class Inspector:
 
     def __init__(self) -> None:
         self._open_files: dict[int, set[str]] = {}
+        self._sockets: dict[Namespaces | None, dict[int, Channel]] = {}
+        self._inside: Namespaces | None = None
+
+    def look_in(self, namespaces: Namespaces | None) -> None:
+        """The processes that it is next asked about are there. A sandbox may have sockets of its own."""
+        self._inside = namespaces if namespaces and not namespaces.network else None
 
     def open_files(self, pid: int) -> set[str]:
         """As the kernel names them."""
@@ -97,7 +104,9 @@ class Inspector:
         return _fifo(str(link)) if target.startswith("/") else None
 
     def _socket(self, name: str) -> Channel | None:
-        return self._sockets.get(int(name[8:-1]))
+        if self._inside not in self._sockets:
+            self._sockets[self._inside] = read_sockets(self._inside)
+        return self._sockets[self._inside].get(int(name[8:-1]))
 
     def _holder(self, waiter: int, inode: int) -> str:
         """The kernel lists the process that took the lock, which may have passed it on and ended."""
@@ -108,10 +117,6 @@ class Inspector:
                     ids = _field(read_proc(f"{pid}/status"), b"NSpid")
                     return f"{_name(pid)} (pid {int(ids[-1]) if ids else pid})"
         return ""
-
-    @cached_property
-    def _sockets(self) -> dict[int, Channel]:
-        return read_sockets()
 
     @cached_property
     def _locks(self) -> list[list[str]]:

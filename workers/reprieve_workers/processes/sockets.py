@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from reprieve_policies.activity.evidence import Channel
+from reprieve_workers.processes.namespaces import Namespaces
 
 # The numbers and layouts are those of sock_diag(7).
 _AF_NETLINK, _NETLINK_SOCK_DIAG, _SOCK_DIAG_BY_FAMILY = 16, 4, 20
@@ -20,16 +21,26 @@ _TCP_INFO, _TCP_RECORD_SIZE = 2, 72
 _UNIX_NAME, _UNIX_PEER, _UNIX_RECORD_SIZE = 0, 2, 16
 
 
-def read_sockets() -> dict[int, Channel]:
+def read_sockets(inside: Namespaces | None = None) -> dict[int, Channel]:
     """By inode. A table that cannot be read is left out, and so are the two ends of a socket pair."""
-    return dict(_tcp()) | dict(_unix())
+    with (
+        suppress(OSError),
+        inside.diagnostics().dup()
+        if inside
+        else socket.socket(_AF_NETLINK, socket.SOCK_RAW, _NETLINK_SOCK_DIAG) as kernel,
+    ):
+        kernel.settimeout(1)
+        return dict(_tcp(kernel)) | dict(_unix(kernel))
+    return {}
 
 
-def _tcp() -> Iterator[tuple[int, Channel]]:
+def _tcp(kernel: socket.socket) -> Iterator[tuple[int, Channel]]:
     records = [
         record
         for family in (socket.AF_INET, socket.AF_INET6)
-        for record in _dump(struct.pack("=BBBxI48x", family, socket.IPPROTO_TCP, 1 << _TCP_INFO - 1, _STATES))
+        for record in _dump(
+            kernel, struct.pack("=BBBxI48x", family, socket.IPPROTO_TCP, 1 << _TCP_INFO - 1, _STATES)
+        )
     ]
     listening_ports = {record[4:6] for record in records if record[1] == _LISTEN}
     inodes = {_ends(record): struct.unpack_from("=I", record, 68)[0] for record in records}
@@ -64,10 +75,10 @@ def _file_name(inode: int | None) -> str:
     return f"socket:[{inode}]" if inode else ""
 
 
-def _unix() -> Iterator[tuple[int, Channel]]:
+def _unix(kernel: socket.socket) -> Iterator[tuple[int, Channel]]:
     names, peers = {}, {}
     shown = 1 << _UNIX_NAME | 1 << _UNIX_PEER
-    for record in _dump(struct.pack("=BxxxIII8x", socket.AF_UNIX, _STATES, 0, shown)):
+    for record in _dump(kernel, struct.pack("=BxxxIII8x", socket.AF_UNIX, _STATES, 0, shown)):
         if record[1] == socket.SOCK_DGRAM:
             continue
         [inode], attributes = struct.unpack_from("=I", record, 4), _attributes(record, _UNIX_RECORD_SIZE)
@@ -89,9 +100,8 @@ def _address(family: int, packed: bytes, port: bytes) -> str:
     return f"{host}:{int.from_bytes(port)}"
 
 
-def _dump(request: bytes) -> Iterator[bytes]:
-    with suppress(OSError), socket.socket(_AF_NETLINK, socket.SOCK_RAW, _NETLINK_SOCK_DIAG) as kernel:
-        kernel.settimeout(1)
+def _dump(kernel: socket.socket, request: bytes) -> Iterator[bytes]:
+    with suppress(OSError):
         kernel.send(
             _HEADER.pack(_HEADER.size + len(request), _SOCK_DIAG_BY_FAMILY, _DUMP_REQUEST, 0, 0) + request
         )

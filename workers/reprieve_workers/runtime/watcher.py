@@ -120,6 +120,7 @@ class Watch:
         meter, tree, talk = self._meter, self._execution.tree, self._signs
         assert meter and tree
         meter.read(census)
+        inspector.look_in(tree.namespaces)
         processes = inspector.processes(meter.depths, tree.input)
         if wait := find_wait(processes):
             terminal = {tree.input} if tree.input and tree.input.startswith("/dev/") else set()
