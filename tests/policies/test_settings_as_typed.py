@@ -30,6 +30,13 @@ def test_single_quotes_in_dotenv_keep_their_text(folder, written, meant):
     assert Settings().redis_password.get_secret_value() == meant
 
 
+def test_the_sandboxs_network_may_have_any_case_and_a_wrong_one_gets_the_choices():
+    assert Settings(sandbox={"network": "Public "}).sandbox.network == "public"
+    assert Settings(sandbox={"network": "Off"}).sandbox.network is False
+    with pytest.raises(SettingsError, match=r'sandbox.network: use "public", true .* or false'):
+        Settings(sandbox={"network": "none"})
+
+
 def test_patterns_written_as_one_are_several(folder, monkeypatch):
     (folder / "reprieve.toml").write_text(
         '[categories.a]\ntools = ["shell, git_*"]\n[tools.shell]\nsoft = 9\n'

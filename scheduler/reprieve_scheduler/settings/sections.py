@@ -1,9 +1,10 @@
 """The nested tables of the settings file."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveInt, SecretStr, field_validator
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt, SecretStr, ValidationError, field_validator
 
 from reprieve_policies.quantities import AnyCase, Size, Words
 
@@ -56,6 +57,16 @@ class SandboxSettings(Section):
     allow_hosts: Words = ()
     env: Words = ()
     homes: Path | None = None
+
+    @field_validator("network", mode="wrap")
+    @classmethod
+    def _check_network(cls, given: object, check: Callable[[object], object]) -> object:
+        try:
+            return check(given.strip().lower() if isinstance(given, str) else given)
+        except ValidationError:
+            raise ValueError(
+                'use "public", true for all that the worker reaches, or false for none'
+            ) from None
 
 
 class ToolSettings(Section):
