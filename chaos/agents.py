@@ -1,16 +1,18 @@
-"""A process of agents: `python -m chaos.agents URL TOKEN SEED CALLS_EACH AGENT...`, in the trial's folder.
+"""A process of agents: `python -m chaos.agents SEED CALLS_EACH AGENTS`, in the trial's folder.
 
+AGENTS is JSON: the settings of each one's client, by its number.
 An agent remembers nothing but the journal, so a restarted process carries on from there.
 """
 
 import asyncio
+import json
 import sys
 import time
 from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 
 from chaos.journal import Journal
-from chaos.workload import call_of, is_far, run_options
+from chaos.workload import call_of, run_options
 from reprieve import AsyncClient, Expired, RunClosed, Unreachable
 
 _COLLECT_EVERY = 4
@@ -145,13 +147,17 @@ class Agent:
         self._journal.note(event, agent=self._number, run=self._run.id, **facts)
 
 
-async def _main(url, token, seed, calls, *numbers):
+async def _main(seed, calls, settings):
     journal = Journal(Path.cwd())
     past = journal.entries()
-    async with AsyncClient() as near, AsyncClient(url=url, token=token) as far:
-        agents = [Agent(far if is_far(number) else near, journal, seed, number) for number in numbers]
+    async with AsyncExitStack() as stack:
+        clients = {}
+        for each in settings.values():
+            if str(each) not in clients:
+                clients[str(each)] = await stack.enter_async_context(AsyncClient(**each))
+        agents = [Agent(clients[str(each)], journal, seed, int(number)) for number, each in settings.items()]
         await asyncio.gather(*(agent.work(calls, past) for agent in agents))
 
 
 if __name__ == "__main__":
-    asyncio.run(_main(*sys.argv[1:3], *map(int, sys.argv[3:])))
+    asyncio.run(_main(*map(json.loads, sys.argv[1:])))

@@ -210,6 +210,8 @@ def sandboxes_that_outlived_their_runs(evidence):
 
 
 def events_that_the_webhook_missed(evidence):
+    if not evidence.scenario.http:
+        return
     heard = {
         (entry["type"], entry["data"].get("id", entry["data"]["run"]), entry["data"].get("status"))
         for entry in evidence.events("webhook")

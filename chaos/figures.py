@@ -4,7 +4,6 @@ from collections import Counter
 
 from chaos.checker import healthy_jobs_lost_without_cause, reads_after_writes, visits_to_live_servers
 from chaos.timing import overstays, rescues, waits_past_soft
-from chaos.workload import is_far
 
 
 def _listed(counts):
@@ -32,7 +31,7 @@ def figures(evidence):
         "hosts": f"{evidence.scenario.hosts}: {len(list(reads_after_writes(evidence))):,} writes read back, "
         f"{len(list(visits_to_live_servers(evidence))):,} visits to live servers",
         "sandboxes": f"{evidence.sandboxes:,}",
-        "HTTP": f"{sum(is_far(entry['agent']) for entry in evidence.events('asked')):,} calls, "
+        "HTTP": f"{sum(evidence.scenario.is_far(entry['agent']) for entry in evidence.events('asked')):,} calls, "
         f"{seen['server_killed']} servers killed",
         "webhook": f"{len({entry['webhook_id'] for entry in evidence.events('webhook')}):,} events in "
         f"{seen['webhook']:,} deliveries, {seen['webhook_refused']} refused, "

@@ -40,6 +40,8 @@ class Scenario:
     workers: int = 3
     faults: tuple = _ONE_OF_EACH * 3 + _SLOW * 2
     sandbox: bool = False
+    http: bool = True
+    """Whether there are agents that have only a URL, and a webhook."""
     sentinel: bool = False
     down_after: float = 4
     """How long Sentinel waits for a dead primary."""
@@ -57,6 +59,10 @@ class Scenario:
     def hosts(self):
         """Sentinel names Redis by an address on this machine's loopback, which no other host can reach."""
         return 2 if can_make_hosts() and not self.sentinel else 1
+
+    def is_far(self, agent):
+        """Whether it has only a URL and a token. About a third of each of the workload's fifths do."""
+        return self.http and agent // 5 % 3 == 1
 
     def schedule(self):
         """(calls asked so far, fault, arguments). By progress, not time, so that none misses the load."""

@@ -1,5 +1,7 @@
 """The processes of one trial: Redis, hosts, workers, the HTTP server, a webhook's receivers and agents."""
 
+import json
+import os
 import secrets
 import signal
 import sys
@@ -22,6 +24,7 @@ class Stage(ExitStack):
         self.scenario, self.folder, self._env = scenario, folder, env
         self.workers, self.agent_processes = {}, {}
         self.version = 0
+        self.gateway, self.receivers = None, []
         self.far_link = None
         """The way to Redis of the worker in place 0."""
         self.every_worker, self.every_agent_process, self.every_server = [], [], []
@@ -50,10 +53,11 @@ class Stage(ExitStack):
             cluster = Cluster(self.folder, redis_options=options, for_hosts=True, **settings)
             self.cluster = self.enter_context(cluster)
             self.far_link = self.enter_context(Proxy(cluster.port, path=self.folder / "far"))
-        self.start_receivers()
+        if scenario.http:
+            self.start_receivers()
+            self.gateway = self.enter_context(Proxy(self.start_server()))
         for place in range(self.scenario.workers):
             self.start_worker(place)
-        self.gateway = self.enter_context(Proxy(self.start_server()))
         for place in range(self.scenario.agent_processes):
             self.start_agents(place)
 
@@ -65,12 +69,16 @@ class Stage(ExitStack):
         env = self._env | {"CHAOS_VERSION": str(self.version)}
         # The far worker is alone on its host. Workers share sandboxes only if they name Redis alike.
         settings = {"host": self._hosts[-1 if place else 0]}
-        settings["webhook"] = {"url": f"http://127.0.0.1:{self._receivers_port}", "secret": self._secret}
+        if self.scenario.http:
+            settings["webhook"] = {"url": f"http://127.0.0.1:{self._receivers_port}", "secret": self._secret}
         # No call comes near these, so none may be stopped for them.
         settings["resources"] = {"memory": "4GB", "processes": 1024}
         if self.scenario.sandbox:
             read = [Path(__file__).parent, Path(sys.executable).resolve(), Path(sys.base_prefix, "lib")]
             settings["sandbox"] = {"enabled": True, "read": read, "write": [self.marks], "homes": self.homes}
+            # "public" looks names up, so it is used only on hosts that have no route out.
+            can_route = settings["host"] and os.access("/dev/net/tun", os.W_OK)
+            settings["sandbox"] |= {"isolation": "namespaces", "network": "public" if can_route else False}
         if place == 0 and self.far_link:
             settings["redis_url"] = f"unix://:{self.cluster.password}@{self.folder / 'far'}"
         self.workers[place] = _once_up(lambda: self.cluster.worker("shell", "default", env=env, **settings))
@@ -105,17 +113,11 @@ class Stage(ExitStack):
 
     def start_agents(self, place):
         scenario = self.scenario
-        arguments = map(str, (scenario.seed, scenario.calls // scenario.agents, *self.agents_in(place)))
+        far = self.gateway and {"url": f"http://127.0.0.1:{self.gateway.port}", "token": self._token}
+        agents = {agent: far if scenario.is_far(agent) else {} for agent in self.agents_in(place)}
+        arguments = map(json.dumps, (scenario.seed, scenario.calls // scenario.agents, agents))
         self.agent_processes[place] = started = Service(
-            [
-                sys.executable,
-                "-P",
-                "-m",
-                "chaos.agents",
-                f"http://127.0.0.1:{self.gateway.port}",
-                self._token,
-                *arguments,
-            ],
+            [sys.executable, "-P", "-m", "chaos.agents", *arguments],
             self.folder,
             self.cluster.environment() | self._env,
         )

@@ -3,7 +3,6 @@
 import math
 
 from chaos.checker import planned_calls
-from chaos.workload import is_far
 
 _DEATH_KNOWN_WITHIN = 3
 _MOST_PAST_SOFT = 2
@@ -42,7 +41,11 @@ def waits_past_soft(evidence):
     """A client with a URL waits for its server to be replaced, so its soft limit counts from then."""
     outages = _server_outages(evidence)
     for entry in evidence.events("answer", "unreachable"):
-        returns = [back for killed, back in outages if killed < entry["at"] and is_far(entry["agent"])]
+        returns = [
+            back
+            for killed, back in outages
+            if killed < entry["at"] and evidence.scenario.is_far(entry["agent"])
+        ]
         placed_by = max(returns, default=-math.inf) + _CLIENT_RETRIES_WITHIN
         yield min(entry["past_soft"], entry["at"] - placed_by - entry["soft"])
 

@@ -92,7 +92,7 @@ def _stop_everything_but_redis(stage):
         worker.send(signal.SIGQUIT)
     for worker in stage.workers.values():
         worker.stop(signal.SIGCONT)
-    for service in (stage.server, *stage.receivers):
+    for service in (*stage.every_server[-1:], *stage.receivers):
         service.stop(signal.SIGKILL)
 
 

@@ -66,11 +66,6 @@ def run_options(agent):
     return role | {"workspace": "own" if agent % 2 else "volume"}
 
 
-def is_far(agent):
-    """Whether it has only a URL and a token. About a third of each fifth do."""
-    return agent // 5 % 3 == 1
-
-
 def call_of(seed, agent, index):
     name = f"{agent}.{index}"
     dice = random.Random(f"{seed}/{name}")

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.timeout(300)
 
 
 def trial_with_patched_script(scenario, folder, script, replacements):
-    return run_trial(scenario, folder, with_patched_script(folder, script, replacements))
+    return run_trial(replace(scenario, http=False), folder, with_patched_script(folder, script, replacements))
 
 
 @pytest.fixture(scope="module")
