@@ -30,6 +30,11 @@ def test_a_quick_command_has_its_own_peak_and_not_its_keepers_or_the_last_comman
     assert 0 < tiny.peak_memory < 5 * MB and 0 < tiny.cpu_s < 0.05
 
 
+def test_the_peak_is_the_sum_of_processes_that_live_together(run):
+    code = "import os, time; os.fork(); os.fork(); held = b'x' * (30 << 20); time.sleep(1.5)"
+    assert 120 * MB < usage_of(run, f"{python(code)} | cat").peak_memory < 150 * MB
+
+
 def test_cpu_is_that_of_all_the_commands_processes_and_not_its_wait(run):
     assert 0.6 <= usage_of(run, f"{python(BURN)} & {python(BURN)}; wait; sleep 0.5").cpu_s < 0.8
 

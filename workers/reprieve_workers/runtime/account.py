@@ -1,10 +1,12 @@
 """The memory and processes that one running call holds."""
 
+import math
+import signal
 import time
 from typing import Protocol
 
 from reprieve_policies.limits.resources import Resource, Usage
-from reprieve_workers.processes.family import Census
+from reprieve_workers.processes.family import Census, signal_all
 from reprieve_workers.processes.memory import MemoryGauge
 from reprieve_workers.processes.meter import Meter
 from reprieve_workers.runtime.execution import Execution, Result
@@ -20,6 +22,19 @@ class Call(Protocol):
     def working(self) -> bool: ...
 
     def stop(self, outcome: Result, hurry: bool = False) -> None: ...
+
+
+class _CensusUpTo(Census):
+    """Stops once it has found too many, since a tree may grow faster than it can be read."""
+
+    def __init__(self, most: float) -> None:
+        super().__init__()
+        self._room = most
+
+    def children(self, pid: int) -> list[int]:
+        found = super().children(pid) if self._room >= 0 else []
+        self._room -= len(found)
+        return found
 
 
 class Account:
@@ -45,8 +60,11 @@ class Account:
         """With no grace, in which it would go on growing."""
         self._killed = True
         self._call.stop(Result("failed", error=why))
-        if self.execution.tree:
-            self.execution.tree.begin_stop(0)
+        if (tree := self.execution.tree) and self._meter:
+            if tree.pid in self._meter.depths:
+                # This halts most at once. The guardian takes a while to look through a large tree.
+                signal_all([-tree.pid], signal.SIGSTOP)
+            tree.begin_stop(0)
 
     def needs_reading(self, now: float) -> bool:
         tree = self.execution.tree
@@ -55,26 +73,29 @@ class Account:
         self._meter = self._meter or Meter(tree.keeper)
         return self._meter.stirred() or (not self._is_exact and now >= self._calibrate_at)
 
-    def read(self, census: Census, exactly: bool) -> None:
-        """This alone runs off the loop."""
+    def read(self, exactly: bool) -> float:
+        """This alone runs off the loop. Returns the seconds of CPU that it took, apart from calibrating."""
         meter, tally, began = self._meter, self.execution.tally, time.thread_time()
         if not (meter and tally):
-            return
-        meter.read(census)
+            return 0
+        meter.read(_CensusUpTo(self.limits.get("processes", math.inf)))
         memory, count = self._gauge.read(meter.depths), len(meter.depths)
-        self._rested_at = _after_rest(began, _READING_SHARE)
-        # One that is over a limit by itself is to be stopped at once, and not measured twice.
+        cost = time.thread_time() - began
+        # A call that is multiplying, or over its limit, must be stopped in time rather than measured well.
+        is_multiplying = count > 1.1 * self._held.get("processes", count) + 10
         is_over = count > self.limits.get("processes", count) or memory > self.limits.get("memory", memory)
-        self._is_exact = exactly or (time.monotonic() >= self._calibrate_at and not is_over)
+        self._rested_at = 0 if is_multiplying else _after_rest(cost, _READING_SHARE)
+        self._is_exact = exactly or not (is_multiplying or is_over or time.monotonic() < self._calibrate_at)
         if self._is_exact:
             began, memory = time.thread_time(), self._gauge.calibrate(meter.depths)
             share = _CALIBRATING_SHARE if "memory" in self.limits else _CALIBRATING_SHARE_UNLIMITED
-            self._calibrate_at = _after_rest(began, share)
+            self._calibrate_at = _after_rest(time.thread_time() - began, share)
         self._peak = max(self._peak, memory)
         # What a runner kept from earlier calls is not this run's doing.
         self._held = {"memory": max(0, memory - tally.memory_before), "processes": count}
+        return cost
 
 
-def _after_rest(began: float, share: float) -> float:
-    """When the work of this thread since `began` will have been no more than `share` of a core."""
-    return time.monotonic() + (time.thread_time() - began) * (1 / share - 1)
+def _after_rest(cost: float, share: float) -> float:
+    """When work that has just taken `cost` seconds will have been no more than `share` of a core."""
+    return time.monotonic() + cost * (1 / share - 1)

@@ -9,7 +9,6 @@ from reprieve_policies.limits import resources
 from reprieve_policies.limits.resources import Resource, Share, Usage
 from reprieve_scheduler.redis.notices import Notices
 from reprieve_scheduler.settings.model import Settings
-from reprieve_workers.processes.family import Census
 from reprieve_workers.runtime.account import Account, Call
 from reprieve_workers.runtime.neighbours import Neighbours
 
@@ -116,13 +115,8 @@ class Accountant:
         )
 
     async def _read(self, accounts: list[Account], exactly: bool = False) -> float:
-        """Returns the seconds of CPU that it took."""
-
         def read_all() -> float:
-            began, census = time.thread_time(), Census()
-            for account in accounts:
-                account.read(census, exactly)
-            return time.thread_time() - began
+            return sum(account.read(exactly) for account in accounts)
 
         return await asyncio.get_running_loop().run_in_executor(self._reader, read_all) if accounts else 0
 
