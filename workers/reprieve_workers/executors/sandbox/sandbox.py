@@ -206,7 +206,7 @@ class Sandbox(Executor):
         if chosen == "namespaces":
             raise SettingsError(f"sandbox.isolation is namespaces, which this worker lacks: {why_not}")
         try:
-            _require_landlock()
+            _require_landlock(self.network)
             self._network = Network(self._settings, environment, in_namespaces=False)
         except SettingsError as error:
             raise SettingsError(
@@ -268,7 +268,7 @@ def _reach(read: list[Path], write: list[Path]) -> Reach:
     return reach | dict.fromkeys(map(str, write), "write")
 
 
-def _require_landlock() -> None:
+def _require_landlock(network: bool) -> None:
     abi = confinement.landlock_abi()
     if abi < confinement.OLDEST_ABI:
         found = f"Landlock ABI {abi}, which cannot stop signals" if abi else "no Landlock that we can use"
@@ -276,7 +276,7 @@ def _require_landlock() -> None:
             f"the sandbox cannot start, since this system ({sys.platform}) has {found}: it needs Linux 6.12 "
             "or later on x86-64 or ARM64, with Landlock enabled, and allowed by any container around it"
         )
-    if abi < confinement.ABI_WITH_UNIX_SOCKETS:
+    if network and abi < confinement.ABI_WITH_UNIX_SOCKETS:
         log.warning(
             "Landlock ABI %d cannot keep sandboxed commands from Unix sockets: "
             "see that this user can reach none that gives control, such as Docker's or systemd's",
