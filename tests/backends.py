@@ -5,6 +5,7 @@ import pytest
 from tests.api.conftest import TOKEN, serve
 
 ON_BOTH = (
+    "adapters/test_jobs.py",
     "adapters/test_own_loop.py",
     "budgets/test_endings.py",
     "calls/test_argument_limits.py",
@@ -16,6 +17,7 @@ ON_BOTH = (
     "mcp_server/test_talking.py",
     "mcp_server/test_tasks.py",
 )
+ONE_FRAMEWORK = "pydantic-ai"
 
 
 def pytest_addoption(parser):
@@ -34,6 +36,14 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("backend", ["http"], indirect=True)
     elif test.nodeid.removeprefix("tests/").startswith(ON_BOTH):
         metafunc.parametrize("backend", ["redis", "http"], indirect=True)
+
+
+def pytest_collection_modifyitems(config, items):
+    def is_needless(params):
+        return params.get("backend") == "http" and params.get("framework") not in (None, ONE_FRAMEWORK)
+
+    if not config.getoption("--over-http"):
+        items[:] = [item for item in items if not (hasattr(item, "callspec") and is_needless(item.callspec.params))]
 
 
 @pytest.fixture(scope="session")
