@@ -17,7 +17,7 @@ ON_BOTH = (
     "mcp_server/test_talking.py",
     "mcp_server/test_tasks.py",
 )
-ONE_FRAMEWORK = "pydantic-ai"
+ONE_FRAMEWORK = "pydantic_ai"
 
 
 def pytest_addoption(parser):
@@ -43,7 +43,9 @@ def pytest_collection_modifyitems(config, items):
         return params.get("backend") == "http" and params.get("framework") not in (None, ONE_FRAMEWORK)
 
     if not config.getoption("--over-http"):
-        items[:] = [item for item in items if not (hasattr(item, "callspec") and is_needless(item.callspec.params))]
+        items[:] = [
+            item for item in items if not (hasattr(item, "callspec") and is_needless(item.callspec.params))
+        ]
 
 
 @pytest.fixture(scope="session")
