@@ -4,6 +4,7 @@ import pytest
 
 from reprieve_scheduler.ledger.keys import key
 from reprieve_scheduler.ledger.messages import Report
+from reprieve_scheduler.ledger.records import StoredResult, WaitRecord
 from tests.ledger.scripted import ABANDON_AFTER, ScriptedLedger
 
 LONG = 10 * ABANDON_AFTER
@@ -39,6 +40,9 @@ def test_jobs_that_last_until_the_run_ends_do_not(ledger, budget):
     ledger.start_run("r", **budget)
     ledger.submit("server-r", background=True)
     ledger.claim("server-r/1", "w")
+    ledger.submit("found-r", background=True, hard=LONG / 2, default_hard=True)
+    ledger.claim("found-r/1", "w")
+    ledger.progress("found-r/1", StoredResult(), "", None, waiting=WaitRecord(kind="listening"))
     ledger.submit("a-r", hard=LONG)
     ledger.claim("a-r/1", "w")
     ledger.finish("a-r/1", Report(status="succeeded", leftover="left-r/1"))

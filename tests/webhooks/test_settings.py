@@ -36,3 +36,9 @@ def test_a_mistake_is_named_and_not_quoted(given, message):
     with pytest.raises(SettingsError, match=message) as raised:
         Courier(Settings(webhook=given), "worker", None)
     assert "hush" not in str(raised.value)
+
+
+def test_missing_certificates_are_named(monkeypatch, tmp_path):
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "none"))
+    with pytest.raises(SettingsError, match="SSL_CERT_FILE"):
+        Courier(Settings(webhook={"url": URL, "secret": new_secret()}), "worker", None)

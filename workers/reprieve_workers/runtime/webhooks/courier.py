@@ -9,7 +9,7 @@ from threading import Thread
 
 import httpx2
 
-from reprieve_scheduler.errors import ReprieveError
+from reprieve_scheduler.errors import ReprieveError, SettingsError
 from reprieve_scheduler.ledger.outbox import Delivery, EndedAttempt
 from reprieve_scheduler.ledger.store import Ledger
 from reprieve_scheduler.settings.model import Settings
@@ -28,7 +28,10 @@ class Courier:
     """Raises SettingsError if a webhook cannot be used."""
 
     def __init__(self, settings: Settings, worker: str, ledger: Ledger) -> None:
-        trust = httpx2.create_ssl_context()
+        try:
+            trust = httpx2.create_ssl_context()
+        except OSError as error:
+            raise SettingsError(f"webhooks cannot load the certificates in SSL_CERT_FILE: {error}") from None
         self._senders = {name: Sender(name, each, trust) for name, each in settings.webhooks().items()}
         self._worker, self._ledger = worker, ledger
         self._lease, self._started = settings.lease, time.monotonic()
