@@ -118,6 +118,9 @@ def test_a_certificate_must_be_trusted(server, tmp_path, monkeypatch):
         with pytest.raises(SettingsError, match=r"is not trusted.*SSL_CERT_FILE"):
             tools_of(balancer.url)
         assert not balancer.heads
+        monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "missing.pem"))
+        with pytest.raises(SettingsError, match="SSL_CERT_FILE cannot be read"):
+            tools_of(balancer.url)
         monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
         assert tools_of(balancer.url)
 

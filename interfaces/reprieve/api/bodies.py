@@ -10,6 +10,7 @@ from reprieve_policies.limits.budget import Budget
 from reprieve_policies.quantities import parse_duration, parse_hard
 
 LARGEST_COUNT = 10**13
+LAST_POSITION = 2**53 - 1
 
 
 def _parse_timeout(value: object) -> float:
@@ -30,7 +31,7 @@ JobTool = Literal["job_list", "job_output", "job_wait", "job_send", "job_cancel"
 Texts = str | Annotated[list[str], Field(fail_fast=True)]
 Until = Texts | None
 Folder = Annotated[str, Field(pattern=r"^[^\x00]*$")]
-Position = Annotated[int, Field(ge=0, le=2**53)]
+Position = Annotated[int, Field(ge=0, le=LAST_POSITION)]
 Ids = Annotated[list[Annotated[str, Field(pattern=ID_PATTERN)]], Field(max_length=MOST_NOTES, fail_fast=True)]
 
 

@@ -66,7 +66,7 @@ async def get_call(handle: Attached, id: Id) -> Response:
 async def read_output(
     handle: Attached,
     id: Id,
-    cursor: Annotated[int, Query(ge=0, le=bodies.LARGEST_COUNT)] = 0,
+    cursor: Annotated[int, Query(ge=0, le=bodies.LAST_POSITION)] = 0,
     limit: bodies.Count | None = None,
 ) -> Output:
     """Its output from `cursor` on. Never acknowledges."""

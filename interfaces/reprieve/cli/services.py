@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 from pydantic import SecretStr
 
-from reprieve.cli.ledger_access import with_connection
+from reprieve.cli.ledger_access import settings_with_redis, with_connection
 from reprieve_scheduler.encoding import present
 from reprieve_scheduler.errors import SettingsError, UsageError
 from reprieve_scheduler.settings import stack_directory
@@ -146,4 +146,5 @@ def metrics(
     """Serve Prometheus metrics for the whole installation."""
     from reprieve.cli.metrics import serve_metrics
 
+    settings_with_redis()
     asyncio.run(serve_metrics(address, port))

@@ -7,6 +7,8 @@ from urllib.request import getproxies, proxy_bypass
 
 import httpx2
 
+from reprieve_scheduler.errors import SettingsError
+
 _MOST_IDLE = 100
 _IDLE_SECONDS = 55  # Gateways forget a connection that is idle for long, and tell neither end.
 _CONNECT_WITHIN = 5.0
@@ -23,15 +25,23 @@ class Connections:
     @cached_property
     def _tls(self) -> ssl.SSLContext:
         # Without TLS, no time is spent on loading certificates.
-        is_used = self._url.scheme == "https"
-        return httpx2.create_ssl_context() if is_used else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        if self._url.scheme == "http":
+            return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        try:
+            return httpx2.create_ssl_context()
+        except OSError as error:
+            raise SettingsError(f"the certificates in SSL_CERT_FILE cannot be read: {error}") from None
 
     async def exchange(self, request: httpx2.Request, silence: float) -> httpx2.Response:
         """The whole reply. Raises httpx2.TransportError, also after `silence` seconds without a byte."""
         request.extensions["timeout"] = {"connect": _CONNECT_WITHIN, "read": silence, "write": silence}
         transport = self._idle.pop() if self._idle else self._new()
-        response = await transport.handle_async_request(request)  # It closes a connection that fails.
-        await response.aread()
+        try:
+            response = await transport.handle_async_request(request)  # It closes a connection that fails.
+            await response.aread()
+        except httpx2.TimeoutException:
+            await self._close_idle()  # They may have died with it, and each would take as long to show that.
+            raise
         if self._closed or len(self._idle) >= _MOST_IDLE:
             await transport.aclose()
         else:
@@ -44,6 +54,9 @@ class Connections:
 
     async def close(self) -> None:
         self._closed = True
+        await self._close_idle()
+
+    async def _close_idle(self) -> None:
         while self._idle:
             await self._idle.pop().aclose()
 
