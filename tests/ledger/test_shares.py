@@ -72,7 +72,7 @@ def test_a_flood_of_output_is_written_and_read_in_pages(ledger):
         ledger.finish(f"{id}/1", Report(status="succeeded"), StoredResult(), text, piece)
         whole, start = ledger.read_output("run", id, 0), ledger.read_output("run", id, 0, 10)
     assert ("".join(chunk for _, chunk in whole.chunks) == text, whole.done) == (True, True)
-    assert (start.chunks[-1][0] < len(text), start.done) == (True, False)
+    assert start.chunks[-1][0] < start.chars == len(text)
 
 
 def test_inputs_are_read_in_pages(ledger):

@@ -135,6 +135,8 @@ class Wait(_Body):
     timeout: Timeout | None = None
     """By default, no limit."""
     until: Until = None
+    cursor: Position | None = None
+    """`until` looks only at the output after this."""
 
 
 class Input(_Body):
@@ -184,3 +186,4 @@ class Shown(_Body):
 
 class Search(_Body):
     until: Texts
+    cursor: Position | None = None

@@ -68,9 +68,11 @@ async def read_output(
     id: Id,
     cursor: Annotated[int, Query(ge=0, le=bodies.LAST_POSITION)] = 0,
     limit: bodies.Count | None = None,
+    pattern: str | None = None,
+    tail: bodies.Count | None = None,
 ) -> Output:
-    """Its output from `cursor` on. Never acknowledges."""
-    return await handle.output(id, cursor, limit)
+    """Its output from `cursor` on, or the lines that match `pattern`, or its last. Never acknowledges."""
+    return await handle.output(id, cursor, limit, pattern, tail)
 
 
 @router.post("/calls/{id}/wait", response_model=Outcome)
@@ -78,7 +80,7 @@ async def wait(request: Request, handle: Attached, id: Id, body: bodies.Wait | N
     """The final outcome, which this acknowledges, or the call as it stands after `timeout`."""
     body = body or bodies.Wait()
     seconds = math.inf if body.timeout is None else body.timeout
-    return reply(await while_wanted(request, handle.wait(id, seconds, body.until)))
+    return reply(await while_wanted(request, handle.wait(id, seconds, body.until, body.cursor or 0)))
 
 
 @router.post("/calls/{id}/send")

@@ -6,6 +6,7 @@ from reprieve.api import bodies
 from reprieve.api.replies import described, reply
 from reprieve.api.requests import Attached, GuardedRoute, Id
 from reprieve.client.wire import Collected, Run, Taken
+from reprieve_scheduler.results.output_text import Shown
 
 router = APIRouter(prefix="/runs/{run}", route_class=GuardedRoute, tags=["for the Python client"])
 
@@ -25,15 +26,15 @@ async def take_completions(handle: Attached, body: bodies.Taking) -> Response:
 
 
 @router.post("/calls/{id}/shown")
-async def mark_shown(handle: Attached, id: Id, body: bodies.Shown) -> int:
+async def mark_shown(handle: Attached, id: Id, body: bodies.Shown) -> Shown:
     """Note that a model has read this part of a call's output. The reply is how far it had read before."""
     return await handle.mark_shown(id, body.start, body.stop)
 
 
 @router.post("/calls/{id}/printed")
-async def has_printed(handle: Attached, id: Id, body: bodies.Search) -> bool:
-    """Whether the call's output holds the text that a wait was for."""
-    return await handle.has_printed(id, body.until)
+async def find_line(handle: Attached, id: Id, body: bodies.Search) -> str | None:
+    """The latest line after `cursor` that holds the text that a wait was for."""
+    return await handle.find_line(id, body.until, body.cursor or 0)
 
 
 @router.post("/calls/{id}/collect", response_model=Collected)

@@ -13,7 +13,7 @@ from reprieve.cli.conventions import AsJson, CallArgument, Exit, RunOption, fold
 from reprieve.cli.display import duration, print_json, print_listing
 from reprieve.client.blocking import Client, Run
 from reprieve.client.either_run import as_async_run, blocking
-from reprieve.toolcalls.waiting import has_printed
+from reprieve_scheduler.dispatch.whole_output import LONGEST_READ
 from reprieve_scheduler.errors import UsageError
 from reprieve_scheduler.results.job_state import activity
 from reprieve_scheduler.results.outcome import Outcome
@@ -23,6 +23,7 @@ app = typer.Typer()
 _FOLLOW_EVERY = 0.1
 Timeout = Annotated[str | None, typer.Option(help="The longest to wait, such as 30 or 5m.")]
 Until = Annotated[list[str] | None, typer.Option(help="Return once the output holds this text. Repeatable.")]
+Cursor = Annotated[int, typer.Option(min=0, help="Start from an earlier read's cursor.")]
 
 
 def _show(outcome: Outcome, as_json: bool) -> None:
@@ -115,8 +116,9 @@ def call(
     _show_and_exit(outcome, as_json, bool(as_asked))
 
 
-def _printed(run: Run, outcome: Outcome, texts: list[str]) -> bool | None:
-    return blocking(run, has_printed(as_async_run(run), outcome, texts))
+def _printed(run: Run, outcome: Outcome, texts: list[str], cursor: int = 0) -> bool:
+    finding = as_async_run(run).backend.find_line
+    return not outcome.done and blocking(run, finding(outcome.id, texts, cursor)) is not None
 
 
 @app.command()
@@ -137,7 +139,13 @@ def _job_row(job: Outcome) -> list[str]:
 def output(
     id: CallArgument,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing until it ends.")] = False,
-    cursor: Annotated[int, typer.Option(min=0, help="Start from an earlier read's cursor.")] = 0,
+    cursor: Cursor = 0,
+    pattern: Annotated[
+        str | None, typer.Option(help="Only lines that match this regular expression.")
+    ] = None,
+    tail: Annotated[
+        int | None, typer.Option(min=1, help="Only this many of the last lines or matches.")
+    ] = None,
     run: RunOption = None,
     as_json: AsJson = False,
 ) -> None:
@@ -145,14 +153,15 @@ def output(
     with Client() as client:
         handle = run_holding(client, id, run)
         while True:
-            piece = handle.output(id, cursor)
+            piece = handle.output(id, cursor, pattern=pattern, tail=tail)
             if not as_json:
                 print(piece.text, end="", flush=True)
             elif piece.text or piece.done or not follow:
                 print(json.dumps(asdict(piece), ensure_ascii=False), flush=True)
-            if piece.done or not follow:
+            is_cut = len(piece.text) >= LONGEST_READ and not (as_json or tail)
+            if piece.done or not (follow or is_cut):
                 return
-            cursor = piece.cursor
+            cursor, tail = piece.cursor, None
             time.sleep(_FOLLOW_EVERY)
 
 
@@ -161,14 +170,15 @@ def wait(
     id: CallArgument,
     timeout: Timeout = None,
     until: Until = None,
+    cursor: Cursor = 0,
     run: RunOption = None,
     as_json: AsJson = False,
 ) -> None:
     """Wait for a job, print its outcome and acknowledge it."""
     with Client() as client:
         handle = run_holding(client, id, run)
-        outcome = handle.wait(id, seconds("--timeout", timeout), until=until or None)
-        as_asked = until and _printed(handle, outcome, until)
+        outcome = handle.wait(id, seconds("--timeout", timeout), until=until or None, cursor=cursor)
+        as_asked = until and _printed(handle, outcome, until, cursor)
     _show_and_exit(outcome, as_json, bool(as_asked))
 
 

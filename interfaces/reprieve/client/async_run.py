@@ -11,6 +11,7 @@ from reprieve_policies.quantities import parse_duration
 from reprieve_scheduler import ids
 from reprieve_scheduler.dispatch.toolspec import ToolInfo
 from reprieve_scheduler.dispatch.until import Until
+from reprieve_scheduler.dispatch.whole_output import LAST_CURSOR, check_selection
 from reprieve_scheduler.errors import ReprieveError, UsageError
 from reprieve_scheduler.results.landing import Landing
 from reprieve_scheduler.results.outcome import Outcome, Output
@@ -89,18 +90,36 @@ class AsyncRun:
         """The run's jobs, finished ones too, oldest first."""
         return await self.backend.jobs()
 
-    async def output(self, id: str, cursor: int = 0, *, limit: int | None = None) -> Output:
-        """The call's output from `cursor` on, up to `limit` characters, and the next cursor."""
-        if cursor < 0 or (limit is not None and limit < 1):
-            raise UsageError("cursor must be 0 or the cursor of an earlier read, and limit above 0")
-        return await self.backend.output(ids.checked(id), cursor, limit)
+    async def output(
+        self,
+        id: str,
+        cursor: int = 0,
+        *,
+        limit: int | None = None,
+        pattern: str | None = None,
+        tail: int | None = None,
+    ) -> Output:
+        """The call's output from `cursor` on, up to `limit` characters, and the next cursor.
 
-    async def wait(self, id: str, timeout: float | str | None = None, *, until: Until = None) -> Outcome:
+        pattern: only the lines that match this regular expression, numbered, with two on each side.
+        tail: only this many of the last lines, or with `pattern`, of the last matches.
+
+        The text says what is missing from it, and why. Raises UsageError for a bad or too slow pattern.
+        """
+        if limit is not None and limit < 1:
+            raise UsageError("limit must be above 0")
+        check_selection(pattern, tail)
+        return await self.backend.output(ids.checked(id), _cursor(cursor), limit, pattern, tail)
+
+    async def wait(
+        self, id: str, timeout: float | str | None = None, *, until: Until = None, cursor: int = 0
+    ) -> Outcome:
         """The final outcome, which this acknowledges, or the call as it stands after `timeout`.
 
-        `until` returns sooner, once the output holds that text, or one of those, in any letter case.
+        `until` returns sooner, once the output after `cursor` holds that text, or one of those. It matches
+        in any letter case, where a word starts or at an inner capital.
         """
-        return await self.backend.wait(ids.checked(id), _seconds(timeout), until)
+        return await self.backend.wait(ids.checked(id), _seconds(timeout), until, _cursor(cursor))
 
     async def cancel(self, id: str) -> Outcome:
         """Stop a call, and return its outcome once it has stopped. A job's still arrives as a completion."""
@@ -186,6 +205,12 @@ class AsyncRun:
 async def held(run: RunBackend, owner: bool) -> AsyncRun:
     await run.hold()
     return AsyncRun(run, owner)
+
+
+def _cursor(cursor: int) -> int:
+    if type(cursor) is not int or not 0 <= cursor <= LAST_CURSOR:
+        raise UsageError("cursor must be 0 or the cursor of an earlier read")
+    return cursor
 
 
 def _seconds(timeout: float | str | None, argument: str = "timeout") -> float:

@@ -18,6 +18,7 @@ from reprieve_scheduler.dispatch.until import Until
 from reprieve_scheduler.results.facts import RunInfo
 from reprieve_scheduler.results.landing import Landing
 from reprieve_scheduler.results.outcome import Outcome, Output
+from reprieve_scheduler.results.output_text import Shown
 
 if TYPE_CHECKING:
     from reprieve_scheduler.dispatch.listing import UnfinishedCall
@@ -108,8 +109,10 @@ class RunBackend(Protocol):
         """`limits` are `soft` and the like. With `outlives_caller`, an interruption ends only the wait."""
 
     async def get(self, id: str) -> Outcome: ...
-    async def wait(self, id: str, seconds: float, until: Until = None) -> Outcome: ...
-    async def output(self, id: str, cursor: int, limit: int | None) -> Output: ...
+    async def wait(self, id: str, seconds: float, until: Until = None, cursor: int = 0) -> Outcome: ...
+    async def output(
+        self, id: str, cursor: int, limit: int | None, pattern: str | None = None, tail: int | None = None
+    ) -> Output: ...
     async def send(
         self, id: str, text: str, newline: bool, eof: bool, wait: float | None
     ) -> Output | None: ...
@@ -138,7 +141,8 @@ class RunBackend(Protocol):
     async def remaining(self, step: int | Literal["any"] | None = None) -> Remaining:
         """With `seconds` cut to the deadline of that step, if it is under way."""
 
-    async def has_printed(self, id: str, until: str | Sequence[str]) -> bool: ...
+    async def find_line(self, id: str, until: str | Sequence[str], cursor: int = 0) -> str | None:
+        """The latest line after `cursor` at which a wait with this `until` would return."""
 
     async def collect(self, id: str) -> tuple[Outcome, Dates]:
         """The call as it stands, which is acknowledged if it is final and no model has been told of it."""
@@ -151,7 +155,7 @@ class RunBackend(Protocol):
         A job whose `call_id` starts with `leave` is passed over, unless a model has been told of it.
         """
 
-    async def mark_shown(self, id: str, start: int, stop: int) -> int:
+    async def mark_shown(self, id: str, start: int, stop: int) -> Shown:
         """Notes that a model has read this part of a call's output. Returns how far it had read before."""
 
 

@@ -1,6 +1,8 @@
 """The one path from a tool call, as a model wrote it, to its reply."""
 
 import json
+import math
+import time
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -12,7 +14,7 @@ from reprieve.toolcalls.job_tools import JOB_TOOL_NAMES, use_job_tool
 from reprieve.toolcalls.portable import own_name
 from reprieve.toolcalls.reply import ToolReply, reply_of
 from reprieve.toolcalls.reports import is_new_task, report, take_completions
-from reprieve.toolcalls.waiting import has_printed
+from reprieve.toolcalls.until import report_text
 from reprieve_scheduler.dispatch.arguments import BadArguments
 from reprieve_scheduler.dispatch.schema_checks import ArgumentChecker
 from reprieve_scheduler.dispatch.toolspec import ToolInfo, ToolSpec
@@ -45,7 +47,7 @@ async def reply_to(
         own, asked = controls.split_controls(args, tool)
     except BadArguments as error:
         return ToolReply(f"[{name[:200]} was refused: {error}.]", is_error=True)
-    limits = {"soft": asked.wait, "max_soft": max_wait}
+    limits, began = {"soft": asked.wait, "max_soft": max_wait}, time.monotonic()
     outcome = await run.backend.call(
         name,
         own,
@@ -60,10 +62,11 @@ async def reply_to(
         outcome = await _naming_the_controls(run, outcome, own)
     if outcome.done or is_new_task(outcome):
         return reply_of(outcome)
-    printed = None
-    with suppress(Unreachable):  # The model must still learn the job's id.
-        printed = await has_printed(run, outcome, asked.until)
-    return ToolReply(await report(run, outcome, printed=printed), outcomes=[outcome])
+    if asked.until:
+        with suppress(Unreachable):  # The model must still learn the job's id.
+            reply = await report_text(run, outcome, asked.until, began + (max_wait or math.inf))
+            return replace(reply_of((reply.outcomes or [outcome])[0]), text=reply.text)
+    return ToolReply(await report(run, outcome), outcomes=[outcome])
 
 
 async def with_completions(run: AsyncRun, reply: ToolReply) -> list[ToolReply]:

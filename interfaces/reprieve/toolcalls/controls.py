@@ -7,7 +7,7 @@ from typing import Any
 
 from reprieve_scheduler.dispatch.arguments import BadArguments
 from reprieve_scheduler.dispatch.toolspec import ToolInfo
-from reprieve_scheduler.dispatch.until import TextSearch, Until
+from reprieve_scheduler.dispatch.until import Until, texts_of
 from reprieve_scheduler.errors import UsageError
 
 UNTIL = {
@@ -58,7 +58,7 @@ def checked_until(until: Any) -> Until:
     if until is None or until == "":
         return None
     try:
-        TextSearch(until)
+        texts_of(until)
     except UsageError as error:
         raise BadArguments(str(error)) from None
     return until if isinstance(until, str) else list(until)

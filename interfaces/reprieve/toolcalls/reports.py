@@ -9,6 +9,7 @@ from reprieve_policies.quantities import format_duration
 from reprieve_scheduler.errors import Unreachable
 from reprieve_scheduler.results import job_state, output_text, phrasing
 from reprieve_scheduler.results.outcome import Outcome
+from reprieve_scheduler.results.output_text import Shown
 
 # Starts the call_id of a call whose result, if it is promoted, an MCP client fetches as a task.
 TASK_PREFIX = "mcp-task:"
@@ -16,7 +17,6 @@ TASK_PREFIX = "mcp-task:"
 # Each bounds what one reply adds to a model's context.
 _MOST_DELIVERED = 10
 _MOST_FINISHED_LISTED = 20
-_PAGE_CHARS = 16_000
 # Output up to this length is cheap, and easier to follow whole, so it is shown again.
 _SHORT = 500
 
@@ -30,35 +30,36 @@ def _began_as_task(outcome: Outcome) -> bool:
     return outcome.call_id.startswith(TASK_PREFIX) and outcome.promoted_by in ("soft", "step")
 
 
-async def report(run: AsyncRun, job: Outcome, *, printed: bool | None = None) -> str:
-    """`printed` says whether its output holds the text that the model waited for."""
-    shown = await mark_shown(run, job)
+async def report(run: AsyncRun, job: Outcome) -> str:
+    shown = (await mark_shown(run, job)).unbroken
     # The client fetches a task's result for the model, so asking for it again is never a retry.
     repeat = shown <= _SHORT and not (job.done and _began_as_task(job))
-    return phrasing.describe(job, 0 if repeat else shown, printed=printed)
+    return phrasing.describe(job, 0 if repeat else output_text.line_start(job, shown))
 
 
 async def report_answer(run: AsyncRun, job: Outcome) -> str:
     """After input, only what is new."""
-    new = output_text.body(job, await mark_shown(run, job)) or "[No new output.]"
+    new = await new_output(run, job)
     if job.done or job_state.wants_input(job):
         return f"{phrasing.notice(job)}\n{new}".lstrip("\n")
     return f"[Job {job.id} has not asked for more input ({state_of(job)}). job_wait waits for that.]\n{new}"
 
 
-async def mark_shown(run: AsyncRun, job: Outcome) -> int:
+async def new_output(run: AsyncRun, job: Outcome) -> str:
+    shown = (await mark_shown(run, job)).unbroken
+    return output_text.body(job, output_text.line_start(job, shown)) or "[No new output.]"
+
+
+async def mark_shown(run: AsyncRun, job: Outcome) -> Shown:
     """Note that the model is getting all that the job has so far. Returns how much it had already got."""
-    unfinished_line = 0 if job.done else len(job.output.rpartition("\n")[2])
-    return await _mark(
-        run, job.id, 0, output_text.length(job) - (unfinished_line if unfinished_line <= _SHORT else 0)
-    )
+    return await mark(run, job.id, 0, output_text.length(job))
 
 
-async def _mark(run: AsyncRun, id: str, start: int, stop: int) -> int:
+async def mark(run: AsyncRun, id: str, start: int, stop: int) -> Shown:
     # The result may have been acknowledged by now, so it must get through, even if some of it is a repeat.
     with suppress(Unreachable):
         return await run.backend.mark_shown(id, start, stop)
-    return 0
+    return Shown()
 
 
 async def take_completions(run: AsyncRun, *, leave_tasks: bool = False, count_rest: bool = True) -> ToolReply:
@@ -68,28 +69,6 @@ async def take_completions(run: AsyncRun, *, leave_tasks: bool = False, count_re
         texts = await asyncio.gather(*(report(run, outcome) for outcome in outcomes))
     notes = [f"[{more} more jobs have ended: job_wait gives their results.]"] if more and count_rest else []
     return ToolReply("\n\n".join([*texts, *notes]), outcomes=outcomes)
-
-
-async def read_page(run: AsyncRun, id: str, cursor: int) -> ToolReply:
-    """Once a call has ended, a page also gives its result, so that no completion repeats it."""
-    job = await run.get(id)
-    page = await run.output(id, cursor, limit=_PAGE_CHARS)
-    notes, text, stop = [], page.text, page.cursor
-    if job.done or page.done:
-        job = await run.wait(id, 0)
-        notes.append(phrasing.notice(job) or f"[Call {id} succeeded.]")
-    if page.done:
-        value = output_text.value_after(job, stop)[: max(0, _PAGE_CHARS - len(text))]
-        text, stop = "\n".join(filter(None, [text.rstrip("\n"), value])), stop + len(value)
-    await _mark(run, id, cursor, stop)
-
-    if stop < output_text.length(job) and (job.done or len(text) >= _PAGE_CHARS):
-        notes.append(f"[There is more: read on with cursor={stop}.]")
-    elif not job.done:
-        nothing = "" if text else ", and has printed nothing new"
-        notes.append(f"[Job {id} has not ended ({state_of(job)}){nothing}. Read on with cursor={stop}.]")
-    ended = [job] if job.done and job.promoted else []
-    return ToolReply("\n".join(filter(None, [*notes, text])), outcomes=ended)
 
 
 def listing(jobs: list[Outcome]) -> str:

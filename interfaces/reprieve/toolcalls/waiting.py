@@ -8,7 +8,6 @@ from reprieve.client.async_run import AsyncRun
 from reprieve.toolcalls.reply import ToolReply
 from reprieve.toolcalls.reports import listing, report, take_completions
 from reprieve_policies.quantities import format_duration
-from reprieve_scheduler.dispatch.until import Until
 from reprieve_scheduler.results import job_state
 from reprieve_scheduler.results.outcome import Outcome
 
@@ -17,15 +16,14 @@ _LOOK_EVERY = 0.5
 _LONG_SILENCE = 30
 
 
-async def wait_for_one(run: AsyncRun, id: str, seconds: float, exact: bool, until: Until) -> ToolReply:
+async def wait_for_one(run: AsyncRun, id: str, seconds: float, exact: bool) -> ToolReply:
     """`exact` says that the model chose the time itself."""
     give_up = time.monotonic() + seconds
-    job = await run.wait(id, seconds if until else 0, until=until)
+    job = await run.wait(id, 0)
     needs_the_model = _needing_the_model([job], exact)
-    while not (until or job.done or needs_the_model(job)) and (left := give_up - time.monotonic()) > 0:
+    while not (job.done or needs_the_model(job)) and (left := give_up - time.monotonic()) > 0:
         job = await run.wait(id, min(left, _LOOK_EVERY))
-    text = await report(run, job, printed=await has_printed(run, job, until))
-    return ToolReply(text, outcomes=[job] if job.done else [])
+    return ToolReply(await report(run, job), outcomes=[job] if job.done else [])
 
 
 async def wait_for_any(run: AsyncRun, seconds: float, exact: bool) -> ToolReply:
@@ -57,11 +55,6 @@ async def watch(
         if await run.completions(min(left, _LOOK_EVERY)) or left <= _LOOK_EVERY:
             return
         jobs = await asyncio.gather(*(run.get(job.id) for job in jobs))
-
-
-async def has_printed(run: AsyncRun, job: Outcome, until: Until) -> bool | None:
-    """None if nothing was waited for, or the job has ended."""
-    return await run.backend.has_printed(job.id, until) if until and not job.done else None
 
 
 def _needing_the_model(at_start: list[Outcome], exact: bool) -> Callable[[Outcome], bool]:

@@ -118,12 +118,15 @@ async def wait_for_end(
     """The call once it has ended or printed the text, or as it stands after that long."""
 
     async def read() -> View:
-        if search:
-            await search.look(ledger, run, id)
-        return await ledger.read_call(run, id, acknowledge=acknowledge)
+        has_printed = search and await search.look(ledger, run, id)
+        view = await ledger.read_call(run, id, acknowledge=acknowledge)
+        if has_printed and view.call.promoted_by and not (view.call.printed or view.call.finished):
+            await ledger.stop_waiting(run, id, "printed", force=False)
+            view.call.printed = True
+        return view
 
     def enough(view: View) -> bool:
-        return bool(view.call.finished or (search and search.found))
+        return bool(view.call.finished or (search and search.line is not None))
 
     return await wait_until(inbox, read, enough, seconds, _LOOK_EVERY if search else _RECHECK_EVERY)
 

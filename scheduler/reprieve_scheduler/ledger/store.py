@@ -4,7 +4,7 @@ import asyncio
 import math
 import time
 from collections.abc import Iterator, Mapping
-from itertools import takewhile
+from itertools import pairwise, takewhile
 from typing import Literal
 
 from reprieve_policies.limits.budget import Budget
@@ -260,19 +260,27 @@ class Ledger(WorkerRequests, OutboxRequests):
                     raise
                 await asyncio.sleep(0.1)
 
-    async def mark_shown(self, run: str, id: str, start: int, stop: int, nonce: str | None = None) -> int:
+    async def mark_shown(
+        self, run: str, id: str, start: int, stop: int, nonce: str | None = None
+    ) -> tuple[int, int]:
+        """How far a model had read before: without a break, and at all."""
         nonce = nonce or new_id()
-        return await self._run("mark_shown", int, run=run, id=id, start=start, stop=stop, nonce=nonce)
+        return await self._run(
+            "mark_shown", tuple[int, int], run=run, id=id, start=start, stop=stop, nonce=nonce
+        )
 
     async def read_output(self, run: str, id: str, cursor: int, enough: int | None = None) -> StoredOutput:
-        """All that is kept after `cursor`, or at least `enough` characters of it."""
+        """All that Redis has after `cursor`, or at least `enough` characters of it, up to any gap."""
         stored = page = await self._run("read_output", StoredOutput, run=run, id=id, cursor=cursor)
         while page.chunks and (end := page.chunks[-1][0]) < stored.chars:
-            if enough and end - max(cursor, stored.chunks[0][0] - len(stored.chunks[0][1])) >= enough:
-                stored.done = False
+            if enough and end - max(cursor, stored.start) >= enough:
                 break
             page = await self._run("read_output", StoredOutput, run=run, id=id, cursor=end)
             stored.chunks += page.chunks
+        # A flood can overtake its reader.
+        pairs = enumerate(pairwise(stored.chunks), 1)
+        gaps = (at for at, ((before, _), (end, text)) in pairs if end - len(text) > before)
+        stored.chunks = stored.chunks[: next(gaps, None)]
         if stored.result_apart:
             stored.result = await self._read_result(run, id)
         return stored

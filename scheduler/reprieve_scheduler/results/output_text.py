@@ -4,12 +4,23 @@ A position counts the characters of the whole output, as a cursor does, and then
 """
 
 import json
+from dataclasses import dataclass
 
 from reprieve_scheduler.results.facts import CallFacts, JsonText
 
 _LONGEST_VALUE = 16_000
+_SHORT_LINE = 500
 _WRAPPED = '{"result":'
 _SEARCHES = ("grep", "search_files", "glob")
+
+
+@dataclass(frozen=True)
+class Shown:
+    """The positions that a model has read to."""
+
+    unbroken: int = 0
+    furthest: int = 0
+    """Whatever it skipped on the way."""
 
 
 def body(call: CallFacts, start: int = 0) -> str:
@@ -31,17 +42,26 @@ def value_after(call: CallFacts, position: int) -> str:
 
 
 def not_repeated(call: CallFacts, count: int) -> str:
-    return f"[… {count:,} earlier characters are not repeated: job_output id={call.id} has them …]"
+    has = "has those that are kept" if call.log_cut else "has them"
+    return f"[… {count:,} earlier characters are not repeated: job_output id={call.id} {has} …]"
 
 
-def lost(count: int) -> str:
-    return f"\n[… {count:,} characters omitted, and no longer kept …]\n"
+def line_start(call: CallFacts, position: int) -> int:
+    """The start of a short line that goes on past `position`, or else that position."""
+    at = position - (call.omitted if position > len(call.output) // 2 else 0)
+    if at < len(call.output) // 2 < position and call.omitted:
+        return position
+    begun = len(call.output[:at].rpartition("\n")[2])
+    return position - begun if begun <= _SHORT_LINE and call.output[at : at + 1].strip("\n") else position
 
 
 def _joined(call: CallFacts, start: int, head_at: int, head: str, omitted: int, tail: str) -> str:
     gap_at, tail_at = max(start, head_at + len(head)), head_at + len(head) + omitted
-    how = f"job_output id={call.id} cursor={gap_at} reads them"
+    is_output = gap_at < _output_length(call)
+    which = f"only some. The rest are gone: {call.log_cut}" if is_output and call.log_cut else "them"
+    how = f"job_output id={call.id} cursor={gap_at} reads {which}"
     gap = f"\n[… {tail_at - gap_at:,} characters omitted: {how} …]\n"
+    gap += "[Its pattern searches the output, and its tail gives the last lines.]\n" * is_output
     return (
         head[max(0, start - head_at) :] + (gap if gap_at < tail_at else "") + tail[max(0, start - tail_at) :]
     )

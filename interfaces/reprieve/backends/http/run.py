@@ -23,11 +23,12 @@ from reprieve_scheduler import ids
 from reprieve_scheduler.dispatch.arguments import BadArguments, encode_arguments
 from reprieve_scheduler.dispatch.runs import check_start
 from reprieve_scheduler.dispatch.toolspec import ToolInfo
-from reprieve_scheduler.dispatch.until import TextSearch, Until
+from reprieve_scheduler.dispatch.until import Until, texts_of
 from reprieve_scheduler.errors import NotFound, ReprieveError, Unreachable
 from reprieve_scheduler.results.facts import RunInfo
 from reprieve_scheduler.results.landing import Landing
 from reprieve_scheduler.results.outcome import Outcome, Output
+from reprieve_scheduler.results.output_text import Shown
 
 if TYPE_CHECKING:
     from typing_extensions import TypeForm
@@ -151,20 +152,25 @@ class HttpRun:
         collected = await self._ask(Collected, "POST", f"{_call(id)}/collect")
         return collected.outcome, collected.dates
 
-    async def wait(self, id: str, seconds: float, until: Until = None) -> Outcome:
+    async def wait(self, id: str, seconds: float, until: Until = None, cursor: int = 0) -> Outcome:
         path, texts = f"{_call(id)}/wait", _texts(until)
         return await self._server.wait(
-            Outcome, lambda part: self._request("POST", path, timeout=part, until=texts), seconds
+            Outcome,
+            lambda part: self._request("POST", path, timeout=part, until=texts, cursor=cursor),
+            seconds,
         )
 
-    async def has_printed(self, id: str, until: str | Sequence[str]) -> bool:
-        return await self._ask(bool, "POST", f"{_call(id)}/printed", until=_texts(until))
+    async def find_line(self, id: str, until: str | Sequence[str], cursor: int = 0) -> str | None:
+        return await self._ask(str | None, "POST", f"{_call(id)}/printed", until=_texts(until), cursor=cursor)
 
-    async def output(self, id: str, cursor: int, limit: int | None) -> Output:
-        return await self._ask(Output, "GET", f"{_call(id)}/output", cursor=cursor, limit=limit)
+    async def output(
+        self, id: str, cursor: int, limit: int | None, pattern: str | None = None, tail: int | None = None
+    ) -> Output:
+        path = f"{_call(id)}/output"
+        return await self._ask(Output, "GET", path, cursor=cursor, limit=limit, pattern=pattern, tail=tail)
 
-    async def mark_shown(self, id: str, start: int, stop: int) -> int:
-        return await self._ask(int, "POST", f"{_call(id)}/shown", new_key(), start=start, stop=stop)
+    async def mark_shown(self, id: str, start: int, stop: int) -> Shown:
+        return await self._ask(Shown, "POST", f"{_call(id)}/shown", new_key(), start=start, stop=stop)
 
     async def send(self, id: str, text: str, newline: bool, eof: bool, wait: float | None) -> Output | None:
         path, key = f"{_call(id)}/send", new_key()
@@ -266,7 +272,4 @@ def _call(id: str) -> str:
 
 
 def _texts(until: Until) -> list[str] | None:
-    if until is None:
-        return None
-    TextSearch(until)
-    return [until] if isinstance(until, str) else list(until)
+    return None if until is None else list(texts_of(until))

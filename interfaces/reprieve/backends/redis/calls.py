@@ -30,7 +30,8 @@ from reprieve_scheduler.ledger.messages import Input
 from reprieve_scheduler.ledger.records import RunRecord, View
 from reprieve_scheduler.ledger.store import Ledger
 from reprieve_scheduler.results.job_state import has_reacted, wants_input
-from reprieve_scheduler.results.outcome import Outcome, Output, outcome_from, output_from
+from reprieve_scheduler.results.outcome import Outcome, Output, outcome_from
+from reprieve_scheduler.results.output_text import Shown
 
 T = TypeVar("T")
 
@@ -106,7 +107,7 @@ class RunCalls:
         call_id = ids.new_call_id() if call_id is None else call_id
         try:
             check_call_id(call_id)
-            given, search = overrides(limits), None if until is None else TextSearch(until)
+            given, search = overrides(limits), self._search_for(until)
             if by_model and given.soft and await self._is_killed_at_soft_limit(tool):
                 # A model says only how long it will wait. It does not move a limit that kills.
                 given = CallOverrides(max_soft=min(given.soft, given.max_soft or given.soft))
@@ -127,7 +128,9 @@ class RunCalls:
                 by_model=by_model,
                 by_token=self._principal.role == "token",
             )
-            async with self._listening(request.id, bool(search) or not background, _NEXT_CALL_WITHIN) as inbox:
+            async with self._listening(
+                request.id, bool(search) or not background, _NEXT_CALL_WITHIN
+            ) as inbox:
                 view = await self._dispatch(request, search, outlives_caller, inbox)
         except ReprieveError as error:
             error.call_id = call_id
@@ -197,19 +200,27 @@ class RunCalls:
         jobs = await self._ledger.list_calls(self.id, "jobs", _MOST_JOBS_LISTED, brief=brief, room=self._room)
         return list(map(self._outcome, sorted(jobs.calls, key=lambda view: view.call.order)))
 
-    async def output(self, id: str, cursor: int, limit: int | None) -> Output:
-        return output_from(await self._ledger.read_output(self.id, id, cursor, limit), cursor, limit)
+    async def output(
+        self, id: str, cursor: int, limit: int | None, pattern: str | None = None, tail: int | None = None
+    ) -> Output:
+        return await self._connection.outputs.read(self.id, id, cursor, limit, pattern, tail)
 
-    async def has_printed(self, id: str, until: str | Sequence[str]) -> bool:
-        return await TextSearch(until).look(self._ledger, self.id, id)
+    def _search_for(self, until: Until, cursor: int = 0) -> TextSearch | None:
+        return None if until is None else TextSearch(until, self._connection.outputs, cursor)
 
-    async def mark_shown(self, id: str, start: int, stop: int) -> int:
-        return await self._ledger.with_timeout(1).mark_shown(
-            self.id, id, start, stop, nonce("shown", self.id, id, start, stop)
-        )
+    async def find_line(self, id: str, until: str | Sequence[str], cursor: int = 0) -> str | None:
+        search = TextSearch(until, self._connection.outputs, cursor)
+        await search.look(self._ledger, self.id, id)
+        return search.line
 
-    async def wait(self, id: str, seconds: float, until: Until = None, acknowledge: bool = True) -> Outcome:
-        search = None if until is None else TextSearch(until)
+    async def mark_shown(self, id: str, start: int, stop: int) -> Shown:
+        request = nonce("shown", self.id, id, start, stop)
+        return Shown(*await self._ledger.with_timeout(1).mark_shown(self.id, id, start, stop, request))
+
+    async def wait(
+        self, id: str, seconds: float, until: Until = None, cursor: int = 0, acknowledge: bool = True
+    ) -> Outcome:
+        search = self._search_for(until, cursor)
         async with self._listening(id, seconds > 0) as inbox:
             view = await waiting.wait_for_end(self._ledger, inbox, self.id, id, seconds, search, acknowledge)
         return self._outcome(view)
