@@ -8,6 +8,7 @@ from reprieve_scheduler.errors import SettingsError
 from reprieve_scheduler.settings.model import Settings
 from tests.calls.test_usage import HOLD, MB, python
 from tests.support.cluster import Cluster, alive, until
+from tests.support.hosts import can_make_hosts
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the figures come from /proc")
 
@@ -46,7 +47,7 @@ def run(start):
 
 
 def sh(run, command, **options):
-    return run.call("shell", {"command": command}, **options)
+    return run.call("shell", {"command": command}, soft=60, **options)
 
 
 def hold(run, megabytes):
@@ -135,3 +136,16 @@ def test_a_tenants_limit_outranks_the_general_one_key_by_key(stack):
 def test_a_size_that_lacks_its_unit_is_refused():
     with pytest.raises(SettingsError, match=r"resources.memory.*4,096 bytes is too little"):
         Settings(resources={"memory": 4096})
+
+
+@pytest.mark.skipif(not can_make_hosts(), reason="unshare cannot make namespaces here")
+def test_limits_and_usage_hold_in_the_sandbox(cluster, tmp_path):
+    stack = cluster(
+        resources={"memory": "100MB", "processes": 30}, sandbox={"enabled": True, "network": False}
+    )
+    stack.worker("shell")
+    run, hold = stack.client().start_run(tmp_path), "(head -c 40M /dev/zero; sleep {}) | tail"
+    quick = sh(run, f"{hold.format(0)} | wc -c; cat /proc/self/oom_score_adj")
+    assert quick.output.split()[1] == "1000" and 40 * MB < quick.usage.peak_memory < 60 * MB
+    assert "resources.memory" in sh(run, f"for n in 1 2 3 4; do {hold.format(60)} & done; wait").error
+    assert "resources.processes" in sh(run, "for n in {1..40}; do sleep 60 & done; wait").error

@@ -19,13 +19,14 @@ def trial_with_patched_script(scenario, folder, script, replacements):
 
 @pytest.fixture(scope="module")
 def evidence(tmp_path_factory):
-    return run_trial(short(1), tmp_path_factory.mktemp("chaos"))
+    return run_trial(short(1, sandbox=can_make_hosts()), tmp_path_factory.mktemp("chaos"))
 
 
 def test_the_promises_hold_through_one_fault_of_each_kind(evidence):
     assert violations(evidence) == {}, figures(evidence)
     assert {"succeeded", "failed", "timed_out", "cancelled"} <= {c["status"] for c in evidence.calls.values()}
     assert any(reads_after_writes(evidence)) and any(visits_to_live_servers(evidence))
+    assert bool(evidence.sandboxes) == evidence.scenario.sandbox and evidence.last_seen
     for fault in (
         "worker_killed",
         "worker_frozen",
@@ -52,12 +53,13 @@ def test_the_checker_fails_without_the_claim_guard(tmp_path):
 
 def test_the_checker_fails_without_the_sweep(tmp_path):
     faults = (("drop_messages", 3), ("kill_worker",), ("kill_agents",))
-    scenario = short(1, calls=100, faults=faults, abandon_after=2, patience=10)
+    scenario = short(1, calls=100, faults=faults, abandon_after=2, patience=10, sandbox=can_make_hosts())
     idle = {"local BATCH,": "do return 'false' end\nlocal BATCH,"}
     found = violations(trial_with_patched_script(scenario, tmp_path, "sweep", idle))
     assert {"calls_without_exactly_one_ending", "runs_left_open", "leftover_queue_and_lease_keys"} <= set(
         found
     )
+    assert ("(bwrap)" in str(found.get("sandboxes_that_outlived_their_runs"))) == scenario.sandbox
 
 
 def test_the_checker_fails_if_a_partition_loses_healthy_jobs(tmp_path):
