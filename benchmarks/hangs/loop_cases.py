@@ -29,7 +29,7 @@ HEALTHY = [
     Case("rustc -O", "rustc -O -C codegen-units=1 --crate-type lib large.rs", needs="rustc"),
     Case("xz -9e", "xz -9e -T1 -kf corpus", needs="xz"),
     Case("zstd -22", "zstd -q --ultra -22 --single-thread -f corpus", needs="zstd"),
-    Case("mypy, with no cache", "mypy --cache-dir /dev/null --check-untyped-defs sources/xml || test $? = 1"),
+    Case("mypy, with no cache", "cd $PROJECT && mypy --cache-dir /dev/null scheduler"),
     Case("property tests", "pytest -q -p no:cacheprovider properties.py"),
     Case("sqlite3, indexing", "sqlite3 :memory: <index.sql", needs="sqlite3"),
     Case("a pure sum", "python total.py"),
@@ -95,13 +95,13 @@ use IO::Socket::INET;
 sleep 1 until IO::Socket::INET->new("127.0.0.1:$ENV{FREE_PORT}");
 """,
     "templates.cpp": "".join(f"#include <{name}>\n" for name in ("map", "string", "vector"))
-    + "".join(_CPP.format(n=n) for n in range(100)),
-    "large.c": "".join(_C.format(n=n) for n in range(4000)),
-    "large.rs": "".join(_RUST.format(n=n) for n in range(600)),
+    + "".join(_CPP.format(n=n) for n in range(50)),
+    "large.c": "".join(_C.format(n=n) for n in range(1600)),
+    "large.rs": "".join(_RUST.format(n=n) for n in range(320)),
     "properties.py": """
 import json
 from hypothesis import HealthCheck, given, settings, strategies as st
-@settings(max_examples=4000, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+@settings(max_examples=1500, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 @given(st.dictionaries(st.text(), st.lists(st.integers())))
 def test_round_trip(value):
     assert json.loads(json.dumps(value)) == value
