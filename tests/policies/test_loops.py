@@ -146,6 +146,12 @@ def test_only_new_words_and_counters_with_a_total_are_news(first, second, news):
     assert novelty.note(f"{first}\n{second}\n") == News.NONE
 
 
+def test_each_dot_is_news_in_every_row():
+    novelty, row = Novelty(), "." * 5
+    for earlier in ("", f"{row}\n"):
+        assert all([novelty.note(earlier + row[:dots]) for dots in range(1, 6)][1:])
+
+
 def test_a_daemon_lends_only_its_running_threads_and_its_reads_of_the_terminal():
     client = app(Thread("read", (Channel("connection", "agent", far_end="socket:[7]"),)))
     assert find_wait(client).far_ends == {"socket:[7]"}

@@ -1,6 +1,6 @@
 """What a worker can see of a call's processes, as plain values."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 ChannelKind = Literal["input", "pipe", "fifo", "lock", "listener", "connecting", "connection"]
@@ -36,6 +36,18 @@ class Signs:
     """Characters of output. A line that is still being redrawn, such as a progress meter, is left out."""
     inputs: int = 0
     """How many times it has been sent input."""
+
+    def plus(self, other: "Signs", since: "Signs | None" = None) -> "Signs":
+        """With what `other` has used added, or with what it has used `since` an earlier reading of it."""
+        since = since or Signs()
+        return replace(
+            self,
+            cpu=self.cpu + other.cpu - since.cpu,
+            io=self.io + other.io - since.io,
+            stored=self.stored + other.stored - since.stored,
+            traffic=self.traffic + other.traffic - since.traffic,
+            pages=self.pages + other.pages - since.pages,
+        )
 
 
 @dataclass(frozen=True, slots=True)

@@ -25,13 +25,17 @@ class Novelty:
 
     def __init__(self) -> None:
         self._counters: dict[str, list[float]] = {}
+        self._unfinished = ""
 
     def note(self, output: str) -> News:
         """`output` ends with what the call printed last. It may overlap what was noted before."""
         lines = output[-_LATEST_CHARS:].splitlines()
         is_cut = len(output) > _LATEST_CHARS and len(lines) > 1
         latest = {_wording(line): line for line in lines[is_cut:][-_LATEST_LINES:]}
-        news = News.NONE
+        # A test runner's second row of dots looks like its first, but each dot is another test.
+        shorter, self._unfinished = self._unfinished, _wording(output[-_LATEST_CHARS:].rpartition("\n")[2])
+        has_grown = shorter not in ("", self._unfinished) and self._unfinished.startswith(shorter)
+        news = News.TEXT if has_grown else News.NONE
         for wording, line in latest.items():
             before = self._counters.pop(wording, None)
             counters = self._counters[wording] = [float(n.replace(",", "")) for n in _COUNTER.findall(line)]

@@ -16,7 +16,7 @@ from reprieve_policies.activity.silence import Silence, Verdict
 from reprieve_policies.activity.waits import Cause, Wait, WaitingOn, find_running, find_wait, lent_by_daemon
 from reprieve_scheduler.ledger.store import Ledger
 from reprieve_scheduler.redis.notices import Notices
-from reprieve_workers.processes.daemons import Daemons
+from reprieve_workers.processes.daemons import Daemons, read_signs
 from reprieve_workers.processes.family import Census, name_of_pid_space
 from reprieve_workers.processes.inspector import Inspector
 from reprieve_workers.processes.meter import Meter
@@ -119,24 +119,21 @@ class Watch:
         """This alone runs off the loop. `keepers` are those of its run's calls and jobs."""
         meter, tree, talk = self._meter, self._execution.tree, self._signs
         assert meter and tree
-        meter.read(census)
         inspector.look_in(tree.namespaces)
+        signs = read_signs(meter, census, inspector)
         processes = inspector.processes(meter.depths, tree.input)
         if wait := find_wait(processes):
             terminal = {tree.input} if tree.input and tree.input.startswith("/dev/") else set()
             others = [keeper for keeper in keepers if keeper != tree.keeper]
             self._far_ends = wait.far_ends | terminal if others else frozenset()
             self._daemons.find(self._far_ends, others, census, inspector)
-        daemons = self._daemons.meters.values()
-        for daemon in daemons:
-            daemon.read(census)
+        self._daemons.read(census, inspector)
+        pids = signs.pids
+        for daemon in self._daemons.meters.values():
             processes += lent_by_daemon(inspector.processes(daemon.depths, tree.input))
-        meters = [meter, *daemons]
-        io, stored = map(sum, zip(*(each.io() for each in meters), strict=True))
-        pids = frozenset(pid for each in meters for pid in each.depths)
-        cpu, pages = sum(each.cpu for each in meters), sum(each.pages for each in meters)
-        signs = replace(talk, pids=pids, cpu=cpu, pages=pages, io=io, stored=stored)
-        return replace(signs, traffic=inspector.traffic(pids)), processes
+            pids = pids.union(daemon.depths)
+        signs = replace(signs.plus(self._daemons.used), pids=pids, output=talk.output, inputs=talk.inputs)
+        return signs, processes
 
     def note_reading(self, now: float, reading: Reading) -> None:
         signs, processes = reading
