@@ -128,7 +128,11 @@ def test_a_hosts_workers_share_a_sandbox_that_outlives_its_maker_but_not_the_las
                 assert files.pid in {each.ppid() for each in inside if each.name() == "bwrap"}
                 files.stop(signal.SIGKILL)
                 assert shell(run, FETCH).output == "shared"
-                [guardian] = psutil.Process(commands.pid).children()
+                [guardian] = [
+                    each
+                    for each in psutil.Process(commands.pid).children()
+                    if "guardian" in str(each.cmdline())
+                ]
                 commands.send(signal.SIGSTOP)
                 guardian.kill()
                 commands.process.kill()

@@ -36,6 +36,7 @@ class Namespaces:
         self.first, self.covers, self.network = first, covers, network
         self.id = next(_ids)
         self.hold = hold
+        self._covered = list(map(_version_of, covers))
         self._diagnostics: socket.socket | None = None
         self._lock = threading.Lock()
         self.pidfd = self._root = -1
@@ -68,15 +69,15 @@ class Namespaces:
         found = self.stat(path)
         return bool(found and file and os.path.samestat(found, file))
 
-    def needs_covering(self) -> bool:
-        """Linux takes a cover off a file that the host replaces, as editors do. A new keeper puts it back."""
-        return any(
-            self.stat(path) and not self.shows(path, self.stat(cover)) for path, cover in self.covers.items()
-        )
+    def renew_if_uncovered(self) -> bool:
+        """Linux takes the cover off a file that the host replaces, as editors do. A new keeper puts it back.
 
-    def renew(self) -> None:
-        """Keepers and runners that have entered are not used again."""
-        self.id = next(_ids)
+        So we then take another `id`, and keepers and runners that entered before are not used again.
+        """
+        before, self._covered = self._covered, list(map(_version_of, self.covers))
+        if before != self._covered:
+            self.id = next(_ids)
+        return before != self._covered
 
     def open_terminal(self) -> tuple[int, int]:
         """As `os.openpty`, but one that has a name inside."""
@@ -139,3 +140,11 @@ class Namespaces:
             if done.returncode:
                 raise OSError(done.stderr.decode(errors="replace").strip() or "the sandbox cannot be entered")
             return socket.socket(fileno=socket.recv_fds(ours, 1, 1, socket.MSG_CMSG_CLOEXEC)[1][0])
+
+
+def _version_of(path: str) -> tuple[int, int] | None:
+    try:
+        found = os.stat(path)  # noqa: PTH116 (a Path would take longer than the call)
+    except OSError:
+        return None
+    return found.st_ino, found.st_ctime_ns

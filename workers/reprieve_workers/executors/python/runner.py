@@ -30,6 +30,7 @@ from reprieve_scheduler.encoding import TOO_DEEP, why_unreadable
 from reprieve_scheduler.settings.sections import ToolSettings
 from reprieve_workers.executors.python.confined import Confiner, call_inside
 from reprieve_workers.executors.python.loading import load_tools
+from reprieve_workers.processes.confinement import shield_from_children
 from reprieve_workers.processes.entering import lay_down_rank
 from reprieve_workers.processes.keeper import adopt_orphans, limit_memory
 from reprieve_workers.processes.usage import OwnUsage
@@ -230,6 +231,7 @@ def main(descriptor: str) -> None:
     config = from_json(requests.readline())
     if "inside" in config:
         lay_down_rank()
+        shield_from_children()
         sys.path[:] = config["inside"]  # A command could make any other entry.
     try:
         tools = load_tools(config["modules"], config["is_sandboxed"])

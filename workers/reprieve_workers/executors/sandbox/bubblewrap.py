@@ -6,32 +6,23 @@ import os
 import shutil
 import subprocess
 import threading
-from collections.abc import Iterable, Iterator, Mapping
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from reprieve_workers.executors.sandbox.homes import Home
 from reprieve_workers.executors.sandbox.layout import HOME, SCRATCH, Layout
 from reprieve_workers.executors.sandbox.network import Network
-from reprieve_workers.processes.family import status_of
+from reprieve_workers.processes.family import read_proc, status_of
 from reprieve_workers.processes.namespaces import Namespaces
 
 _COVERS = Path("/run/reprieve")
 # Bash also reaps whatever is orphaned when a keeper is killed.
 _FIRST_PROCESS = "trap '' INT TERM HUP; echo; exec >&- 2>&-; read"
 # Root needs no capability to write here, and could have the kernel run a program outside.
-_OPEN_TO_ROOT = (
-    "sys",
-    "sysrq-trigger",
-    "irq",
-    "bus",
-    "acpi",
-    "scsi",
-    "fs",
-    "asound",
-    "driver",
-    "dynamic_debug",
-)
+_OPEN_TO_ROOT = ("sys", "sysrq-trigger", "irq", "bus", "acpi", "scsi", "fs", "asound", "driver")
+_ASK_AGAIN_AFTER = 0.001
 
 
 class NoNetwork(OSError):
@@ -47,57 +38,32 @@ def missing_package() -> str | None:
 
 
 def hold_sandbox(
-    home: Home,
-    name: str,
-    workspace: Path,
-    layout: Layout,
-    network: Network,
-    is_trial: bool,
+    home: Home, name: str, layout: Layout, network: Network, is_trial: bool
 ) -> tuple[Namespaces, bool]:
     """Also returns whether it is new. Blocks, and raises OSError. Workers that give one `name` share one."""
     fifo, record = home.own / f"{name}.hold", home.own / f"{name}.first"
-    covers = {str(path): str(_COVERS / name / str(index)) for index, path in enumerate(layout.covers)}
-    with ExitStack() as cleanup:
+    with ExitStack() as cleanup, ExitStack() as on_failure:
         lock = os.open(home.own, os.O_RDONLY)
         cleanup.callback(os.close, lock)
         fcntl.flock(lock, fcntl.LOCK_EX)
-        with suppress(OSError, ValueError):
-            first, born, covers_in_use = json.loads(record.read_text())
-            found = Namespaces(
-                first, os.open(fifo, os.O_WRONLY | os.O_NONBLOCK), covers_in_use, not network.is_private
-            )
-            with suppress(OSError):
-                if _birth_of(first) == born and found.shows(workspace, workspace.stat()):
-                    return found, False
-            found.close()
-        _write_covers(home, name, layout.covers)
+        if found := _find(fifo, record, layout.workspace, network):
+            return found, False
+        covers = _write_covers(home, name, layout.covers)
         fifo.unlink(missing_ok=True)
         os.mkfifo(fifo, 0o600)
         ended = os.open(fifo, os.O_RDONLY | os.O_NONBLOCK)
         cleanup.callback(os.close, ended)
         hold = os.open(fifo, os.O_WRONLY)
+        cleanup.callback(os.close, hold)
         os.set_blocking(ended, True)
-        try:
-            first = _start(
-                [*_mounts(home, layout), *(["--unshare-net"] if network.is_private else [])], ended
-            )
-        except BaseException:
-            os.close(hold)
-            raise
-        made = Namespaces(first, hold, covers, not network.is_private)
-        try:
-            _require_real(made, layout.write)
-            try:
-                network.attach(first, ended, is_trial)
-            except OSError as error:
-                raise NoNetwork(str(error)) from None
-            with suppress(
-                OSError
-            ):  # With the disk full, `rm` must still run. The sandbox is then ours alone.
-                record.write_text(json.dumps([first, _birth_of(first), covers]))
-        except BaseException:
-            made.close()
-            raise
+        options = [*_mounts(home, layout), *(["--unshare-net"] if network.is_private else [])]
+        first = _start(options, ended, lambda first: network.attach(first, ended, is_trial))
+        made = Namespaces(first, os.dup(hold), covers, not network.is_private)
+        on_failure.callback(made.close)
+        _require_real(made, layout.movable)
+        with suppress(OSError):  # On a full disk `rm` must still run. The sandbox is then ours alone.
+            record.write_text(json.dumps([first, _birth_of(first), covers]))
+        on_failure.pop_all()
         return made, True
 
 
@@ -106,11 +72,23 @@ def cover_of(home: Home, namespaces: Namespaces, path: Path) -> Path:
     return home.covers / Path(namespaces.covers[str(path)]).relative_to(_COVERS)
 
 
+def _find(fifo: Path, record: Path, workspace: Path, network: Network) -> Namespaces | None:
+    with suppress(OSError, ValueError), ExitStack() as unless_fit:
+        first, born, covers = json.loads(record.read_text())
+        found = Namespaces(first, os.open(fifo, os.O_WRONLY | os.O_NONBLOCK), covers, not network.is_private)
+        unless_fit.callback(found.close)
+        if _birth_of(first) == born and found.shows(workspace, workspace.stat()):
+            unless_fit.pop_all()
+            return found
+    return None
+
+
 def _birth_of(pid: int) -> int:
     return int(status_of(pid)[19])
 
 
-def _write_covers(home: Home, name: str, covers: Mapping[Path, str | None]) -> None:
+def _write_covers(home: Home, name: str, covers: Mapping[Path, str | None]) -> dict[str, str]:
+    """Returns where each is found inside."""
     (home.covers / name).mkdir(exist_ok=True)
     for index, (path, text) in enumerate(covers.items()):
         cover = home.covers / name / str(index)
@@ -119,20 +97,21 @@ def _write_covers(home: Home, name: str, covers: Mapping[Path, str | None]) -> N
             home.fill(cover, text)
         elif not cover.exists():
             cover.mkdir(0) if path.is_dir() else cover.touch(0)
+    return {str(path): str(_COVERS / name / str(index)) for index, path in enumerate(covers)}
 
 
-def _start(mounts: Iterable[str], ended: int) -> int:
+def _start(options: Iterable[str], ended: int, attach_network: Callable[[int], None]) -> int:
     """Returns the host's id of process 1, once the sandbox is whole."""
     told, tell = os.pipe()
-    command = ["bwrap", "--unshare-user", "--unshare-pid", "--unshare-ipc", "--as-pid-1", "--new-session"]
+    command = [shutil.which("bwrap") or "bwrap", "--unshare-user", "--unshare-pid", "--unshare-ipc"]
+    # Process 1 has a keeper's rank, so that no command can trace it and keep it from ending.
     command += ["--cap-drop", "ALL", "--cap-add", "CAP_WAKE_ALARM", "--cap-add", "CAP_BLOCK_SUSPEND"]
-    command += ["--info-fd", str(tell), *mounts, "--chdir", "/"]
+    command += ["--as-pid-1", "--new-session", "--info-fd", str(tell), *options, "--chdir", "/"]
     command += [os.path.realpath(shutil.which("bash") or ""), "--norc", "-c", _FIRST_PROCESS]
     with os.fdopen(told, "rb") as info:
         try:
             bwrap = subprocess.Popen(
                 command,
-                executable=shutil.which("bwrap"),
                 stdin=ended,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
@@ -143,15 +122,30 @@ def _start(mounts: Iterable[str], ended: int) -> int:
             )
         finally:
             os.close(tell)
-        assert bwrap.stdout
-        complaints = []
-        with bwrap.stdout:
-            for line in bwrap.stdout:
-                if line == b"\n":
-                    threading.Thread(target=bwrap.wait, daemon=True).start()
-                    return int(json.load(info)["child-pid"])
-                complaints.append(line.decode(errors="replace").strip())
-        raise OSError(" ".join(complaints) or f"bubblewrap exited with code {bwrap.wait()}")
+        threading.Thread(target=bwrap.wait, daemon=True).start()
+        first, trouble = int(json.loads(info.read() or "{}").get("child-pid", 0)), None
+    try:
+        # The network is set up while bubblewrap mounts. It needs only the user, which is mapped before that.
+        while not read_proc(f"{first}/gid_map") and bwrap.returncode is None:
+            time.sleep(_ASK_AGAIN_AFTER)
+        attach_network(first)
+    except OSError as error:
+        trouble = error
+    _until_whole(bwrap)
+    if trouble:
+        raise NoNetwork(str(trouble))
+    return first
+
+
+def _until_whole(bwrap: subprocess.Popen[bytes]) -> None:
+    assert bwrap.stdout
+    complaints = []
+    with bwrap.stdout:
+        for line in bwrap.stdout:
+            if line == b"\n":
+                return
+            complaints.append(line.decode(errors="replace").strip())
+    raise OSError(" ".join(complaints) or f"bubblewrap exited with code {bwrap.wait()}")
 
 
 def _mounts(home: Home, layout: Layout) -> Iterator[str]:
@@ -175,7 +169,9 @@ def _mounts(home: Home, layout: Layout) -> Iterator[str]:
     ]
     steps += [(path, "--tmpfs") for path in scaffolds]
     steps += [(path, "--ro-bind-try", str(path)) for path in layout.read]
-    steps += [(path, "--bind", str(path)) for path in layout.write]
+    steps += [
+        (path, "--dev-bind" if path.is_relative_to("/dev") else "--bind", str(path)) for path in layout.write
+    ]
     steps += [(path, "--symlink", target) for path, target in layout.links.items()]
     yield from ("--proc", "/proc", "--dev", "/dev", "--ro-bind", str(home.covers), str(_COVERS))
     for name in _OPEN_TO_ROOT if os.geteuid() == 0 else ():

@@ -11,6 +11,8 @@ from reprieve_policies.limits.off_limits import Isolation, OffLimits, overlap
 from reprieve_scheduler.errors import SettingsError
 from reprieve_scheduler.settings.model import Settings
 from reprieve_scheduler.settings.stack_directory import stacks_folder
+from reprieve_workers.executors.sandbox.links import links_in, links_on_the_way, outermost, real
+from reprieve_workers.executors.sandbox.own_settings import SETTINGS, with_settings_hidden
 from reprieve_workers.executors.sandbox.variables import READABLE, TOOLCHAIN_HOMES
 from reprieve_workers.processes.confinement import LIST, ON_A_FILE, READ, UNLISTED_FILES, WRITE, Grant
 
@@ -19,8 +21,6 @@ _SYSTEM = (
     *("/etc/resolv.conf", "/var/lib/ca-certificates", "/var/lib/dpkg", "/var/cache/fontconfig"),
 )
 _ETC = Path("/etc")
-_MOST_LINKS = 40
-_SETTINGS = "the worker's settings"
 _DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty")
 _PROGRAM_FOLDERS = ("bin", "sbin", "shims", "condabin")
 # What programs need from beside their `bin`. Not all of it: ~/.cargo, for one, also holds a login.
@@ -29,6 +29,7 @@ _TOOLCHAIN_PARTS = (
     *("lib", "lib64", "libexec", "include", "share", "ssl", "conf", "jmods", "pkg", "src", "go.env"),
     *("pyvenv.cfg", "version", "versions", "plugins", "pyenv.d", "rbenv.d", "installs"),
     *("toolchains", "settings.toml", "host", "sdk", "shared", "packs", "Cellar", "opt"),
+    "update-hashes",  # rustup fails if it can neither see this nor make it.
 )
 
 
@@ -44,7 +45,7 @@ class Folders:
         """`needed` are more paths that programs will read, such as certificates."""
         private = _private_paths(settings, homes)
         named_code = [*_python_code(settings), *variables.get("PATH", "").split(os.pathsep)]
-        code = _real(named_code)
+        code = real(named_code)
         tenants = {root: name for name in settings.tenants for root in settings.roots_of(name)}
         roots = [root.expanduser().resolve() for root in settings.workspace_roots]
         unshared = private | dict.fromkeys([*roots, *tenants], "workspaces")
@@ -70,7 +71,7 @@ class Folders:
         if isolation == "namespaces":  # File tools run inside, and load some of their modules late.
             self.python = _installed_python()
             named += [*self.python, *_own_packages(), Path(sys.base_prefix, "lib")]
-        found = outermost(_real(named))
+        found = outermost(real(named))
         readable = outermost([*(part for path in found for part in _without(path, hidden)), *read])
         shared = outermost([*readable, *write, Path("/dev"), _ETC])
         self.write, self.read = write, [path for path in readable if path != Path("/proc")]
@@ -81,27 +82,22 @@ class Folders:
             # A mount for each piece of /etc would be slow, so it is mounted whole, and parts are covered.
             self.mounted = outermost([*self.read, _ETC])
             self.denied = outermost(path for path in hidden if _ETC in path.parents)
-            split = {folder for path in hidden for folder in path.parents} - {_ETC}
+            # Folders that are mounted piece by piece lack their links, and those on PATH lead elsewhere.
+            split = {folder for path in hidden for folder in path.parents if folder != _ETC}
+            linking = [folder for folder in split if any(map(folder.is_relative_to, found))]
+            linking += [folder for folder in code if not overlap(folder, real(_SYSTEM))]
             named += [*settings.sandbox.read, *settings.sandbox.write, *named_code]
-            named += [
-                entry
-                for folder in split
-                if any(map(folder.is_relative_to, found))
-                for entry in _links_in(folder)
-            ]
-            named += [
-                link for folder in code if not overlap(folder, _real(_SYSTEM)) for link in _links_in(folder)
-            ]
-            self.links = _links_on_the_way([*named, *(variables.get(name, "") for name in TOOLCHAIN_HOMES)])
-            self.off_limits = _with_mounts(self.off_limits, settings, _links_on_the_way(named_code))
+            named += [variables.get(name, "") for name in TOOLCHAIN_HOMES]
+            self.links = links_on_the_way([*named, *(link for each in linking for link in links_in(each))])
+            self.off_limits = with_settings_hidden(self.off_limits, settings, links_on_the_way(named_code))
         self.for_programs = [
             *(grant(path, READ) for path in readable),
-            *(grant(path, WRITE) for path in [*write, *_real(_DEVICES)]),
+            *(grant(path, WRITE) for path in [*write, *real(_DEVICES)]),
             ("/etc", LIST),
             # Locks between processes live here. Their names are random, and cannot be listed.
-            *((str(path), UNLISTED_FILES) for path in _real(["/dev/shm"])),
+            *((str(path), UNLISTED_FILES) for path in real(["/dev/shm"])),
         ]
-        python = outermost(_real([*sys.path, Path(__file__).parents[2]]))
+        python = outermost(real([*sys.path, Path(__file__).parents[2]]))
         self.for_file_tools = [
             *(grant(part, READ) for path in python for part in _without(path, hidden)),
             *(grant(path, READ) for path in self.read),
@@ -118,41 +114,12 @@ def grant(path: Path, rights: int) -> Grant:
 def _private_paths(settings: Settings, homes: Path) -> dict[Path, str]:
     address = settings.address()
     files = [".", ".env", "reprieve.toml", settings.mcp_file, (address.tls or {}).get("ssl_keyfile")]
-    found = _real(Path(file).expanduser().absolute() for file in files if file)
-    private = dict.fromkeys(found, _SETTINGS)
-    private |= dict.fromkeys(_real([address.path or ""]), "Redis's socket")
-    private = dict.fromkeys(_real([Path.home()]), "the home of the worker's user") | private
-    private |= dict.fromkeys(_real([stacks_folder()]), "Reprieve's stored data")
+    found = real(Path(file).expanduser().absolute() for file in files if file)
+    private = dict.fromkeys(found, SETTINGS)
+    private |= dict.fromkeys(real([address.path or ""]), "Redis's socket")
+    private = dict.fromkeys(real([Path.home()]), "the home of the worker's user") | private
+    private |= dict.fromkeys(real([stacks_folder()]), "Reprieve's stored data")
     return private | {homes: "the runs' home folders", settings.logs_folder(): "the logs of calls' output"}
-
-
-def _with_mounts(off_limits: OffLimits, settings: Settings, links_to_code: Collection[Path]) -> OffLimits:
-    """Mounts can hide the settings in a workspace, and freeze a virtual environment there.
-
-    That is not enough where the worker runs something else from its folder, or keeps tenants in it.
-    """
-    here, private = Path.cwd(), off_limits.private
-    files = [here / "reprieve.toml", here / ".env"]
-    hazards = {
-        "tool_modules": settings.tool_modules,
-        "tenants": settings.tenants,
-        "MCP servers": settings.mcp_file or any(not server.url for server in settings.mcp.values()),
-        "Python modules": here in _real(sys.path),
-        "links to settings": any(file.is_symlink() for file in files),
-    }
-    if hazard := next((name for name, is_there in hazards.items() if is_there), None):
-        why = f"{_SETTINGS}, which cannot be hidden where it has {hazard}"
-        return off_limits.model_copy(
-            update={"private": {path: why if what == _SETTINGS else what for path, what in private.items()}}
-        )
-    files += [path for path, what in private.items() if what == _SETTINGS and path.is_file()]
-    changes = {
-        "private": {path: what for path, what in private.items() if what != _SETTINGS},
-        "hidden": sorted(set(files)),
-        "frozen": _real([sys.prefix]),
-        "code": [*off_limits.code, *links_to_code],
-    }
-    return off_limits.model_copy(update=changes)
 
 
 def _installed_python() -> list[str]:
@@ -201,10 +168,10 @@ def _configured(
 
 def _toolchains(variables: Mapping[str, str]) -> Iterator[Path]:
     """The folders on PATH, those that their links lead to, and what the programs in them load."""
-    folders = set(_real(variables.get("PATH", "").split(os.pathsep)))
-    system = _real(_SYSTEM)
+    folders = set(real(variables.get("PATH", "").split(os.pathsep)))
+    system = real(_SYSTEM)
     for folder in [each for each in folders if not overlap(each, system)]:
-        for target in _real(_links_in(folder)):
+        for target in real(links_in(folder)):
             packages = [each for each in target.parents if each.name == "node_modules"]
             if target.parent.name in _PROGRAM_FOLDERS and not packages:
                 folders.add(target.parent)
@@ -212,7 +179,7 @@ def _toolchains(variables: Mapping[str, str]) -> Iterator[Path]:
                 yield packages[-1] if packages else target
     yield from folders
     prefixes = {folder.parent for folder in folders if folder.name in _PROGRAM_FOLDERS}
-    for prefix in prefixes.union(_real(variables.get(name, "") for name in TOOLCHAIN_HOMES)):
+    for prefix in prefixes.union(real(variables.get(name, "") for name in TOOLCHAIN_HOMES)):
         # Here the other folders are a person's own: ~/src, or the keyrings in ~/.local/share.
         is_personal = prefix.name == ".local" or prefix == Path.home().resolve() or prefix == prefix.parent
         yield from (prefix / part for part in (("lib",) if is_personal else _TOOLCHAIN_PARTS))
@@ -237,35 +204,3 @@ def _without(path: Path, hidden: Collection[Path]) -> Iterator[Path]:
             for child in path.iterdir():
                 if not child.is_symlink():
                     yield from _without(child, inside)
-
-
-def _links_in(folder: Path) -> list[Path]:
-    with suppress(OSError):
-        return [entry for entry in folder.iterdir() if entry.is_symlink()]
-    return []
-
-
-def _links_on_the_way(paths: Iterable[str | Path]) -> dict[Path, str]:
-    """Each link that is passed in following these paths, and its text. A sandbox needs them too."""
-    links = {}
-    for path in map(Path, map(os.path.expanduser, paths)):
-        here, ahead, passed = Path("/"), list(path.parts) if path.is_absolute() else [], 0
-        while ahead and passed < _MOST_LINKS:
-            step = Path(os.path.normpath(here / ahead.pop(0)))
-            if os.path.islink(step):  # noqa: PTH114 (Path's raises for a folder that we may not enter)
-                links[step], passed = str(step.readlink()), passed + 1
-                ahead[:0] = Path(links[step]).parts
-            else:
-                here = step
-    return links
-
-
-def _real(paths: Iterable[str | Path]) -> list[Path]:
-    """Those that are absolute and exist, with their links followed."""
-    expanded = [os.path.expanduser(path) for path in paths]  # noqa: PTH111 (Path's raises for an unknown user)
-    return [Path(os.path.realpath(path)) for path in expanded if path[:1] == "/" and os.path.exists(path)]  # noqa: PTH110
-
-
-def outermost(paths: Iterable[Path]) -> list[Path]:
-    unique = set(paths)
-    return sorted(path for path in unique if unique.isdisjoint(path.parents))

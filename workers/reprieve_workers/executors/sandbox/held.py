@@ -11,8 +11,9 @@ from reprieve_scheduler.settings.model import Settings
 from reprieve_workers.executors.sandbox import bubblewrap
 from reprieve_workers.executors.sandbox.folders import Folders
 from reprieve_workers.executors.sandbox.homes import Home, Homes
-from reprieve_workers.executors.sandbox.layout import Layout, layout_of, reserve
+from reprieve_workers.executors.sandbox.layout import Layout, layout_of
 from reprieve_workers.executors.sandbox.network import Network
+from reprieve_workers.executors.sandbox.own_settings import reserve
 from reprieve_workers.executors.sandbox.repository import Repository
 from reprieve_workers.executors.sandbox.variables import INDEXES, PROXIES
 from reprieve_workers.processes.guardian import Guardian
@@ -48,7 +49,7 @@ class Held:
             indexes,
         )
         self._name = hashlib.sha256(repr(alike).encode()).hexdigest()[:12]
-        self._held: dict[Namespaces, tuple[Layout, Path]] = {}
+        self._held: dict[Namespaces, Layout] = {}
         self._tending: asyncio.Task[None] | None = None
 
     def try_one(self, homes: Homes) -> None:
@@ -56,12 +57,8 @@ class Held:
         run = secrets.token_hex(6)
         try:
             home = homes.make(run, homes.root, {})
-            namespaces, _ = self._hold(
-                home,
-                home.temporary,
-                layout_of(self._folders, home.temporary, Repository([], [])),
-                is_trial=True,
-            )
+            layout = layout_of(self._folders, home.temporary, Repository([], []))
+            namespaces, _ = bubblewrap.hold_sandbox(home, self._name, layout, self._network, is_trial=True)
             try:
                 namespaces.diagnostics()
             finally:
@@ -69,12 +66,13 @@ class Held:
         finally:
             homes.remove(run)
 
-    async def hold(
-        self, home: Home, workspace: Path, layout: Layout, environment: dict[str, str]
-    ) -> Namespaces:
+    async def hold(self, home: Home, layout: Layout, environment: dict[str, str]) -> Namespaces:
         """Raises OSError."""
-        namespaces, is_new = await asyncio.to_thread(self._hold, home, workspace, layout)
-        self._held[namespaces] = layout, workspace
+        reserve(layout.settings, layout.workspace)
+        namespaces, is_new = await asyncio.to_thread(
+            bubblewrap.hold_sandbox, home, self._name, layout, self._network, is_trial=False
+        )
+        self._held[namespaces] = layout
         self._tending = self._tending or asyncio.create_task(self._keep_tending())
         for file in layout.settings if is_new else ():
             with suppress(OSError):
@@ -105,14 +103,8 @@ class Held:
         if self._tending:
             self._tending.cancel()
 
-    def _hold(
-        self, home: Home, workspace: Path, layout: Layout, is_trial: bool = False
-    ) -> tuple[Namespaces, bool]:
-        reserve(layout.settings, workspace)
-        return bubblewrap.hold_sandbox(home, self._name, workspace, layout, self._network, is_trial)
-
     async def _show_to_git(self, inside: Namespaces, file: Path, cover: Path, env: dict[str, str]) -> None:
-        with open(os.memfd_create("shown"), "rb") as shown, Path(os.devnull).open("wb") as ignored:
+        with os.fdopen(os.memfd_create("shown"), "rb") as shown, Path(os.devnull).open("wb") as ignored:
             argv, fds = (
                 ["/bin/sh", "-c", _SHOW_TO_GIT, "sh", file.name],
                 {1: shown.fileno(), 2: ignored.fileno()},
@@ -125,10 +117,9 @@ class Held:
             cover.chmod(file.stat().st_mode & 0o777 | 0o600)
 
     def _cover_again(self, namespaces: Namespaces) -> None:
-        layout, workspace = self._held[namespaces]
-        reserve(layout.settings, workspace)
-        if namespaces.needs_covering():
-            namespaces.renew()
+        layout = self._held[namespaces]
+        reserve(layout.settings, layout.workspace)
+        if namespaces.renew_if_uncovered():
             self._guardian.spawn(["/bin/sh", "-c", ":"], env={}, cwd="/", fds={}, confinement=namespaces)
 
     async def _keep_tending(self) -> None:

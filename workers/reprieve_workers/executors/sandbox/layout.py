@@ -7,23 +7,24 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from reprieve_workers.executors.sandbox.folders import Folders, outermost
+from reprieve_workers.executors.sandbox.folders import Folders
+from reprieve_workers.executors.sandbox.links import outermost
+from reprieve_workers.executors.sandbox.own_settings import HIDDEN
 from reprieve_workers.executors.sandbox.repository import Repository
 
 HOME, TEMPORARY = Path("/run/home"), Path("/tmp")
 SCRATCH = (TEMPORARY, Path("/var/tmp"), Path("/dev/shm"))
-_HIDDEN = "# Reprieve reads its settings from this file, so the sandbox hides it. It cannot be changed.\n"
-_PLACEHOLDER = (
-    "# Reprieve would read settings from this file. It is here so that no sandboxed command can make it.\n"
-)
 
 
 @dataclass(frozen=True)
 class Layout:
     """Everything is at its real path."""
 
+    workspace: Path
     read: list[Path]
     write: list[Path]
+    movable: list[Path]
+    """Those of them that some run's commands might replace."""
     links: dict[Path, str]
     covers: dict[Path, str | None]
     """The text that commands find in a file instead of its own. With None they are denied it."""
@@ -46,7 +47,7 @@ class Layout:
 
 
 def layout_of(folders: Folders, workspace: Path, repository: Repository) -> Layout:
-    write = outermost([workspace, *repository.write, *folders.write])
+    write = outermost([workspace, *repository.write, *filter(Path.exists, folders.write)])
     frozen = [path for path in folders.off_limits.frozen if workspace in path.parents]
     read = [path for path in folders.mounted if not any(map(path.is_relative_to, write))]
     read = [*outermost([*read, *repository.read]), *frozen]
@@ -60,16 +61,15 @@ def layout_of(folders: Folders, workspace: Path, repository: Repository) -> Layo
     links = {link: to for link, to in folders.links.items() if not any(map(link.is_relative_to, mounted))}
     covers: dict[Path, str | None] = dict.fromkeys(folders.denied)
     covers[Path("/etc/passwd").resolve()] = _users()
-    return Layout(read, write, links, covers | dict.fromkeys(settings, _HIDDEN), settings)
-
-
-def reserve(settings: list[Path], workspace: Path) -> None:
-    """Only a file that exists can be covered, and the next worker would obey one that a command had made."""
-    for file in settings:
-        if file.is_relative_to(workspace):
-            # A command can make no file where we cannot.
-            with suppress(FileExistsError, PermissionError), file.open("x") as placeholder:
-                placeholder.write(_PLACEHOLDER)
+    return Layout(
+        workspace,
+        read,
+        write,
+        [*write, *repository.read],
+        links,
+        covers | dict.fromkeys(settings, HIDDEN),
+        settings,
+    )
 
 
 def _users() -> str:

@@ -174,7 +174,7 @@ class Sandbox(Executor):
                 )
             environment = self._variables_for(HOME, TEMPORARY)
             layout = layout_of(self.folders, workspace, repository)
-            namespaces = await self._held.hold(home, workspace, layout, environment)
+            namespaces = await self._held.hold(home, layout, environment)
             reach = _reach([*layout.read, *layout.settings], [workspace, HOME, *SCRATCH, *self.folders.write])
             reach |= dict.fromkeys(map(str, layout.scaffolds()))
             family.places[workspace] = _Place(home, Enclosure(namespaces, environment, reach, []))

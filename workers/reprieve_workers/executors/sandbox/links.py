@@ -1,0 +1,40 @@
+"""Follows the links in the paths that a sandbox is given."""
+
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+_MOST_LINKS = 40
+
+
+def links_in(folder: Path) -> list[Path]:
+    with suppress(OSError):
+        return [entry for entry in folder.iterdir() if entry.is_symlink()]
+    return []
+
+
+def links_on_the_way(paths: Iterable[str | Path]) -> dict[Path, str]:
+    """Each link that is passed in following these paths, and its text. A sandbox needs them too."""
+    links = {}
+    for path in map(Path, map(os.path.expanduser, paths)):
+        here, ahead, passed = Path("/"), list(path.parts) if path.is_absolute() else [], 0
+        while ahead and passed < _MOST_LINKS:
+            step = Path(os.path.normpath(here / ahead.pop(0)))
+            if os.path.islink(step):  # noqa: PTH114 (Path's raises for a folder that we may not enter)
+                links[step], passed = str(step.readlink()), passed + 1
+                ahead[:0] = Path(links[step]).parts
+            else:
+                here = step
+    return links
+
+
+def real(paths: Iterable[str | Path]) -> list[Path]:
+    """Those that are absolute and exist, with their links followed."""
+    expanded = [os.path.expanduser(path) for path in paths]  # noqa: PTH111 (Path's raises for an unknown user)
+    return [Path(os.path.realpath(path)) for path in expanded if path[:1] == "/" and os.path.exists(path)]  # noqa: PTH110
+
+
+def outermost(paths: Iterable[Path]) -> list[Path]:
+    unique = set(paths)
+    return sorted(path for path in unique if unique.isdisjoint(path.parents))
