@@ -7,9 +7,9 @@ from pydantic_core import from_json
 
 from reprieve_policies.activity.waits import WaitingOn
 from reprieve_policies.limits.resources import Usage
-from reprieve_scheduler.ledger.messages import RunState, StoredOutput
+from reprieve_scheduler.ledger.messages import RunState
 from reprieve_scheduler.ledger.records import CallRecord, ExpiryRecord, StoredResult, View
-from reprieve_scheduler.results import output_text, phrasing
+from reprieve_scheduler.results import phrasing
 from reprieve_scheduler.results.facts import (
     Activity,
     CallFacts,
@@ -49,7 +49,7 @@ class Output:
     cursor: int
     """Pass this to the next read."""
     omitted: int
-    """Characters after the old cursor that are no longer kept."""
+    """Characters after the old cursor that are no longer kept, or are out of reach."""
     done: bool
     """The call has ended and this is the last of its output."""
 
@@ -167,23 +167,3 @@ def outcome_from(view: View, parsed: bool = True) -> Outcome:
         log_cut=result.log.cut if result.log else None,
         result_left_out=bool(view.result_apart),
     )
-
-
-def output_from(stored: StoredOutput, cursor: int, limit: int | None) -> Output:
-    """The kept text is the head in the result, then the streamed chunks. There may be gaps between them."""
-    head = stored.result.output[: stored.result.head] if stored.result else ""
-    chunks = [(len(head), head), *stored.chunks]
-    text, position, omitted = "", cursor, 0
-    for end, chunk in chunks:
-        start = end - len(chunk)
-        if end <= position:
-            continue
-        if start > position:
-            omitted += start - position
-            text += output_text.lost(start - position)
-            position = start
-        taken = chunk[position - start :][: None if limit is None else max(1, limit - len(text))]
-        text, position = text + taken, position + len(taken)
-        if limit is not None and len(text) >= limit:
-            break
-    return Output(text, position, omitted, stored.done and position >= max(end for end, _ in chunks))

@@ -5,10 +5,10 @@ from reprieve_scheduler.results import job_state, output_text
 from reprieve_scheduler.results.facts import CallFacts
 
 
-def describe(outcome: CallFacts, shown: int = 0, *, printed: bool | None = None) -> str:
-    """`shown` is how much of its output the model has already read. `printed` is as for `notice`."""
+def describe(outcome: CallFacts, shown: int = 0) -> str:
+    """`shown` is how much of its output the model has already read."""
     skipped = output_text.not_repeated(outcome, shown) if shown else ""
-    parts = [notice(outcome, printed), skipped, output_text.body(outcome, shown)]
+    parts = [notice(outcome), skipped, output_text.body(outcome, shown)]
     return "\n".join(filter(None, parts)) or "[Succeeded, with no output.]"
 
 
