@@ -156,7 +156,8 @@ local function rescue(run, call, why, result)
     return finish(run, call, call.stop or {status = 'lost', error = why}, nil, result)
   end
   redis.call('HDEL', key.held(call.worker), call.token)
-  redis.call('HDEL', key.store(run.id), field.result(call.id), field.active(call.id))
+  redis.call('HDEL', key.store(run.id), field.result(call.id), field.active(call.id), field.shown(call.id),
+    field.read_to(call.id))
   redis.call('DEL', key.output(call.id))
   task_event(call, 'retried', {exception = 'its worker was lost'})
   call.retries, call.start_by = 1, least(call.hard_at, least(now + run.rules.max_queue, run.deadline))
