@@ -43,7 +43,7 @@ def test_a_model_reads_the_new_result_and_never_the_old(run, tmp_path, tty):
     edit(tmp_path, "one")
     job = start(run, WATCHER, until="Watching", tty=tty)
     early = ask(run, "job_wait", id=job.id, until="Watching", timeout=0.3)
-    assert "has not printed" in early and "printed the text before" in early and "Built" not in early
+    assert "has not printed the awaited text again" in early and "Built" not in early
 
     edit(tmp_path, "two")
     printed(run, job, "two. Watching")
@@ -58,7 +58,7 @@ def test_a_model_reads_the_new_result_and_never_the_old(run, tmp_path, tty):
 def test_a_wait_for_what_was_read_already_ends_when_the_job_is_idle(run, monkeypatch):
     monkeypatch.setattr("reprieve.toolcalls.until._PATIENCE", 0.2)
     job = start(run, "echo ready; sleep 600", until="ready")
-    assert "printed the text before" in ask(run, "job_wait", id=job.id, until="ready")
+    assert "awaited text again" in ask(run, "job_wait", id=job.id, until="ready")
 
 
 def test_a_result_that_was_never_read_gives_way_to_the_one_being_built(run, monkeypatch):

@@ -40,19 +40,21 @@ async def report_text(
     run: AsyncRun, job: Outcome, until: Texts, give_up: float, cursor: int = 0
 ) -> ToolReply:
     """What the job has printed after `cursor`, and the line that has the text."""
-    line, remark = None if job.done else await run.backend.find_line(job.id, until, cursor), ""
-    if line is not None:
+    line = None if job.done else await run.backend.find_line(job.id, until, cursor)
+    printed: bool | None = line is not None
+    remark = ""
+    if printed:
         await _until_it_pauses(run, job, min(give_up, time.monotonic() + _LONGEST_RESULT))
         remark = f"[Matched: {await run.backend.find_line(job.id, until, cursor) or line}]"
         job = await run.wait(job.id, 0)  # Last, since it may acknowledge the result.
     elif cursor and not job.done and await run.backend.find_line(job.id, until):
-        remark = "[It printed the text before, but not since you last read its output.]"
+        printed, remark = None, "[It has not printed the awaited text again since you last read it.]"
     elif not job.done and any(text in output_text.body(job, cursor) for text in texts_of(until)):
         remark = "[The text counts only where it starts a word.]"
     await mark_shown(run, job)
     start = output_text.line_start(job, cursor)
     skipped = output_text.not_repeated(job, start) if start else ""
-    parts = [phrasing.notice(job, line is not None), remark, skipped, output_text.body(job, start)]
+    parts = [phrasing.notice(job, printed), remark, skipped, output_text.body(job, start)]
     return ToolReply("\n".join(filter(None, parts)) or str(job), outcomes=[job] if job.done else [])
 
 

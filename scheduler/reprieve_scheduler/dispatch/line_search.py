@@ -102,8 +102,9 @@ def _matches(text: IndexedText, search: Search, start: int) -> list[tuple[int, i
 def _run(program: list[str], source: bytes | int, search: Search) -> bytes:
     """The first or the last of what it prints, in whole lines."""
     room, printed = (MOST_HITS + 1) * _LONGEST_REPORT, b""
-    stdin = source if isinstance(source, int) else subprocess.PIPE
-    with subprocess.Popen(program, stdin=stdin, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+    pipe, env = subprocess.PIPE, os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    stdin = source if isinstance(source, int) else pipe
+    with subprocess.Popen(program, stdin=stdin, stdout=pipe, stderr=pipe, env=env) as process:
         assert process.stdout and process.stderr
         if process.stdin and isinstance(source, bytes):
             threading.Thread(target=_feed, args=(os.dup(process.stdin.fileno()), source)).start()

@@ -72,8 +72,9 @@ class Questions:
             message = f"{id} ".encode() + to_json(question)
             if not await self._ledger.command("PUBLISH", topic.channel(address), message):
                 raise Unanswered("is not running")
-            await asyncio.wait_for(replies.get(), _TAKEN_WITHIN)
-            reply = parse(_Reply, await asyncio.wait_for(replies.get(), topic.seconds + _TAKEN_WITHIN))
+            seconds = _TAKEN_WITHIN
+            while (reply := parse(_Reply, await asyncio.wait_for(replies.get(), seconds))) == _Reply():
+                seconds = topic.seconds + _TAKEN_WITHIN
         except TimeoutError:
             raise Unanswered("does not answer") from None
         finally:

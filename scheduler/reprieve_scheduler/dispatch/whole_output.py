@@ -70,7 +70,7 @@ class WholeOutput:
         """With why any of it is missing."""
         stored = await self._ledger.read_output(run, id, cursor, limit)
         log, logged = stored.log, []
-        at, stop, why = max(cursor, len(stored.head)), min(stored.start, cursor + limit), _why_short(log)
+        at, stop, why = max(cursor, len(stored.head)), min(stored.start, cursor + limit), _why_short(stored)
         try:
             while log and log.name and at < stop:
                 wanted = LogPage(name=log.name, cursor=at, chars=min(stop - at, _PAGE_CHARS))
@@ -129,7 +129,7 @@ class WholeOutput:
 
     async def _search_before_redis(self, stored: StoredOutput, search: Search) -> tuple[Found | None, str]:
         """In the log, or failing that in the head. With why that may stop short."""
-        log, found, why = stored.log, None, _why_short(stored.log)
+        log, found, why = stored.log, None, _why_short(stored)
         if stored.start <= search.cursor:
             return None, why
         try:
@@ -148,21 +148,16 @@ class WholeOutput:
 
 def _joined(stored: StoredOutput, cursor: int, limit: int, why_missing: str = "") -> Output:
     """The head in the result, then the chunks. There may be gaps between them."""
-    chunks = [(len(stored.head), stored.head), *stored.chunks]
-    text, position, omitted = "", cursor, 0
-    for end, chunk in chunks:
-        start = end - len(chunk)
-        if end <= position:
+    texts, room, position, omitted = [], limit, cursor, 0
+    for end, chunk in [(len(stored.head), stored.head), *stored.chunks]:
+        if end <= position or room <= 0:
             continue
-        if start > position:
-            omitted += start - position
-            text += _lost(f"{start - position:,} characters", why_missing)
-            position = start
-        taken = chunk[position - start :][: max(1, limit - len(text))]
-        text, position = text + taken, position + len(taken)
-        if len(text) >= limit:
-            break
-    return Output(text, position, omitted, stored.done and position >= stored.end)
+        if (start := end - len(chunk)) > position:
+            texts.append(_lost(f"{start - position:,} characters", why_missing))
+            omitted, position, room = omitted + start - position, start, room - len(texts[-1])
+        texts.append(chunk[position - start :][: max(1, room)])
+        position, room = position + len(texts[-1]), room - len(texts[-1])
+    return Output("".join(texts), position, omitted, stored.done and position >= stored.end)
 
 
 def _lost(what: str, why: str) -> str:
@@ -186,10 +181,12 @@ def _listed(hits: list[Hit]) -> str:
     )
 
 
-def _why_short(log: LogRecord | None) -> str:
-    if log and not log.cut:
-        return "not yet on its worker's disk: try again"
-    return f"no longer kept: {log.cut}" if log else "no longer kept"
+def _why_short(stored: StoredOutput) -> str:
+    if not (log := stored.log):
+        return "no longer kept"
+    if log.cut or stored.done:
+        return f"no longer kept: {log.cut or 'its worker did not finish writing its log'}"
+    return "not yet on its worker's disk: try again"
 
 
 def check_selection(pattern: object, tail: object) -> None:

@@ -77,6 +77,7 @@ class LogFile:
             if error.errno in (errno.ENOSPC, errno.EDQUOT):
                 return "its worker's disk was full"
             if error.errno == errno.ENOENT and self._bytes:
+                self._chars = 0
                 return "its log was removed to make room"
             return f"its worker could not write its log ({error.strerror})"
         self._chars, self._bytes, self._room = self._chars + len(text), self._bytes + size, self._room - size

@@ -1,5 +1,6 @@
 """A call's output in bounded memory: its head, its tail, and what Redis has yet to get."""
 
+from collections import deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -10,7 +11,7 @@ from reprieve_workers.runtime.terminal_text import TerminalText
 if TYPE_CHECKING:
     from reprieve_workers.runtime.log_file import LogFile
 
-_BATCH_CHARS = 2**18
+_MASKED_AT_ONCE, _LOGGED_FROM = 2**16, 2**18
 
 
 class OutputLog:
@@ -22,7 +23,7 @@ class OutputLog:
         masker: Masker = NO_SECRETS,
         open_file: Callable[[], "LogFile"] | None = None,
     ) -> None:
-        self._open_file, self._batch = open_file, min(kept, _BATCH_CHARS)
+        self._open_file = open_file
         self._unlogged: list[str] = []
         self.file: LogFile | None = None
         """Opened once the output is too long to hold until we know whether Redis has room."""
@@ -30,7 +31,9 @@ class OutputLog:
         self._shown, self._kept, self._on_output = shown, kept, on_output
         self._terminal, self.masker = TerminalText(), masker
         self._stream = MaskedStream(masker, kept)
-        self._head = self._tail = self._unsent = self._note = ""
+        self._head = self._tail = self._note = ""
+        self._unsent: deque[str] = deque()
+        self._unsent_chars = 0
         self.total = 0
         self._was_fed = False
 
@@ -79,7 +82,8 @@ class OutputLog:
         self._add(self._terminal.pause())
         self._catch_up()
         self._keep(self._stream.pause())
-        text, self._unsent = self._unsent, ""
+        text = "".join(self._unsent)[-self._kept :]
+        self._unsent, self._unsent_chars = deque(), 0
         return text
 
     def snapshot(self) -> StoredResult:
@@ -101,7 +105,7 @@ class OutputLog:
     def _add(self, text: str) -> None:
         if text:
             # What a flood sends after its log has stopped is masked only if it is ever read.
-            if self._is_logging and self._stream.waiting + len(text) > self._batch:
+            if self._is_logging and self._stream.waiting + len(text) > min(self._kept, _MASKED_AT_ONCE):
                 self._catch_up()
             self._stream.add(text)
             self._unmasked_lines += text.count("\n")
@@ -113,7 +117,7 @@ class OutputLog:
         if dropped:
             self.total += dropped
             self._lines += self._unmasked_lines - text.count("\n")
-            self._tail = self._unsent = ""
+            self._tail, self._unsent, self._unsent_chars = "", deque(), 0
         self._unmasked_lines = 0
         self._keep(text)
 
@@ -123,13 +127,19 @@ class OutputLog:
         self._head += text[: self._shown - len(self._head)]
         self._tail = (self._tail + text[-self._shown :])[-self._shown :]
         self.total += len(text)
-        self._unsent = (self._unsent + text)[-self._kept :]
+        self._unsent.append(text)
+        self._unsent_chars += len(text)
+        while self._unsent_chars - len(self._unsent[0]) >= self._kept:
+            self._unsent_chars -= len(self._unsent.popleft())
         self._lines += text.count("\n")
+        self._log(text)
+
+    def _log(self, text: str) -> None:
         if self.file:
             self.file.add(text)
         elif self._open_file:
             self._unlogged.append(text)
-            if self.total > self._batch:
+            if self.total > min(self._kept, _LOGGED_FROM):
                 self.file = self._open_file()
                 self.file.add("".join(self._unlogged))
                 self._unlogged.clear()
