@@ -166,8 +166,9 @@ class HttpRun:
     async def output(
         self, id: str, cursor: int, limit: int | None, pattern: str | None = None, tail: int | None = None
     ) -> Output:
-        path = f"{_call(id)}/output"
-        return await self._ask(Output, "GET", path, cursor=cursor, limit=limit, pattern=pattern, tail=tail)
+        query = {"cursor": cursor, "limit": limit, "pattern": pattern, "tail": tail}
+        request = self._request("GET", f"{_call(id)}/output", **query)
+        return await self._server.ask(Output, request, server.LONGEST_WAIT)  # A worker may have to search.
 
     async def mark_shown(self, id: str, start: int, stop: int) -> Shown:
         return await self._ask(Shown, "POST", f"{_call(id)}/shown", new_key(), start=start, stop=stop)

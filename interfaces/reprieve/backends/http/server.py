@@ -104,12 +104,12 @@ class Server:
         headers["Content-Type"] = "application/json"
         return httpx2.Request(request.method, url, content=to_json(fields), headers=headers)
 
-    async def ask(self, answer: "TypeForm[T]", request: Request) -> T:
+    async def ask(self, answer: "TypeForm[T]", request: Request, waits: float = 0) -> T:
         """Repeats the request while no server answers, and raises Unreachable when patience ends."""
         first_loss, was_sent, pausing = None, False, pauses()
         while True:
             try:
-                return await self.try_once(answer, request)
+                return await self.try_once(answer, request, waits)
             except Lost as lost:
                 first_loss, was_sent = first_loss or time.monotonic(), was_sent or lost.was_sent
                 away = time.monotonic() - first_loss
