@@ -151,17 +151,19 @@ def output(
 ) -> None:
     """Print a call's output. With --follow and --json, one object a line."""
     with Client() as client:
-        handle = run_holding(client, id, run)
+        handle, before = run_holding(client, id, run), None
         while True:
             piece = handle.output(id, cursor, pattern=pattern, tail=tail)
-            if not as_json:
+            if piece == before:
+                pass  # A matching line that has not ended is found again.
+            elif not as_json:
                 print(piece.text, end="", flush=True)
             elif piece.text or piece.done or not follow:
                 print(json.dumps(asdict(piece), ensure_ascii=False), flush=True)
             is_cut = len(piece.text) >= LONGEST_READ and not (as_json or tail)
             if piece.done or not (follow or is_cut):
                 return
-            cursor, tail = piece.cursor, None
+            cursor, tail, before = piece.cursor, None, piece
             time.sleep(_FOLLOW_EVERY)
 
 
