@@ -43,7 +43,7 @@ def test_a_token_reaches_only_its_own_tenant(stack):
 
         bodies = {"call": JOB, "spend": {"tokens": 1}, "conclude": {"summary": ""}, "send": {"text": ""}}
         bodies |= {"take_notes": {}, "take_completions": {"most": 1}, "mark_shown": {"start": 0, "stop": 1}}
-        bodies |= {"has_printed": {"until": "4"}, "call_tool": {"name": "job_list"}}
+        bodies |= {"find_line": {"until": "4"}, "call_tool": {"name": "job_list"}}
         paths = ok(nobody.get(f"{stack.api.url}/openapi.json"))["paths"]
         for other, own in ((red, runs[1]["id"]), (nobody, runs[2]["id"])):
             for path, methods in paths.items():

@@ -55,6 +55,14 @@ def test_input_is_typed_once(lossy, run):
     assert remote.wait(job.id, 30).output == "same\nsame\n"
 
 
+def test_ctrl_c_is_pressed_once(lossy, run):
+    command = "trap 'echo caught' INT; echo up; while [ x$line != xend ]; do read line; done"
+    job = run.call("shell", {"command": command, "interactive": True}, until="up")
+    lossy.attach(run.id).interrupt(job.id)
+    run.send(job.id, "end")
+    assert run.wait(job.id, 30).output.count("caught") == 1
+
+
 def test_a_model_gets_each_ending_once_and_whole(lossy, run):
     job = sh(run, "seq 500", background=True)
     run.completions(30)
