@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections import defaultdict
 from contextlib import suppress
@@ -38,6 +39,7 @@ class Courier:
         self._under_way: defaultdict[str, list[str]] = defaultdict(list)
         self._ended: list[EndedAttempt] = []
         self._failing: set[str] = set()
+        self._leave_at = math.inf
         self._news, self._turn = asyncio.Event(), asyncio.Lock()
 
     def wake(self, _message: bytes | None = None) -> None:
@@ -52,9 +54,10 @@ class Courier:
                     await self._news.wait()
 
     async def last_round(self) -> None:
-        """There may be no other worker to tell of this one's last jobs."""
+        """There may be no other worker to tell of this one's last jobs. A second call gets no more time."""
+        self._leave_at = min(self._leave_at, time.monotonic() + _LAST_ROUND_WITHIN)
         with suppress(TimeoutError):
-            async with asyncio.timeout(_LAST_ROUND_WITHIN):
+            async with asyncio.timeout(self._leave_at - time.monotonic()):
                 await self._exchange()
                 while self._ended or any(self._under_way.values()):
                     await self._exchange()
