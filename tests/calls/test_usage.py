@@ -1,9 +1,11 @@
 """What a call is said to have used."""
 
+import json
 import sys
 
 import pytest
 
+from reprieve import Usage
 from tests.support.cluster import until
 
 MB = 2**20
@@ -59,6 +61,12 @@ def test_a_python_tool_is_not_charged_for_its_runners_earlier_calls(run):
     large = run.call("hoard", {"megabytes": 120}).usage
     small = run.call("hoard", {"megabytes": 1}).usage
     assert large.peak_memory - small.peak_memory > 100 * MB and 0 < small.cpu_s < large.cpu_s
+
+
+def test_the_command_line_gives_the_same_figures(run, shared):
+    outcome = run.call("shell", {"command": "true"})
+    printed = shared.command("wait", outcome.id, "--json")
+    assert Usage(**json.loads(printed.stdout)["usage"]) == outcome.usage
 
 
 def test_every_process_of_a_tool_is_the_kernels_first_choice_when_memory_runs_out(run):
