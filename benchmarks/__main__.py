@@ -15,6 +15,7 @@ NAMES = (
     "many_runs",
     "tool_costs",
     "masking",
+    "whole_output",
     "sandbox",
     "resources",
     "stalls",
