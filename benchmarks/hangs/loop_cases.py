@@ -122,7 +122,7 @@ require('node:test')('sorts', () => {
 import difflib, pathlib, unittest
 class Diffs(unittest.TestCase):
     def test_modules_differ(self):
-        texts = [path.read_text()[:9000] for path in sorted(pathlib.Path("sources/asyncio").glob("*.py"))]
+        texts = [path.read_text()[:3500] for path in sorted(pathlib.Path("sources/asyncio").glob("*.py"))]
         for one, other in zip(texts, texts[1:]):
             self.assertLess(difflib.SequenceMatcher(None, one, other, autojunk=False).ratio(), 1)
 """,

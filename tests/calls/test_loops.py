@@ -1,5 +1,6 @@
 """Calls that spin or poll, and calls that a daemon works for, through real workers."""
 
+import json
 import shutil
 import signal
 import sys
@@ -62,9 +63,14 @@ def test_a_loop_is_promoted_and_learned_but_progress_is_waited_for(stack, run, t
         assert run.cancel(job.id).status == "cancelled"
         return job
 
+    def poll():
+        job = sh(run, 'while :; do echo "$(date +%T) not ready, try $((++n))"; sleep 0.5; done', hard=25)
+        assert "may be looping" in stack.command("ps").stdout and run.wait(job.id, 60).status == "timed_out"
+        return job
+
     spinning, polling, counting, (first, second) = at_once(
         spin,
-        lambda: sh(run, 'while :; do echo "$(date +%T) not ready, try $((++n))"; sleep 0.5; done'),
+        poll,
         lambda: sh(run, 'for n in {1..24}; do printf "\\r$n of 24"; sleep 0.5; done'),
         lambda: twice("perl -e 'select(undef, undef, undef, 0.2) for 1..60'"),
     )
@@ -76,8 +82,8 @@ def test_a_loop_is_promoted_and_learned_but_progress_is_waited_for(stack, run, t
         notice = str(job).partition("\n")[0]
         assert job.ran_s < job.limits.soft and "may be looping" in notice and "stuck" not in notice
     assert (first.waiting_on.kind, second.promoted, counting.promoted) == ("polling", False, False)
-    assert run.get(polling.id).status == "running"
-    assert "may be looping" in stack.command("ps").stdout
+    report = json.loads(stack.command("report", "--json").stdout)
+    assert "It was polling" in report["cut_short"][0]["remedy"] and not report["hangs"]
 
 
 def test_a_daemons_work_is_its_callers_if_they_share_a_run(stack, run, tmp_path):

@@ -143,10 +143,11 @@ class Watch:
         self.loop.note_look(now, signs, Look(find_running(processes), wait.sleeper if wait else None))
         # If it talked while it was being read, what it waited on is out of date.
         if (signs.output, signs.inputs) == (self._signs.output, self._signs.inputs):
-            if self.silence.note_signs(now, signs) and signs.cpu > self._signs.cpu and self._daemons.meters:
-                self._execution.note_activity()  # The guardian reports only the CPU use of its own tree.
             self._signs = signs
+            self.silence.note_signs(now, signs)
             self._note_wait(now, wait)
+            if self._daemons.meters and not self.silence.length_at(now):
+                self._execution.note_activity()  # The guardian reports only the CPU use of its own tree.
             self._wait = wait and replace(wait, network_idle=None)
         self._take_verdict()
 
