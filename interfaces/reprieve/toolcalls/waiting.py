@@ -65,7 +65,8 @@ def _needing_the_model(at_start: list[Outcome], exact: bool) -> Callable[[Outcom
     def needs_the_model(job: Outcome) -> bool:
         if job_state.wants_input(job):
             return not (exact and job.id in asking)
-        silent = (job.quiet_s or 0) >= _LONG_SILENCE
+        seconds = job.ran_s if job_state.may_be_looping(job) else job.quiet_s  # A loop is never quiet.
+        silent = (seconds or 0) >= _LONG_SILENCE
         return not exact and silent and job_state.may_never_end(job) and job.id not in stalled
 
     return needs_the_model
