@@ -32,7 +32,7 @@ def build_app(service: Service) -> FastAPI:
         },
     )
     app.state.service = service
-    for router in (tool_calls.router, runs.router, calls.router):
+    for router in (tool_calls.router, calls.router, runs.router):  # Each route is tried in turn.
         app.include_router(router, prefix="/v1", dependencies=[Depends(bearer_token)])
     app.include_router(first_page.router)
     app.openapi()  # It builds the routes, or the first requests would hold the server for a second.
