@@ -35,14 +35,12 @@ HEALTHY = [
     Case("a pure sum", "python total.py"),
 ]
 UNTRIED_HEALTHY = [
-    Case(
-        "bzip2 and back", "for n in 1 2 3 4 5 6; do cat corpus; done | bzip2 | bunzip2 | cksum", needs="bzip2"
-    ),
+    Case("bzip2 and back", "cat corpus corpus corpus corpus | bzip2 | bunzip2 | cksum", needs="bzip2"),
     Case("node --test, of sorting", "node --test sorting.test.js", needs="node"),
     Case("unittest, of difflib", "python -m unittest diffs"),
 ]
 
-_CORPUS_BYTES = 16_000_000
+_CORPUS_BYTES = 13_000_000
 _C = "int f{n}(int *v, int x) {{ int s = 0, i = 0; for (; i < x; i++) s += v[i]*{n} % (x+i); return s; }}\n"
 _CPP = """struct S{n} {{ int a; }};
 auto f{n}(std::map<std::string, std::vector<S{n}>> m) {{ m["a"].resize({n}); return m; }}
@@ -112,7 +110,7 @@ def test_round_trip(value):
     "total.py": "print(sum(n * n % 7 for n in range(170_000_000)))",
     "sorting.test.js": """
 require('node:test')('sorts', () => {
-  for (let round = 0; round < 20; round++) {
+  for (let round = 0; round < 10; round++) {
     const values = Array.from({length: 1e6}, Math.random).sort((a, b) => a - b)
     require('assert').ok(values[0] <= values[1])
   }

@@ -63,7 +63,7 @@ def test_cpu_with_any_other_sign_is_work(work, share):
 
 
 def test_a_starved_process_is_given_some_cpu_before_it_is_said_to_spin():
-    assert spin(lambda now: Signs(cpu=now / 16))[0] == 32
+    assert spin(lambda now: Signs(cpu=now / 8))[0] == 40
 
 
 @pytest.mark.parametrize(

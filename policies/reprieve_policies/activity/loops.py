@@ -15,7 +15,7 @@ LOOP_AFTER = 10.0
 SHORTEST_LEARNED_LOOP = LOOP_AFTER / 2
 
 # On a busy machine, ten seconds may give a process too little CPU to get to its next read or write.
-_LEAST_SPINNING_CPU = 2.0
+_LEAST_SPINNING_CPU = LOOP_AFTER / 2
 # A runtime's own upkeep touches a few pages and descriptors, for each second of CPU and in a burst.
 _SPINNING_PAGES, _PAGES_BURST = 8, 64
 _SPINNING_IO, _IO_BURST = 256, 2048
