@@ -53,6 +53,8 @@ def test_a_thread_that_runs_says_more_than_the_test_that_waits_for_it():
 def test_a_child_says_more_only_if_its_parent_waits_for_it():
     child = [stack("/ws/server.py:9:serve")]
     assert located([stack(f"{LIB}subprocess.py:1:wait", TEST)], child).frame == "server.py:9 in serve"
+    pool = stack(f"{LIB}threading.py:1:wait", f"{LIB}multiprocessing/pool.py:1:get", TEST)
+    assert located([pool], child).frame == "server.py:9 in serve"
     assert located([stack(f"{LIB}socket.py:1:recv", TEST)], child).frame.startswith("tests/")
 
 

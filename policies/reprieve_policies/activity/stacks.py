@@ -19,8 +19,8 @@ class Stack(NamedTuple):
     """The innermost comes first."""
     name: str = ""
     running: bool = False
-    alike: int = 0
-    """How many more have the same frames."""
+    copies: int = 1
+    """How many have these frames."""
 
 
 class ProcessStacks(NamedTuple):
@@ -42,8 +42,8 @@ class Location(NamedTuple):
 _LIBRARIES = re.compile(r"/(?:site-packages|dist-packages|node_modules|lib(?:64)?/python\d\.\d+t?)/")
 _INSTALLATION = re.compile(r"(.*)/lib(?:64)?/python\d\.\d+t?/")
 _EVENT_LOOP = re.compile(r"/(?:asyncio/(?:base_events|runners)|uvloop/__init__|trio/_core/_run)\.py$")
-# What is innermost while an event loop has nothing to run.
-_POLLER = re.compile(r"/(?:selectors|trio/_core/_io_\w+)\.py$")
+# The means of waiting, which say nothing of what is awaited.
+_WAITING = re.compile(r"/(?:selectors|threading|trio/_core/_io_\w+)\.py$")
 _AWAITS_CHILD = re.compile(r"/python[^/]*/(?:subprocess|multiprocessing/(?:popen_fork|pool))\.py$")
 _TEST_FILE = re.compile(r"test[^/]*(?:/|\.py$)")
 
@@ -113,7 +113,7 @@ def _is_test(frame: Frame) -> bool:
 
 def _waits_for_others(stack: Stack) -> bool:
     """It runs an idle event loop or waits for a child process, so a task or that child says more."""
-    files = (frame.file for frame in stack.frames if not _POLLER.search(frame.file))
+    files = (frame.file for frame in stack.frames if not _WAITING.search(frame.file))
     innermost = next(files, "")
     return bool(_EVENT_LOOP.search(innermost) or _AWAITS_CHILD.search(innermost))
 

@@ -41,7 +41,7 @@ def _process_lines(process: ProcessStacks, roots: Sequence[str]) -> Iterator[str
 
 def _heading(stack: Stack) -> str:
     heading = "suspended task" if stack.kind == "task" else f"thread {stack.name}".rstrip()
-    alike = f", and {stack.alike} more at the same place" if stack.alike else ""
+    alike = f" ({stack.copies} at the same place)" if stack.copies > 1 else ""
     return heading + (" (running)" if stack.running else "") + alike
 
 

@@ -49,7 +49,13 @@ class Observation:
         self._standstill = self.watch.standstill(time.monotonic())
 
     async def take_last_look(self, seconds: float) -> None:
+        if not (tree := self._execution.tree):
+            return
+        # Or the guardian would take us for late, and end it first.
+        tree.deadline = put_off = tree.deadline + seconds
         self._stopped_at = await self.whereabouts.take_last_look(seconds)
+        if tree.deadline == put_off:  # A runner may have gone on to another call.
+            tree.deadline = max(put_off - seconds, time.monotonic())
 
     def end(self) -> None:
         self._watcher.forget(self.watch)

@@ -118,19 +118,17 @@ class Supervisor:
             self.execution.grace = min(self.execution.grace, _HURRIED_GRACE)
         if self._observation:
             self._observation.note_stop()
-        if self._observation and self.execution.tree and outcome.status in ("cancelled", "timed_out"):
-            seconds = _HURRIED_LOOK if hurry else _LAST_LOOK
-            # Or the guardian would take us for late, and end it first.
-            self.execution.tree.watch(self.execution.deadline + seconds, self.execution.note_activity)
-            looking = self._worker.tasks.launch(self._observation.take_last_look(seconds))
-            looking.add_done_callback(lambda _: self._work and self._work.cancel())
+        if self._observation and outcome.status in ("cancelled", "timed_out"):
+            looking = self._observation.take_last_look(_HURRIED_LOOK if hurry else _LAST_LOOK)
+            self._worker.tasks.launch(looking).add_done_callback(lambda _: self._work and self._work.cancel())
         else:
             # Cancelled on the loop's next turn, so that the work has begun and can clean up after itself.
             self._work.get_loop().call_soon(self._work.cancel)
 
     async def stacks(self) -> str:
         """Empty unless the call is under way."""
-        return await self._observe().whereabouts.stacks() if self.working else ""
+        text = await self._observe().whereabouts.stacks() if self.working else ""
+        return text if self.working else ""  # A runner may have gone on to another call.
 
     async def _oversee(self, claim: Claim, execute: Callable[[Execution], Awaitable[Result]]) -> Result:
         self._attempt = attempt = claim.attempt

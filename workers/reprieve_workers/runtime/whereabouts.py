@@ -65,8 +65,10 @@ class Whereabouts:
             return
         if wait != self._wait:
             self._wait, self.where, self._meter = wait, None, None
-        # Most sleeps and servers are healthy, so their news does not wait for their line.
-        may_be_stuck = wait and wait.kind not in ("timer", "listening", "input") and self._execution.tree
+        # Most sleeps and servers are healthy, so their news need not wait for their line. But a test that
+        # hangs in `accept` looks like a server, and its caller should learn that at once.
+        healthy = ("input", "timer") if is_awaited else ("input", "timer", "listening")
+        may_be_stuck = wait and wait.kind not in healthy and self._execution.tree
         if may_be_stuck and self._has_yet_to_tell:
             return  # Starting again at each change could put the news off for ever.
         self._stop_following()
@@ -93,13 +95,12 @@ class Whereabouts:
         if self._has_run():
             processes = await self._read(seconds)
             if any(process.stacks for process in processes):
-                return self._located(processes)
+                return await asyncio.to_thread(self._located, processes)
         return self.where
 
     async def stacks(self) -> str:
         processes, masker = await self._read(_READ_WITHIN), self._execution.output.masker
-        roots = self._roots()
-        return await asyncio.to_thread(lambda: masker.text(describe_stacks(processes, roots)))
+        return await asyncio.to_thread(lambda: masker.text(describe_stacks(processes, self._roots())))
 
     async def _look_first(self, is_awaited: bool) -> None:
         if self._has_run():
@@ -137,7 +138,7 @@ class Whereabouts:
         finally:
             self._allowance.spend(self._pythons - owed)
         self._meter = meter
-        return self._located(processes)
+        return await asyncio.to_thread(self._located, processes)
 
     async def _read(self, seconds: float) -> list[ProcessStacks]:
         tree = self._execution.tree

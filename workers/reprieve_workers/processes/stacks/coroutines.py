@@ -86,7 +86,7 @@ def _pointer_to(address: int) -> bytes:
 class _Heap:
     def __init__(self, pid: int, memory: int, layout: _Layout) -> None:
         self._memory, self._layout = memory, layout
-        self._give_up = time.monotonic() + _SEARCH_FOR
+        self._give_up = time.process_time() + _SEARCH_FOR
         self._frames: dict[tuple[int, int], Frame] = {}
         self._image, self._statics, self._heap = list[range](), list[range](), list[range]()
         for line in Path(f"/proc/{pid}/maps").read_text(errors="replace").splitlines():
@@ -118,7 +118,7 @@ class _Heap:
     def _search(self, regions: list[range], needles: list[bytes]) -> Iterator[int]:
         for region in regions:
             for start in region[::_CHUNK]:
-                if time.monotonic() > self._give_up:
+                if time.process_time() > self._give_up:
                     return
                 with suppress(OSError, OverflowError):
                     data = os.pread(self._memory, min(_CHUNK + 32, region.stop - start), start)

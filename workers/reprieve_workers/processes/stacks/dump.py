@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from reprieve_workers.processes.stacks.lent_memory import Lender
 
 # A busy program's stack changes while it is read, and py-spy then gives up.
 _TRIES = 5
-_MOST_STACKS, _MOST_FRAMES = 256, 200
+_MOST_STACKS, _MOST_FRAMES, _MOST_NAMED = 256, 200, 16
 _VERSION = re.compile(r"/python(3\.\d+)/")
 
 
@@ -31,11 +32,19 @@ def _stacks(py_spy: str, pid: str, memory: int) -> list[Stack]:
     if version := _VERSION.search(" ".join(frame.file for stack in loops for frame in stack.frames)):
         with suppress(OSError, LookupError):
             stacks += [Stack("task", chain) for chain in await_chains(int(pid), memory, version[1])]
-    distinct: dict[object, Stack] = {}
+    alike = defaultdict[object, list[Stack]](list)
     for stack in stacks:
-        first = distinct.get(key := (stack.kind, stack.frames))
-        distinct[key] = first._replace(alike=first.alike + 1) if first else stack
-    return [_tidied(stack, cwd) for stack in list(distinct.values())[:_MOST_STACKS]]
+        alike[stack.kind, stack.running, stack.frames].append(stack)
+    groups = list(alike.values())
+    kept = [_tidied(_as_one(group), cwd) for group in groups[:_MOST_STACKS]]
+    if rest := groups[_MOST_STACKS:]:
+        kept.append(Stack(rest[0][0].kind, (Frame("", 0, f"and {len(rest)} more stacks, left out"),)))
+    return kept
+
+
+def _as_one(alike: list[Stack]) -> Stack:
+    names = ", ".join(stack.name for stack in alike[:_MOST_NAMED] if stack.name)
+    return alike[0]._replace(name=names, copies=len(alike))
 
 
 def _threads(py_spy: str, pid: str, memory: int) -> list[dict[str, Any]]:

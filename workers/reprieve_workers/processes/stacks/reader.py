@@ -20,7 +20,7 @@ from reprieve_workers.processes.guardian import Guardian
 from reprieve_workers.processes.pipes import OutputPipe
 
 _DUMP, _MEMORY_FD = "reprieve_workers.processes.stacks.dump", 95
-_AT_ONCE, _MOST_PROCESSES, _MOST_MEMORY, _MOST_BYTES = 4, 256, 2**30, 2**20
+_AT_ONCE, _MOST_PROCESSES, _MOST_MEMORY, _MOST_BYTES = 4, 256, 2**30, 2**22
 _PYTHON = re.compile(rb"/(?:lib)?python[\d.]*t?(?:\.so[\d.]*)?(?: \(deleted\))?$", re.MULTILINE)
 _INNER_PID = re.compile(rb"^NSpid:.*\s(\d+)$", re.MULTILINE)
 
@@ -65,7 +65,7 @@ class StackReader:
             pipe.start()
             await tree.exited.wait()
             pipe.drain()
-        return parse(tuple[Stack, ...], bytes(printed))
+        return await asyncio.to_thread(parse, tuple[Stack, ...], bytes(printed))
 
 
 @cache
