@@ -140,7 +140,7 @@ def test_what_is_past_the_limit_is_said_to_be_gone_and_the_end_keeps_its_numbers
     assert re.findall(r"\d+:é.*", found.text) == ["9000:é 9000", "199999:é 199999"]
     assert tight.output(call.id).omitted == found.omitted
     assert tight.output(call.id, tail=50_000).text.startswith("[… earlier characters omitted, and no longer")
-    assert ask(tight, "job_output", id=call.id, pattern="zzz").endswith("…]\n[No other line matches.]")
+    assert ask(tight, "job_output", id=call.id, pattern="zzz").endswith("part that was searched.]")
 
 
 def test_the_oldest_logs_make_room(small, tight):

@@ -44,7 +44,7 @@ async def read_lines(run: AsyncRun, id: str, cursor: int, pattern: str | None, t
         await mark(run, id, lines.cursor, lines.cursor)
     after = f" after cursor={cursor}" if cursor else ""
     if pattern and not lines.text.partition("\n")[2 if lines.omitted else 0]:
-        parts.append(f"[No {'other ' * bool(lines.omitted)}line{after} matches.]")
+        parts.append(f"[No line{after} matches{' in the part that was searched' * bool(lines.omitted)}.]")
     elif not lines.text:
         parts.append(f"[It has printed nothing{after}.]")
     if not (job.done or lines.done):
