@@ -136,6 +136,8 @@ def site(request):
     who, isolation = request.param.split("-")
     if who == "root" and not is_root:
         pytest.skip("needs root")
+    if isolation == "namespaces" and subprocess.run(["bwrap", "--unshare-user", "--bind", "/", "/", "true"]).returncode:
+        pytest.skip("needs user namespaces")
     # Not under pytest's folder, which no other user can enter.
     with tempfile.TemporaryDirectory() as top:
         Path(top).chmod(0o755)
@@ -149,6 +151,13 @@ def site(request):
                 yield site
             finally:
                 site.worker.stop()
+
+
+@pytest.fixture
+def slow(site):
+    """A slow test runs once under each isolation: with namespaces as a user, and without as whoever we are."""
+    if os.geteuid() == 0 and site.has_namespaces != bool(site.user):
+        pytest.skip("it runs as the other user")
 
 
 @pytest.fixture

@@ -41,7 +41,7 @@ def are_gone(processes):
     return until(lambda: all(map(has_ended, processes)))
 
 
-def test_runs_serve_on_one_port_and_each_reaches_only_its_own(site):
+def test_runs_serve_on_one_port_and_each_reaches_only_its_own(slow, site):
     runs = [site.client.start_run(site.workspace(page=f"page {n}")) for n in range(2)]
     jobs = [shell(run, SERVE, until="Serving") for run in runs]
     for n, run in enumerate(runs):
@@ -113,7 +113,7 @@ def test_nothing_is_left_when_a_run_closes(run, ok):
     assert are_gone(inside)
 
 
-def test_a_hosts_workers_share_a_sandbox_that_outlives_its_maker_but_not_the_last(site, workspace):
+def test_a_hosts_workers_share_a_sandbox_that_outlives_its_maker_but_not_the_last(slow, site, workspace):
     site.worker.stop()
     try:
         files, commands = (site.start_worker("--category", each) for each in ("edit", "shell"))

@@ -13,7 +13,7 @@ def needs(*command):
         pytest.skip(f"needs the system's {command[0]}")
 
 
-def test_a_venv_and_pip_install(ok, workspace):
+def test_a_venv_and_pip_install(slow, ok, workspace):
     needs("python3", "-c", "import ensurepip")
     with zipfile.ZipFile(workspace / "tiny-1-py3-none-any.whl", "w") as wheel:
         wheel.writestr("tiny.py", "print('installed')")
@@ -24,7 +24,7 @@ def test_a_venv_and_pip_install(ok, workspace):
     assert ok("python -m tiny") == "installed"
 
 
-def test_npm_install_with_a_script(site, ok, workspace):
+def test_npm_install_with_a_script(slow, site, ok, workspace):
     needs("which", "npm")
     package = {"name": "tiny", "version": "1.0.0", "scripts": {"postinstall": "echo built > result"}}
     site.write(workspace, {"package/package.json": json.dumps(package), "package.json": "{}"})
@@ -32,7 +32,7 @@ def test_npm_install_with_a_script(site, ok, workspace):
     assert ok("cat node_modules/tiny/result") == "built"
 
 
-def test_a_c_build(site, ok, workspace):
+def test_a_c_build(slow, site, ok, workspace):
     needs("cc", "--version")
     site.write(workspace, {"main.c": '#include <stdio.h>\nint main(void) { puts("built"); }\n'})
     assert ok("cc main.c -o main; ./main") == "built"
@@ -67,7 +67,7 @@ def test_a_repl_on_a_terminal(run):
     assert "42" in run.send(job.id, "print(6 * 7, file=open('/dev/stdout', 'w'), flush=True)\n", wait=30).text
 
 
-def test_a_dev_server_is_reached_from_the_next_call(run, sh, ok):
+def test_a_dev_server_is_reached_from_the_next_call(slow, run, sh, ok):
     port = free_port()
     ok("echo served > page")
     job = run.call("shell", {"command": f"python3 -m http.server -b 127.0.0.1 {port}"})

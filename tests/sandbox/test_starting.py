@@ -139,6 +139,19 @@ def test_the_login_in_a_variable_passes_only_by_name():
     assert variables.items() <= passed_on(variables, ["PIP_*"]).items()
 
 
+def test_without_the_sandbox_read_names_folders_that_file_tools_may_only_read(cluster, tmp_path):
+    library, workspace = tmp_path / "library", tmp_path / "work"
+    library.mkdir(), workspace.mkdir()
+    (library / "module.py").write_text("needle\n")
+    stack = cluster(sandbox={"read": [library]})
+    stack.worker()
+    with stack.client().start_run(workspace) as run:
+        path = str(library / "module.py")
+        assert "needle" in run.call("read_file", {"path": path}, soft=60).output
+        assert run.call("edit_file", {"path": path, "old": "needle", "new": ""}).status == "refused"
+        assert run.call("list_directory", {"path": str(tmp_path)}).error.count("leads outside") == 1
+
+
 def test_a_redis_that_lets_anyone_in(cluster, tmp_path):
     stack = cluster(sandbox={"enabled": True, "homes": tmp_path})
     stack.redis.execute_command("ACL", "SETUSER", "worker", "on", ">its-password", "~*", "&*", "+@all")
