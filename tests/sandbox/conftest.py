@@ -136,7 +136,10 @@ def site(request):
     who, isolation = request.param.split("-")
     if who == "root" and not is_root:
         pytest.skip("needs root")
-    if isolation == "namespaces" and subprocess.run(["bwrap", "--unshare-user", "--bind", "/", "/", "true"]).returncode:
+    if (
+        isolation == "namespaces"
+        and subprocess.run(["bwrap", "--unshare-user", "--bind", "/", "/", "true"]).returncode
+    ):
         pytest.skip("needs user namespaces")
     # Not under pytest's folder, which no other user can enter.
     with tempfile.TemporaryDirectory() as top:
@@ -155,7 +158,7 @@ def site(request):
 
 @pytest.fixture
 def slow(site):
-    """A slow test runs once under each isolation: with namespaces as a user, and without as whoever we are."""
+    """A slow test runs once under each isolation: with namespaces as a user, and without as root."""
     if os.geteuid() == 0 and site.has_namespaces != bool(site.user):
         pytest.skip("it runs as the other user")
 

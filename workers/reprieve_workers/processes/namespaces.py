@@ -86,9 +86,7 @@ class Namespaces:
         return ours, fcntl.ioctl(ours, _TIOCGPTPEER, os.O_RDWR | os.O_NOCTTY | os.O_CLOEXEC)
 
     def serves(self, port: int) -> bool:
-        """Whether it has a loopback of its own, on which something listens at that port."""
-        if self.network:
-            return False
+        """Whether something inside listens at that TCP port."""
         tables = [Path(f"/proc/{self.first}/net", name) for name in ("tcp", "tcp6")]
         rows = (row.split() for table in tables if table.exists() for row in table.read_text().splitlines())
         return any(row[1].endswith(f":{port:04X}") and row[3] == "0A" for row in rows)

@@ -127,10 +127,12 @@ class PythonExecutor(Executor):
             return None
         if module in IN_WORKSPACE:
             return await self._sandbox.enclose(execution, {})
-        if self._sandbox.isolation == "namespaces" and (port := _loopback_port(execution.args.get("url"))):
-            enclosure = await self._sandbox.enclose(execution, {})
-            if enclosure.namespaces and enclosure.namespaces.serves(port):
-                return enclosure
+        has_loopback = self._sandbox.isolation == "namespaces" and not self._sandbox.network
+        if has_loopback and (port := _loopback_port(execution.args.get("url"))):
+            with suppress(ToolError, OSError):  # A run that can have no sandbox here has no server either.
+                enclosure = await self._sandbox.enclose(execution, {})
+                if enclosure.namespaces and enclosure.namespaces.serves(port):
+                    return enclosure
         return None
 
     def _pool_for(self, execution: Execution, enclosure: Enclosure | None) -> RunnerPool:

@@ -54,7 +54,7 @@ class Held:
 
     def try_one(self, homes: Homes) -> None:
         """Raises OSError. Docker's profile and Ubuntu's both let the first steps succeed."""
-        run = secrets.token_hex(6)
+        run = secrets.token_hex(3)  # So short that another worker does not take it for a run, and remove it.
         try:
             home = homes.make(run, homes.root, {})
             layout = layout_of(self._folders, home.temporary, Repository([], []))

@@ -1,5 +1,7 @@
 """With namespaces, a workspace may hold the worker's own settings, since mounts can hide them."""
 
+import errno
+import os
 import sys
 from collections.abc import Collection
 from contextlib import suppress
@@ -49,6 +51,11 @@ def reserve(settings: list[Path], workspace: Path) -> None:
     """Only a file that exists can be covered, and the next worker would obey one that a command had made."""
     for file in settings:
         if file.is_relative_to(workspace):
-            # A command can make no file where we cannot.
-            with suppress(FileExistsError, PermissionError), file.open("x") as placeholder:
-                placeholder.write(_PLACEHOLDER)
+            try:
+                with suppress(FileExistsError), file.open("x") as placeholder:
+                    placeholder.write(_PLACEHOLDER)
+            except OSError as error:
+                # A command can make no file where we cannot, unless it may change the folder's mode.
+                is_anothers = error.errno == errno.EACCES and file.parent.stat().st_uid != os.geteuid()
+                if not (is_anothers or error.errno == errno.EROFS or os.path.lexists(file)):
+                    raise

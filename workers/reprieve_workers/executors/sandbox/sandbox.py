@@ -4,11 +4,11 @@ import asyncio
 import logging
 import subprocess
 import sys
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Coroutine, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from reprieve_policies.limits.off_limits import unfit
 from reprieve_scheduler.errors import SettingsError
@@ -33,6 +33,8 @@ from reprieve_workers.runtime.execution import Execution, Executor
 from reprieve_workers.tools.authoring.context import Reach, Refusal, ToolError
 
 log = logging.getLogger("reprieve.worker")
+
+T = TypeVar("T")
 
 
 class Enclosure(NamedTuple):
@@ -95,27 +97,24 @@ class Sandbox(Executor):
             *(root for each in settings.tenants for root in settings.roots_of(each)),
         }
         self._families = {run: _Family() for run in self.homes.left_behind()}
-        self._tasks: set[asyncio.Future[None]] = set()
+        self._tasks: set[asyncio.Task[Any]] = set()
 
     async def enclose(self, execution: Execution, outside: Mapping[str, str]) -> Enclosure:
         """`outside` is the environment that the program would have with no sandbox. It keeps its secrets."""
         workspace = execution.workspace
         if problem := self._objection(workspace):
             raise Refusal(f"nothing ran: {unfit(workspace, problem, self._has_tenants)}")
-        family = self._families.get(execution.family) or self._families.setdefault(
-            execution.family, _Family()
-        )
+        family = self._families.get(execution.family)
+        if not family:
+            family = self._families[execution.family] = _Family()
         try:
-            if not self._is_ready(family, workspace):
-                # A call that is stopped meanwhile must not leave a sandbox that nobody knows of.
-                making = asyncio.ensure_future(self._make(family, execution))
-                self._keep(making)
-                await asyncio.shield(making)
+            # A call that is stopped meanwhile must not leave a sandbox that nobody knows of.
+            place = self._ready(family, workspace) or await asyncio.shield(
+                self._keep(self._make(family, execution))
+            )
         except OSError as error:
-            raise ToolError(
-                f"nothing ran: the run's sandbox cannot be made ({error.strerror or error})"
-            ) from None
-        place = family.places[workspace]
+            cause = error.strerror or error
+            raise ToolError(f"nothing ran: the run's sandbox cannot be made ({cause})") from None
         place.home.catch_up()
         secrets = {name: outside[name] for name in self.secrets.names if name in outside}
         return place.enclosure._replace(environment=secrets | place.enclosure.environment)
@@ -143,41 +142,52 @@ class Sandbox(Executor):
         if self._held:
             self._held.close()
 
-    def _keep(self, task: asyncio.Future[None]) -> None:
+    def _keep(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        task = asyncio.create_task(work)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
+        return task
 
-    def _is_ready(self, family: _Family, workspace: Path) -> bool:
+    def _ready(self, family: _Family, workspace: Path) -> _Place | None:
         place = family.places.get(workspace)
         if not place or not place.home.temporary.is_dir():
-            return False
+            return None
         namespaces = place.enclosure.namespaces
-        return not (self._held and namespaces) or self._held.is_fit(namespaces, workspace)
+        return None if self._held and namespaces and not self._held.is_fit(namespaces, workspace) else place
 
-    async def _make(self, family: _Family, execution: Execution) -> None:
+    async def _make(self, family: _Family, execution: Execution) -> _Place:
         def may_use(folder: Path) -> bool:
             refused = self._roots.objection(str(folder), str(folder), execution.tenant, by_token=True)
             return not (refused or self._objection(folder))
 
         workspace = execution.workspace
         async with family.turn:
-            if self._is_ready(family, workspace):
-                return
+            if self._families.get(execution.family) is not family:
+                raise OSError("the run has ended")
+            if place := self._ready(family, workspace):
+                return place
+            unfit = family.places.pop(workspace, None)
+            if self._held and unfit and unfit.enclosure.namespaces:
+                self._keep(self._held.release(unfit.enclosure.namespaces, patiently=True))
             home = self.homes.make(execution.family, workspace, self._network.indexes.home_files)
             repository = await asyncio.to_thread(repository_of, workspace, may_use, self._all_roots)
-            if not self._held:
-                family.places[workspace] = _Place(home, self._under_landlock(home, workspace, repository))
-                return
-            if (unfit := family.places.pop(workspace, None)) and unfit.enclosure.namespaces:
-                self._keep(
-                    asyncio.ensure_future(self._held.release(unfit.enclosure.namespaces, patiently=True))
-                )
-            environment = self._variables_for(HOME, TEMPORARY)
-            layout = layout_of(self.folders, workspace, repository)
-            namespaces = await self._held.hold(home, layout, environment)
-            reach = _reach([*layout.read, *layout.settings], [workspace, HOME, *SCRATCH, *self.folders.write])
-            reach |= dict.fromkeys(map(str, layout.scaffolds()))
-            family.places[workspace] = _Place(home, Enclosure(namespaces, environment, reach, []))
+            enclosure = (
+                await self._in_namespaces(self._held, home, workspace, repository)
+                if self._held
+                else self._under_landlock(home, workspace, repository)
+            )
+            return family.places.setdefault(workspace, _Place(home, enclosure))
+
+    async def _in_namespaces(
+        self, held: Held, home: Home, workspace: Path, repository: Repository
+    ) -> Enclosure:
+        layout, environment = (
+            layout_of(self.folders, workspace, repository),
+            self._variables_for(HOME, TEMPORARY),
+        )
+        reach = _reach([*layout.read, *layout.settings], [workspace, HOME, *SCRATCH, *self.folders.write])
+        reach |= dict.fromkeys(map(str, layout.scaffolds()))
+        return Enclosure(await held.hold(home, layout, environment), environment, reach, [])
 
     def _variables_for(self, home: Path, temporary: Path) -> dict[str, str]:
         own = for_run(self._environment, str(home), str(temporary), in_namespaces=bool(self._held))
