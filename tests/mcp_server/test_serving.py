@@ -33,7 +33,8 @@ async def test_a_slow_call_becomes_a_job_and_is_reported_once(shared, url, tmp_p
     ):
         names = {tool.name for tool in (await mcp.list_tools()).tools}
         assert {"shell", "add", "job_wait", "job_cancel"} <= names and "lsp_hover" not in names
-        assert calls_in(await ended(mcp, "add", {"a": 2}))[0]["value"] == 3
+        added = calls_in(await ended(mcp, "add", {"a": 2}))[0]
+        assert added["value"] == 3 and added["usage"]["peak_memory"] > 2**20
         refused = await mcp.call_tool("add", {"a": "two"})
         assert refused.is_error and "bad arguments" in text_of(refused)
 

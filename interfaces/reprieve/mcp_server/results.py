@@ -2,6 +2,7 @@
 
 import json
 from contextlib import suppress
+from dataclasses import asdict
 from itertools import chain
 from typing import Any
 
@@ -38,6 +39,7 @@ def _facts(outcome: Outcome) -> dict[str, Any]:
         promoted=outcome.promoted,
         value=from_json(outcome.value.text) if isinstance(outcome.value, JsonText) else outcome.value,
         exit_code=outcome.exit_code,
+        usage=asdict(outcome.usage) if outcome.usage else None,
         clock=outcome.expiry.clock if outcome.expiry else None,
     )
 
