@@ -34,7 +34,7 @@ _ANSWER_EXPECTED_FOR = 2.0
 # How often a job that has not stirred is read, if something else may be working for it.
 _FOR_A_DAEMON = 2.0
 # Reading /proc may take the first share of a core for calls that a caller waits on, and the second for jobs.
-_CALLER_SHARE, _JOB_SHARE = 0.2, 0.012
+_CALLER_SHARE, _JOB_SHARE = 0.2, 0.01
 _JOBS_A_TURN = 16
 _OUR_RUNNER = "python -m reprieve_workers."
 
@@ -53,6 +53,7 @@ class Watch:
         self._meter: Meter | None = None
         self._signs = Signs()
         self._wait: Wait | None = None
+        self._is_stale = True
         self.loop = loop
         self._novelty, self._has_talked = Novelty(), False
         self._daemons, self._far_ends = Daemons(), frozenset[str]()
@@ -104,9 +105,8 @@ class Watch:
         # A slow upload moves on without waking its process, and so does a daemon that takes up its request.
         may_move_on = self._wait is not None and bool(self._wait.cause == Cause.NETWORK or self._far_ends)
         is_due = may_move_on and (not self.is_job or time.monotonic() - self.read_at > _FOR_A_DAEMON)
-        return (
-            not self._wait or is_due or self._has_talked or self._meter.stirred() or self._daemons.stirred()
-        )
+        self._is_stale = self._is_stale or self._meter.stirred() or self._daemons.stirred()
+        return self._is_stale or is_due or self._has_talked or not self._wait
 
     def note_no_change(self, now: float) -> None:
         if self._wait:
@@ -137,7 +137,7 @@ class Watch:
 
     def note_reading(self, now: float, reading: Reading) -> None:
         signs, processes = reading
-        self.read_at, self._wait = now, None
+        self.read_at, self._wait, self._is_stale = now, None, False
         wait = find_wait(processes, self._execution.output.last_line)
         self._note_news(now)
         self.loop.note_look(now, signs, Look(find_running(processes), wait.sleeper if wait else None))
