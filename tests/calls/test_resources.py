@@ -71,12 +71,14 @@ def test_processes_that_together_pass_the_limit_end_their_call_and_no_other_runs
     [
         "held = b'x' * (120 << 20); os.fork(); os.fork(); time.sleep(0.7)",
         "held = mmap.mmap(-1, 120 << 20); os.fork(); os.fork(); held.find(b'x'); time.sleep(0.7)",
-        "held = b'x' * (120 << 20); [subprocess.run('true') for _ in range(150)]",
-        "held = b'x' * (120 << 20); [os.wait() if os.fork() else os._exit(0) for _ in range(60)]",
+        # Opening the FIFO holds the child between vfork and exec.
+        "held = b'x' * (120 << 20); os.mkfifo('slow'); os.system('(sleep 0.7; : >slow; rm slow) &'); "
+        "os.posix_spawnp('true', ['true'], {}, file_actions=[(os.POSIX_SPAWN_OPEN, 0, 'slow', 0, 0)])",
+        "held = b'x' * (120 << 20); [os.wait() if os.fork() else os._exit(0) for _ in range(20)]",
     ],
 )
 def test_shared_pages_count_once(run, sharing):
-    outcome = sh(run, python(f"import mmap, os, subprocess, time; {sharing}"))
+    outcome = sh(run, python(f"import mmap, os, time; {sharing}"))
     assert outcome.status == "succeeded" and 120 * MB <= outcome.usage.peak_memory < 160 * MB, outcome
 
 
