@@ -74,7 +74,7 @@ class Account:
         return self._meter.stirred() or (not self._is_exact and now >= self._calibrate_at)
 
     def read(self, exactly: bool) -> float:
-        """This alone runs off the loop. Returns the seconds of CPU that it took, apart from calibrating."""
+        """This alone runs off the loop. Returns the seconds of CPU that it took."""
         meter, tally, began = self._meter, self.execution.tally, time.thread_time()
         if not (meter and tally):
             return 0
@@ -90,6 +90,7 @@ class Account:
             began, memory = time.thread_time(), self._gauge.calibrate(meter.depths)
             share = _CALIBRATING_SHARE if "memory" in self.limits else _CALIBRATING_SHARE_UNLIMITED
             self._calibrate_at = _after_rest(time.thread_time() - began, share)
+            cost += time.thread_time() - began
         self._peak = max(self._peak, memory)
         # What a runner kept from earlier calls is not this run's doing.
         self._held = {"memory": max(0, memory - tally.memory_before), "processes": count}
