@@ -6,11 +6,14 @@ It reads one JSON request a line, and answers each. Every mock replies with the 
 import codecs
 import json
 import os
+import pwd
+import signal
 import socket
 import socketserver
 import struct
 import subprocess
 import sys
+import tempfile
 import threading
 from contextlib import suppress
 from pathlib import Path
@@ -94,6 +97,30 @@ class Host:
         print(f"{{ {command}\n}} 2>&1 </dev/null; echo; echo END", file=shell.stdin, flush=True)
         return "".join(iter(shell.stdout.readline, "END\n")).strip()
 
+    def start_worker(self, user):
+        """A whole worker, whose settings do not name a network. It takes a host that has stayed root."""
+        from tests.sandbox.conftest import Site
+
+        (self.folder / "resolv.conf").write_text("nameserver 127.0.0.53\n")
+        top = Path(tempfile.mkdtemp(dir=self.folder))
+        top.chmod(0o755)
+        self.site = site = Site(top, pwd.getpwuid(user) if user else None, "namespaces")
+        site.write(site.home, {".pip/pip.conf": "[global]\nindex-url = http://index.test:8080/\n"})
+        del site.cluster.settings["sandbox"]["network"]
+        site.worker, site.client, self.runs = site.start_worker(), site.cluster.client(), {}
+
+    def call(self, run, command):
+        if run not in self.runs:
+            self.runs[run] = self.site.client.start_run(self.site.workspace())
+        return self.runs[run].call("shell", {"command": command}, soft=120).output.strip()
+
+    def close_run(self, run):
+        self.runs.pop(run).close()
+
+    def kill_worker(self):
+        with self.site.cluster:
+            self.site.worker.stop(signal.SIGKILL)
+
     def run_outside(self, command):
         return subprocess.getoutput(command)
 
@@ -101,7 +128,9 @@ class Host:
         NAMES[name] = address
 
     def helpers(self):
-        return [each.pid for each in psutil.Process().children() if each.name() == "slirp4netns"]
+        """Here /proc has only our own processes. We are the first, and do not reap those that we adopt."""
+        found = [each.info for each in psutil.process_iter(["pid", "name", "status"])]
+        return [each["pid"] for each in found if each["name"] == "slirp4netns" and each["status"] != "zombie"]
 
     def kill_helpers(self):
         for pid in self.helpers():

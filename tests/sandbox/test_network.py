@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from subprocess import PIPE
 
 import pytest
 
@@ -14,7 +15,7 @@ from reprieve_scheduler.errors import SettingsError
 from reprieve_scheduler.settings.sections import SandboxSettings
 from reprieve_workers.executors.sandbox import network
 from reprieve_workers.executors.sandbox.network import Network
-from tests.support.cluster import until
+from tests.support.cluster import ROOT, until
 
 
 class Host:
@@ -49,9 +50,8 @@ def _host(request):
         pytest.skip("needs namespaces")
     with tempfile.TemporaryDirectory() as folder:
         Path(folder).chmod(0o755)
-        command = [*apart, sys.executable, "-P", Path(__file__).with_name("mock_internet.py")]
-        command += [folder, str(request.param)]
-        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+        command = [*apart, sys.executable, "-m", "tests.sandbox.mock_internet", folder, str(request.param)]
+        with subprocess.Popen(command, cwd=ROOT, stdin=PIPE, stdout=PIPE, text=True) as process:
             yield Host(process)
 
 
@@ -121,6 +121,21 @@ def test_a_name_that_moves_is_followed_and_a_helper_that_dies_is_replaced(host):
     until(lambda: host.reached(box, "10.0.1.1", "10.0.1.2") == ["10.0.1.2"])
     host.kill_helpers()
     until(lambda: host.reached(box, "11.0.0.1"))
+
+
+@pytest.mark.parametrize("user", [0, 65534], ids=["as-root", "as-a-user"])
+@pytest.mark.parametrize("_host", [0], ids=["root"], indirect=True)
+def test_a_worker_with_default_settings(host, user):
+    host.start_worker(user)
+    assert host.call("a", "curl -s site.test") == "11.0.0.1"
+    assert host.call("b", "curl -s $(grep -o 'http.*' ~/.config/pip/pip.conf | head -1)") == "10.0.0.5"
+    assert "sandbox.allow_hosts" in host.call("a", "curl -sS db.test")
+    assert host.call("a", "curl -s localhost:3000; echo $?") == "7"
+    assert len(host.helpers()) == 2
+    host.close_run("a")
+    until(lambda: len(host.helpers()) == 1)
+    host.kill_worker()
+    until(lambda: not host.helpers())
 
 
 def refusal(in_namespaces=True, **settings):

@@ -15,6 +15,8 @@ confinement.landlock_abi = lambda: abi
 libc.prctl(38, 1, 0, 0, 0)
 if abi:
     confinement.filter_system_calls(network, in_namespaces)
+if os.fork():  # As a keeper does, which the filter shields.
+    sys.exit(os.wait()[1])
 
 def checked(result):
     if result < 0:

@@ -23,7 +23,7 @@ _END = 2000
 
 
 def note_on(
-    output: str, workspace: Path, settings: SandboxSettings, isolation: str = "landlock", failed: bool = True
+    output: str, workspace: Path, settings: SandboxSettings, isolation: str, failed: bool
 ) -> str | None:
     """`isolation` is the one in force, so never "auto"."""
     in_namespaces = isolation == "namespaces"

@@ -6,14 +6,17 @@ A run's home is empty, so it gets a copy of those files. It holds only settings 
 import configparser
 import json
 import logging
+import os
 import re
+import shutil
 import subprocess
 import tomllib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote, urljoin, urlsplit
 from xml.etree import ElementTree
 
 from reprieve_workers.executors.sandbox.variables import (
@@ -56,8 +59,6 @@ _MAVEN = re.compile(
 
 class Indexes:
     def __init__(self, environment: Mapping[str, str]) -> None:
-        self.home_files: dict[str, str] = {}
-        """The text of each file that a fresh home needs, by its path there."""
         self.readable: list[str] = []
         """Certificates and folders of packages."""
         self.hosts: set[tuple[str, int]] = set()
@@ -71,22 +72,31 @@ class Indexes:
         def at(variable: str, usual: Path) -> Path:
             return Path(environment.get(variable) or environment.get(variable.lower()) or usual)
 
+        # A run reads the system's files where they are. We only need to know what they name.
+        maven = (
+            Path(shutil.which("mvn", path=environment.get("PATH")) or "/usr/bin/mvn").resolve().parent.parent
+        )
+        self._read(self._pip, "/etc/xdg/pip/pip.conf", "/etc/pip.conf")
+        self._read(self._npm, "/etc/npmrc", "/usr/etc/npmrc", "/usr/local/etc/npmrc")
+        self._read(self._uv, "/etc/uv/uv.toml")
+        self._read(self._maven, maven / "conf/settings.xml")
+
         config, cargo = at("XDG_CONFIG_HOME", home / ".config"), at("CARGO_HOME", home / ".cargo")
-        pip: list[str | Path]
-        pip = ["/etc/xdg/pip/pip.conf", "/etc/pip.conf", home / ".pip/pip.conf", config / "pip/pip.conf"]
-        self._copy(".config/pip/pip.conf", self._pip, *pip, environment.get("PIP_CONFIG_FILE"))
-        npm = ["/etc/npmrc", "/usr/etc/npmrc", "/usr/local/etc/npmrc"]
-        self._copy(".npmrc", self._npm, *npm, at("NPM_CONFIG_USERCONFIG", home / ".npmrc"))
-        uv = at("UV_CONFIG_FILE", config / "uv/uv.toml")
-        self._copy(".config/uv/uv.toml", lambda texts: self._toml(texts[-1], _UV), "/etc/uv/uv.toml", uv)
-        cargos = [cargo / "config.toml", cargo / "config"]
-        self._copy(".cargo/config.toml", lambda texts: self._toml(texts[-1], _CARGO), *cargos)
-        maven = at("MAVEN_HOME", Path("/usr/share/maven")) / "conf/settings.xml"
-        self._copy(".m2/settings.xml", self._maven, maven, home / ".m2/settings.xml")
+        pip = [home / ".pip/pip.conf", config / "pip/pip.conf", at("PIP_CONFIG_FILE", Path(os.devnull))]
         gradle = at("GRADLE_USER_HOME", home / ".gradle")
-        self._copy(".gradle/gradle.properties", self._gradle, gradle / "gradle.properties")
-        for script in [*gradle.glob("init.gradle*"), *gradle.glob("init.d/*.gradle*")]:
-            self._copy(f".gradle/{script.relative_to(gradle)}", self._gradle_script, script)
+        copies = {
+            ".config/pip/pip.conf": self._read(self._pip, *pip),
+            ".npmrc": self._read(self._npm, at("NPM_CONFIG_USERCONFIG", home / ".npmrc")),
+            ".config/uv/uv.toml": self._read(self._uv, at("UV_CONFIG_FILE", config / "uv/uv.toml")),
+            ".cargo/config.toml": self._read(self._cargo, cargo / "config.toml", cargo / "config"),
+            ".m2/settings.xml": self._read(self._maven, home / ".m2/settings.xml"),
+            ".gradle/gradle.properties": self._read(self._gradle, gradle / "gradle.properties"),
+        }
+        with suppress(OSError):
+            for script in [*gradle.glob("init.gradle*"), *gradle.glob("init.d/*.gradle*")]:
+                copies[f".gradle/{script.relative_to(gradle)}"] = self._read(self._gradle_script, script)
+        self.home_files = {name: text for name, text in copies.items() if text}
+        """The text of each file that a fresh home needs, by its path there."""
 
     def ask_for_defaults(self) -> None:
         """Adds to `hosts` what package managers use unless told. A company's DNS may lead it to a mirror."""
@@ -98,19 +108,17 @@ class Indexes:
                 for url in re.findall(r"https?://[^\s,|]+", answer.stdout.decode(errors="replace")):
                     self._note("url", url)
 
-    def _copy(self, name: str, clean: Callable[[list[str]], str], *sources: str | Path | None) -> None:
-        """Of the `sources`, the last outranks the others."""
+    def _read(self, clean: Callable[[list[str]], str], *sources: str | Path) -> str:
+        """Returns what a run may have of these files, of which the last outranks the others."""
         found = {}
-        for source in filter(None, sources):
+        for source in sources:
             with suppress(OSError):
                 found[str(source)] = Path(source).read_text("utf-8-sig", errors="replace")
         try:
-            if found and (text := clean(list(found.values()))):
-                self.home_files[name] = text
+            return clean(list(found.values())) if found else ""
         except (ValueError, SyntaxError, configparser.Error):  # Their messages may quote a login.
-            log.warning(
-                "sandboxed runs get no ~/%s: %s is malformed or has a login", name, " or ".join(found)
-            )
+            log.warning("sandboxed runs go without %s: it is malformed or has a login", " or ".join(found))
+            return ""
 
     def _note(self, key: str, value: str) -> str:
         """Takes note of what a setting names, and returns its value for a run."""
@@ -124,7 +132,7 @@ class Indexes:
                     usual = [_PORTS.get(url.scheme.rpartition("+")[2], 80), *[1080] * bool(is_proxy)]
                     self.hosts |= {(url.hostname, port) for port in ([url.port] if url.port else usual)}
                 elif url.path.startswith("/"):
-                    self.readable.append(unquote(url.path))
+                    self.readable += [unquote(url.path), *_files_of(Path(unquote(url.path)))]
         return value
 
     def _note_jvm(self, properties: Mapping[str, str]) -> None:
@@ -153,6 +161,12 @@ class Indexes:
                 value = re.sub(r"\$\{(\w+)\}", lambda name: self._environment.get(name[1], ""), value)
                 lines.append(f"{key}={self._note(key, value)}\n")
         return "".join(lines)
+
+    def _uv(self, texts: list[str]) -> str:
+        return self._toml(texts[0], _UV)
+
+    def _cargo(self, texts: list[str]) -> str:
+        return self._toml(texts[-1], _CARGO)
 
     def _toml(self, text: str, wanted: re.Pattern[str]) -> str:
         def pairs(table: dict[str, Any], above: str) -> Iterator[str]:
@@ -183,12 +197,11 @@ class Indexes:
             element[:] = [e for e in element if keep(e, f"{path}/{e.tag.rpartition('}')[2]}".lstrip("/"))]
             return len(element) > 0
 
-        for text in texts:  # Maven itself merges the last with the installation's.
-            settings = ElementTree.fromstring(text.strip())
-            keep(settings, "")
-            for proxy in settings.iterfind("proxies/proxy"):
-                if proxy.findtext("active") != "false":
-                    self._note("proxy", f"{proxy.findtext('host')}:{proxy.findtext('port', '8080')}")
+        settings = ElementTree.fromstring(texts[0].strip())
+        keep(settings, "")
+        for proxy in settings.iterfind("proxies/proxy"):
+            if proxy.findtext("active") != "false":
+                self._note("proxy", f"{proxy.findtext('host')}:{proxy.findtext('port', '8080')}")
         return ElementTree.tostring(settings, "unicode")
 
     def _gradle(self, texts: list[str]) -> str:
@@ -204,3 +217,16 @@ class Indexes:
         if urls and re.search(r"(?i)credential|passw|token|secret|key|auth|://[^/\s]*@", script):
             raise ValueError
         return script if urls else ""
+
+
+def _files_of(index: Path) -> set[str]:
+    """The folders beside an index on disk that its pages link to. A few pages tell, since all are alike."""
+    found = set()
+    with suppress(OSError, ValueError):
+        for page in islice(index.glob("*/index.html"), 3):
+            for link in re.findall(r'href="([^"#]+)', page.read_text(errors="replace"))[:3]:
+                url = urlsplit(urljoin(page.as_uri(), link))
+                file = Path(os.path.normpath(unquote(url.path)))
+                if url.scheme == "file" and index.parent in file.parents:
+                    found.add(str(index.parent / file.relative_to(index.parent).parts[0]))
+    return found

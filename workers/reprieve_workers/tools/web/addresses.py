@@ -63,7 +63,10 @@ def check_addresses(host: str, addresses: Iterable[str], allow_hosts: Iterable[s
     for address in addresses:
         if not is_public(address):
             subject = host if address == host else f"{host} resolves to {address}, which"
-            raise Refusal(f"{subject} is a private address. To allow it, add {host!r} to web.allow_hosts")
+            raise Refusal(
+                f"{subject} is a private address, or this machine's own. "
+                f"To allow it, add {host!r} to web.allow_hosts"
+            )
 
 
 async def allowed_addresses(host: str, allow_hosts: Iterable[str]) -> list[str]:
