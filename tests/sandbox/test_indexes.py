@@ -79,7 +79,9 @@ def test_an_index_on_disk_comes_with_its_files_and_no_more(tmp_path):
     page = '<a href="../../files/a/a.whl#sha256=0">a</a><a href="../../../other/b.whl">b</a>'
     url = (tmp_path / "mirror/simple").as_uri()
     found = indexes(tmp_path, {"mirror/simple/a/index.html": page}, PIP_INDEX_URL=url).readable
-    assert [each for each in found if str(tmp_path) in each] == [f"{tmp_path}/mirror/{n}" for n in ("simple", "files")]
+    assert [each for each in found if str(tmp_path) in each] == [
+        f"{tmp_path}/mirror/{n}" for n in ("simple", "files")
+    ]
 
 
 def test_variables(tmp_path):

@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 from reprieve_scheduler.settings.sections import SandboxSettings
+from reprieve_workers.executors.sandbox.layout import HOME
 
 _CAUSES = r"(?i:permission denied|operation not permitted|read-only file system)"
 _DENIED = re.compile(rf"{_CAUSES}|EACCES|EPERM|EROFS|no new privileges")
@@ -77,7 +78,7 @@ def _about_files(workspace: Path, settings: SandboxSettings, in_namespaces: bool
 def _misses_a_path_outside(output: str, workspace: Path) -> bool:
     """It never looks whether the path exists, which would tell one tenant of another's files."""
     return any(
-        not any(Path(path).is_relative_to(each) for each in (str(workspace), *_ALWAYS_THERE))
+        not any(Path(path).is_relative_to(each) for each in (str(workspace), str(HOME), *_ALWAYS_THERE))
         for line in output[-_END:].splitlines()
         if "no such file or directory" in line.lower()
         for path in _ABSOLUTE.findall(line)
