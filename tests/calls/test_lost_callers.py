@@ -30,6 +30,7 @@ def listeners(shared, run):
 
 
 @pytest.mark.parametrize("killed", ["before the result", "after the result"])
+@pytest.mark.redis_only
 def test_the_result_of_a_killed_caller_arrives_as_a_completion(shared, run, tmp_path, killed):
     code = "reprieve.Client().attach(sys.argv[1]).call('shell', {'command': sys.argv[2]}, soft=100)"
     with program(shared, code, run.id, GATED) as caller:
@@ -76,6 +77,7 @@ async def test_completions_that_were_taken_for_an_interrupted_reply_are_there_fo
         assert (await reports.take_completions(await another.attach(run.id))).text == str(run.get(job.id))
 
 
+@pytest.mark.redis_only
 def test_a_forked_helper_keeps_neither_its_parents_run_nor_its_stack(shared, tmp_path):
     code = """
 stack = reprieve.local()
@@ -131,6 +133,7 @@ def test_an_async_client_says_that_it_belongs_to_one_event_loop(shared, tmp_path
 
 
 @pytest.mark.anyio
+@pytest.mark.redis_only
 async def test_an_attach_that_is_cancelled_while_it_subscribes_holds_nothing(shared, run, monkeypatch):
     require, subscribed = Link.require, asyncio.Event()
 
