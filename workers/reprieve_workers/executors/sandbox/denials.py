@@ -18,7 +18,7 @@ _NO_ROUTE = re.compile(
     r"|(could not|failed to) connect to (?!localhost|127\.|server)",
     re.IGNORECASE,
 )
-_ABSOLUTE = re.compile(r"(?:^|[\s'\"\u2018])(/[^\s'\"\u2019:]+)")
+_FAR_PATH = re.compile(r"(?:^|[\s'\"\u2018])((?:\.\.)?/[^\s'\"\u2019:]+)")
 _ALWAYS_THERE = ("/usr", "/bin", "/sbin", "/lib", "/etc", "/proc", "/sys", "/dev")
 _END = 2000
 
@@ -81,7 +81,7 @@ def _misses_a_path_outside(output: str, workspace: Path) -> bool:
         not any(Path(path).is_relative_to(each) for each in (str(workspace), str(HOME), *_ALWAYS_THERE))
         for line in output[-_END:].splitlines()
         if "no such file or directory" in line.lower()
-        for path in _ABSOLUTE.findall(line)
+        for path in _FAR_PATH.findall(line)
     )
 
 
