@@ -5,13 +5,13 @@ import time
 
 import psutil
 
-from benchmarks.measuring import cluster, ms, show, succeeded
+from benchmarks.measuring import cluster, ms, show, show_added, succeeded
 from benchmarks.stopwatch import async_timings
 from reprieve import AsyncClient
 from reprieve_workers.processes.open_files import allow_many_files
 from tests.api.conftest import TOKEN, serve
 
-TARGET_MS, ROUNDS, CALLS = 3, 10, 100
+TARGET_MS, CALLS = 3, 100
 WAITING, RUNS = 2000, 20
 
 
@@ -25,14 +25,7 @@ async def _cost(stack, far):
         async def served():
             succeeded(await remote.call("noop"))
 
-        await async_timings(served, CALLS)
-        plain, through = [], []
-        for _ in range(ROUNDS):  # In turn, so that a drift of the machine falls on both.
-            plain += await async_timings(direct, CALLS)
-            through += await async_timings(served, CALLS)
-    added = ms(through) - ms(plain)
-    figure = f"{ms(through):.2f} ms against {ms(plain):.2f}: +{added:.2f}"
-    show("a call over HTTP, and over Redis (median)", figure, f"{TARGET_MS} ms", added <= TARGET_MS)
+        await show_added("a call over HTTP, and over Redis (median)", direct, served, TARGET_MS)
 
 
 async def _capacity(stack, server, far):

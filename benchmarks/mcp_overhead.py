@@ -4,30 +4,18 @@ import asyncio
 
 from mcp import Client, StdioServerParameters
 
-from benchmarks.measuring import cluster, ms, show, succeeded
-from benchmarks.stopwatch import async_timings
+from benchmarks.measuring import cluster, show_added, succeeded
 from tests.mcp_server.conftest import over_http, serve
 from tests.support.cluster import REPRIEVE, free_port
 
-TARGET_MS, ROUNDS, CALLS = 5, 10, 100
+TARGET_MS = 5
 
 
 async def _compare(label, direct, mcp):
     async def served():
         assert not (await mcp.call_tool("noop")).is_error
 
-    await async_timings(served, CALLS)
-    plain, through = [], []
-    for _ in range(ROUNDS):  # In turn, so that a drift of the machine falls on both.
-        plain += await async_timings(direct, CALLS)
-        through += await async_timings(served, CALLS)
-    added = ms(through) - ms(plain)
-    show(
-        label,
-        f"{ms(through):.2f} ms against {ms(plain):.2f}: +{added:.2f}",
-        f"{TARGET_MS} ms",
-        added < TARGET_MS,
-    )
+    await show_added(label, direct, served, TARGET_MS)
 
 
 async def _measure(stack):

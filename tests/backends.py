@@ -10,6 +10,7 @@ ON_BOTH = (
     "budgets/test_endings.py",
     "calls/test_argument_limits.py",
     "calls/test_blocking_client.py",
+    "calls/test_interrupt.py::test_the_command_line",
     "calls/test_job_tools.py",
     "calls/test_jobs.py",
     "calls/test_runs.py",

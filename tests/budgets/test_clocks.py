@@ -56,6 +56,7 @@ def test_a_call_that_cannot_get_useful_time_is_refused(client, tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
+@pytest.mark.redis_only
 def test_a_steps_deadline_promotes_its_calls_and_refuses_more(client, tmp_path, caplog):
     caplog.set_level(logging.INFO, "reprieve.events")
     with client.start_run(tmp_path, budget=Budget(step=2, wall=600), agent="ann") as run:

@@ -64,6 +64,7 @@ def test_tools_and_limits_are_listed(reprieve, data):
     ],
     ids=["redis", "setting", "category", "pair", "id"],
 )
+@pytest.mark.redis_only
 def test_a_mistake_gets_one_line(reprieve, arguments, settings, code, cause):
     done = reprieve(*arguments, **settings)
     [line] = done.stderr.splitlines()
