@@ -20,7 +20,7 @@ def python(code, *arguments):
 
 
 def usage_of(run, command):
-    outcome = run.call("shell", {"command": command})
+    outcome = run.call("shell", {"command": command}, soft=60)
     assert outcome.status == "succeeded", outcome
     return outcome.usage
 
@@ -32,7 +32,10 @@ def test_a_quick_command_has_its_own_peak_and_not_its_keepers_or_the_last_comman
     assert 0 < tiny.peak_memory < 5 * MB and 0 < tiny.cpu_s < 0.05
 
 
-def test_the_peak_is_the_sum_of_processes_that_live_together(run):
+def test_the_peak_is_the_sum_of_processes_that_live_together(cluster, tmp_path):
+    stack = cluster()  # The shared worker may have spent its time for readings on other tests.
+    stack.worker("shell")
+    run = stack.client().start_run(tmp_path)
     code = "import os, time; os.fork(); os.fork(); held = b'x' * (30 << 20); time.sleep(1.5)"
     assert 120 * MB < usage_of(run, f"{python(code)} | cat").peak_memory < 150 * MB
 

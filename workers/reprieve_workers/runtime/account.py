@@ -13,6 +13,8 @@ from reprieve_workers.runtime.execution import Execution, Result
 
 # The shares of a core for reading one call, and for calibrating its gauge with a limit on memory and without.
 _READING_SHARE, _CALIBRATING_SHARE, _CALIBRATING_SHARE_UNLIMITED = 0.25, 0.05, 0.005
+# A huge call's calibration is paid for by its own rest, or no other call would be read for many seconds.
+_MOST_CHARGED = 0.005
 
 
 class Call(Protocol):
@@ -74,7 +76,7 @@ class Account:
         return self._meter.stirred() or (not self._is_exact and now >= self._calibrate_at)
 
     def read(self, exactly: bool) -> float:
-        """This alone runs off the loop. Returns the seconds of CPU that it took."""
+        """This alone runs off the loop. Returns the seconds of CPU to charge for it."""
         meter, tally, began = self._meter, self.execution.tally, time.thread_time()
         if not (meter and tally):
             return 0
@@ -89,8 +91,9 @@ class Account:
         if self._is_exact:
             began, memory = time.thread_time(), self._gauge.calibrate(meter.depths)
             share = _CALIBRATING_SHARE if "memory" in self.limits else _CALIBRATING_SHARE_UNLIMITED
-            self._calibrate_at = _after_rest(time.thread_time() - began, share)
-            cost += time.thread_time() - began
+            took = time.thread_time() - began
+            self._calibrate_at = _after_rest(took, share)
+            cost += min(took, _MOST_CHARGED)
         self._peak = max(self._peak, memory)
         # What a runner kept from earlier calls is not this run's doing.
         self._held = {"memory": max(0, memory - tally.memory_before), "processes": count}
