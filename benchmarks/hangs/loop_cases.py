@@ -29,7 +29,7 @@ HEALTHY = [
     Case("rustc -O", "rustc -O -C codegen-units=1 --crate-type lib large.rs", needs="rustc"),
     Case("xz -9e", "xz -9e -T1 -kf corpus", needs="xz"),
     Case("zstd -22", "zstd -q --ultra -22 --single-thread -f corpus", needs="zstd"),
-    Case("mypy, with no cache", "cd $PROJECT && mypy --cache-dir /dev/null scheduler"),
+    Case("mypy, with no cache", "cd $PROJECT && mypy --cache-dir /dev/null scheduler workers"),
     Case("property tests", "pytest -q -p no:cacheprovider properties.py"),
     Case("sqlite3, indexing", "sqlite3 :memory: <index.sql", needs="sqlite3"),
     Case("a pure sum", "python total.py"),

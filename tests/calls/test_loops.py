@@ -68,7 +68,12 @@ def test_a_loop_is_promoted_and_learned_but_progress_is_waited_for(stack, run, t
         assert "may be looping" in stack.command("ps").stdout and run.wait(job.id, 60).status == "timed_out"
         return job
 
-    spinning, polling, counting, (first, second) = at_once(
+    dotting = (
+        f"{sys.executable} -Sc 'import os, time\nfor _ in range(24): os.write(1, b\".\"), time.sleep(0.5)'"
+    )
+    waiting, testing, spinning, polling, counting, (first, second) = at_once(
+        lambda: sh(run, "while printf .; do sleep 0.5; done"),
+        lambda: sh(run, dotting),
         spin,
         poll,
         lambda: sh(run, 'for n in {1..24}; do printf "\\r$n of 24"; sleep 0.5; done'),
@@ -82,6 +87,7 @@ def test_a_loop_is_promoted_and_learned_but_progress_is_waited_for(stack, run, t
         notice = str(job).partition("\n")[0]
         assert job.ran_s < job.limits.soft and "may be looping" in notice and "stuck" not in notice
     assert (first.waiting_on.kind, second.promoted, counting.promoted) == ("polling", False, False)
+    assert (waiting.waiting_on.kind, testing.promoted) == ("polling", False)
     report = json.loads(stack.command("report", "--json").stdout)
     assert "It was polling" in report["cut_short"][0]["remedy"] and not report["hangs"]
 

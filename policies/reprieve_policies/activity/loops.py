@@ -7,6 +7,7 @@ import math
 from dataclasses import dataclass
 
 from reprieve_policies.activity.evidence import Signs
+from reprieve_policies.activity.novelty import News
 from reprieve_policies.activity.silence import IDLE_IO, Verdict, is_unusual
 from reprieve_policies.activity.waits import Sleeper, WaitingOn
 from reprieve_policies.limits.plan import Early
@@ -65,7 +66,7 @@ class _Poll:
     """
 
     def __init__(self) -> None:
-        self._sleeper: Sleeper | None = None
+        self.sleeper: Sleeper | None = None
         self._since = self._woke_at = math.inf
         self.wakes, self.process = 0, ""
         self._longest_nap = self._awake = self._bytes = 0.0
@@ -76,10 +77,10 @@ class _Poll:
         stored = max(0, signs.stored - before.stored)
         self._bytes = max(0, self._bytes + stored + _traffic(before, signs) - IDLE_IO * elapsed)
         if look.sleeper:
-            if self._sleeper and look.sleeper != self._sleeper:
+            if self.sleeper and look.sleeper != self.sleeper:
                 self._longest_nap = max(self._longest_nap, now - self._woke_at)
                 self._since, self._woke_at, self.wakes = min(self._since, now), now, self.wakes + 1
-            self._sleeper, self.process = look.sleeper, look.sleeper.process
+            self.sleeper, self.process = look.sleeper, look.sleeper.process
         # A loop that backs off may double its sleep. After any longer, it has left the loop.
         has_settled = self.wakes > 1 and now - self._woke_at > 2 * self._longest_nap + _LONGEST_PAUSE
         return not has_settled and self._awake <= _LONGEST_AWAKE and self._bytes <= _POLLING_BURST
@@ -109,6 +110,12 @@ class Loop:
     def note_progress(self, now: float) -> None:
         """It printed something new, or was sent input."""
         self._spin, self._poll, self._verdict = _Spin(now), _Poll(), Verdict()
+
+    def note_news(self, now: float, news: News) -> None:
+        # A test runner prints a dot for each test that passes, but a script prints one for each sleep.
+        is_waiting = news == News.DOTS and self._poll.sleeper and self._poll.sleeper.by_script
+        if news and not is_waiting:
+            self.note_progress(now)
 
     def note_look(self, now: float, signs: Signs, look: Look) -> None:
         before, elapsed = self._signs, now - self._looked_at

@@ -9,14 +9,17 @@ _NUMBER = re.compile(r"\b\d[\w.,:]*+")
 _COUNTER = re.compile(
     r"(?<![\w/.,])(\d[\d,]{0,20}+(?:\.\d{1,9})?+) ?(?:%|[a-z]{0,5} ?(?:/|(?:out )?of) ?\d[\d,]*+(?!/))", re.I
 )
+_DOTS = re.compile(r"\.+")
 _LATEST_CHARS, _LATEST_LINES, _REMEMBERED = 4000, 24, 128
 
 
 class News(IntEnum):
     NONE = 0
     """It has printed only lines that it had printed before, apart from their numbers."""
-    TEXT = 1
-    PROGRESS = 2
+    DOTS = 1
+    """Its unfinished line has grown, as a row of dots does."""
+    TEXT = 2
+    PROGRESS = 3
     """A counter has risen towards a total that it states."""
 
 
@@ -31,11 +34,10 @@ class Novelty:
         """`output` ends with what the call printed last. It may overlap what was noted before."""
         lines = output[-_LATEST_CHARS:].splitlines()
         is_cut = len(output) > _LATEST_CHARS and len(lines) > 1
-        latest = {_wording(line): line for line in lines[is_cut:][-_LATEST_LINES:]}
-        # A test runner's second row of dots looks like its first, but each dot is another test.
+        latest = {_DOTS.sub(".", _wording(line)): line for line in lines[is_cut:][-_LATEST_LINES:]}
         shorter, self._unfinished = self._unfinished, _wording(output[-_LATEST_CHARS:].rpartition("\n")[2])
         has_grown = shorter not in ("", self._unfinished) and self._unfinished.startswith(shorter)
-        news = News.TEXT if has_grown else News.NONE
+        news = News.DOTS if has_grown else News.NONE
         for wording, line in latest.items():
             before = self._counters.pop(wording, None)
             counters = self._counters[wording] = [float(n.replace(",", "")) for n in _COUNTER.findall(line)]

@@ -64,6 +64,8 @@ class Sleeper:
     process: str
     thread: int
     naps: int
+    by_script: bool = False
+    """It is the `sleep` program, and `process` is the script that runs it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -130,9 +132,9 @@ def _sleeper(found: Sequence[_Found], processes: Sequence[Process]) -> Sleeper |
     if not first or first.cause not in (Cause.SLEEP, Cause.TICK, *(() if servers else (Cause.UNKNOWN,))):
         return None
     name = first.process.name
-    if name == "sleep":  # The loop is in the script that runs it.
+    if by_script := name == "sleep":
         name = next((each.name for each in processes if each.depth == first.process.depth - 1), name)
-    return Sleeper(name, first.thread.id, first.thread.naps)
+    return Sleeper(name, first.thread.id, first.thread.naps, by_script)
 
 
 def _causes(process: Process) -> Iterator[_Found]:

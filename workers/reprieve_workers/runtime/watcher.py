@@ -155,8 +155,7 @@ class Watch:
         if self._has_talked:
             self._has_talked = False
             news = self._novelty.note(self._execution.output.snapshot().output)
-            if news:
-                self.loop.note_progress(now)
+            self.loop.note_news(now, news)
             if news == News.PROGRESS:
                 self.silence.note_work(now)
 
