@@ -60,6 +60,18 @@ class BreakerRule(BaseModel):
     cooldown: Duration = 30
 
 
+class StoreRule(BaseModel):
+    """What clients must know of the workers' [workspaces] settings."""
+
+    model_config = ConfigDict(frozen=True)
+
+    location: str | None = None
+    """None for a folder in the user's state folder."""
+    endpoint: str | None = None
+    max_size: int = 10 * 2**30
+    keep: float = 7 * 86_400
+
+
 class SharedRules(BaseModel):
     """The rules that are settings as they stand."""
 
@@ -147,3 +159,4 @@ class SharedRules(BaseModel):
 
 class Rules(SharedRules):
     tenant_rules: dict[str, TenantRule] = {}
+    store: StoreRule = StoreRule()
