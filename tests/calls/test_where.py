@@ -169,6 +169,14 @@ def test_stacks_say_when_there_are_none(stack, run, tmp_path):
     assert "is not running" in run.stacks(job.id)
 
 
+def test_where_stacks_cannot_be_read_nothing_else_changes(run):
+    job = sh(run, "cp $(type -P bash) python3; ./python3 -c 'echo ready; read < queue'", until="ready")
+    assert "its stacks could not be read" in run.stacks(job.id)
+    assert until(lambda: run.get(job.id).waiting_on).kind == "pipe"
+    ended = run.cancel(job.id)
+    assert (ended.status, ended.where) == ("cancelled", None)
+
+
 def test_a_notice_with_a_place_is_at_most_60_tokens_and_keeps_the_line(run):
     job = replace(sh(run, "sleep 600", soft=0.05), status="running", activity="quiet", quiet_s=100.0)
     long = "folder/" * 30 + "test_io.py:41 in test_" + "x" * 80

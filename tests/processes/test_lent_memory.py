@@ -1,4 +1,4 @@
-"""py-spy's reads are answered from the file that the worker opened, so it needs no right to read by itself."""
+"""py-spy's reads are answered from the file that the worker opened, so it needs no right of its own."""
 
 import subprocess
 import sys

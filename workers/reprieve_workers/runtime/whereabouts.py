@@ -36,7 +36,7 @@ class Allowance:
         return self._saved
 
     def spend(self, reads: int) -> None:
-        self._saved = self.left() - reads
+        self._saved = max(0, self.left() - reads)
 
 
 class Whereabouts:
@@ -104,7 +104,7 @@ class Whereabouts:
 
     async def _look_first(self, is_awaited: bool) -> None:
         if self._has_run():
-            self.where = await self._look() if is_awaited or self._allowance.left() > 0 else None
+            self.where = await self._look() if is_awaited or self._allowance.left() >= 1 else None
         self._has_yet_to_tell = False
         self._tell()
         await self._keep_current()
