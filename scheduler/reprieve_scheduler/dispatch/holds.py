@@ -114,7 +114,8 @@ class Holds:
         due = {
             run: hold
             for run, hold in self._holds.items()
-            if hold.handles and (hold.watch.may_be_over or now - hold.touched >= hold.run.rules.abandon_after / 4)
+            if hold.handles
+            and (hold.watch.may_be_over or now - hold.touched >= hold.run.rules.abandon_after / 4)
         }
         # Its flag is cleared first, so that a notice which comes meanwhile is not lost.
         for hold in due.values():

@@ -95,7 +95,9 @@ class RedisBackend:
     async def _reached(self, run: RunRecord, fresh: bool = True) -> RedisRun:
         # A trusted client may have started a run with no tenant in a tenant's folder.
         if not (self._trusted or run.tenant):
-            tenancy.require_open_to_token(await self.connection.dispatcher.catalog(fresh=fresh), run.workspace)
+            tenancy.require_open_to_token(
+                await self.connection.dispatcher.catalog(fresh=fresh), run.workspace
+            )
         await self.connection.holds.start()
         return RedisRun(self.connection, self._principal, run)
 
