@@ -33,6 +33,18 @@ class RunClosed(UsageError):
     """The run takes no more work."""
 
 
+class TooLarge(UsageError):
+    """The data is over `workspaces.max_size`."""
+
+
+class StoreError(ReprieveError):
+    """The store that `workspaces.store` names is down, full or not shared."""
+
+
+class NotInStore(StoreError):
+    """It has been deleted, or was written to another store."""
+
+
 class NewerFormat(ReprieveError):
     """Redis holds data written by a later release."""
 
