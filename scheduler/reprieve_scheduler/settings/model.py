@@ -27,6 +27,7 @@ from reprieve_scheduler.settings.servers import LanguageServer, McpServer, Name,
 from reprieve_scheduler.settings.stack_directory import find_socket, stacks_folder, url_of
 from reprieve_scheduler.settings.tenants import TenantName, TenantSettings, Tokens
 from reprieve_scheduler.settings.webhooks import WebhookSettings
+from reprieve_scheduler.settings.workspaces import WorkspaceSettings
 
 
 class Settings(BaseSettings, SharedRules):
@@ -51,6 +52,7 @@ class Settings(BaseSettings, SharedRules):
     tool_modules: Words = ()
     workspace_roots: tuple[Path, ...] = Field(default=(Path(),), min_length=1)
     shared_folders: tuple[Path, ...] = ()
+    workspaces: WorkspaceSettings = WorkspaceSettings()
     slots: PositiveInt = 8
     background_places: int = Field(default=256, ge=0)
     grace: Duration = 2
@@ -190,6 +192,7 @@ class Settings(BaseSettings, SharedRules):
     def rules(self) -> Rules:
         return Rules.model_construct(
             **{name: getattr(self, name) for name in SharedRules.model_fields},
+            store=self.workspaces.rule(),
             tenant_rules={
                 name: TenantRule(
                     workspace_roots=tuple(map(str, self.roots_of(name))),
