@@ -168,8 +168,8 @@ def test_a_workspace_is_checked_on_the_worker(client, tmp_path):
 
 def test_a_job_says_whether_it_is_working_or_quiet(run):
     busy, quiet = (sh(run, command, background=True) for command in ("while :; do :; done", "sleep 600"))
-    until(lambda: (run.get(quiet.id).quiet_s or 0) > 1.5)
-    assert "quiet for" in str(run.get(quiet.id))
+    seen = until(lambda: (now := run.get(quiet.id)).waiting_on and now)
+    assert seen.activity == "quiet" and "is sleeping" in str(seen)
     until(lambda: run.get(busy.id).activity == "working")
 
 
