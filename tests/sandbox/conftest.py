@@ -58,6 +58,7 @@ class Site:
             sandbox={
                 "enabled": True,
                 "isolation": isolation,
+                "homes": top / "tmp",
                 "network": not self.has_namespaces,  # Each run then has a loopback, and nothing more.
                 "read": [self.shelf],
                 "write": [self.cache],
@@ -81,7 +82,7 @@ class Site:
 
     def homes(self):
         """What is kept for the runs that are open."""
-        return set(self.top.glob("tmp/runs-*/*"))
+        return set(self.top.glob("tmp/??????/*"))
 
     def workspace(self, **files):
         return self.write(Path(tempfile.mkdtemp(dir=self.work)), files)

@@ -94,8 +94,11 @@ def test_a_daemon_is_a_job_and_dies_at_the_hard_limit_or_with_its_keeper(run, sh
     assert left.status == "succeeded" and not job.done
     assert shell(run, "(setsid sleep 652 &); sleep 600", soft=0.3, hard=0.5).id
     until(lambda: ok("pgrep -fxc 'sleep 652' || :") == "0")
-    assert ok("pgrep -fxc 'sleep 651'") == "1"
-    assert sh("kill -9 -1; setsid sleep 653").status == "failed"
+    inside = processes_in(ok("readlink /proc/self/ns/pid"))
+    [daemon] = [each for each in inside if each.name() == "sleep" and each.cmdline() == ["sleep", "651"]]
+    daemon.parent().kill()
+    assert are_gone([daemon])
+    assert sh("kill -9 -1; sleep 600").status == "failed"
     until(lambda: ok("ps -eo comm=").split() == ["bash", "ps"])
 
 

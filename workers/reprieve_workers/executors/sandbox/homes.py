@@ -67,7 +67,7 @@ class Homes:
         address = settings.address()
         name = hashlib.sha256(f"{os.geteuid()} {address} {address.db}".encode()).hexdigest()[:6]
         parent = (settings.sandbox.homes or Path(tempfile.gettempdir())).expanduser().resolve()
-        self.root = parent / f"runs-{name}"
+        self.root = parent / (name if settings.sandbox.homes else f"reprieve-{name}")
         try:
             self._make_root()
         except OSError as error:
