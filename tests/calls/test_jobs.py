@@ -58,7 +58,7 @@ def test_a_result_at_the_instant_of_the_soft_limit_takes_one_route(run):
 
 
 def test_a_planted_duplicate_is_seen(cluster, tmp_path):
-    duplicate = {"if call.promoted_by then\n    write(run, 'ZADD'": "if true then write(run, 'ZADD'"}
+    duplicate = {"if call.promoted_by then\n    store_completion": "if true then store_completion"}
     stack = cluster()
     stack.worker("default", env=with_patched_script(tmp_path, "lib/transitions", duplicate))
     with stack.client().start_run(tmp_path) as run:
