@@ -13,6 +13,7 @@ from pathlib import Path
 
 from reprieve_workers.executors.sandbox.homes import Home
 from reprieve_workers.executors.sandbox.layout import HOME, SCRATCH, Layout
+from reprieve_workers.executors.sandbox.links import lies_in
 from reprieve_workers.executors.sandbox.network import Network
 from reprieve_workers.processes.family import read_proc, status_of
 from reprieve_workers.processes.namespaces import Namespaces
@@ -155,7 +156,7 @@ def _mounts(home: Home, layout: Layout) -> Iterator[str]:
     for top, folder in scratch.items():
         folder.mkdir(exist_ok=True)
         for path in (*scaffolds, *layout.read, *layout.write, *layout.links):
-            if top in path.parents:
+            if path != top and lies_in(path, top):
                 # An earlier sandbox's commands may have left a link here, which bubblewrap would follow.
                 way = path.relative_to(top).parts
                 for depth in (1, 2):

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from reprieve_workers.executors.sandbox.folders import Folders
-from reprieve_workers.executors.sandbox.links import outermost
+from reprieve_workers.executors.sandbox.links import lies_in, outermost
 from reprieve_workers.executors.sandbox.own_settings import HIDDEN
 from reprieve_workers.executors.sandbox.repository import Repository
 
@@ -41,24 +41,24 @@ class Layout:
             scratch.joinpath(*path.parent.relative_to(scratch).parts[:2])
             for path in (*mounted, *self.links)
             for scratch in SCRATCH
-            if scratch in path.parent.parents
+            if len(path.parts) > len(scratch.parts) + 1 and lies_in(path, scratch)
         }
-        return {each for each in outermost(found) if mounted.isdisjoint((each, *each.parents))}
+        return {each for each in outermost(found) if not lies_in(each, *mounted)}
 
 
 def layout_of(folders: Folders, workspace: Path, repository: Repository) -> Layout:
     write = outermost([workspace, *repository.write, *filter(Path.exists, folders.write)])
     frozen = [path for path in folders.off_limits.frozen if workspace in path.parents]
-    read = [path for path in folders.mounted if not any(map(path.is_relative_to, write))]
+    read = [path for path in folders.mounted if not lies_in(path, *write)]
     read = [*outermost([*read, *repository.read]), *frozen]
     seen = [workspace, *repository.read]
-    settings = [file for file in folders.off_limits.hidden if any(map(file.is_relative_to, seen))]
+    settings = [file for file in folders.off_limits.hidden if lies_in(file, *seen)]
     # Were a folder on the way to one of these renamed, another could take its place. A mount cannot be.
     write += sorted(
         {each for path in (*settings, *frozen) for each in path.parents if workspace in each.parents}
     )
     mounted = [*read, *write, Path("/proc"), Path("/dev")]
-    links = {link: to for link, to in folders.links.items() if not any(map(link.is_relative_to, mounted))}
+    links = {link: to for link, to in folders.links.items() if not lies_in(link, *mounted)}
     covers: dict[Path, str | None] = dict.fromkeys(folders.denied)
     covers[Path("/etc/passwd").resolve()] = _users()
     return Layout(

@@ -36,5 +36,14 @@ def real(paths: Iterable[str | Path]) -> list[Path]:
 
 
 def outermost(paths: Iterable[Path]) -> list[Path]:
-    unique = set(paths)
-    return sorted(path for path in unique if unique.isdisjoint(path.parents))
+    found: list[Path] = []
+    for path in sorted(paths, key=lambda path: path.parts):  # What lies in a folder comes right after it.
+        if not (found and lies_in(path, found[-1])):
+            found.append(path)
+    return found
+
+
+def lies_in(path: Path, *folders: Path) -> bool:
+    """Or is one of them. Path's own ways to ask take many times as long."""
+    parts = path.parts
+    return any(parts[: len(folder.parts)] == folder.parts for folder in folders)
