@@ -51,7 +51,7 @@ programs:
 	@scripts/install-programs redis ripgrep $(SANDBOX)
 
 test-programs:
-	@scripts/install-programs redis sentinel ripgrep luacheck chromium chromium-headless-shell node compose playwright-mcp promtool typescript \
+	@scripts/install-programs redis sentinel ripgrep luacheck chromium chromium-headless-shell node compose playwright-mcp promtool typescript minio \
 		$(SANDBOX) $(if $(SANDBOX),iproute2 curl)
 
 # The pip that comes with Python 3.11 cannot resolve the development dependencies.

@@ -1,0 +1,1 @@
+"""The store: a folder or a bucket, for data that is too large or too secret for Redis."""
