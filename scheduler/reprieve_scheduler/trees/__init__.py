@@ -1,0 +1,1 @@
+"""A folder's contents: archives, snapshots and patches. Everything here blocks."""
