@@ -18,6 +18,7 @@ NAMES = (
     "whole_output",
     "sandbox",
     "resources",
+    "trees",
     "stalls",
     "hostile_output",
     "listing",

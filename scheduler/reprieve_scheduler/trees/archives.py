@@ -123,7 +123,7 @@ def _inside(path: str) -> str:
 def reading(source: IO[bytes], max_size: int) -> Iterator[Archive]:
     raw = zstandard.ZstdDecompressor().stream_reader(source, read_across_frames=True, closefd=False)
     try:
-        with io.BufferedReader(raw, CHUNK) as stream:  # type: ignore[type-var]
+        with io.BufferedReader(raw, CHUNK) as stream:
             yield Archive(stream, max_size)
     except zstandard.ZstdError as error:
         raise TreeError(f"the archive is damaged, or is not compressed with zstd ({error})") from None
