@@ -30,7 +30,7 @@ _WAITS_WITHOUT_DETAIL = {
     "pipe": "is blocked on a pipe",
     "network": "waits on the network",
 }
-_RESULT_FOLLOWS = "Do not repeat it: its result will follow, or use job_wait."
+RESULT_FOLLOWS = "Do not repeat it: its result will follow, or use job_wait."
 
 
 def wants_input(call: CallFacts) -> bool:
@@ -130,7 +130,7 @@ def _end_of(text: str, room: int) -> str:
 def _running(call: CallFacts, printed: bool | None) -> tuple[str, str]:
     after = f"after {format_duration(call.ran_s or 0)}"
     if call.activity == "unreachable":
-        return "may still be running, but its worker is unreachable", _RESULT_FOLLOWS
+        return "may still be running, but its worker is unreachable", RESULT_FOLLOWS
     if printed:
         advice = "Type with job_send." if wants_input(call) else "job_cancel stops it."
         return f"printed the awaited text, and is still running {after}", advice
@@ -149,7 +149,7 @@ def _running(call: CallFacts, printed: bool | None) -> tuple[str, str]:
     if missing:
         return f"{missing}is still running {after} ({_doing(call)})", "Use job_wait or job_cancel."
     doing = "sleeping" if call.waiting_on else _doing(call)
-    return f"is still running {after}, and is {doing}", _RESULT_FOLLOWS
+    return f"is still running {after}, and is {doing}", RESULT_FOLLOWS
 
 
 def _queued(call: CallFacts) -> tuple[str, str]:
@@ -160,7 +160,7 @@ def _queued(call: CallFacts) -> tuple[str, str]:
         return f"has not started: no worker serves the {call.category} category until someone runs {fix}", ""
     if call.promoted_by == "request":
         return "is starting in the background", "Its result will follow, or use job_wait."
-    return f"has not started: every {call.category} worker is busy", _RESULT_FOLLOWS
+    return f"has not started: every {call.category} worker is busy", RESULT_FOLLOWS
 
 
 def _if_there_is_room(call: CallFacts) -> list[str]:
