@@ -17,6 +17,8 @@ ON_BOTH = (
     "calls/test_until.py",
     "mcp_server/test_talking.py",
     "mcp_server/test_tasks.py",
+    "programs/test_exec.py",
+    "programs/test_transfers.py",
 )
 ONE_FRAMEWORK = "pydantic_ai"
 

@@ -21,8 +21,12 @@ if TYPE_CHECKING:
     from reprieve_scheduler.errors import ReprieveError as ReprieveError
     from reprieve_scheduler.errors import RunClosed as RunClosed
     from reprieve_scheduler.errors import SettingsError as SettingsError
+    from reprieve_scheduler.errors import StoreError as StoreError
+    from reprieve_scheduler.errors import TooLarge as TooLarge
     from reprieve_scheduler.errors import Unreachable as Unreachable
     from reprieve_scheduler.errors import UsageError as UsageError
+    from reprieve_scheduler.results.executed import CallFailed as CallFailed
+    from reprieve_scheduler.results.executed import Executed as Executed
     from reprieve_scheduler.results.facts import Expiry as Expiry
     from reprieve_scheduler.results.facts import InFlight as InFlight
     from reprieve_scheduler.results.facts import Limits as Limits
@@ -46,8 +50,10 @@ _HOMES = {
     "reprieve_policies.limits.resources": "Usage",
     "reprieve_scheduler.dispatch.toolspec": "ToolInfo",
     "reprieve_scheduler.errors": (
-        "NewerFormat NotFound ReprieveError RunClosed SettingsError Unreachable UsageError"
+        "NewerFormat NotFound ReprieveError RunClosed SettingsError StoreError TooLarge Unreachable "
+        "UsageError"
     ),
+    "reprieve_scheduler.results.executed": "CallFailed Executed",
     "reprieve_scheduler.results.facts": "Expiry InFlight Limits",
     "reprieve_scheduler.results.landing": "Landing",
     "reprieve_scheduler.results.outcome": "Expired Outcome Output",

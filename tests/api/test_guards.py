@@ -26,7 +26,7 @@ def stack(tmp_path_factory):
     own = {"tool_modules": ["tests.api.harmless"], "workspace_roots": [folder], "tenants": tenants}
     with Cluster(folder, sandbox={"enabled": False}, **own) as cluster:
         cluster.api = serve(cluster)
-        cluster.worker("default")
+        cluster.worker("default", "shell")
         yield cluster
 
 
@@ -44,6 +44,7 @@ def test_a_token_reaches_only_its_own_tenant(stack):
         bodies = {"call": JOB, "spend": {"tokens": 1}, "conclude": {"summary": ""}, "send": {"text": ""}}
         bodies |= {"take_notes": {}, "take_completions": {"most": 1}, "mark_shown": {"start": 0, "stop": 1}}
         bodies |= {"find_line": {"until": "4"}, "call_tool": {"name": "job_list"}}
+        bodies |= {"execute": {"command": "true"}}
         paths = ok(nobody.get(f"{stack.api.url}/openapi.json"))["paths"]
         for other, own in ((red, runs[1]["id"]), (nobody, runs[2]["id"])):
             for path, methods in paths.items():
@@ -75,7 +76,8 @@ def test_generated_requests_meet_no_server_error(stack):
             if "landing" in operation.path:
                 ok(api.post(f"/runs/{run}/landing"))
             statuses = fuzz(operation, real, checks)
-            assert statuses - {401, 404}, f"no request got as far as {operation.label}"
+            is_made_up = operation.label.endswith("GET /v1/runs/{run}/parcels/{name}")
+            assert is_made_up or statuses - {401, 404}, f"no request got as far as {operation.label}"
     assert "Traceback" not in stack.api.log
 
 

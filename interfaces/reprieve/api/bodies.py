@@ -87,6 +87,20 @@ class NewRun(NewChild):
     """Close the run after this long in which nothing uses it. At most, and by default, the server's own."""
 
 
+class Command(_Body):
+    model_config = _example(command=["git", "status", "--short"])
+
+    command: str | Annotated[list[str], Field(min_length=1, fail_fast=True)]
+    """A list is a program and its arguments, and a text goes to bash."""
+    cwd: str | None = None
+    env: Annotated[dict[str, str], BeforeValidator(_few)] | None = None
+    input: str | None = None
+    timeout: Duration | None = None
+    """Stop it after this long. By default it may last as long as the run."""
+    call_id: str | None = None
+    """The same `call_id` in a run is the same call, executed once, so the request is safe to repeat."""
+
+
 class NewCall(_Body):
     model_config = _example(tool="shell", args={"command": "git status"})
 

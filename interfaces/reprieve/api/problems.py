@@ -1,5 +1,6 @@
 """Every failure is answered with a Problem."""
 
+import errno
 import logging
 from dataclasses import asdict
 from http import HTTPStatus
@@ -10,7 +11,17 @@ from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 
 from reprieve.client.wire import Problem
-from reprieve_scheduler.errors import NotFound, ReprieveError, RunClosed, Unreachable, UsageError
+from reprieve_scheduler.errors import (
+    NotFound,
+    NotInStore,
+    ReprieveError,
+    RunClosed,
+    StoreError,
+    TooLarge,
+    Unreachable,
+    UsageError,
+)
+from reprieve_scheduler.results.executed import CallFailed
 from reprieve_scheduler.results.outcome import Expired
 
 log = logging.getLogger("reprieve.api")
@@ -23,11 +34,24 @@ class Interrupted(ReprieveError):
     """The client has hung up, or the server is stopping."""
 
 
+class FileProblem(ReprieveError):
+    """What a worker met in a run's files. The problem's word is its name, such as `ENOENT`."""
+
+    def __init__(self, error: OSError) -> None:
+        super().__init__(f"{error.filename}: {error.strerror}" if error.filename else error.strerror)
+        self.word = errno.errorcode.get(error.errno or 0, "EIO")
+        self.status = {"ENOENT": 404, "EACCES": 403, "EPERM": 403}.get(self.word, 409)
+
+
 HANDLED = (ReprieveError, Expired, RequestValidationError, HTTPException)
 _STATUSES: list[tuple[type[Exception], int, str]] = [
     (NotFound, 404, "not_found"),
     (RunClosed, 409, "run_closed"),
     (Expired, 409, "expired"),
+    (CallFailed, 409, "call_failed"),
+    (TooLarge, 413, "too_large"),
+    (NotInStore, 404, "not_in_store"),
+    (StoreError, 502, "store"),
     (UsageError, 422, "invalid"),
     (RequestValidationError, 422, "invalid"),
     (Interrupted, 503, "stopping"),
@@ -46,6 +70,8 @@ def problem_of(error: Exception) -> tuple[int, Problem]:
     if isinstance(error, HTTPException):
         status = error.status_code
         return status, Problem(_WORDS.get(status, HTTPStatus(status).name.lower()), error.detail)
+    if isinstance(error, FileProblem):
+        return error.status, Problem(error.word, str(error))
     status, word = next((row[1:] for row in _STATUSES if isinstance(error, row[0])), (500, "internal"))
     detail = _explain(error) if isinstance(error, RequestValidationError) else str(error)
     if word in ("unreachable", "internal"):

@@ -10,7 +10,7 @@ from fastapi import Response
 from pydantic import TypeAdapter
 
 from reprieve.client.backend import RunBackend
-from reprieve.client.wire import Collected, Run, Taken
+from reprieve.client.wire import Collected, Executed, Run, Taken
 from reprieve.client.wire import Problem as Problem
 from reprieve.toolcalls.reply import ToolReply
 from reprieve_scheduler.results.facts import JsonText
@@ -33,7 +33,9 @@ def encoded(result: object) -> bytes:
     return b"".join(part + text for part, text in zip(parts, [*texts, b""], strict=True))
 
 
-def reply(result: Outcome | list[Outcome] | Landing | Run | Taken | Collected | ToolReply) -> Response:
+def reply(
+    result: Outcome | list[Outcome] | Landing | Run | Taken | Collected | ToolReply | Executed,
+) -> Response:
     return Response(encoded(result), media_type="application/json")
 
 

@@ -65,7 +65,7 @@ class GuardedRoute(APIRoute):
                 return await handle(await with_body(request, service) if self.body_field else request)
 
         async def with_body(request: Request, service: Service) -> Request:
-            body = await read_body(request, await service.backend.rules())
+            body = await read_body(request, await service.backend.rules(), self.path.endswith("/tool-calls"))
             if body and not request.headers.get("content-type", "").lower().startswith("application/json"):
                 raise HTTPException(415, "send the body with Content-Type: application/json")
             return _ReadRequest(request, body)

@@ -30,7 +30,7 @@ async def list_tools(backend: TokenBackend) -> list[ToolInfo]:
 async def get_limits(backend: TokenBackend) -> ServerLimits:
     """What a request may hold."""
     rules = await backend.rules(fresh=True)
-    return ServerLimits(rules.max_argument_size, rules.max_argument_depth)
+    return ServerLimits(rules.max_argument_size, rules.max_argument_depth, rules.store.max_size)
 
 
 @router.get("/calls")

@@ -15,7 +15,19 @@ from reprieve_scheduler.settings.model import Settings
 from reprieve_scheduler.settings.unread import READ_BY_CLIENTS, report_unread, unread_files
 
 # The modules that hold commands, in the order of --help. Each has an `app`.
-_MODULES = ("services", "calls", "inspection", "monitoring", "report", "replay", "mcp", "serve", "runs")
+_MODULES = (
+    "services",
+    "calls",
+    "programs",
+    "inspection",
+    "monitoring",
+    "report",
+    "replay",
+    "mcp",
+    "serve",
+    "runs",
+)
+_ALONE = {"ps": ("monitoring",)} | dict.fromkeys(("exec", "upload", "download"), ("programs",))
 
 
 def _print_version(asked: bool) -> None:
@@ -55,7 +67,7 @@ def load(words: list[str]) -> typer.Typer:
         rich_markup_mode=None,
     )
     quick = {each.callback.__name__ for each in calls.app.registered_commands if each.callback}
-    others = ["monitoring"] if words[:1] == ["ps"] else _MODULES
+    others = next((_ALONE[word] for word in words[:1] if word in _ALONE), _MODULES)
     for name in ["calls"] if quick.intersection(words[:1]) else others:
         app.add_typer(import_module(f"reprieve.cli.{name}").app)
     return app

@@ -3,9 +3,11 @@
 import math
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
-from typing import Any, Literal, Self
+from typing import Any, BinaryIO, Literal, Self
 
+from reprieve.client import computer
 from reprieve.client.backend import RunBackend
+from reprieve.client.computer import AnyPath, Command, Data
 from reprieve_policies.limits.budget import Budget, Remaining
 from reprieve_policies.quantities import parse_duration
 from reprieve_scheduler import ids
@@ -13,6 +15,7 @@ from reprieve_scheduler.dispatch.toolspec import ToolInfo
 from reprieve_scheduler.dispatch.until import Until
 from reprieve_scheduler.dispatch.whole_output import LAST_CURSOR, check_selection
 from reprieve_scheduler.errors import ReprieveError, UsageError
+from reprieve_scheduler.results.executed import Executed
 from reprieve_scheduler.results.landing import Landing
 from reprieve_scheduler.results.outcome import Outcome, Output
 
@@ -77,6 +80,46 @@ class AsyncRun:
         return await self.backend.call(
             tool, {} if args is None else args, call_id, limits, background=bool(background), until=until
         )
+
+    async def exec(
+        self,
+        command: Command,
+        *,
+        cwd: AnyPath | None = None,
+        env: Mapping[str, str] | None = None,
+        input: Data | str | None = None,
+        timeout: float | str | None = None,
+    ) -> Executed:
+        """Run a command to its end, and return its exit code and exact output. An interruption cancels it.
+
+        It neither reads nor changes the shell's state, and no model hears of it.
+
+        command: a list is a program and its arguments, and a text goes to bash.
+        cwd: relative to the workspace. env: variables to add to the run's.
+        input: its standard input, as text or as for `upload`. By default it has none.
+        timeout: stop it after this long. By default it may last as long as the run.
+
+        Raises OSError if `cwd` is no folder, TooLarge for data over `workspaces.max_size`, and StoreError.
+        """
+        ended = await computer.execute(self.backend, command, cwd, env, input, timeout)
+        return await computer.with_output(self.backend, ended)
+
+    async def upload(self, path: AnyPath, data: Data) -> None:
+        """Write a file, all at once or not at all, and make its parents. `path` starts at the workspace.
+
+        data: bytes, or to stream it, the Path of a file here or an open binary file.
+
+        Raises the matching OSError, TooLarge over `workspaces.max_size`, StoreError, and CallFailed if the
+        call was refused, stopped or lost.
+        """
+        await computer.upload(self.backend, path, data)
+
+    async def download(self, path: AnyPath, to: AnyPath | BinaryIO | None = None) -> bytes:
+        """A file's bytes, never masked. It raises as `upload` does.
+
+        to: stream it to this path here, all at once or not at all, or to an open file, and return b"".
+        """
+        return await computer.download(self.backend, path, to)
 
     async def tools(self) -> list[ToolInfo]:
         """The tools that workers have published, or those that the run's tenant has."""

@@ -4,7 +4,7 @@ An operation that shares its name with a method of `AsyncClient` or `AsyncRun` i
 """
 
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +19,7 @@ from reprieve_scheduler.results.facts import RunInfo
 from reprieve_scheduler.results.landing import Landing
 from reprieve_scheduler.results.outcome import Outcome, Output
 from reprieve_scheduler.results.output_text import Shown
+from reprieve_scheduler.storage.parcels import Contents, Parcel
 
 if TYPE_CHECKING:
     from reprieve_scheduler.dispatch.listing import UnfinishedCall
@@ -157,6 +158,17 @@ class RunBackend(Protocol):
 
     async def mark_shown(self, id: str, start: int, stop: int) -> Shown:
         """Notes that a model has read this part of a call's output. Returns how far it had read before."""
+
+    async def require_fit(self, size: int) -> None:
+        """Raises TooLarge for more bytes than a transfer may have."""
+
+    async def pack(self, contents: Contents) -> Parcel:
+        """For a call's arguments. Bytes that may not travel in the ledger are put in the store."""
+
+    def fetch(self, name: str) -> AsyncIterator[bytes]:
+        """The contents of a parcel that is in the store."""
+
+    async def discard(self, name: str) -> None: ...
 
 
 class ServedRun(RunBackend, Protocol):

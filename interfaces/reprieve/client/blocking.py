@@ -70,6 +70,9 @@ class Run:
             self._thread.run(step.__aexit__(None, None, None))
 
     call = _blocking(AsyncRun.call)
+    exec = _blocking(AsyncRun.exec)
+    upload = _blocking(AsyncRun.upload)
+    download = _blocking(AsyncRun.download)
     tools = _blocking(AsyncRun.tools)
     get = _blocking(AsyncRun.get)
     jobs = _blocking(AsyncRun.jobs)

@@ -35,6 +35,8 @@ class ServerLimits:
     max_argument_size: int
     """Of a call's arguments, in bytes of JSON."""
     max_argument_depth: int
+    max_size: int
+    """Of a transfer or a snapshot, in bytes."""
 
 
 @published
@@ -67,3 +69,36 @@ class Problem:
 @dataclass(frozen=True)
 class Stacks:
     text: str
+
+
+@published
+@dataclass(frozen=True)
+class Stream:
+    """A command's output is in exactly one of `text`, `base64` and `url`."""
+
+    size: int
+    text: str | None = None
+    base64: str | None = None
+    """If it is not UTF-8."""
+    url: str | None = None
+    """If it is long: the path to GET it from, and then DELETE."""
+
+
+@published
+@dataclass(frozen=True)
+class Executed:
+    exit_code: int | None
+    """Null if it was stopped or never ran: `outcome` says why."""
+    stdout: Stream
+    stderr: Stream
+    masked: bool
+    """A secret in the output was replaced with its name."""
+    outcome: Outcome
+
+
+@published
+@dataclass(frozen=True)
+class Packed:
+    size: int
+    stored: str | None
+    """Null if the bytes may travel in the call's arguments."""

@@ -96,7 +96,7 @@ class _Endpoint:
         request = Request(scope, receive)
         headers = request.headers
         try:
-            body = await read_body(request, self._rules)
+            body = await read_body(request, self._rules, by_model=True)
             _require_small_envelope(body)
         except HTTPException as refusal:
             error = {"code": INVALID_REQUEST, "message": refusal.detail}

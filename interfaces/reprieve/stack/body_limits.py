@@ -4,7 +4,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 
 from reprieve_policies.limits.rules import Rules
-from reprieve_scheduler.dispatch.arguments import most_values
+from reprieve_scheduler.dispatch.arguments import advice_on_size, most_values
 
 MOST_OTHER_VALUES = 10_000
 """Outside a call's arguments. pydantic words an error for each value that is wrong."""
@@ -14,10 +14,10 @@ def largest_body(rules: Rules) -> int:
     return 3 * rules.max_argument_size + 2**16  # Escaping can triple the size of text outside ASCII.
 
 
-async def read_body(request: Request, rules: Rules) -> bytes:
+async def read_body(request: Request, rules: Rules, by_model: bool = False) -> bytes:
     """Raises HTTPException."""
-    most = largest_body(rules)
-    too_large = f"the body is over {most:,} bytes: put the data in a file"
+    most, advice = largest_body(rules), advice_on_size(by_model)
+    too_large = f"the body is over {most:,} bytes: {advice}"
     if int(request.headers.get("content-length", 0)) > most:
         raise HTTPException(413, too_large)
     received = bytearray()
@@ -29,7 +29,7 @@ async def read_body(request: Request, rules: Rules) -> bytes:
     except ClientDisconnect:
         raise HTTPException(400, "the body was cut short") from None
     if has_more_values(body := bytes(received), most_values(rules) + MOST_OTHER_VALUES):
-        raise HTTPException(413, f"the body holds over {most_values(rules):,} values: put the data in a file")
+        raise HTTPException(413, f"the body holds over {most_values(rules):,} values: {advice}")
     return body
 
 

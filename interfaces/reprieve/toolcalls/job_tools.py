@@ -82,7 +82,7 @@ _CHECKERS = {
 async def use_job_tool(run: AsyncRun, name: str, args: Mapping[str, Any], longest_wait: float) -> ToolReply:
     """Raises BadArguments for a model's mistake."""
     try:
-        encode_arguments(args, _DEFAULT_RULES)
+        encode_arguments(args, _DEFAULT_RULES, by_model=True)
         # Models under a strict schema write null for what they leave out.
         given = {key: value for key, value in args.items() if value is not None}
         _CHECKERS[name].check(given)

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, field_validator, model_validator
 
 from reprieve_policies.limits.categories import BUILT_IN, Category, OnSoft
+from reprieve_policies.limits.program_calls import EXEC, is_for_programs
 from reprieve_policies.limits.tenants import TenantRule
 from reprieve_policies.quantities import AnyCase, Duration, Hard, Rate, Separated, Size, words_in
 
@@ -135,8 +136,12 @@ class SharedRules(BaseModel):
         return "quantile" if self.policy == "activity" and not watched else self.policy
 
     def patterns_for(self, tool: str) -> list[str]:
-        """Those in `tools` that match, the most specific last."""
-        return sorted((p for p in self.tools if fnmatchcase(tool, p)), key=lambda p: (p == tool, len(p)))
+        """Those in `tools` that match, the most specific last. What limits `shell` limits `exec` too."""
+        own = sorted((p for p in self.tools if fnmatchcase(tool, p)), key=lambda p: (p == tool, len(p)))
+        if tool != EXEC:
+            return own
+        of_shell = self.patterns_for("shell")
+        return [*of_shell, *(pattern for pattern in own if pattern not in of_shell)]
 
     def rule_for(self, tool: str, declared: ToolRule) -> ToolRule:
         """The tool's own declaration, overlaid by matching settings."""
@@ -148,6 +153,8 @@ class SharedRules(BaseModel):
         return ToolRule(**merged)
 
     def _category_by_name(self, tool: str) -> str:
+        if is_for_programs(tool):
+            return self.rule_for("shell", ToolRule()).category or "default"
         matches = [
             (pattern == tool, name not in BUILT_IN, len(pattern), name)
             for name, category in self.categories.items()

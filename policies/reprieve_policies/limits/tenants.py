@@ -8,6 +8,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, PositiveInt
 
 from reprieve_policies.limits.off_limits import overlap
+from reprieve_policies.limits.program_calls import EXEC, is_for_programs
 
 Priority = Literal["normal", "low"]
 
@@ -24,6 +25,8 @@ class TenantRule(BaseModel):
     priority: Priority = "normal"
 
     def has_tool(self, tool: str) -> bool:
+        if is_for_programs(tool):
+            return tool != EXEC or self.has_tool("shell")
         return any(fnmatchcase(tool, pattern) for pattern in self.tools)
 
     def has_workspace(self, folder: str) -> bool:

@@ -28,13 +28,13 @@ def _path_as_text(value: object) -> str:
     raise TypeError(f"a {type(value).__name__} is not JSON")
 
 
-def encode_arguments(args: Mapping[str, Any], rules: Rules) -> bytes:
+def encode_arguments(args: Mapping[str, Any], rules: Rules, by_model: bool = False) -> bytes:
     """JSON with sorted names, so that equal arguments have equal bytes, unless there are very many."""
     if isinstance(args, RefusedArguments):
         raise BadArguments(args.why)
     if not isinstance(args, Mapping):
         raise BadArguments(f"arguments must be an object of names and values, not a {type(args).__name__}")
-    sort = _count_values(args, rules) <= _MOST_SORTED
+    sort = _count_values(args, rules, by_model) <= _MOST_SORTED
     try:
         encoded = json.dumps(
             dict(args),
@@ -47,7 +47,7 @@ def encode_arguments(args: Mapping[str, Any], rules: Rules) -> bytes:
     except (TypeError, ValueError) as error:
         raise BadArguments(f"arguments must be JSON with valid Unicode text: {error}") from None
     if len(encoded) > rules.max_argument_size:
-        raise _too_large(f"{len(encoded):,}", rules)
+        raise _too_large(f"{len(encoded):,}", rules, by_model)
     return encoded
 
 
@@ -56,14 +56,14 @@ def most_values(rules: Rules) -> int:
     return 100_000 * max(1, rules.max_argument_size // 2**22)
 
 
-def _count_values(args: Mapping[str, Any], rules: Rules) -> int:
+def _count_values(args: Mapping[str, Any], rules: Rules, by_model: bool) -> int:
     """Refuses what would be slow to encode. Each level is counted before it is looked at."""
     boxes: list[Any] = [dict(args)]
     values = least_bytes = 0
     for _ in range(rules.max_argument_depth):
         if (values := values + sum(map(len, boxes))) > most_values(rules):
             raise BadArguments(
-                f"arguments hold over {most_values(rules):,} values: put the data in a file and pass its path"
+                f"arguments hold over {most_values(rules):,} values: {advice_on_size(by_model)}"
             )
         level = [item for box in boxes for item in (box.values() if isinstance(box, dict) else box)]
         boxes = []
@@ -79,7 +79,7 @@ def _count_values(args: Mapping[str, Any], rules: Rules) -> int:
             elif isinstance(item, (dict, list, tuple)):
                 boxes.append(item)
         if least_bytes > rules.max_argument_size:
-            raise _too_large(f"at least {least_bytes:,}", rules)
+            raise _too_large(f"at least {least_bytes:,}", rules, by_model)
         if not boxes:
             return values
     raise BadArguments(
@@ -87,8 +87,14 @@ def _count_values(args: Mapping[str, Any], rules: Rules) -> int:
     )
 
 
-def _too_large(size: str, rules: Rules) -> BadArguments:
+def advice_on_size(by_model: bool) -> str:
+    if by_model:
+        return "use several smaller calls, or have a command make the data"
+    return "`upload` the data as a file, and pass its path"
+
+
+def _too_large(size: str, rules: Rules, by_model: bool) -> BadArguments:
     return BadArguments(
         f"arguments are {size} bytes, over the limit of {rules.max_argument_size:,} "
-        "(max_argument_size): put the data in a file and pass its path"
+        f"(max_argument_size): {advice_on_size(by_model)}"
     )

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import TypeAdapter
 
+from reprieve_policies.limits.program_calls import EXEC, is_for_programs
 from reprieve_policies.limits.rules import Policy, Rules, ToolRule
 from reprieve_scheduler.dispatch.arguments import BadArguments
 from reprieve_scheduler.dispatch.toolspec import ToolInfo, ToolSpec
@@ -40,6 +41,9 @@ class Catalog:
         rule = self.rules.tenant_rules.get(tenant or "")
         return rule.has_tool(tool) if rule else not tenant
 
+    def _for_models(self, tenant: str | None = None) -> list[str]:
+        return [name for name in self.tools if self.has_tool(tenant, name) and not is_for_programs(name)]
+
     def why_not(self, tool: str, tenant: str | None = None) -> str | None:
         """Why a tool cannot be called. `mcp__server__*` stands in for tools that could not be listed."""
         if tenant and tenant not in self.rules.tenant_rules:
@@ -48,11 +52,13 @@ class Catalog:
             (each for name, each in self.tools.items() if name.endswith("*") and tool.startswith(name[:-1])),
             None,
         )
+        if tenant and tool == EXEC and not self.has_tool(tenant, tool):
+            return f"tenant {tenant} does not have the tool shell, so it has no exec"
         if tenant and not (spec and self.has_tool(tenant, tool)):
-            own = [name for name in self.tools if self.has_tool(tenant, name)]
+            own = self._for_models(tenant)
             return f"tenant {tenant} has no tool {tool!r}{did_you_mean(tool, own, 0.4)}"
         if not spec:
-            return f"there is no tool {tool!r}{did_you_mean(tool, self.tools, 0.4)}"
+            return f"there is no tool {tool!r}{did_you_mean(tool, self._for_models(), 0.4)}"
         return spec.unavailable and f"{tool} is unavailable: {spec.unavailable}"
 
     def objection(self, tool: str, args: dict[str, Any]) -> str | None:
@@ -96,7 +102,7 @@ class Catalog:
                 dict(spec.hints),
             )
             for name, spec in sorted(self.tools.items())
-            if self.has_tool(tenant, name)
+            if self.has_tool(tenant, name) and not is_for_programs(name)
         ]
 
     @cached_property

@@ -4,6 +4,7 @@ import asyncio
 import weakref
 from contextlib import suppress
 
+from reprieve_policies.limits.rules import StoreRule
 from reprieve_scheduler.dispatch.dispatcher import Dispatcher
 from reprieve_scheduler.dispatch.holds import Hold, Holds
 from reprieve_scheduler.dispatch.questions import Questions
@@ -13,6 +14,7 @@ from reprieve_scheduler.ledger.records import RunRecord
 from reprieve_scheduler.ledger.store import Ledger
 from reprieve_scheduler.redis.notices import Notices
 from reprieve_scheduler.settings.model import Settings
+from reprieve_scheduler.storage.store import Store
 
 
 class Connection:
@@ -26,6 +28,7 @@ class Connection:
         self._outputs = WholeOutput(self._ledger, self._questions)
         self._loop: asyncio.AbstractEventLoop | None = None
         self._closed = False
+        self._store: tuple[StoreRule, Store] | None = None
 
     @property
     def ledger(self) -> Ledger:
@@ -46,6 +49,13 @@ class Connection:
     def outputs(self) -> WholeOutput:
         self._require_usable()
         return self._outputs
+
+    async def store(self) -> Store:
+        """The one that the workers use now. It is kept, and with it any connection to a bucket."""
+        rules = (await self.dispatcher.catalog(fresh=True)).rules
+        if not self._store or self._store[0] != rules.store:
+            self._store = rules.store, Store(self.settings, rules)
+        return self._store[1]
 
     async def hold(self, run: RunRecord) -> Hold:
         self._require_usable()

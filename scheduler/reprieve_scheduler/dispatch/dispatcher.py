@@ -1,5 +1,6 @@
 """Gives a call its limits and hands it to the ledger."""
 
+import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +10,7 @@ from pydantic_core import from_json
 from reprieve_policies.limits.gates import gates_for
 from reprieve_policies.limits.latency_keys import latency_key
 from reprieve_policies.limits.plan import plan_limits
+from reprieve_policies.limits.program_calls import EXEC, is_for_programs
 from reprieve_policies.limits.rules import CallOverrides
 from reprieve_policies.limits.tenants import TenantRule
 from reprieve_scheduler import ids
@@ -57,7 +59,7 @@ class Dispatcher:
     def __init__(self, ledger: Ledger, settings: Settings) -> None:
         self._ledger = ledger
         self._settings, self._own_rules = settings, settings.rules()
-        self._masker = NO_SECRETS
+        self.masker = NO_SECRETS
         self._catalog: MergedCatalog | None = None
         self.latency = LatencyStore()
 
@@ -77,7 +79,7 @@ class Dispatcher:
     async def _read_catalog(self, ledger: Ledger) -> MergedCatalog:
         latest = await read_catalog(ledger, self._own_rules, self._catalog)
         if not self._catalog or latest.version != self._catalog.version:
-            self._catalog, self._masker = latest, Masker(credentials(self._settings, latest.rules))
+            self._catalog, self.masker = latest, Masker(credentials(self._settings, latest.rules))
             ledger.replicas.published = latest.rules.redis_replicas
         return self._catalog
 
@@ -87,13 +89,16 @@ class Dispatcher:
         encoded, args, refusal = b"{}", {}, None
         route = Route(catalog.category_of(tool))
         try:
-            encoded = encode_arguments(request.args, rules)
+            if request.by_model and is_for_programs(tool):
+                raise BadArguments(f"there is no tool {tool!r}")
+            encoded = encode_arguments(request.args, rules, request.by_model)
             args = from_json(encoded)
             route = catalog.route(tool, args, request.workspace, request.tenant)
         except BadArguments as error:
             refusal = str(error)
         # The tool gets `encoded`. Whatever outlasts the call is made of `args`.
-        args, refusal = self._masker.data(args), refusal and self._masker.clipped(refusal)
+        args = as_shown(tool, self.masker.data(args))
+        refusal = refusal and self.masker.clipped(refusal)
         audited = None
         if rules.audit:
             from reprieve_scheduler.dispatch.audit import audited_arguments
@@ -127,7 +132,8 @@ class Dispatcher:
             label=label_of(args, spec.key_argument),
             fingerprint=ids.fingerprint(tool, encoded),
             dependency=_dependency(spec, key),
-            affinity=spec.affinity or ("shell" if request.pinned and tool == "shell" else None),
+            affinity=spec.affinity
+            or ("shell" if request.pinned and (tool == "shell" or is_for_programs(tool)) else None),
             schema=route.schema,
             unfit=route.unfit,
             anywhere=rule.files is False or None,
@@ -173,6 +179,19 @@ def _dependency(spec: ToolSpec, key: str) -> str:
     if spec.dependency or not key:
         return spec.dependency or spec.name
     return key if spec.key_kind == "host" else f"{spec.name}:{key}"
+
+
+def as_shown(tool: str, args: dict[str, Any]) -> dict[str, Any]:
+    """For labels and the audit trail. A program's bytes are left out, as no secret is found in base64."""
+    if not is_for_programs(tool):
+        return args
+    shown = {
+        name: {"size": value.get("size")} if isinstance(value, dict) and "base64" in value else value
+        for name, value in args.items()
+    }
+    if tool == EXEC and isinstance(command := args.get("command"), list):
+        shown["command"] = shlex.join(map(str, command))
+    return shown
 
 
 def label_of(args: dict[str, Any], key_argument: str | None) -> str:

@@ -6,6 +6,7 @@ A position counts the characters of the whole output, as a cursor does, and then
 import json
 from dataclasses import dataclass
 
+from reprieve_policies.limits.program_calls import is_for_programs
 from reprieve_scheduler.results.facts import CallFacts, JsonText
 
 _LONGEST_VALUE = 16_000
@@ -73,6 +74,8 @@ def _output_length(call: CallFacts) -> int:
 
 def _value(call: CallFacts) -> str:
     """Empty if the output says all that the value does."""
+    if is_for_programs(call.tool):  # Its value is for the client's own use.
+        return ""
     text, value = call.output.rstrip("\n"), call.value
     if text and isinstance(value, JsonText):
         bare = value.text[len(_WRAPPED) : -1] if value.text.startswith(_WRAPPED) else value.text

@@ -151,6 +151,11 @@ class Settings(BaseSettings, SharedRules):
         limits = {name: getattr(own, name) or getattr(self.resources, name) for name in RESOURCES}
         return {name: limit for name, limit in limits.items() if limit}
 
+    def own_files(self) -> list[Path]:
+        """Those that a worker here takes settings from, or would if they existed. Links are followed."""
+        files = [".env", "reprieve.toml", self.mcp_file, (self.address().tls or {}).get("ssl_keyfile")]
+        return [Path(os.path.realpath(Path(file).expanduser())) for file in files if file]
+
     def logs_folder(self) -> Path:
         return (self.output_folder or stacks_folder() / "logs").expanduser().resolve()
 

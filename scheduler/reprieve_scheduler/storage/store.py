@@ -52,11 +52,7 @@ class Store:
         self._shelf: Shelf = Folder(folder) if folder else Bucket(self.location, endpoint)
 
     def require_fit(self, size: int, what: str = "the data") -> None:
-        if size > self.max_size:
-            raise TooLarge(
-                f"{what} is over {format_size(self.max_size)} (workspaces.max_size): "
-                "split it, or raise that setting on the workers"
-            )
+        require_fit(size, self.max_size, what)
 
     def writer(self, key: str, *, durable: bool = True) -> "Writer":
         """Unless `durable`, it need not outlast a power cut."""
@@ -177,6 +173,14 @@ class Writer:
     def _send(self) -> None:
         self._store.put_part(self._key, str(self._parts), self._unsent, self._durable)
         self._unsent, self._parts = bytearray(), self._parts + 1
+
+
+def require_fit(size: int, max_size: int, what: str = "the data") -> None:
+    if size > max_size:
+        raise TooLarge(
+            f"{what} is over {format_size(max_size)} (workspaces.max_size): "
+            "split it, or raise that setting on the workers"
+        )
 
 
 async def in_thread(work: Callable[..., T], *arguments: Any) -> T:

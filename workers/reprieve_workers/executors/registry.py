@@ -6,6 +6,8 @@ from reprieve_workers.executors.environment import tool_environment
 from reprieve_workers.executors.lsp.executor import LspExecutor
 from reprieve_workers.executors.mcp.definitions import servers_in
 from reprieve_workers.executors.mcp.executor import McpExecutor
+from reprieve_workers.executors.programs.commands import CommandExecutor
+from reprieve_workers.executors.programs.transfers import TransferExecutor
 from reprieve_workers.executors.python.executor import PythonExecutor
 from reprieve_workers.executors.sandbox.sandbox import Sandbox
 from reprieve_workers.executors.shell.executor import ShellExecutor
@@ -26,6 +28,8 @@ def all_executors(settings: Settings, guardian: Guardian) -> list[Executor]:
     return [
         *([sandbox] if sandbox else []),
         ShellExecutor(guardian, environment, sandbox),
+        CommandExecutor(guardian, environment, settings, sandbox),
+        TransferExecutor(guardian, environment, settings, sandbox),
         LspExecutor(settings.lsp, guardian, of_server("lsp_"), sandbox),
         PythonExecutor(guardian, environment, settings, sandbox),
         *(

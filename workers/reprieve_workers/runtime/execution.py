@@ -53,6 +53,7 @@ class Execution:
     shell: dict[str, str] = field(default_factory=dict)
     shell_changes: dict[str, str] | None = None
     """Not part of the result, since a command that is stopped has changes too."""
+    value_if_stopped: Any = None
     sightings: list[str] | None = None
     """What its model has seen of files, for authoring/sightings.py. None if a program made the call."""
     began: float = field(default_factory=time.monotonic)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from reprieve_scheduler.dispatch.audit import audited_arguments
-from reprieve_scheduler.dispatch.dispatcher import label_of
+from reprieve_scheduler.dispatch.dispatcher import as_shown, label_of
 from reprieve_scheduler.ledger.messages import Piece, Promotion, Report
 from reprieve_scheduler.ledger.records import WaitRecord
 from reprieve_workers.runtime.context import WorkerContext
@@ -58,6 +58,7 @@ class Reporter:
         if self._output.file:
             await self._output.file.finish(self._output.total)
         value, attachments, masker = result.value, result.attachments, self._output.masker
+        value = self._execution.value_if_stopped if value is None else value
         if masker.finds(self._execution.args):
             await self._remask(report)
         if masker.finds(value) or masker.finds(attachments):  # A large one would hold up every other call.
@@ -73,6 +74,7 @@ class Reporter:
     async def _remask(self, report: Report) -> None:
         """Its caller may not have known that its arguments held a secret."""
         args = await asyncio.to_thread(self._output.masker.data, self._execution.args)
+        args = as_shown(self._execution.tool, args)
         spec = self._worker.toolbox.catalog.tools.get(self._execution.tool)
         report.label = label_of(args, spec.key_argument if spec else None)
         report.audited = audited_arguments(args) if self._worker.settings.audit else None

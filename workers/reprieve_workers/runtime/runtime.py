@@ -28,6 +28,7 @@ from reprieve_workers.runtime.execution import Executor, Result
 from reprieve_workers.runtime.heartbeat import Heartbeat, Pool
 from reprieve_workers.runtime.redis_checks import check_redis, migrate, require_password
 from reprieve_workers.runtime.supervisor import Supervisor, Supervisors
+from reprieve_workers.runtime.sweeping import keep_sweeping
 from reprieve_workers.runtime.toolbox import Toolbox
 
 if TYPE_CHECKING:
@@ -77,6 +78,7 @@ class Runtime:
         await migrate(self._ledger)
         await self._heartbeat.publish_tools()
         self.worker.tasks.launch(self.worker.watcher.run())
+        self.worker.tasks.launch(keep_sweeping(self._settings, self._ledger))
         sharing = self.worker.watcher.share_jobs(
             self._ledger, self.worker.host, self.worker.name, self._notices
         )

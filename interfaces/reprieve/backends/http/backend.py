@@ -12,7 +12,7 @@ from reprieve.backends.http.run import HttpRun, in_path
 from reprieve.backends.http.server import Request, Server, new_key
 from reprieve.client.backend import Backend, Principal, RunRequest
 from reprieve.client.wire import ServerLimits
-from reprieve_policies.limits.rules import Rules
+from reprieve_policies.limits.rules import Rules, StoreRule
 from reprieve_scheduler.dispatch.listing import UnfinishedCall
 from reprieve_scheduler.dispatch.runs import check_start
 from reprieve_scheduler.dispatch.toolspec import ToolInfo
@@ -72,7 +72,11 @@ class HttpBackend:
         """Those that the server tells a token. The rest are defaults."""
         if fresh or not self._rules:
             limits = await self.server.ask(ServerLimits, Request("GET", "/limits"))
-            self._rules = Rules(**vars(limits))
+            self._rules = Rules(
+                max_argument_size=limits.max_argument_size,
+                max_argument_depth=limits.max_argument_depth,
+                store=StoreRule(max_size=limits.max_size),
+            )
         return self._rules
 
     async def check_workspace(self, workspace: str, unread: Sequence[Path] = ()) -> None:

@@ -2,6 +2,8 @@
 
 import ipaddress
 import ssl
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from functools import cached_property
 from urllib.request import getproxies, proxy_bypass
 
@@ -47,6 +49,13 @@ class Connections:
         else:
             self._idle.append(transport)
         return response
+
+    @asynccontextmanager
+    async def opening(self, request: httpx2.Request, silence: float) -> AsyncIterator[httpx2.Response]:
+        """A reply whose body is yet to be read, on a connection of its own."""
+        request.extensions["timeout"] = {"connect": _CONNECT_WITHIN, "read": silence, "write": silence}
+        async with self._new() as transport:
+            yield await transport.handle_async_request(request)
 
     def _new(self) -> httpx2.AsyncHTTPTransport:
         limits = httpx2.Limits(keepalive_expiry=_IDLE_SECONDS)

@@ -9,15 +9,25 @@ from reprieve.client.wire import Problem
 from reprieve_scheduler.encoding import parse
 from reprieve_scheduler.errors import (
     NotFound,
+    NotInStore,
     ReprieveError,
     RunClosed,
     SettingsError,
+    StoreError,
+    TooLarge,
     Unreachable,
     UsageError,
 )
 from reprieve_scheduler.results.outcome import Expired
 
-_CLASSES = {"not_found": NotFound, "run_closed": RunClosed, "unreachable": Unreachable}
+_CLASSES = {
+    "not_found": NotFound,
+    "run_closed": RunClosed,
+    "unreachable": Unreachable,
+    "too_large": TooLarge,
+    "not_in_store": NotInStore,
+    "store": StoreError,
+}
 _WORTH_REPEATING = (408, 429)
 _NOT_TLS = ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE")
 

@@ -16,7 +16,7 @@ from reprieve.backends.http.failures import Lost
 from reprieve.backends.http.notes import Notes
 from reprieve.backends.http.server import Request, Server, new_key
 from reprieve.client.backend import Dates
-from reprieve.client.wire import ID_PATTERN, Collected, Run, Stacks, Step, Taken
+from reprieve.client.wire import ID_PATTERN, Collected, Packed, Run, Stacks, Step, Taken
 from reprieve_policies.limits.budget import Budget, Remaining
 from reprieve_policies.limits.rules import Rules
 from reprieve_scheduler import ids
@@ -29,6 +29,8 @@ from reprieve_scheduler.results.facts import RunInfo
 from reprieve_scheduler.results.landing import Landing
 from reprieve_scheduler.results.outcome import Outcome, Output
 from reprieve_scheduler.results.output_text import Shown
+from reprieve_scheduler.storage.parcels import Contents, Parcel, whole_if_small
+from reprieve_scheduler.storage.store import require_fit
 
 if TYPE_CHECKING:
     from typing_extensions import TypeForm
@@ -98,7 +100,7 @@ class HttpRun:
         is_made_up = isinstance(call_id, ids.MadeUpCallId)
         try:
             check_call_id(call_id)
-            fields = vars(overrides(limits)) | await self._arguments(args)
+            fields = vars(overrides(limits)) | await self._arguments(args, by_model)
             fields |= {"tool": tool, "call_id": call_id, "background": background, "until": _texts(until)}
             request = self._request("POST", "/calls", by_model=by_model, receipt=is_made_up, **fields)
             id = ids.id_of_call(self.id, call_id)
@@ -118,12 +120,12 @@ class HttpRun:
             self._notes.of(self.id).received.add(id)
         return outcome
 
-    async def _arguments(self, args: Mapping[str, Any]) -> dict[str, Any]:
+    async def _arguments(self, args: Mapping[str, Any], by_model: bool) -> dict[str, Any]:
         """Those that cannot be sent still make a call, which is refused."""
         with suppress(BadArguments):
             return {"args": from_json(encode_arguments(args, await self._client.rules()))}
         try:
-            return {"args": from_json(encode_arguments(args, await self._client.rules(fresh=True)))}
+            return {"args": from_json(encode_arguments(args, await self._client.rules(fresh=True), by_model))}
         except BadArguments as error:
             return {"refusal": str(error)[:1000]}
 
@@ -144,6 +146,26 @@ class HttpRun:
                 give_up = None if known and not known.done else give_up or time.monotonic() + server.PATIENCE
                 if give_up and time.monotonic() >= give_up:
                     raise lost from None
+
+    async def require_fit(self, size: int) -> None:
+        if size > (await self._client.rules()).store.max_size:
+            require_fit(size, (await self._client.rules(fresh=True)).store.max_size)
+
+    async def pack(self, contents: Contents) -> Parcel:
+        """The server sees even a few bytes, since it knows of more secrets than we do."""
+        contents = await whole_if_small(contents)
+        asking = self._server.ask if isinstance(contents, bytes) else self._server.try_once
+        request = Request("POST", f"/runs/{self.id}/parcels", content=contents)
+        packed = await asking(Packed, request, server.STORES_DELAY)
+        if isinstance(contents, bytes) and not packed.stored:
+            return Parcel.holding(contents)
+        return Parcel(packed.size, stored=packed.stored)
+
+    def fetch(self, name: str) -> AsyncIterator[bytes]:
+        return self._server.stream(self._request("GET", f"/parcels/{name}"))
+
+    async def discard(self, name: str) -> None:
+        await self._server.try_once(None, self._request("DELETE", f"/parcels/{name}"))
 
     async def get(self, id: str) -> Outcome:
         return await self._ask(Outcome, "GET", _call(id))

@@ -5,7 +5,7 @@ import logging
 import random
 import secrets
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import httpx2
@@ -33,6 +33,9 @@ LONGEST_WAIT = 25.0
 """In one request, so that proxies let it be, and a connection that died in silence is noticed."""
 _SILENCE = 20.0
 
+STORES_DELAY = 150.0
+"""How long a server may wait for its store."""
+
 _STRANGERS_PATIENCE = 5.0  # One that has never answered is more likely misnamed than restarting.
 _WARN_AFTER = 5.0
 
@@ -43,6 +46,8 @@ class Request(NamedTuple):
     fields: dict[str, Any] | None = None
     """The body, or for GET the query. Those that are None are left out."""
     key: str | None = None
+    content: bytes | AsyncIterator[bytes] | None = None
+    """A body that is not JSON. A stream cannot be repeated, so it is for `try_once`."""
 
 
 def new_key() -> str:
@@ -95,12 +100,37 @@ class Server:
             pass
         raise failures.of_reply(response, self.url)
 
+    async def stream(self, request: Request) -> AsyncIterator[bytes]:
+        """A reply's body, as it comes. After a loss it is asked for again, and goes on where it was."""
+        given, give_up, pausing = 0, None, pauses()
+        while True:
+            self.require_usable()
+            try:
+                async with self._connections.opening(self._encoded(request), STORES_DELAY) as response:
+                    if not response.is_success:
+                        await response.aread()
+                        raise failures.of_reply(response, self.url)
+                    came = 0
+                    async for chunk in response.aiter_bytes(2**20):
+                        if (came := came + len(chunk)) > given:
+                            new, given, give_up = chunk[given - came :], came, None
+                            yield new
+                    return
+            except (httpx2.RequestError, Lost) as error:
+                lost = error if isinstance(error, Lost) else failures.of_transport(error, self.url)
+                give_up = give_up or time.monotonic() + PATIENCE
+                if not isinstance(lost, Lost) or time.monotonic() >= give_up:
+                    raise lost from None
+            await asyncio.sleep(next(pausing))
+
     def _encoded(self, request: Request) -> httpx2.Request:
         url, fields = f"{self.url}/v1{request.path}", present(**request.fields or {})
         trace = {name: text.strip() for name, text in callers_context().items() if text.isprintable()}
         headers = self._headers | trace | present(**{"Idempotency-Key": request.key})
-        if request.method == "GET" or not fields:
-            return httpx2.Request(request.method, url, params=fields or None, headers=headers)
+        if request.method == "GET" or request.content is not None or not fields:
+            return httpx2.Request(
+                request.method, url, params=fields or None, headers=headers, content=request.content
+            )
         headers["Content-Type"] = "application/json"
         return httpx2.Request(request.method, url, content=to_json(fields), headers=headers)
 

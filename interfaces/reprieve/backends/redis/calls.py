@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 from reprieve.backends.checks import check_call_id, overrides
 from reprieve.client.backend import Dates, Principal
 from reprieve.client.once import nonce, once
+from reprieve.client.program_calls import to_the_end
 from reprieve_policies.limits.rules import CallOverrides
 from reprieve_scheduler import ids
 from reprieve_scheduler.dispatch import waiting
@@ -178,11 +179,11 @@ class RunCalls:
             return answer
         except asyncio.CancelledError:
             if not outlives:
-                await _to_the_end(ledger.with_timeout(1).cancel(self.id, id, _INTERRUPTED, self._actor))
+                await to_the_end(ledger.with_timeout(1).cancel(self.id, id, _INTERRUPTED, self._actor))
             elif isinstance(
                 request.call_id, ids.MadeUpCallId
             ):  # It cannot ask again, so it needs a completion.
-                await _to_the_end(waiting.stop_waiting(ledger, inbox, self.id, id, "gone"))
+                await to_the_end(waiting.stop_waiting(ledger, inbox, self.id, id, "gone"))
             raise
 
     async def get(self, id: str) -> Outcome:
@@ -308,10 +309,3 @@ class RunCalls:
 
     async def ack(self, id: str) -> None:
         await self._ledger.acknowledge(self.id, id)
-
-
-async def _to_the_end(work: Awaitable[object]) -> None:
-    """In a task of its own, because some frameworks cancel every await that follows the first."""
-    task = asyncio.ensure_future(work)
-    task.add_done_callback(lambda _: task.cancelled() or task.exception())
-    await asyncio.wait([task])

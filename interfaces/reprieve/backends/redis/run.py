@@ -3,7 +3,7 @@
 import asyncio
 import math
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import replace
 from functools import partial
 from typing import Literal
@@ -20,6 +20,7 @@ from reprieve_scheduler.ledger.records import ExpiryRecord, LandingRecord, RunId
 from reprieve_scheduler.results.facts import RunInfo
 from reprieve_scheduler.results.landing import Landing, landing_from
 from reprieve_scheduler.results.outcome import Expired, expiry_from, run_info
+from reprieve_scheduler.storage.parcels import Contents, Parcel, Parcels
 
 _MOST_LANDED = 200
 _LONGEST_SUMMARY = 2 * 2**20
@@ -31,6 +32,25 @@ class RedisRun(RunCalls):
 
     async def tools(self) -> list[ToolInfo]:
         return (await self._connection.dispatcher.catalog(fresh=True)).listing(self.tenant)
+
+    async def _parcels(self) -> Parcels:
+        store, dispatcher = await self._connection.store(), self._connection.dispatcher
+        room = (await dispatcher.catalog()).rules.max_argument_size * 3 // 4
+        return Parcels(store, self.id, dispatcher.masker, room)
+
+    async def require_fit(self, size: int) -> None:
+        if size > (await self._connection.dispatcher.catalog()).rules.store.max_size:
+            (await self._connection.store()).require_fit(size)
+
+    async def pack(self, contents: Contents) -> Parcel:
+        return await (await self._parcels()).pack(contents)
+
+    async def fetch(self, name: str) -> AsyncIterator[bytes]:
+        async for chunk in (await self._parcels()).fetch(name):
+            yield chunk
+
+    async def discard(self, name: str) -> None:
+        await (await self._parcels()).discard(name)
 
     async def info(self) -> RunInfo:
         return run_info(await self._ledger.read_run(self.id))

@@ -113,12 +113,11 @@ def grant(path: Path, rights: int) -> Grant:
 
 def _private_paths(settings: Settings, homes: Path) -> dict[Path, str]:
     address = settings.address()
-    files = [".", ".env", "reprieve.toml", settings.mcp_file, (address.tls or {}).get("ssl_keyfile")]
-    found = real(Path(file).expanduser().absolute() for file in files if file)
-    private = dict.fromkeys(found, SETTINGS)
+    private = dict.fromkeys(real([Path.cwd(), *settings.own_files()]), SETTINGS)
     private |= dict.fromkeys(real([address.path or ""]), "Redis's socket")
     private = dict.fromkeys(real([Path.home()]), "the home of the worker's user") | private
     private |= dict.fromkeys(real([stacks_folder()]), "Reprieve's stored data")
+    private |= dict.fromkeys(filter(None, [settings.workspaces.store_folder()]), "the store")
     return private | {homes: "the runs' home folders", settings.logs_folder(): "the logs of calls' output"}
 
 

@@ -1,12 +1,9 @@
 """The `shell` tool: a fresh bash for each command, started from the run's shell state."""
 
-import asyncio
 import os
 import shutil
-import signal
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from functools import partial
 from pathlib import Path
 
 import psutil
@@ -18,12 +15,12 @@ from reprieve_workers.executors.environment import AT_TERMINAL, UNATTENDED
 from reprieve_workers.executors.sandbox.sandbox import Sandbox
 from reprieve_workers.executors.shell import masked_values, notes, wrapper
 from reprieve_workers.executors.shell import state as shell_state
+from reprieve_workers.executors.shell.following import follow, say
 from reprieve_workers.executors.shell.saved_state import LARGEST_READ, read_saved
 from reprieve_workers.executors.shell.streams import SavingPipe, open_pipes, open_terminal
 from reprieve_workers.processes.confinement import ON_A_FILE, Confinement
 from reprieve_workers.processes.guardian import Guardian, Tree
 from reprieve_workers.processes.inspector import name_of_descriptor
-from reprieve_workers.processes.pipes import OutputPipe
 from reprieve_workers.runtime.execution import Execution, Executor, Result
 from reprieve_workers.tools.authoring.function_tool import schema_of, validated
 
@@ -35,8 +32,6 @@ _IN_SANDBOX = {
     "namespaces": " It is sandboxed: write only in the workspace, $HOME and /tmp.",
     "landlock": " It is sandboxed: write only in the workspace, $HOME and $TMPDIR (not /tmp).",
 }
-# Time for the tail of a pipeline or a process substitution to end, before it counts as left running.
-_STRAGGLER_WAIT = 0.1
 
 
 class _Arguments(BaseModel):
@@ -121,7 +116,7 @@ class ShellExecutor(Executor):
             saving.start()
             result = None
             try:
-                result = await _follow(tree, pipe, execution)
+                result = await follow(tree, [pipe], execution)
                 return result
             finally:
                 cleanup.close()  # The last of a terminal's output must come before any note of ours.
@@ -129,7 +124,7 @@ class ShellExecutor(Executor):
                 changes = dict.fromkeys(lacking, shell_state.NULL) | saved.changes
                 # The result of a command that was stopped names the changes that were kept.
                 ran_its_course = result and not (tree.killed_for or tree.start_error)
-                _say(
+                say(
                     execution,
                     execution.output.take_alterations(),
                     notes.on_saving(saved, arguments.command) if ran_its_course or saved.began else None,
@@ -140,11 +135,6 @@ class ShellExecutor(Executor):
                 execution.shell_changes = changes or None
                 if self._sandbox:
                     self._sandbox.explain(execution, failed=bool(tree.exit_code))
-
-
-def _say(execution: Execution, *sentences: str | None) -> None:
-    if note := " ".join(filter(None, sentences)):
-        execution.output.write(f"\n[{note}]\n")
 
 
 def _environment_for(
@@ -175,41 +165,3 @@ class _LiveDirectory:
                 masked_values.hide({}, change, self._masker)
                 return change.get(shell_state.CWD)
         return None
-
-
-async def _follow(tree: Tree, pipe: OutputPipe, execution: Execution, leftover: bool = False) -> Result:
-    execution.occupy(tree)
-    if leftover:
-        pipe.sink = execution.output.feed
-        pipe.resume()
-    try:
-        await (tree.gone if leftover or tree.killed_for else tree.exited).wait()
-        if not tree.gone.is_set():
-            with suppress(TimeoutError):
-                await asyncio.wait_for(tree.gone.wait(), None if tree.killed_for else _STRAGGLER_WAIT)
-    except asyncio.CancelledError:
-        await tree.stop(execution.grace)
-        pipe.drain()
-        pipe.close()
-        raise
-    pipe.drain()
-    if leftover:
-        _say(execution, execution.output.take_alterations())
-    result = Result() if leftover else _result_of(tree)
-    if tree.gone.is_set():
-        pipe.close()
-    else:
-        pipe.pause()
-        result.leftover = partial(_follow, tree, pipe, leftover=True)
-    return result
-
-
-def _result_of(tree: Tree) -> Result:
-    code = tree.exit_code or 0
-    if tree.start_error:
-        return Result("failed", error=f"bash could not start: {tree.start_error.strerror}")
-    if code < 0:
-        return Result(
-            "failed", exit_code=128 - code, error=f"killed by signal {-code} ({signal.strsignal(-code)})"
-        )
-    return Result("failed", exit_code=code, error=f"exit code {code}") if code else Result(exit_code=0)

@@ -17,8 +17,12 @@ local function head_of(run)
   return parent and head_of(parent) or run
 end
 
+-- A program waits for such a call to its end, and no model hears of it. As in program_calls.py.
+local function is_for_programs(call) return string.sub(call.tool, 1, 4) == 'run.' end
+
 local function needs_host(head, call)
-  return call.tool == 'shell' and head.shell_jobs and (head.servers or head.shell_jobs <= MOST_DOUBTFUL_JOBS)
+  return (call.tool == 'shell' or is_for_programs(call)) and head.shell_jobs and
+    (head.servers or head.shell_jobs <= MOST_DOUBTFUL_JOBS)
 end
 
 local function set_host(head, host)
@@ -28,7 +32,7 @@ end
 
 -- A job may start to serve at any moment, so commands follow it from the start. `kind` is 'job', 'server' or nil.
 local function count_as(run, call, kind)
-  if call.tool ~= 'shell' or call.counted_as == kind then return end
+  if call.tool ~= 'shell' and call.tool ~= 'run.exec' or call.counted_as == kind then return end
   local head = head_of(run)
   local function recount(count, was, is)
     count = (count or 0) - (was and 1 or 0) + (is and 1 or 0)

@@ -60,6 +60,7 @@ local function raise_event(run, kind, data)
 end
 
 local function store_completion(run, call)
+  if is_for_programs(call) then return end
   write(run, 'ZADD', key.completions(run.id), now, call.id)
   raise_event(run, 'job.completed', {id = call.id, tool = call.tool, status = call.status})
 end
@@ -73,7 +74,7 @@ end
 
 local function raise_new_wait(run, call, before)
   local name = name_of_wait(call, call.waiting)
-  if name and name ~= name_of_wait(call, before) then
+  if name and not is_for_programs(call) and name ~= name_of_wait(call, before) then
     raise_event(run, 'job.waiting', {id = call.id, tool = call.tool, kind = call.waiting.kind})
   end
 end

@@ -6,7 +6,7 @@ local KEPT_RECENT = 200
 local function add_call(run, call)
   run.calls = run.calls + 1
   call.run, call.tenant, call.order, call.submitted = run.id, run.tenant, run.calls, now
-  if write(run, 'RPUSH', key.recent(run.id), call.id) >= 2 * KEPT_RECENT then
+  if not is_for_programs(call) and write(run, 'RPUSH', key.recent(run.id), call.id) >= 2 * KEPT_RECENT then
     redis.call('LTRIM', key.recent(run.id), -KEPT_RECENT, -1)
   end
   save_run_later(run)
@@ -18,6 +18,7 @@ local function list_as_job(run, call, by)
     count_as(run, call, call.counted_as or 'job')
     note_job_started(run, call)
   end
+  if is_for_programs(call) then return end
   write(run, 'RPUSH', key.jobs(run.id), call.id)
   redis.call('HSET', key.store(run.id), field.job_like(call.fingerprint), call.id)
   count('promotions|' .. call.category .. '|' .. by)

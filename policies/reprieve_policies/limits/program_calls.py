@@ -1,0 +1,8 @@
+"""Calls that only a program makes. No model is offered one, or told of one."""
+
+_PREFIX = "run."  # As in ledger/lua/lib/needs.lua.
+EXEC, UPLOAD, DOWNLOAD = "run.exec", "run.upload", "run.download"
+
+
+def is_for_programs(tool: str) -> bool:
+    return tool.startswith(_PREFIX)

@@ -1,0 +1,1 @@
+"""What only programs call: `exec`, `upload` and `download`."""

@@ -1,0 +1,42 @@
+"""Deletes from the store what nobody will collect, as when a client or a worker has died."""
+
+import asyncio
+import logging
+import time
+from contextlib import suppress
+
+from reprieve_scheduler.errors import StoreError, Unreachable
+from reprieve_scheduler.ledger.store import Ledger
+from reprieve_scheduler.settings.model import Settings
+from reprieve_scheduler.storage.parcels import TRANSFERS
+from reprieve_scheduler.storage.store import Store
+
+log = logging.getLogger("reprieve.worker")
+
+_EVERY = 60
+_STILL_READ_FOR = 600  # Closing a run stops its commands, whose callers then fetch their output.
+
+
+async def keep_sweeping(settings: Settings, ledger: Ledger) -> None:
+    store, has_failed = Store(settings), False
+    while True:
+        try:
+            with suppress(Unreachable):
+                await sweep_transfers(store, ledger, settings.retention)
+            has_failed = False
+        except StoreError as error:
+            if not has_failed:
+                log.warning("%s", error)
+            has_failed = True
+        await asyncio.sleep(_EVERY)
+
+
+async def sweep_transfers(store: Store, ledger: Ledger, retention: float) -> None:
+    """A run that this Redis does not know may be another installation's, so only its age counts."""
+    found = await asyncio.to_thread(store.entries, TRANSFERS)
+    entries = [(each, each.key.split("/")[1]) for each in found if "/" in each.key]
+    runs = await ledger.read_runs(list({run for _, run in entries}))
+    closed = {state.run.id for state in runs if state.run.closed}
+    for entry, run in entries:
+        if time.time() - entry.touched > (_STILL_READ_FOR if run in closed else max(retention, 3600)):
+            await asyncio.to_thread(store.delete, entry.key)
