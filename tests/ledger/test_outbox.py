@@ -127,6 +127,19 @@ def test_each_wait_that_needs_the_agent_is_reported_once(ledger):
     assert reported("network") == ["network"]
 
 
+def test_a_long_silence_with_no_known_cause_is_reported_once(ledger):
+    def reported(quiet):
+        ledger.now += 0.01
+        ledger.progress("a-r/1", StoredResult(), "", None, quiet=quiet)
+        return [each["kind"] for each in raised(ledger, "job.waiting")]
+
+    ledger.submit("a-r", background=True)
+    ledger.claim("a-r/1", "w")
+    assert reported(59) == []
+    assert reported(61) == reported(121) == reported(1) == ["other"]
+    assert reported(61) == ["other", "other"]
+
+
 def test_a_tenants_events_go_to_its_own_webhook_or_else_the_top_level_one(ledger):
     offer(ledger, "other", {"blue": "b"})
     for tenant in ("blue", "green"):

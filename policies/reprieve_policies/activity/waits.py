@@ -9,6 +9,8 @@ from reprieve_policies.activity.evidence import Channel, Process, Thread
 
 WaitKind = Literal["input", "listening", "lock", "pipe", "other", "network", "timer", "spinning", "polling"]
 LOOPS = ("spinning", "polling")
+# Where the worker cannot see what a call waits on, only a long silence says anything.
+SUSPECT_SILENCE = 60
 
 # Event loops and retry loops sleep for up to a second at a time. A longer sleep is what the program came for.
 _LONGEST_TICK = 1.0

@@ -172,6 +172,7 @@ class CallRecord(NewCall):
     promoted_at: float | None = None
     lent_cwd: str | None = None  # The directory that its run's shell took from it at promotion, as JSON.
     waiting: WaitRecord | None = None  # While it is a running job that has stopped working.
+    reported_wait: str | None = None  # Names the wait that a `job.waiting` event has told of, while it lasts.
 
     finished: float | None = None
     ran: float | None = None  # Seconds, by its worker's clock if that reported.

@@ -67,8 +67,21 @@ class Clocks:
         limit = "the run's working deadline" if clock == _RUN_CLOCK else "its hard limit"
         return Result("timed_out", clock=clock, error=f"it reached {limit}")
 
+    @property
+    def _quiet(self) -> float:
+        return time.monotonic() - (self._execution.active_at or self.started)
+
+    def on_silences(self, seconds: float, action: Callable[[], object]) -> None:
+        """Acts whenever a silence has grown this long, and about as often otherwise."""
+
+        def act() -> None:
+            self.on_silences(seconds, action)
+            action()
+
+        self.after(seconds - self._quiet % seconds + _STALL, act)
+
     def _check_idle(self, idle: float) -> None:
-        left = idle - (time.monotonic() - (self._execution.active_at or self.started))
+        left = idle - self._quiet
         if left > 0:
             self.after(left, lambda: self._check_idle(idle))
         else:

@@ -8,6 +8,7 @@ from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
+from reprieve_policies.activity.waits import SUSPECT_SILENCE
 from reprieve_policies.limits.gates import gates_for
 from reprieve_scheduler import ids
 from reprieve_scheduler.errors import ReprieveError
@@ -234,6 +235,8 @@ class Supervisor:
             )
             self._observation.watch.is_job = self._is_job
             self.look_soon()
+            # The ledger tells a webhook of a long silence, but only when it hears from us.
+            self._clocks.on_silences(SUSPECT_SILENCE, self._on_news)
         return self._observation
 
     def _on_news(self) -> None:

@@ -8,7 +8,7 @@ if input.quiet then redis.call('HSET', key.store(run.id), field.active(call.id),
 append_output(run, call, input.piece, ARGV[3])
 local before, after = call.waiting or {}, input.waiting or {}
 call.waiting = input.waiting
-if call.promoted_by then raise_new_wait(run, call, before.kind and before) end
+if call.promoted_by then raise_new_wait(run, call) end
 if after.kind == 'listening' then
   count_as(run, call, 'server')
   lift_default_hard_limit(call, run)

@@ -66,17 +66,21 @@ local function store_completion(run, call)
 end
 
 -- Names a wait that needs the agent. Each prompt is a new one, but a stuck job is not stuck anew when its cause changes.
-local function name_of_wait(call, waiting)
-  if not waiting or waiting.kind == 'timer' or waiting.kind == 'listening' then return nil end
+local SUSPECT_SILENCE = 60 -- As in waits.py.
+local function name_of_wait(call)
+  local waiting = call.waiting
+  if not waiting then return (quiet_for(call) or 0) >= SUSPECT_SILENCE and 'stuck' or nil end
+  if waiting.kind == 'timer' or waiting.kind == 'listening' then return nil end
   if is_watching(call, waiting) then return nil end
   return waiting.kind == 'input' and waiting.inputs .. ':' .. (waiting.detail or '') or 'stuck'
 end
 
-local function raise_new_wait(run, call, before)
-  local name = name_of_wait(call, call.waiting)
-  if name and not is_for_programs(call) and name ~= name_of_wait(call, before) then
-    raise_event(run, 'job.waiting', {id = call.id, tool = call.tool, kind = call.waiting.kind})
+local function raise_new_wait(run, call)
+  local name = name_of_wait(call)
+  if name and not is_for_programs(call) and name ~= call.reported_wait then
+    raise_event(run, 'job.waiting', {id = call.id, tool = call.tool, kind = (call.waiting or {}).kind or 'other'})
   end
+  call.reported_wait = name
 end
 
 -- An event lasts as long as its run's keys and its webhook. Workers check the first too, but none may be trying.
