@@ -12,7 +12,8 @@ if earlier then
     save_call(earlier)
     redis.call('ZREM', key.unreceived, call.id)
   end
-  acknowledge(run, earlier)
+  -- A program that starts a job looks for its result among the completions. A model reads it in this reply.
+  if call.by_model or not input.background then acknowledge(run, earlier) end
   return view(earlier)
 end
 require_open(run)
