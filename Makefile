@@ -14,7 +14,7 @@ demo: .venv/core
 
 # By default xdist leaves the files with the fewest tests to the end, and those are our slowest.
 test: .venv/dev compiled test-programs
-	$(BIN)/pytest -q -n 3 --dist loadfile --no-loadscope-reorder
+	$(BIN)/pytest -q -ra -n 3 --dist loadfile --no-loadscope-reorder
 
 compat: $(FIRST) $(RELEASE) .venv/dev compiled programs
 	$(BIN)/pytest -q -n 2 --dist loadfile compat
@@ -52,7 +52,7 @@ programs:
 
 test-programs:
 	@scripts/install-programs redis sentinel ripgrep luacheck chromium chromium-headless-shell node compose playwright-mcp promtool typescript minio \
-		$(SANDBOX) $(if $(SANDBOX),iproute2 curl)
+		less $(SANDBOX) $(if $(SANDBOX),iproute2 curl gnupg pinentry-curses cc python3-venv)
 
 # The pip that comes with Python 3.11 cannot resolve the development dependencies.
 $(BIN)/python:

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 from xdist.scheduler import LoadScopeScheduling
 
+from tests.support import early_guardian
 from tests.support.cluster import Cluster, clean_environment
 from tests.support.preloaded import Preloaded
 
@@ -80,7 +81,7 @@ def shared(tmp_path_factory):
         breaker={"failures": 10**6},
         categories=floors,
     ) as cluster:
-        cluster.shared_worker = cluster.worker()
+        cluster.shared_worker = cluster.worker(env={early_guardian.REFUSED: "1"})
         yield cluster
 
 

@@ -145,7 +145,7 @@ def test_more_idle_connections_than_files_lock_nobody_out(servers, dial, run, tm
     job = run.call("until_file", {"path": "go"}, background=True)
     waiting = dial(server, head("POST", f"{at}/calls/{job.id}/wait"))
     for _ in range(FILES + 50):  # Each is then kept alive, so no deadline makes room.
-        assert dial(server, head("GET", "/")).recv(12) == b"HTTP/1.1 404"
+        assert dial(server, head("GET", "/absent")).recv(12) == b"HTTP/1.1 404"
     with connect(server) as api:
         assert ok(api.get(f"/runs/{run.id}"))["state"] == "open"
     (tmp_path / "go").touch()

@@ -6,6 +6,7 @@ from mcp import Client, StdioServerParameters
 from mcp.client.streamable_http import streamable_http_client
 
 from tests.support.cluster import REPRIEVE, free_port
+from tests.support.stand_in import stand_in_for
 
 TOKEN, OTHER_TOKEN = "a" * 32, "b" * 32
 
@@ -17,12 +18,12 @@ def serve(shared, workspace, port, max_wait="1s"):
     return server
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def workspace(tmp_path_factory):
     return tmp_path_factory.mktemp("served")
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def base_url(shared, workspace, backend):
     return serve(shared, workspace, free_port()).url
 
@@ -32,7 +33,7 @@ def url(base_url, tmp_path):
     return f"{base_url}?conversation={tmp_path.name}"
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def patient_base_url(shared, workspace, backend):
     return serve(shared, workspace, free_port(), "20s").url
 
@@ -51,9 +52,11 @@ async def over_http(url, token=TOKEN, **options):
         yield client
 
 
-def over_stdio(env, cwd, *flags, **options):
-    arguments = [*REPRIEVE[1:], "mcp", "--max-wait", "1s", *flags]
-    return Client(StdioServerParameters(command=REPRIEVE[0], args=arguments, env=env, cwd=cwd), **options)
+@asynccontextmanager
+async def over_stdio(env, cwd, *flags, **options):
+    with stand_in_for([*REPRIEVE, "mcp", "--max-wait", "1s", *flags], cwd, env) as (command, *arguments):
+        async with Client(StdioServerParameters(command=command, args=arguments), **options) as client:
+            yield client
 
 
 def text_of(result):

@@ -2,12 +2,12 @@
 
 import fcntl
 import os
-import subprocess
 
 import pytest
+from mcp import Client, StdioServerParameters
 
-from tests.mcp_server.conftest import calls_in, ended, over_stdio, text_of
-from tests.support.cluster import REPRIEVE, clean_environment, until
+from tests.mcp_server.conftest import calls_in, ended, text_of
+from tests.support.cluster import REPRIEVE, clean_environment, run_to_end, until
 from tests.support.gates import gated
 
 pytestmark = pytest.mark.anyio
@@ -27,7 +27,9 @@ async def test_a_named_conversation_keeps_its_jobs_and_its_shell_across_restarts
     env = clean_environment() | {"XDG_STATE_HOME": str(state)}
 
     def server():
-        return over_stdio(env, workspace, "--conversation", "c1")
+        # Not a fork: the stack must outlast whatever the client does to its server's processes.
+        arguments = [*REPRIEVE[1:], "mcp", "--max-wait", "1s", "--conversation", "c1"]
+        return Client(StdioServerParameters(command=REPRIEVE[0], args=arguments, env=env, cwd=workspace))
 
     async with server() as mcp:
         await ended(mcp, "shell", {"command": "export KEPT=yes"})
@@ -51,7 +53,5 @@ async def test_a_named_conversation_keeps_its_jobs_and_its_shell_across_restarts
 
 def test_a_stack_that_cannot_start_says_why(tmp_path):
     env = clean_environment() | {"XDG_STATE_HOME": str(tmp_path), "REPRIEVE_TOOL_MODULES": "no_such_module"}
-    done = subprocess.run(
-        [*REPRIEVE, "mcp", "--conversation", "c1"], cwd=tmp_path, env=env, capture_output=True, text=True
-    )
+    done = run_to_end([*REPRIEVE, "mcp", "--conversation", "c1"], tmp_path, env)
     assert done.returncode == 2 and "no_such_module" in done.stderr

@@ -66,7 +66,7 @@ def as_variables(settings):
     }
 
 
-def _start(argv, cwd, env, stdin, stdout, stderr):
+def start(argv, cwd, env, stdin, stdout, stderr):
     if preloaded and argv[: len(REPRIEVE)] == REPRIEVE and preloaded.suits(env):
         return preloaded.start(argv[len(REPRIEVE) :], cwd, env, (stdin, stdout, stderr))
     return subprocess.Popen(
@@ -78,7 +78,7 @@ def run_to_end(argv, cwd, env, input=""):
     with TemporaryFile("w+") as stdin, TemporaryFile("w+") as stdout, TemporaryFile("w+") as stderr:
         stdin.write(input)
         stdin.seek(0)
-        process = _start(argv, cwd, env, stdin, stdout, stderr)
+        process = start(argv, cwd, env, stdin, stdout, stderr)
         try:
             code = process.wait(90)
         finally:
@@ -94,7 +94,7 @@ class Service:
     def __init__(self, argv, cwd, env):
         self._log = Path(cwd) / f".log-{secrets.token_hex(4)}"
         with Path(os.devnull).open() as nothing, self._log.open("wb") as log:
-            self.process = _start(argv, cwd, env, nothing, log, log)
+            self.process = start(argv, cwd, env, nothing, log, log)
         self.pid = self.process.pid
 
     @property

@@ -19,8 +19,10 @@ from contextlib import ExitStack, suppress
 from functools import cache
 from importlib import import_module
 
-# The MCP SDK is large, so only the command that needs it has it, from a parent of its own.
-_PACKAGES = {"mcp": "reprieve.mcp_server", "others": "reprieve_workers.celery"}
+from tests.support import early_guardian
+
+# The MCP SDK and FastAPI are large, so only the command that needs one has it, from a parent of its own.
+_PACKAGES = {"mcp": "reprieve.mcp_server", "serve": "reprieve.api", "others": "reprieve_workers.celery"}
 _LOADED_LATE = ("billiard.pool", "celery.backends.base", "jsonschema", "rich.table")
 
 
@@ -106,6 +108,7 @@ def _load(*packages):
             import_module(module.name)
     for name in _LOADED_LATE:
         import_module(name)
+    early_guardian.load()
     gc.freeze()
 
 
@@ -145,4 +148,6 @@ def _fork_and_report(channel, streams):
 if __name__ == "__main__":
     _load("reprieve.cli", sys.argv[1])
     _serve(socket.socket(fileno=int(sys.argv[2])))
+    if sys.argv[1:2] == ["worker"] and not os.environ.pop(early_guardian.REFUSED, None):
+        early_guardian.fork()
     runpy.run_module("reprieve", run_name="__main__", alter_sys=True)
