@@ -1,13 +1,14 @@
 import gc
 import os
+import signal
 from contextlib import ExitStack, closing
 
 import pytest
 from hypothesis import HealthCheck, settings
 from xdist.scheduler import LoadScopeScheduling
 
-from tests.support import early_guardian
 from tests.support.cluster import Cluster, clean_environment
+from tests.support.early_guardian import REAL_GUARDIAN
 from tests.support.preloaded import Preloaded
 
 pytest_plugins = ["tests.backends"]
@@ -16,6 +17,13 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+def pytest_configure():
+    """Under `nohup` or a script's `&`, whatever the tests start would inherit these as ignored."""
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)  # Unlike ignoring, a handler ends at exec.
 
 
 @pytest.hookimpl(wrapper=True)
@@ -81,7 +89,7 @@ def shared(tmp_path_factory):
         breaker={"failures": 10**6},
         categories=floors,
     ) as cluster:
-        cluster.shared_worker = cluster.worker(env={early_guardian.REFUSED: "1"})
+        cluster.shared_worker = cluster.worker(env=REAL_GUARDIAN)
         yield cluster
 
 

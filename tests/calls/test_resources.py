@@ -8,6 +8,7 @@ from reprieve_scheduler.errors import SettingsError
 from reprieve_scheduler.settings.model import Settings
 from tests.calls.test_usage import HOLD, MB, python
 from tests.support.cluster import Cluster, alive, until
+from tests.support.early_guardian import REAL_GUARDIAN
 from tests.support.hosts import can_make_hosts
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the figures come from /proc")
@@ -29,7 +30,7 @@ def stack(tmp_path_factory):
         policy="quantile",
         tool_modules=["tests.support.greedy_tools"],
     ) as stack:
-        stack.worker("shell"), stack.worker("default")
+        stack.worker("shell"), stack.worker("default", env=REAL_GUARDIAN)
         yield stack
 
 

@@ -14,8 +14,9 @@ import sys
 from importlib import import_module
 from types import SimpleNamespace
 
-REFUSED = "TESTS_WANT_A_REAL_GUARDIAN"
-"""Set this in a worker's environment."""
+_REFUSED = "TESTS_WANT_A_REAL_GUARDIAN"
+REAL_GUARDIAN = {_REFUSED: "1"}
+"""A worker's `env`, for a test of runners' memory or of what /proc shows."""
 
 _MAIN = "reprieve_workers.processes.guardian_main"
 
@@ -29,6 +30,8 @@ def load():
 
 
 def fork():
+    if os.environ.pop(_REFUSED, None):
+        return
     ours, theirs = socket.socketpair()
     if not (pid := os.fork()):
         ours.close()

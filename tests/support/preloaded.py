@@ -148,6 +148,6 @@ def _fork_and_report(channel, streams):
 if __name__ == "__main__":
     _load("reprieve.cli", sys.argv[1])
     _serve(socket.socket(fileno=int(sys.argv[2])))
-    if sys.argv[1:2] == ["worker"] and not os.environ.pop(early_guardian.REFUSED, None):
+    if sys.argv[1:2] == ["worker"]:
         early_guardian.fork()
     runpy.run_module("reprieve", run_name="__main__", alter_sys=True)
