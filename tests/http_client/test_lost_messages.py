@@ -71,14 +71,23 @@ def test_a_model_gets_each_ending_once_and_whole(lossy, run):
     assert "499" not in call_tool(remote, "job_list", {}).text
 
 
-def test_a_job_that_ends_while_its_reply_is_lost_is_still_a_completion(far, balancer, run):
+@pytest.mark.parametrize("call_id", [None, "mine"])
+def test_a_job_that_ends_while_its_reply_is_lost_is_still_a_completion(far, balancer, run, call_id):
     def fate(head):
-        if head.startswith("GET") and "/calls/" in head:
+        if balancer.fates["reply"]:
             until(run.completions)
-        return "reply" if "/calls " in head else None
+        return "reply" if "/calls " in head and not balancer.fates["reply"] else None
 
     remote, balancer.fate = far.attach(run.id), fate
-    assert [remote.call("noop", background=True).id] == [job.id for job in remote.completions()]
+    job = remote.call("noop", background=True, call_id=call_id)
+    assert [job.id] == [each.id for each in run.completions()]
+
+
+def test_a_model_that_repeats_a_finished_job_gets_its_result_once(run):
+    arguments = {"command": "echo $((6 * 7))th", "background": True}
+    first = call_tool(run, "shell", arguments, call_id="mine")
+    run.completions(0 if "42th" in first.text else 30)
+    assert call_tool(run, "shell", arguments, call_id="mine").text.count("42th") == 1
 
 
 @pytest.mark.parametrize("fate", ["midway", "silence"])

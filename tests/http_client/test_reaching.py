@@ -65,6 +65,14 @@ async def test_the_mcp_server_starts_no_stack_of_its_own(only_a_url, client, tmp
         assert [run.agent for run in client.runs() if run.workspace == str(tmp_path)] == ["mcp"]
 
 
+def test_a_token_whose_url_is_forgotten_runs_nothing_here(only_a_url, tmp_path):
+    with pytest.raises(SettingsError, match="token needs a url"):
+        Client(url=None, token=TOKEN)
+    del only_a_url["REPRIEVE_URL"]
+    mcp = run_to_end([*REPRIEVE, "mcp"], tmp_path, only_a_url)
+    assert mcp.returncode == 2 and "token needs a url" in mcp.stderr
+
+
 @pytest.mark.parametrize("form", ["{}/", " {}/v1/\n"])
 def test_a_url_and_a_token_as_they_are_pasted(server, form):
     assert tools_of(form.format(server.url), f"Bearer {TOKEN}\n") == tools_of(server.url)

@@ -134,7 +134,7 @@ class ToolCall(_Body):
     call_id: Annotated[str, Field(min_length=1, max_length=256)] | None = None
     """A new one for each call. A request that repeats it runs nothing again, and loses no job's result."""
     max_wait: Duration | None = None
-    """The longest to wait for the call or a job, such as under a proxy's timeout. By default 4 minutes."""
+    """The longest to wait for the call or a job, which must be under a proxy's timeout. By default 50 s."""
 
 
 class JobToolCall(_Body):

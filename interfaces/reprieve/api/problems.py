@@ -12,6 +12,7 @@ from starlette.exceptions import HTTPException
 
 from reprieve.client.wire import Problem
 from reprieve_scheduler.errors import (
+    NewerFormat,
     NotFound,
     NotInStore,
     ReprieveError,
@@ -52,11 +53,18 @@ _STATUSES: list[tuple[type[Exception], int, str]] = [
     (TooLarge, 413, "too_large"),
     (NotInStore, 404, "not_in_store"),
     (StoreError, 502, "store"),
+    (NewerFormat, 503, "newer_format"),
     (UsageError, 422, "invalid"),
     (RequestValidationError, 422, "invalid"),
     (Interrupted, 503, "stopping"),
     (Unreachable, 503, "unreachable"),
 ]
+# The errors' own texts are for the operator, and may name Redis's address.
+_ABOUT_REDIS = {
+    "unreachable": "Redis is away, so the request may or may not have taken effect: try again",
+    "newer_format": "this server is older than the data in its Redis: whoever runs it must upgrade it",
+    "internal": "the server could not use its Redis: its log says why",
+}
 _WORDS = {400: "malformed", 413: "too_large"}
 
 
@@ -74,13 +82,9 @@ def problem_of(error: Exception) -> tuple[int, Problem]:
         return error.status, Problem(error.word, str(error))
     status, word = next((row[1:] for row in _STATUSES if isinstance(error, row[0])), (500, "internal"))
     detail = _explain(error) if isinstance(error, RequestValidationError) else str(error)
-    if word in ("unreachable", "internal"):
-        log.warning("%s", error)  # It names Redis's address, which is not for the holder of a token.
-        detail = (
-            "Redis is away, so the request may or may not have taken effect: try again"
-            if word == "unreachable"
-            else "the server could not use its Redis: its log says why"
-        )
+    if word in _ABOUT_REDIS:
+        log.warning("%s", error)
+        detail = _ABOUT_REDIS[word]
     if len(detail) > _LONGEST_DETAIL:
         detail = f"{detail[: _LONGEST_DETAIL // 2]}…{detail[-_LONGEST_DETAIL // 2 :]}"
     return status, Problem(word, detail, getattr(error, "call_id", None), getattr(error, "expiry", None))

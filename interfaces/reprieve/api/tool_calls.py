@@ -16,8 +16,8 @@ from reprieve_scheduler.dispatch.toolspec import ToolInfo
 
 router = APIRouter(route_class=GuardedRoute)
 
-# Node's fetch gives up on a reply after five minutes.
-_LONGEST_WAIT = 240.0
+# nginx and most load balancers give up on a reply after a minute.
+_LONGEST_WAIT = 50.0
 
 
 @router.get("/model-tools")

@@ -12,10 +12,13 @@ from reprieve_policies.limits.budget import Budget
 from reprieve_policies.limits.tenants import Priority
 from reprieve_scheduler import ids
 from reprieve_scheduler.dispatch.toolspec import ToolInfo
+from reprieve_scheduler.errors import SettingsError
 from reprieve_scheduler.results.facts import RunInfo
 from reprieve_scheduler.settings.model import Settings
 
 log = logging.getLogger("reprieve.client")
+
+TOKEN_NEEDS_URL = "token needs a url: set REPRIEVE_URL, or pass url=, to the address of `reprieve serve`"
 
 
 class AsyncClient:
@@ -29,7 +32,10 @@ class AsyncClient:
     def __init__(self, redis_url: str | None = None, *, _role: Role = "agent", **settings: Any) -> None:
         if redis_url:  # As an argument, it also outranks a url that is not one.
             settings = {"url": None, "redis_url": redis_url} | settings
-        self.backend = _backend(Settings(**settings), _role)
+        given = Settings(**settings)
+        if settings.get("token") and not (given.url or "").strip():  # It would get all the rights of Redis.
+            raise SettingsError(TOKEN_NEEDS_URL)
+        self.backend = _backend(given, _role)
 
     async def __aenter__(self) -> Self:
         return self

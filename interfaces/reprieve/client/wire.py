@@ -10,6 +10,8 @@ from reprieve_scheduler.results.outcome import Outcome
 
 ID_PATTERN = r"^[0-9A-Za-z_-]{1,64}$"
 MOST_NOTES = 1000
+MOST_OUTPUT = 1_000_000
+"""Characters in one reply."""
 
 
 @published

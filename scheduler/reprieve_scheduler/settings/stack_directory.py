@@ -63,5 +63,8 @@ def find_socket(enclosing: Path | None = None) -> str:
             if nearness or not enclosing:
                 found.append((nearness, Path(record["socket"]).stat().st_mtime, str(record["socket"])))
     if not found:
-        raise Unreachable("no Redis to talk to: start a stack with `reprieve up`, or set REPRIEVE_REDIS_URL")
+        raise Unreachable(
+            "no Redis to talk to: start a stack with `reprieve up`, or set REPRIEVE_REDIS_URL. With a token, "
+            "set REPRIEVE_URL"
+        )
     return max(found)[-1]

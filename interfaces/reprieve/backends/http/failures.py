@@ -8,6 +8,7 @@ from pydantic import ValidationError
 from reprieve.client.wire import Problem
 from reprieve_scheduler.encoding import parse
 from reprieve_scheduler.errors import (
+    NewerFormat,
     NotFound,
     NotInStore,
     ReprieveError,
@@ -27,6 +28,7 @@ _CLASSES = {
     "too_large": TooLarge,
     "not_in_store": NotInStore,
     "store": StoreError,
+    "newer_format": NewerFormat,
 }
 _WORTH_REPEATING = (408, 429)
 _NOT_TLS = ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE")
@@ -85,7 +87,7 @@ def _of_stranger(response: httpx2.Response, url: str) -> ReprieveError:
     if response.status_code >= 500 or response.status_code in _WORTH_REPEATING:
         return Lost(f"{answered}: check that `reprieve serve` is running behind it")
     if response.status_code == 413:
-        return UsageError(f"{answered}: send less, or raise its proxy's limit on a request's size")
+        return TooLarge(f"{answered}: send less, or raise its proxy's limit on a request's size")
     if response.has_redirect_location:
         target = response.headers["location"].partition("?")[0][:200]
         return Rejected(f"{answered}, to {target}. A token is never sent on: set url to the final address")

@@ -16,7 +16,7 @@ from reprieve.backends.http.failures import Lost
 from reprieve.backends.http.notes import Notes
 from reprieve.backends.http.server import Request, Server, new_key
 from reprieve.client.backend import Dates
-from reprieve.client.wire import ID_PATTERN, Collected, Packed, Run, Stacks, Step, Taken
+from reprieve.client.wire import ID_PATTERN, MOST_OUTPUT, Collected, Packed, Run, Stacks, Step, Taken
 from reprieve_policies.limits.budget import Budget, Remaining
 from reprieve_policies.limits.rules import Rules
 from reprieve_scheduler import ids
@@ -24,7 +24,8 @@ from reprieve_scheduler.dispatch.arguments import BadArguments, encode_arguments
 from reprieve_scheduler.dispatch.runs import check_start
 from reprieve_scheduler.dispatch.toolspec import ToolInfo
 from reprieve_scheduler.dispatch.until import Until, texts_of
-from reprieve_scheduler.errors import NotFound, ReprieveError, Unreachable
+from reprieve_scheduler.dispatch.whole_output import LONGEST_READ
+from reprieve_scheduler.errors import NotFound, ReprieveError, TooLarge, Unreachable
 from reprieve_scheduler.results.facts import RunInfo
 from reprieve_scheduler.results.landing import Landing
 from reprieve_scheduler.results.outcome import Outcome, Output
@@ -105,9 +106,7 @@ class HttpRun:
             request = self._request("POST", "/calls", by_model=by_model, receipt=is_made_up, **fields)
             id = ids.id_of_call(self.id, call_id)
             try:
-                outcome = await self._place(
-                    request, id, is_made_up and background and not (by_model or until)
-                )
+                outcome = await self._place(request, id)
             except asyncio.CancelledError:
                 if not outlives_caller:
                     self._notes.of(self.id).interrupted[id] = time.monotonic()
@@ -129,20 +128,23 @@ class HttpRun:
         except BadArguments as error:
             return {"refusal": str(error)[:1000]}
 
-    async def _place(self, request: Request, id: str, expects_completion: bool) -> Outcome:
+    async def _place(self, request: Request, id: str) -> Outcome:
         """A call may outlast any patience, so after each loss we ask whether the server has it."""
         give_up, pausing = None, server.pauses()
         while True:
             try:
                 return await self._server.try_once(Outcome, request, server.LONGEST_WAIT)
+            except TooLarge:
+                if not (request.fields and request.fields.get("args")):
+                    raise
+                why = "its arguments are too large for the proxy in front of the server: send less at a time"
+                request = request._replace(fields=request.fields | {"args": None, "refusal": why})
             except Lost as lost:
                 await asyncio.sleep(next(pausing))
                 try:
                     known = await self.get(id)
                 except NotFound:
                     known = None
-                if known and expects_completion:
-                    return known  # Repeating the call would acknowledge it.
                 give_up = None if known and not known.done else give_up or time.monotonic() + server.PATIENCE
                 if give_up and time.monotonic() >= give_up:
                     raise lost from None
@@ -188,7 +190,18 @@ class HttpRun:
     async def output(
         self, id: str, cursor: int, limit: int | None, pattern: str | None = None, tail: int | None = None
     ) -> Output:
-        query = {"cursor": cursor, "limit": limit, "pattern": pattern, "tail": tail}
+        first = await self._page(id, cursor=cursor, limit=limit, pattern=pattern, tail=tail)
+        return first if pattern is not None or tail else await self._read_on(id, first, limit)
+
+    async def _read_on(self, id: str, first: Output, limit: int | None = None) -> Output:
+        """A server gives a long output in parts."""
+        pages, left = [last := first], min(limit or LONGEST_READ, LONGEST_READ)
+        while (left := left - len(last.text)) > 0 and len(last.text) >= MOST_OUTPUT and not last.done:
+            pages.append(last := await self._page(id, cursor=last.cursor, limit=left))
+        text, omitted = "".join(page.text for page in pages), sum(page.omitted for page in pages)
+        return replace(last, text=text, omitted=omitted)
+
+    async def _page(self, id: str, **query: Any) -> Output:
         request = self._request("GET", f"{_call(id)}/output", **query)
         return await self._server.ask(Output, request, server.LONGEST_WAIT)  # A worker may have to search.
 
@@ -203,7 +216,7 @@ class HttpRun:
 
         if wait is None:
             return await self._server.ask(Output | None, sending(None))
-        return await self._server.wait(Output, sending, wait)
+        return await self._read_on(id, await self._server.wait(Output, sending, wait))
 
     async def cancel(self, id: str) -> Outcome:
         return await self._ask(Outcome, "POST", f"{_call(id)}/cancel")

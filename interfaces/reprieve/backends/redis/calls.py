@@ -14,6 +14,7 @@ from reprieve.backends.checks import check_call_id, overrides
 from reprieve.client.backend import Dates, Principal
 from reprieve.client.once import nonce, once
 from reprieve.client.program_calls import to_the_end
+from reprieve.client.wire import MOST_OUTPUT
 from reprieve_policies.limits.rules import CallOverrides
 from reprieve_scheduler import ids
 from reprieve_scheduler.dispatch import waiting
@@ -204,6 +205,8 @@ class RunCalls:
     async def output(
         self, id: str, cursor: int, limit: int | None, pattern: str | None = None, tail: int | None = None
     ) -> Output:
+        if self._principal.role == "token":
+            limit = min(limit or MOST_OUTPUT, MOST_OUTPUT)
         return await self._connection.outputs.read(self.id, id, cursor, limit, pattern, tail)
 
     def _search_for(self, until: Until, cursor: int = 0) -> TextSearch | None:
