@@ -193,7 +193,7 @@ class Taking(_Body):
     """Pass over jobs whose `call_id` starts with this, unless a model has been told of them."""
 
 
-class Shown(_Body):
+class Stretch(_Body):
     start: Position
     stop: Position
 

@@ -26,7 +26,7 @@ async def take_completions(handle: Attached, body: bodies.Taking) -> Response:
 
 
 @router.post("/calls/{id}/shown")
-async def mark_shown(handle: Attached, id: Id, body: bodies.Shown) -> Shown:
+async def mark_shown(handle: Attached, id: Id, body: bodies.Stretch) -> Shown:
     """Note that a model has read this part of a call's output. The reply is how far it had read before."""
     return await handle.mark_shown(id, body.start, body.stop)
 
