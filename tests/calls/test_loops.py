@@ -52,6 +52,17 @@ def at_once(*calls):
         return list(pool.map(lambda call: call(), calls))
 
 
+@pytest.mark.skipif(not shutil.which("javac"), reason="it needs a JDK")
+def test_java_is_judged_by_the_thread_that_runs_main(run, tmp_path):
+    main = "public static void main(String[] a) throws Exception"
+    (tmp_path / "Wait.java").write_text(
+        f"class Wait {{ {main} {{ for (;;) Thread.sleep(a.length == 0 ? 300 : 600000); }} }}"
+    )
+    assert sh(run, "javac Wait.java", soft=120).status == "succeeded"
+    jobs = at_once(lambda: sh(run, "java Wait"), lambda: sh(run, "java Wait long"))
+    assert [job.waiting_on.kind for job in jobs] == ["polling", "other"]
+
+
 def test_a_loop_is_promoted_and_learned_but_progress_is_waited_for(stack, run, tmp_path):
     def twice(command):
         first = sh(run, command)
@@ -119,7 +130,7 @@ def test_a_daemon_may_be_below_another_worker_of_the_host(cluster, tmp_path):
         daemon = sh(run, program, until="ready")
         stack.worker("shell")
         first.send(signal.SIGTERM)
-        first.until_logged("[Dd]rain")
+        until(lambda: json.loads(stack.redis.hget("reprieve:v1:workers", first.name))["draining"])
         build = sh(run, f"{program} 10")
     assert (build.status, build.promoted) == ("succeeded", False) and build.worker != daemon.worker
 

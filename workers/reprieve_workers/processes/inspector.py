@@ -66,9 +66,12 @@ class Inspector:
         return found
 
     def _threads(self, pid: int, input: str | None) -> Iterator[Thread]:
-        for thread in threads_of(pid)[:_MOST_THREADS]:
+        threads = threads_of(pid)[:_MOST_THREADS]
+        for thread in threads:
             with suppress(OSError, IndexError):
                 status = read_proc(f"{pid}/task/{thread}/status")
+                if thread == pid and threads[1:] and status.startswith(b"Name:\tjava\n"):
+                    continue  # It only waits for the next thread, which runs the program's `main`.
                 state, naps = _field(status, b"State")[0], _field(status, b"voluntary_ctxt_switches")
                 if state == b"R":
                     yield Thread("running")
