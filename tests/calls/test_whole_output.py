@@ -152,6 +152,14 @@ def test_the_oldest_logs_make_room(small, tight):
     assert re.findall(r"\d+:é.*", found) == ["2:é 2", "29999:é 29999"]
 
 
+def test_a_job_whose_log_made_room_while_it_was_quiet_says_so_in_its_result(small, tight):
+    job = sh(tight, f"{printing(30_000)}; until [ -e gate ]; do sleep 0.05; done", until="é 30000")
+    for _ in range(3):
+        sh(tight, printing(30_000))
+    sh(tight, "touch gate")
+    assert "gone: its log was removed to make room" in str(tight.wait(job.id, 30))
+
+
 def test_a_log_outlives_its_worker_and_goes_with_its_result(cluster, tmp_path):
     stack = cluster(output_folder=str(tmp_path / "logs"), retention=3, **SMALL)
     first = stack.worker()

@@ -48,6 +48,7 @@ class LogFile:
         return LogRecord(folder=self._folder.name, name=name, chars=chars, lines=lines, cut=cut)
 
     async def finish(self, chars: int) -> None:
+        self.add("")  # Only a write finds out that the log was removed while the call was quiet.
         if self._writing:
             await asyncio.wait([self._writing], timeout=_WRITTEN_WITHIN)
         if chars <= self._settings.output_kept:
