@@ -56,9 +56,18 @@ def test_a_model_reads_the_new_result_and_never_the_old(run, tmp_path, tty):
 
 
 def test_a_wait_for_what_was_read_already_ends_when_the_job_is_idle(run, monkeypatch):
-    monkeypatch.setattr("reprieve.toolcalls.until._PATIENCE", 0.2)
-    job = start(run, "echo ready; sleep 600", until="ready")
+    monkeypatch.setattr("reprieve.toolcalls.until._PATIENCE", 600)
+    job = start(run, "echo ready; sleep 20", until="ready")
     assert "awaited text again" in ask(run, "job_wait", id=job.id, until="ready")
+
+
+def test_a_build_that_has_begun_may_pause(run, tmp_path, monkeypatch):
+    monkeypatch.setattr("reprieve.toolcalls.until._STIRS_WITHIN", 0.1)
+    build = "echo building; sleep 2.5; echo new done; sleep 600"
+    job = start(run, gated(before="echo old done", after=build)["command"], until="done")
+    (tmp_path / "gate").touch()
+    printed(run, job, "building")
+    assert "[Matched: new done]" in ask(run, "job_wait", id=job.id, until="done")
 
 
 def test_a_result_that_was_never_read_gives_way_to_the_one_being_built(run, monkeypatch):

@@ -15,8 +15,11 @@ Texts = str | Sequence[str]
 
 # A result is often several lines, of which the text may be in the first.
 _PAUSE, _LONGEST_RESULT = 0.2, 1.0
-# A watcher notices an edit within the first of these. Without a timeout, it gets the second to be at work.
+# A watcher notices an edit within the first of these. Once it has begun, it gets the second to finish.
 _WAKES_WITHIN, _PATIENCE = 0.6, 10.0
+# A job that neither prints nor works in this time is taken to have nothing to do.
+_STIRS_WITHIN = 2.0
+_NOT_AGAIN = "[It has not printed the awaited text again since you last read it. To wait on, give a timeout.]"
 
 
 async def wait_for_text(run: AsyncRun, id: str, seconds: float, exact: bool, until: Texts) -> ToolReply:
@@ -28,10 +31,13 @@ async def wait_for_text(run: AsyncRun, id: str, seconds: float, exact: bool, unt
         return await report_text(run, job, until, give_up, cursor)
     # The model may only be making sure of a text that it has read, and that will not come again.
     is_doubtful = not exact and cursor and await run.backend.find_line(id, until)
+    patient_until = time.monotonic() + _PATIENCE
     while True:
-        part = _left(give_up, _PATIENCE if is_doubtful else seconds)
+        part = _left(give_up, _STIRS_WITHIN if is_doubtful else seconds)
         job = await run.wait(id, part, until=until, cursor=cursor)
-        goes_on = is_doubtful and job.activity == "working" and time.monotonic() < give_up
+        has_begun = output_text.length(job) > cursor and time.monotonic() < patient_until
+        is_at_work = not job.done and (has_begun or job.activity == "working")
+        goes_on = is_doubtful and is_at_work and time.monotonic() < give_up
         if not goes_on or await run.backend.find_line(id, until, cursor):
             return await report_text(run, job, until, give_up, cursor)
 
@@ -48,7 +54,7 @@ async def report_text(
         remark = f"[Matched: {await run.backend.find_line(job.id, until, cursor) or line}]"
         job = await run.wait(job.id, 0)  # Last, since it may acknowledge the result.
     elif cursor and not job.done and await run.backend.find_line(job.id, until):
-        printed, remark = None, "[It has not printed the awaited text again since you last read it.]"
+        printed, remark = None, _NOT_AGAIN
     elif not job.done and any(text in output_text.body(job, cursor) for text in texts_of(until)):
         remark = "[The text counts only where it starts a word.]"
     await mark_shown(run, job)
