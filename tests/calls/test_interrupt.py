@@ -50,6 +50,14 @@ def test_a_program_may_carry_on_and_hears_each_once(run):
         assert (now.status, now.output.count("heard")) == ("running", count)
 
 
+def test_a_model_is_told_to_wait_for_a_command_that_is_cleaning_up(run):
+    job = sh(
+        run, "trap 'while :; do echo tidying; sleep 0.2; done' INT; echo ready; sleep 600", until="ready"
+    )
+    notice = call_tool(run, "job_send", {"id": job.id, "text": "^C"}).text.splitlines()[0]
+    assert "has not ended" in notice and notice.endswith("Use job_wait or job_cancel.]")
+
+
 def test_a_tool_that_is_no_command_is_cancelled_and_says_so(run):
     job = run.call("nap", {"seconds": 600}, background=True)
     until(lambda: run.get(job.id).status == "running")

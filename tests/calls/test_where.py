@@ -1,7 +1,9 @@
 """Where a call is: in its first notice, in its stacks, and after it was stopped."""
 
 import os
+import re
 import shlex
+import signal
 import sys
 import venv
 from concurrent.futures import ThreadPoolExecutor
@@ -13,6 +15,7 @@ import pytest
 from reprieve import NotFound, WaitingOn
 from reprieve.adapters import call_tool
 from reprieve_scheduler.ledger.records import ShellChanges
+from reprieve_scheduler.results.job_state import activity
 from tests.support.cluster import Cluster, until
 from tests.support.gates import sh
 
@@ -111,7 +114,7 @@ def test_the_first_notice_of_a_hung_test_gives_its_line(run, tmp_path):
     assert [(job.where, job.in_test) for job in jobs] == list(cases.values()), "\n".join(map(str, jobs))
     for job in jobs:
         notice = str(job).splitlines()[0]
-        assert job.where in notice and (job.in_test or "").partition(" in ")[0] in notice
+        assert job.where in notice and (job.in_test or "").partition(":")[2] in notice
 
 
 def test_where_follows_a_job_and_is_gone_once_it_works(stack, run, tmp_path):
@@ -125,6 +128,17 @@ def test_where_follows_a_job_and_is_gone_once_it_works(stack, run, tmp_path):
         queue.write(b"x")
         now = until(lambda: (now := run.get(job.id)).waiting_on and now.waiting_on.process == "cat" and now)
     assert now.where is None and "It is at" not in str(now)
+
+
+def test_a_call_promoted_before_its_wait_is_named_gives_its_line_and_no_alarm(run, tmp_path):
+    code = "import socket\nwith socket.create_server(('127.0.0.1', 0)) as server:\n"
+    code += "    socket.create_connection(server.getsockname()).recv(1)\n"
+    (tmp_path / "app.py").write_text(code)
+    job = sh(run, f"{PYTHON} -S app.py", soft=7.5)
+    assert (job.waiting_on, job.where) == (None, "app.py:3 in <module>")
+    assert "It is at app.py:3" in str(job) and "stuck" not in str(job)
+    os.kill(int(re.findall(r"pid (\d+)", run.stacks(job.id))[-1]), signal.SIGKILL)
+    assert run.wait(job.id, 30).where is None
 
 
 def test_a_call_that_is_stopped_keeps_where_it_was(run):
@@ -177,7 +191,7 @@ def test_where_stacks_cannot_be_read_nothing_else_changes(run):
     assert (ended.status, ended.where) == ("cancelled", None)
 
 
-def test_a_notice_with_a_place_is_at_most_60_tokens_and_keeps_the_line(run):
+def test_a_notice_with_a_place_is_short_and_keeps_the_line(run):
     job = replace(sh(run, "sleep 600", soft=0.05), status="running", activity="quiet", quiet_s=100.0)
     long = "folder/" * 30 + "test_io.py:41 in test_" + "x" * 80
     for kind in ("lock", "other", "timer", "spinning", "polling"):
@@ -185,7 +199,33 @@ def test_a_notice_with_a_place_is_at_most_60_tokens_and_keeps_the_line(run):
             for changes in (None, ShellChanges(applied=["directory " + "/big" * 40], dropped=[])):
                 wait = WaitingOn(kind, "p" * 99, "d" * 200)
                 notice = str(replace(job, waiting_on=wait, where=long, in_test=test, shell_changes=changes))
-                assert len(notice) <= 4 * 60 and "test_io.py:41" in notice, notice
+                assert len(notice) <= 240 and "test_io.py:41" in notice, notice
+
+
+@pytest.mark.parametrize("kind", ["spinning", "polling"])
+def test_a_loops_notice_is_whole_names_a_file_once_and_puts_waiting_first(run, kind):
+    job = replace(sh(run, "sleep 600", soft=0.05), status="running", activity="quiet", quiet_s=0.0)
+    job = replace(
+        job, waiting_on=WaitingOn(kind, "pytest"), in_test="cachetools/tests/cases.py:709 in test_x"
+    )
+    far = str(replace(job, where="cachetools/src/cachetools/__init__.py:669 in expire"))
+    assert "…" not in far and far.endswith("Use job_wait or job_cancel.]")
+    near = str(replace(job, where="cachetools/tests/cases.py:12 in go"))
+    assert "cachetools/tests/cases.py:12 in go, from line 709 in test_x." in near
+
+
+def test_a_test_that_hangs_after_the_awaited_text_is_no_idle_watcher(run):
+    job = replace(sh(run, "sleep 600", soft=0.05), status="running", activity="quiet", quiet_s=9.0)
+    job = replace(job, waiting_on=WaitingOn("other", "pytest"), printed=True)
+    assert "may be stuck" in str(replace(job, where="tests/test_io.py:41 in test_read"))
+    assert "is idle. job_cancel" in str(replace(job, where="watch.py:41 in main"))
+
+
+def test_a_listing_without_waits_names_no_file(run):
+    """Flower's is one, unless it may show commands."""
+    job = replace(sh(run, "sleep 600", soft=0.05), status="running", activity="quiet", quiet_s=9.0)
+    job = replace(job, waiting_on=WaitingOn("other", "pytest"), where="merger/acme.py:3 in bid")
+    assert "acme" in activity(job) and "acme" not in activity(job, with_wait=False)
 
 
 def test_a_notice_says_when_the_shell_has_followed_the_command(run, tmp_path):

@@ -22,9 +22,9 @@ async def press_ctrl_c(run: AsyncRun, id: str) -> ToolReply:
     new = await new_output(run, job)
     if job.done or job_state.wants_input(job):
         return ToolReply(f"{phrasing.notice(job)}\n{new}".lstrip("\n"), outcomes=[job] if job.done else [])
-    return ToolReply(
-        f"[Job {id} got Ctrl-C, and has not ended ({state_of(job)}). job_cancel stops it.]\n{new}"
-    )
+    # Cancelling one that is at work would lose the report that it is about to print.
+    advice = "job_cancel stops it." if job_state.has_reacted(job) else job_state.WAIT_OR_CANCEL
+    return ToolReply(f"[Job {id} got Ctrl-C, and has not ended ({state_of(job)}). {advice}]\n{new}")
 
 
 async def read_stacks(run: AsyncRun, id: str) -> ToolReply:

@@ -107,6 +107,9 @@ class Loop:
     def _has_begun(self) -> bool:
         return bool(self._spin.process or self._poll.wakes)
 
+    def length_at(self, now: float) -> float:
+        return max(self._spin.length_at(now), self._poll.length_at(now))
+
     def note_progress(self, now: float) -> None:
         """It printed something new, or was sent input."""
         self._spin, self._poll, self._verdict = _Spin(now), _Poll(), Verdict()

@@ -197,6 +197,7 @@ class Promotion:
     early: bool = False  # It has stopped working, so its soft limit is not waited for.
     cwd: str | None = None  # The directory that a command has moved to, as the shell state stores it.
     cwd_before: str | None = None  # The one that it started from.
+    where: WhereRecord | None = None  # If it has stalled too lately for its wait to be named.
 
 
 @dataclass(kw_only=True)

@@ -182,7 +182,7 @@ class CallRecord(NewCall):
     error: str | None = None
     expiry: ExpiryRecord | None = None
     hang: bool | None = None  # It had long done no work when its run's clock or a landing stopped it.
-    where: WhereRecord | None = None  # Where it was when it was cancelled or timed out.
+    where: WhereRecord | None = None  # Where it was when it was cancelled, timed out or just promoted.
     # "agent", "cli:USER", "flower:USER", "token:TENANT", "celery", "run_close" or "run_landing".
     cancelled_by: str | None = None
     left_running: str | None = None  # The job that holds the processes it left behind.

@@ -1,17 +1,16 @@
 """What a call that has not ended is doing, and what a model can do about it."""
 
+import re
 import textwrap
 
-from reprieve_policies.activity.waits import LOOPS, WaitingOn
+from reprieve_policies.activity.waits import LOOPS, SUSPECT_SILENCE, WaitingOn
 from reprieve_policies.quantities import format_duration
 from reprieve_scheduler.results.facts import CallFacts
 
-# A model pays for a notice at every promotion. With its brackets, this is 50 tokens, or 60 with a place.
+# In characters. A model pays for a notice at every promotion, and a place in its code is worth some more.
 _LONGEST_NOTICE, _LONGEST_WITH_PLACE = 198, 238
-_SHORTEST_STATE, _LONGEST_DIRECTORY = 60, 28
+_SHORTEST_STATE, _LONGEST_DIRECTORY = 76, 28
 _LONGEST_PROCESS = 30
-# Where the worker cannot see what a call waits on, only a long silence says anything.
-_SUSPECT_SILENCE = 60
 
 _WAITS = {
     "input": "waits for input",
@@ -21,8 +20,8 @@ _WAITS = {
     "network": "waits to hear from",
     "timer": "is sleeping",
     "other": "is idle",
-    "spinning": "uses CPU with no output, I/O or new memory",
-    "polling": "keeps sleeping and waking, printing nothing new",
+    "spinning": "uses CPU with no output or I/O",
+    "polling": "keeps waking with no new output",
 }
 _WAITS_WITHOUT_DETAIL = {
     "listening": "is listening",
@@ -31,6 +30,7 @@ _WAITS_WITHOUT_DETAIL = {
     "network": "waits on the network",
 }
 RESULT_FOLLOWS = "Do not repeat it: its result will follow, or use job_wait."
+WAIT_OR_CANCEL = "Use job_wait or job_cancel."
 
 
 def wants_input(call: CallFacts) -> bool:
@@ -51,12 +51,12 @@ def may_never_end(call: CallFacts) -> bool:
     """It is serving, waiting for input, or perhaps stuck."""
     if call.activity == "unreachable":  # Either its worker returns, or the call ends lost.
         return False
-    return _kind(call) != "timer" if call.waiting_on else (call.quiet_s or 0) >= _SUSPECT_SILENCE
+    return _kind(call) != "timer" if call.waiting_on else (call.quiet_s or 0) >= SUSPECT_SILENCE
 
 
 def activity(call: CallFacts, *, with_wait: bool = True) -> str:
-    """For a list of jobs. `with_wait` adds what it waits on, which may quote its arguments or output."""
-    return _doing(call, with_wait) + (f", at {call.where}" if _shows_where(call) else "")
+    """For a list of jobs. `with_wait` adds what it waits on and where, which name its arguments and files."""
+    return _doing(call, with_wait) + (f", at {call.where}" if with_wait and _shows_where(call) else "")
 
 
 def _doing(call: CallFacts, with_wait: bool = True) -> str:
@@ -82,7 +82,7 @@ def under_way(call: CallFacts, printed: bool | None = None) -> str:
         advice = f"It repeats job {call.same_as}: use job_wait or job_cancel."
     hard = call.limits.hard
     limit = f"Hard limit: {format_duration(hard)}." if hard else "No hard limit."
-    ending = " ".join(filter(None, [advice, limit])) if call.promoted else ""
+    ending = " ".join(filter(None, [advice, "" if _shows_where(call) else limit])) if call.promoted else ""
     ending = f"{ending} {_directory(call)}".strip()
     longest = _LONGEST_WITH_PLACE if _shows_where(call) or call.shell_changes else _LONGEST_NOTICE
     room = longest - len(f"{subject} . {ending}")
@@ -104,7 +104,11 @@ def where(call: CallFacts, room: int = 200) -> str:
     frames = [frame for frame in (call.where, call.in_test) if frame]
     lines = [frame.rpartition(" in ")[0] or frame for frame in frames]
     names = [line.rpartition("/")[2] for line in lines]
-    choices = [", from ".join(each) for each in (frames, frames[:1] + lines[1:], lines, names, names[:1])]
+    same_file = f"^{re.escape(frames[0].rpartition(':')[0])}:"
+    choices = [
+        ", from ".join([first, *(re.sub(same_file, "line ", test) for test in rest)])
+        for first, *rest in (frames, frames[:1] + lines[1:], lines, names, names[:1])
+    ]
     return next((text for text in choices if len(text) <= room), _end_of(choices[-1], room))
 
 
@@ -112,7 +116,11 @@ def _shows_where(call: CallFacts) -> bool:
     """A server or a watcher is meant to wait, unless it is a test."""
     if not call.where or call.done or _is_at_rest(call):
         return False
-    return _kind(call) != "listening" or bool(call.in_test) or " in test" in call.where
+    return _kind(call) != "listening" or _is_in_test(call)
+
+
+def _is_in_test(call: CallFacts) -> bool:
+    return bool(call.in_test) or " in test" in (call.where or "")
 
 
 def _directory(call: CallFacts) -> str:
@@ -144,17 +152,19 @@ def _running(call: CallFacts, printed: bool | None) -> tuple[str, str]:
         )
     if _is_at_rest(call):
         return f"{missing}is still running {after}, and is idle", "job_cancel stops it."
+    if may_be_looping(call):  # Some healthy work looks the same.
+        return f"{missing}{_doing(call)}", WAIT_OR_CANCEL
     if _may_be_stuck(call):
         return f"{missing}{_doing(call)}", "Use job_cancel or job_wait."
     if missing:
-        return f"{missing}is still running {after} ({_doing(call)})", "Use job_wait or job_cancel."
+        return f"{missing}is still running {after} ({_doing(call)})", WAIT_OR_CANCEL
     doing = "sleeping" if call.waiting_on else _doing(call)
     return f"is still running {after}, and is {doing}", RESULT_FOLLOWS
 
 
 def _queued(call: CallFacts) -> tuple[str, str]:
     if call.queued_because and not (call.workers and call.promoted_by == "request"):
-        return f"has not started: {call.queued_because}", "Use job_wait or job_cancel."
+        return f"has not started: {call.queued_because}", WAIT_OR_CANCEL
     if not call.workers:
         fix = f"`reprieve worker --category {call.category}`"
         return f"has not started: no worker serves the {call.category} category until someone runs {fix}", ""
@@ -191,6 +201,7 @@ def _is_at_rest(call: CallFacts) -> bool:
         and call.waiting_on
         and not call.waiting_on.detail
         and _kind(call) in ("other", "polling")
+        and not _is_in_test(call)
     )
 
 

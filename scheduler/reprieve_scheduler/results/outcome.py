@@ -126,7 +126,8 @@ def outcome_from(view: View, parsed: bool = True) -> Outcome:
     until = call.finished or view.now
     ran = call.ran if call.ran is not None or call.started is None else until - call.started
     waiting_on = None if view.unreachable else _waiting_on(call)
-    where = call.waiting.where if call.waiting and waiting_on else call.where
+    last_seen = call.where if call.status in ("running", "cancelled", "timed_out") else None
+    where = call.waiting.where if call.waiting and waiting_on else last_seen
     return Outcome(
         id=call.id,
         call_id=call.call_id,

@@ -1,5 +1,7 @@
 """What is seen of one attempt once it has lasted long enough to be watched: its waits, and where it is."""
 
+import asyncio
+import math
 import time
 from collections.abc import Callable
 
@@ -13,6 +15,10 @@ from reprieve_workers.runtime.execution import Execution
 from reprieve_workers.runtime.instructions import Instructions
 from reprieve_workers.runtime.watcher import Watch
 from reprieve_workers.runtime.whereabouts import Whereabouts
+
+GLIMPSE_HOLDS_FOR = 2.0
+# How long before its soft limit a call may be looked at, and for how long it must have stalled.
+_GLIMPSE_AHEAD, _LEAST_STALL = 4.0, 1.0
 
 
 class Observation:
@@ -33,6 +39,10 @@ class Observation:
         self.whereabouts = Whereabouts(worker.stacks, worker.looks, worker.tasks, execution, on_news)
         self._standstill: tuple[float, WaitingOn | None] | None = None
         self._stopped_at: WhereRecord | None = None
+        self._tasks = worker.tasks
+        self._glimpsing: asyncio.Task[object] | None = None
+        self._glimpse: WhereRecord | None = None
+        self._glimpsed_at = -math.inf
 
     def look_soon(self) -> None:
         self.note_talk()
@@ -43,6 +53,27 @@ class Observation:
 
     def waiting(self) -> WaitRecord | None:
         return self._as_record(self.watch.verdict.waiting_on, self.whereabouts.where)
+
+    def prepare_for_promotion(self, at: float) -> None:
+        """A caller does not wait past its soft limit for stacks to be read, so they are read ahead of it."""
+        self._glimpsing = self._tasks.launch(self._keep_glimpsing(at))
+
+    def glimpse(self) -> WhereRecord | None:
+        """Where a call is that has stalled, though for too short a time for its wait to be named."""
+        is_current = not self.watch.verdict.waiting_on and self._has_stalled_since(self._glimpsed_at)
+        return self._glimpse if is_current else None
+
+    async def _keep_glimpsing(self, until: float) -> None:
+        await asyncio.sleep(until - _GLIMPSE_AHEAD - time.monotonic())
+        while (now := time.monotonic()) < until and not self.watch.is_job:
+            has_stalled = not self.watch.verdict.waiting_on and self._has_stalled_since(now - _LEAST_STALL)
+            if has_stalled and not self._has_stalled_since(self._glimpsed_at):
+                self._glimpsed_at, self._glimpse = now, await self.whereabouts.glance()
+            await asyncio.sleep(_LEAST_STALL / 4)
+
+    def _has_stalled_since(self, then: float) -> bool:
+        now = time.monotonic()
+        return self.watch.stalled_for(now) >= now - then
 
     def note_stop(self) -> None:
         """Call it first, because a program that is told to stop wakes up and prints."""
@@ -60,6 +91,8 @@ class Observation:
     def end(self) -> None:
         self._watcher.forget(self.watch)
         self.whereabouts.end()
+        if self._glimpsing:
+            self._glimpsing.cancel()
 
     def add_to(self, report: Report) -> None:
         # A hang that someone ended with a signal says nothing of the silence to expect.

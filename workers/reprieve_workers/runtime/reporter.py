@@ -8,7 +8,7 @@ from dataclasses import replace
 from reprieve_scheduler.dispatch.audit import audited_arguments
 from reprieve_scheduler.dispatch.dispatcher import as_shown, label_of
 from reprieve_scheduler.ledger.messages import Piece, Promotion, Report
-from reprieve_scheduler.ledger.records import WaitRecord
+from reprieve_scheduler.ledger.records import WaitRecord, WhereRecord
 from reprieve_workers.runtime.context import WorkerContext
 from reprieve_workers.runtime.execution import Execution, Result
 
@@ -46,9 +46,9 @@ class Reporter:
     def send_now(self, promotion: Promotion | None = None) -> None:
         self._worker.tasks.launch(self._send_progress(promotion))
 
-    def send_promotion(self, early: bool) -> None:
+    def send_promotion(self, early: bool, where: WhereRecord | None = None) -> None:
         cwd, cwd_before = self._execution.moved_to(), self._execution.shell.get("cwd")
-        self.send_now(Promotion(early=early, cwd=cwd, cwd_before=cwd_before))
+        self.send_now(Promotion(early=early, cwd=cwd, cwd_before=cwd_before, where=where))
 
     async def send_result(self, result: Result, report: Report) -> None:
         self._ended = True

@@ -20,7 +20,7 @@ from reprieve_workers.runtime.execution import Execution, Result
 from reprieve_workers.runtime.homing import keeps_call
 from reprieve_workers.runtime.instructions import AS_INSTRUCTED, Instructions
 from reprieve_workers.runtime.log_file import LogFile
-from reprieve_workers.runtime.observation import Observation
+from reprieve_workers.runtime.observation import GLIMPSE_HOLDS_FOR, Observation
 from reprieve_workers.runtime.output_log import OutputLog
 from reprieve_workers.runtime.replication import once_replicated
 from reprieve_workers.runtime.reporter import Reporter
@@ -221,7 +221,10 @@ class Supervisor:
         if self._observation:
             self._observation.watch.is_job = True
         self._on_background()
-        self._reporter.send_promotion(early)
+        where = self._observation.glimpse() if self._observation else None
+        self._reporter.send_promotion(early, where)
+        if where:  # The next report withdraws it, as nothing keeps it current.
+            self._clocks.after(GLIMPSE_HOLDS_FOR, self._reporter.send_now)
 
     def look_soon(self) -> None:
         if self._observation and self.working:
@@ -234,6 +237,7 @@ class Supervisor:
                 self._worker, self._attempt, self.execution, self.instructions, self._on_news
             )
             self._observation.watch.is_job = self._is_job
+            self._observation.prepare_for_promotion(self._clocks.started + self._attempt.soft_in)
             self.look_soon()
             # The ledger tells a webhook of a long silence, but only when it hears from us.
             self._clocks.on_silences(SUSPECT_SILENCE, self._on_news)

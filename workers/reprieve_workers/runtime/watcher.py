@@ -93,6 +93,10 @@ class Watch:
         on = self.verdict.waiting_on or (self._by_tool_name(self._wait.on) if self._wait else None)
         return self.silence.length_at(known_until), on
 
+    def stalled_for(self, now: float) -> float:
+        """For how long it has been silent, or has spun or polled, even if that is too short to be named."""
+        return max(self.standstill(now)[0], self.loop.length_at(now))
+
     @property
     def keeper(self) -> int:
         return self._execution.tree.keeper if self._execution.tree else 0

@@ -98,6 +98,14 @@ class Whereabouts:
                 return await asyncio.to_thread(self._located, processes)
         return self.where
 
+    async def glance(self) -> WhereRecord | None:
+        """Where it is now, which is not then kept current."""
+        if self._allowance.left() < 1:
+            return None
+        processes = await self._read(_READ_WITHIN)
+        self._allowance.spend(sum(process.is_python for process in processes))
+        return await asyncio.to_thread(self._located, processes)
+
     async def stacks(self) -> str:
         processes, masker = await self._read(_READ_WITHIN), self._execution.output.masker
         return await asyncio.to_thread(lambda: masker.text(describe_stacks(processes, self._roots())))

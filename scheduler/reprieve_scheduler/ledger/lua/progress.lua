@@ -7,7 +7,7 @@ redis.call('HSET', key.store(run.id), field.result(call.id), ARGV[2])
 if input.quiet then redis.call('HSET', key.store(run.id), field.active(call.id), now - input.quiet) end
 append_output(run, call, input.piece, ARGV[3])
 local before, after = call.waiting or {}, input.waiting or {}
-call.waiting = input.waiting
+call.waiting, call.where = input.waiting, input.promotion and input.promotion.where
 if call.promoted_by then raise_new_wait(run, call) end
 if after.kind == 'listening' then
   count_as(run, call, 'server')

@@ -3,6 +3,8 @@ local LONG_SILENCE = 30
 
 -- A watcher that has printed the awaited text has nothing to do until a file changes. job_state.py has the same rule.
 local function is_watching(call, waiting)
+  local where = waiting.where
+  if where and (where.test or string.find(where.frame, ' in test', 1, true)) then return false end
   return call.printed and not waiting.detail and (waiting.kind == 'other' or waiting.kind == 'polling')
 end
 
