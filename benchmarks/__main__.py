@@ -16,6 +16,7 @@ NAMES = (
     "tool_costs",
     "masking",
     "whole_output",
+    "programs",
     "sandbox",
     "resources",
     "trees",

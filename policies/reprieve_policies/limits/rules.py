@@ -67,7 +67,8 @@ class StoreRule(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     location: str | None = None
-    """None for a folder in the user's state folder."""
+    default_folder: str | None = None
+    """A worker's store if it has no `location`. A client that can see it there uses it too."""
     endpoint: str | None = None
     max_size: int = 10 * 2**30
     keep: float = 7 * 86_400

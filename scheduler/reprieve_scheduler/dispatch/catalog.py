@@ -121,7 +121,8 @@ class Catalog:
 
     def digest(self, category: str | None = None) -> str:
         """Equal on workers that agree about the rules, or about a category's tools."""
-        text = self._tools_of(category) if category else self.rules.model_dump_json()
+        of_its_user = {"store": {"default_folder"}}
+        text = self._tools_of(category) if category else self.rules.model_dump_json(exclude=of_its_user)
         return hashlib.sha256(text.encode()).hexdigest()[:8]
 
     def _tools_of(self, category: str) -> str:

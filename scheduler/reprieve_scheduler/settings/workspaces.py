@@ -50,8 +50,14 @@ class WorkspaceSettings(Section):
         return None if self.store.startswith(S3) else Path(self.store)
 
     def rule(self) -> StoreRule:
-        endpoint = None if self.store_folder() else s3_options().get("endpoint")
-        return StoreRule(location=self.store, endpoint=endpoint, max_size=self.max_size, keep=self.keep)
+        folder = self.store_folder()
+        return StoreRule(
+            location=self.store,
+            default_folder=None if self.store else str(folder),
+            endpoint=None if folder else s3_options().get("endpoint"),
+            max_size=self.max_size,
+            keep=self.keep,
+        )
 
 
 def s3_options() -> dict[str, str]:

@@ -1,18 +1,15 @@
 """Bytes on their way to or from a call: in the ledger if few and free of secrets, else in the store."""
 
-import asyncio
 import base64
 from collections.abc import AsyncIterator
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Annotated, BinaryIO
 
 from pydantic import Field
 
 from reprieve_scheduler import ids
-from reprieve_scheduler.errors import StoreError
 from reprieve_scheduler.masking import Masker
-from reprieve_scheduler.storage.store import Store, in_thread
+from reprieve_scheduler.storage.store import Store, detached, tidy
 
 TRANSFERS = "transfers"
 LARGEST_INLINE = 2 * 2**20
@@ -61,8 +58,7 @@ class Parcels:
         return self._store.stream(f"{self._folder}/{name}")
 
     async def discard(self, name: str) -> None:
-        with suppress(StoreError):  # A worker's sweep then deletes it.
-            await in_thread(self._store.delete, f"{self._folder}/{name}")
+        await tidy(self._store.delete, f"{self._folder}/{name}")
 
     def _shows_secret(self, data: bytes, parcel: Parcel) -> bool:
         """A secret may be a file's own base64, which would be masked on its way."""
@@ -92,5 +88,5 @@ async def in_chunks(*pieces: Contents) -> AsyncIterator[bytes]:
 
 
 async def read_from(file: BinaryIO) -> AsyncIterator[bytes]:
-    while chunk := await asyncio.to_thread(file.read, CHUNK):
+    while chunk := await detached(file.read, CHUNK):
         yield chunk

@@ -7,8 +7,11 @@ which is not so of S3's own multipart uploads.
 
 import asyncio
 import json
+import os
 import re
+import threading
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, Self, TypeVar
@@ -22,6 +25,7 @@ from reprieve_scheduler.storage.shelves import Bucket, Folder, Shelf
 T = TypeVar("T")
 
 _PART = 4 * 2**20
+_PATIENCE = 5.0
 _END = "end"
 _KEY = re.compile(r"\w[\w.-]*(/[\w-][\w.-]*)*", re.ASCII)
 
@@ -45,7 +49,8 @@ class Store:
     def __init__(self, settings: Settings, rules: Rules | None = None) -> None:
         own = settings.workspaces
         rule = rules.store if rules else own.rule()
-        chosen = own if own.store else own.model_copy(update={"store": rule.location})
+        in_sight = rule.default_folder if os.path.isdir(rule.default_folder or "") else None  # noqa: PTH112
+        chosen = own if own.store else own.model_copy(update={"store": rule.location or in_sight})
         self.max_size, self.keep = rule.max_size, rule.keep
         self.location = str((folder := chosen.store_folder()) or chosen.store)
         endpoint = rule.endpoint if rule.location == chosen.store else None
@@ -96,13 +101,13 @@ class Store:
                 await in_thread(writer.write, chunk)
             await in_thread(writer.commit)
         except BaseException:
-            await in_thread(writer.abort)
+            await tidy(writer.abort)
             raise
         return writer.size
 
     async def stream(self, key: str) -> AsyncIterator[bytes]:
         parts = self.read(key)
-        while part := await asyncio.to_thread(next, parts, b""):
+        while part := await detached(next, parts, b""):
             yield part
 
     def put_part(self, key: str, part: str, data: bytes | bytearray, durable: bool) -> None:
@@ -183,15 +188,39 @@ def require_fit(size: int, max_size: int, what: str = "the data") -> None:
         )
 
 
+def detached(work: Callable[..., T], *arguments: Any) -> "asyncio.Future[T]":
+    """In a thread of its own, so that a store that hangs holds up neither other work nor our exit."""
+    future: Future[T] = Future()
+    future.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            future.set_result(work(*arguments))
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return asyncio.wrap_future(future)
+
+
 async def in_thread(work: Callable[..., T], *arguments: Any) -> T:
-    """A cancellation waits for the thread, so that cleaning up does not race with it."""
-    task = asyncio.ensure_future(asyncio.to_thread(work, *arguments))
+    """A cancellation waits a while for the thread, so that cleaning up does not race with it."""
+    working = detached(work, *arguments)
     try:
-        return await asyncio.shield(task)
+        return await asyncio.shield(working)
     except asyncio.CancelledError:
-        task.add_done_callback(lambda _: task.cancelled() or task.exception())
-        await asyncio.wait([task])
+        await _briefly(working)
         raise
+
+
+async def tidy(deletion: Callable[..., None], *arguments: Any) -> None:
+    """If it fails or is slow, a worker's sweep does the rest."""
+    await _briefly(detached(deletion, *arguments))
+
+
+async def _briefly(working: "asyncio.Future[Any]") -> None:
+    working.add_done_callback(lambda _: working.cancelled() or working.exception())
+    await asyncio.wait([working], timeout=_PATIENCE)
 
 
 def _checked(key: str) -> str:

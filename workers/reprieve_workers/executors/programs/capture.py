@@ -25,7 +25,7 @@ class Capture:
         self._decoder, self._doubtful = _Decoder("surrogateescape"), ""
         self._held, self._size = bytearray(), 0
         self._file: BinaryIO | None = None
-        self.masked = False
+        self.masked = self._is_binary = False
 
     def feed(self, data: bytes) -> None:
         text = self._doubtful + self._decoder.decode(data)
@@ -54,7 +54,12 @@ class Capture:
     def _keep(self, text: str) -> None:
         if not text:
             return
-        self._log.feed(data := text.encode(errors="surrogateescape"))
+        data = text.encode(errors="surrogateescape")
+        # Making text of an archive would take most of our time, and help nobody.
+        if not self._is_binary and b"\0" in data:
+            self._is_binary = True
+            self._log.write("\n[Binary output is not shown here.]\n")
+        self._log.feed(b"" if self._is_binary else data)
         self._size += len(data)
         try:
             self._store.require_fit(self._size, "the command's output")

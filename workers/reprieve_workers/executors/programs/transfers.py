@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import AsyncIterator, Callable
-from contextlib import ExitStack, asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager, suppress
 from io import FileIO
 from pathlib import Path
 from typing import Annotated, Any
@@ -47,6 +47,9 @@ class TransferExecutor(Executor):
         self._without_shell = {name for name, rule in tenants.items() if not rule.has_tool("shell")}
 
     async def start(self, serves: Callable[[ToolSpec], bool]) -> list[ToolSpec]:
+        if not self._settings.workspaces.store:
+            with suppress(OSError):  # It tells a client on this machine where to put its data.
+                Path(self._store.location).mkdir(0o700, parents=True, exist_ok=True)
         return [ToolSpec(name=name) for name in (UPLOAD, DOWNLOAD)]
 
     async def execute(self, execution: Execution) -> Result:
