@@ -11,8 +11,9 @@ RUN apt-get update \
 COPY . /tmp/reprieve
 RUN pip install --no-cache-dir "/tmp/reprieve[api,mcp,otel]" ${PIP_PACKAGES} && rm -rf /tmp/reprieve
 
-# A new volume takes its owner from this folder.
-RUN useradd --create-home --uid 1000 reprieve && install -d -o reprieve -g reprieve /workspace
+# A new volume takes its owner from these folders.
+RUN useradd --create-home --uid 1000 reprieve \
+    && install -d -o reprieve -g reprieve /workspace /var/lib/reprieve/work /var/lib/reprieve/store
 # A file, because a variable would outrank the settings that are mounted over this folder.
 RUN mkdir /etc/reprieve && echo 'workspace_roots = ["/workspace"]' >/etc/reprieve/reprieve.toml
 USER reprieve

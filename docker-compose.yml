@@ -24,6 +24,8 @@ x-worker: &worker
     <<: *redis-login
     REPRIEVE_SANDBOX__HOMES: /var/tmp
     REPRIEVE_OUTPUT_FOLDER: /var/tmp/reprieve-logs
+    REPRIEVE_WORKSPACES__FOLDER: /var/lib/reprieve/work
+    REPRIEVE_WORKSPACES__STORE: /var/lib/reprieve/store
     # Each is passed on only if .env has it. A sandbox needs either deploy/namespaces.yml or a choice of network.
     REPRIEVE_SANDBOX__ENABLED:
     REPRIEVE_SANDBOX__NETWORK:
@@ -34,8 +36,10 @@ x-worker: &worker
     - ./deploy/settings:/etc/reprieve:ro
     - workspace:/workspace
     - homes:/var/tmp
-  # Longer than drain, grace and redis_timeout together.
-  stop_grace_period: 3660s
+    - work:/var/lib/reprieve/work
+    - store:/var/lib/reprieve/store
+  # Longer than drain, grace and redis_timeout together, with time to save workspaces.
+  stop_grace_period: 3900s
   healthcheck:
     test: [CMD, reprieve, health]
     interval: 30s
@@ -134,4 +138,6 @@ volumes:
   redis:
   workspace:
   homes:
+  work:
+  store:
   prometheus:

@@ -12,6 +12,7 @@ from chaos.figures import figures
 from chaos.scenario import Scenario, failovers, full
 from chaos.timing import TIMED_CHECKS
 from chaos.trial import run_trial
+from chaos.workspaces import check_owned_workspaces
 
 _CASES_SHOWN = 5
 
@@ -21,6 +22,10 @@ def _holds(scenario):
     print(f"== seed {scenario.seed}: {scenario.calls:,} calls, {scenario.agents} agents", flush=True)
     evidence = run_trial(scenario, folder)
     found = violations(evidence) | violations(evidence, TIMED_CHECKS)
+    if scenario.hosts > 1:
+        (folder / "owned").mkdir()
+        problems = check_owned_workspaces(scenario.seed, folder / "owned")
+        found |= {"owned_workspaces": problems} if problems else {}
     totals = {"took": f"{time.monotonic() - began:.0f} s", "violations": sum(map(len, found.values()))}
     for label, figure in (figures(evidence) | totals).items():
         print(f"{label:28} {figure}")

@@ -29,6 +29,7 @@ HOLDS = {
     records.CallRecord: "call job twin other earlier next_call",
     records.RunRecord: "run parent root existing charged head resumed",
     records.WorkerRecord: "worker peer",
+    records.OwnedRecord: "owned",
     records.Manifest: "manifest",
     records.Walk: "walk",
     records.Visit: "visit",

@@ -17,6 +17,9 @@ ON_BOTH = (
     "calls/test_until.py",
     "mcp_server/test_talking.py",
     "mcp_server/test_tasks.py",
+    "adapters/test_deepagents.py::test_a_",
+    "trees/test_local_folders.py",
+    "workspaces/test_owned.py",
     "programs/test_exec.py",
     "programs/test_transfers.py",
 )

@@ -1,4 +1,4 @@
-# The workers of one category. It needs the image, the secret, the volume claim, KEDA and Prometheus:
+# The workers of one category. It needs the image, the secret, the volume claims, KEDA and Prometheus:
 # see docs/deployment.md. As it stands, a sandbox has Landlock alone, and needs REPRIEVE_SANDBOX__NETWORK
 # set to true or false. namespaces.patch has what a pod must be allowed for the full sandbox.
 apiVersion: apps/v1
@@ -19,8 +19,8 @@ spec:
     metadata:
       labels: *labels
     spec:
-      # Longer than drain, grace and redis_timeout together.
-      terminationGracePeriodSeconds: 3660
+      # Longer than drain, grace and redis_timeout together, with time to save workspaces.
+      terminationGracePeriodSeconds: 3900
       # Commands run with the worker's rights.
       automountServiceAccountToken: false
       # A service called `reprieve` would otherwise add REPRIEVE_* variables, which are read as settings.
@@ -37,9 +37,15 @@ spec:
           env:
             - name: REPRIEVE_WORKSPACE_ROOTS
               value: '["/workspace"]'
-            # The claim is ReadWriteMany, which not every kind of mount shows.
+            # The claims are ReadWriteMany, which not every kind of mount shows.
             - name: REPRIEVE_SHARED_FOLDERS
-              value: '["/workspace"]'
+              value: '["/workspace", "/var/lib/reprieve"]'
+            # If a pod serves every category, this may be an emptyDir that is not in the shared folders.
+            - name: REPRIEVE_WORKSPACES__FOLDER
+              value: /var/lib/reprieve/work
+            # Or s3://bucket/reprieve, which clients outside the cluster can reach too.
+            - name: REPRIEVE_WORKSPACES__STORE
+              value: /var/lib/reprieve/store
             # For each run, and well below the container's limit, at which the kernel kills the worker too.
             - name: REPRIEVE_RESOURCES__MEMORY
               value: 2GB
@@ -53,6 +59,7 @@ spec:
             allowPrivilegeEscalation: false
           volumeMounts:
             - {name: workspace, mountPath: /workspace}
+            - {name: state, mountPath: /var/lib/reprieve}
           # A pod is not ready until this passes, so a rollout waits for the new worker.
           startupProbe:
             exec: &health
@@ -70,6 +77,9 @@ spec:
         - name: workspace
           persistentVolumeClaim:
             claimName: reprieve-workspace
+        - name: state
+          persistentVolumeClaim:
+            claimName: reprieve-state
 ---
 apiVersion: keda.sh/v1alpha1
 kind: ScaledObject

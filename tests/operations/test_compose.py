@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -78,7 +79,7 @@ def test_the_services_commands_and_health_checks_work_together(services, tmp_pat
         for usual, port in ports.items():
             text = text.replace(usual, port)
         text = text.replace("redis-cli", f"redis-cli -p {ports['6379']}")
-        text = text.replace("/var/tmp", str(tmp_path / "var"))
+        text = re.sub("/var/(tmp|lib)", str(tmp_path / "var"), text)
         return text.replace("//redis:", "//127.0.0.1:").replace("0.0.0.0", "127.0.0.1")
 
     def environment(name):

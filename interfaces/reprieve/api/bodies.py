@@ -67,11 +67,32 @@ class NewChild(_Body):
         return Budget(**self.budget.model_dump(exclude_none=True)) if self.budget else None
 
 
+class Source(_Body):
+    """One of `git`, `snapshot` and `empty`."""
+
+    git: str | None = None
+    """A URL, or a repository's folder as workers see it."""
+    ref: str | None = None
+    """With `git`: a branch, tag or commit."""
+    snapshot: str | None = None
+    empty: bool | None = None
+
+
+class Restoring(_Body):
+    model_config = _example(snapshot="snap-5f0c1e9a7b3d4c2e8a6f1b0d")
+
+    snapshot: str
+
+
 class NewRun(NewChild):
     model_config = _example(agent="builder", budget={"wall": "10m", "steps": 40})
 
     workspace: Folder | None = None
     """As workers see it. By default the tenant's first root, or with no tenant, the server's folder."""
+    source: Source | None = None
+    """Instead of `workspace`: what to make a fresh one from, which closing the run deletes."""
+    lazily: bool | None = None
+    """Answer at once, and leave it to the run's first call to make the workspace from `source`."""
     callers_folder: Annotated[Folder, Field(max_length=4096)] | None = None
     """If the token may work there, it is the default `workspace`, and where a relative one starts."""
     env: Annotated[dict[str, str], BeforeValidator(_few)] | None = None

@@ -12,6 +12,7 @@ from reprieve.api.replies import reply
 from reprieve.api.requests import Attached, GuardedRoute, Id, while_wanted
 from reprieve.api.streams import GIVES_BYTES, TAKES_BYTES, body_of, streamed
 from reprieve.client import computer
+from reprieve.client.backend import RunBackend
 from reprieve.client.program_calls import contents_of, discard
 from reprieve.client.wire import Executed, Packed, Stream
 from reprieve_scheduler import ids
@@ -66,7 +67,11 @@ async def upload(request: Request, handle: Attached, path: FilePath) -> None:
 async def download(request: Request, handle: Attached, path: FilePath) -> Response:
     """A file of the run's, byte for byte."""
     with _of_the_runs_files():
-        parcel = await while_wanted(request, computer.parcel_from(handle, path))
+        return await sent_once(handle, await while_wanted(request, computer.parcel_from(handle, path)))
+
+
+async def sent_once(handle: RunBackend, parcel: Parcel) -> Response:
+    """It is then deleted."""
 
     async def once() -> AsyncIterator[bytes]:
         try:

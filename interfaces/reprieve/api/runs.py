@@ -2,12 +2,13 @@
 
 from typing import Annotated, Literal
 
-from fastapi import APIRouter, Path, Response
+from fastapi import APIRouter, Path, Request, Response
 
 from reprieve.api import bodies, for_clients
 from reprieve.api.replies import described, reply
-from reprieve.api.requests import Attached, GuardedRoute, TokenBackend
+from reprieve.api.requests import Attached, GuardedRoute, TokenBackend, while_wanted
 from reprieve.client.backend import RunRequest
+from reprieve.client.owned import until_made
 from reprieve.client.wire import Run, ServerLimits, Step
 from reprieve_policies.limits.budget import Remaining
 from reprieve_scheduler.dispatch.listing import UnfinishedCall
@@ -46,11 +47,14 @@ async def list_runs(backend: TokenBackend) -> list[RunInfo]:
 
 
 @router.post("/runs", response_model=Run)
-async def start_run(backend: TokenBackend, body: bodies.NewRun | None = None) -> Response:
+async def start_run(request: Request, backend: TokenBackend, body: bodies.NewRun | None = None) -> Response:
     """A run holds an agent's calls, jobs, shell state and budget."""
     body = body or bodies.NewRun()
-    request = RunRequest(budget=body.limits(), **body.model_dump(exclude={"budget"}))
-    return await described(await backend.start_run(request))
+    asked = RunRequest(budget=body.limits(), **body.model_dump(exclude={"budget", "lazily"}))
+    run = await backend.start_run(asked)
+    if (body.source or body.resume) and not body.lazily:
+        await while_wanted(request, until_made(run))
+    return await described(run)
 
 
 @router.get("/runs/{run}", response_model=Run)

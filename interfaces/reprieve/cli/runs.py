@@ -1,5 +1,6 @@
 """Starting, listing, showing and closing runs."""
 
+import sys
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
@@ -15,9 +16,12 @@ from reprieve_policies.limits.tenants import Priority
 from reprieve_scheduler.errors import UsageError
 from reprieve_scheduler.results.facts import RunInfo
 
-app = typer.Typer(name="run", help="Start, list, show and close runs.", no_args_is_help=True)
+app = typer.Typer(
+    name="run", help="Start, list, show and close runs, and save their workspaces.", no_args_is_help=True
+)
 
 RunArgument = Annotated[str | None, typer.Argument(metavar="[ID]", help="Default: this folder's run.")]
+OwningRun = Annotated[str, typer.Argument(metavar="ID", help="A run that was started with a source.")]
 
 
 def _describe(run: Run) -> dict[str, Any]:
@@ -27,6 +31,12 @@ def _describe(run: Run) -> dict[str, Any]:
 @app.command()
 def start(
     workspace: Annotated[Path | None, typer.Option(help="As workers see it. Default: this folder.")] = None,
+    git: Annotated[
+        str | None, typer.Option(help="A repository, to clone as the run's own workspace.")
+    ] = None,
+    ref: Annotated[str | None, typer.Option(help="With --git: a branch, tag or commit.")] = None,
+    snapshot: Annotated[str | None, typer.Option(help="A snapshot, to be the run's own workspace.")] = None,
+    empty: Annotated[bool, typer.Option("--empty", help="Give it an empty workspace of its own.")] = False,
     agent: Annotated[str | None, typer.Option(help="A name to group runs by in the report.")] = None,
     wall: Annotated[str | None, typer.Option(help="The wall clock, such as 5m.")] = None,
     steps: Annotated[int | None, typer.Option(help="The step cap.")] = None,
@@ -47,9 +57,20 @@ def start(
         )
     except ValueError as error:
         raise UsageError(str(error)) from None
+    source = {"git": git, "ref": ref, "snapshot": snapshot, "empty": empty or None}
+    given = [f"--{name}" for name, value in source.items() if value is not None]
+    if given not in ([], ["--git"], ["--git", "--ref"], ["--snapshot"], ["--empty"]):
+        raise UsageError("give one of --git, --snapshot and --empty, and --ref only with --git")
     with Client() as client:
         run = client.start_run(
-            workspace, budget=budget, agent=agent, pin=pin, priority=priority, resume=resume, tenant=tenant
+            workspace,
+            source=source if given else None,
+            budget=budget,
+            agent=agent,
+            pin=pin,
+            priority=priority,
+            resume=resume,
+            tenant=tenant,
         )
         print_json(_describe(run)) if as_json else print(run.id)
 
@@ -74,6 +95,9 @@ def show(id: RunArgument = None, run: RunOption = None, as_json: AsJson = False)
         f"{facts['calls']} calls ({facts['unfinished']} unfinished)"
     )
     print(f"left: {', '.join(filter(None, parts)) or 'no limit'}")
+    if owned := facts["owned"]:
+        latest = f"; latest snapshot: {owned['snapshot']}" if owned["snapshot"] else ""
+        print(f"own workspace: {owned['state'].replace('_', ' ')}; source: {owned['source']}{latest}")
     if facts["expiry"]:
         print(f"expired: {facts['expiry']['clock']}")
 
@@ -85,6 +109,29 @@ def close(id: RunArgument = None, run: RunOption = None, as_json: AsJson = False
         handle = folder_run(client, id or run)
         handle.close()
         print_json(_describe(handle)) if as_json else print(f"Closed run {handle.id}.")
+
+
+@app.command("snapshot")
+def take_snapshot(id: OwningRun) -> None:
+    """Save a run's own workspace and shell state, and print the snapshot's id."""
+    with Client() as client:
+        print(client.attach(id).snapshot())
+
+
+@app.command()
+def restore(id: OwningRun, snapshot: Annotated[str, typer.Argument(help="A snapshot's id.")]) -> None:
+    """Replace a run's own workspace and shell state with a snapshot's."""
+    with Client() as client:
+        client.attach(id).restore(snapshot)
+
+
+@app.command()
+def diff(
+    id: OwningRun, since: Annotated[str | None, typer.Option(help="A snapshot. Default: the source.")] = None
+) -> None:
+    """Print what has changed in a run's own workspace, as a patch for `git apply`."""
+    with Client() as client:
+        sys.stdout.buffer.write(client.attach(id).diff(since))
 
 
 @app.command("list")

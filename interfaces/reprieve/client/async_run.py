@@ -5,9 +5,10 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from typing import Any, BinaryIO, Literal, Self
 
-from reprieve.client import computer
+from reprieve.client import computer, owned
 from reprieve.client.backend import RunBackend
 from reprieve.client.computer import AnyPath, Command, Data
+from reprieve.client.program_calls import received
 from reprieve_policies.limits.budget import Budget, Remaining
 from reprieve_policies.quantities import parse_duration
 from reprieve_scheduler import ids
@@ -120,6 +121,32 @@ class AsyncRun:
         to: stream it to this path here, all at once or not at all, or to an open file, and return b"".
         """
         return await computer.download(self.backend, path, to)
+
+    async def snapshot(self) -> str:
+        """Save the run's own workspace and its shell state, but no process, and return the snapshot's id.
+
+        It works even when the budget is spent. For a run that was abandoned, or closed after landing, it
+        returns the snapshot that was made then.
+
+        Raises UsageError if the run has no `source`, TooLarge over `workspaces.max_size`, StoreError, and
+        CallFailed if the call failed otherwise, or was refused, stopped or lost.
+        """
+        return await owned.snapshot(self.backend)
+
+    async def restore(self, id: str) -> None:
+        """Replace the workspace and the shell state with a snapshot's, all at once or not at all.
+
+        Jobs go on. Raises NotFound for the `id`, and as `snapshot` does.
+        """
+        await owned.restore(self.backend, id)
+
+    async def diff(self, since: str | None = None) -> bytes:
+        """What has changed since the source, or the snapshot `since`, as a patch that `git apply` takes.
+
+        It has new and binary files, and no ignored ones. It works even when the budget is spent.
+        Raises as `restore` does.
+        """
+        return await received(self.backend, await owned.patch_of(self.backend, since))
 
     async def tools(self) -> list[ToolInfo]:
         """The tools that workers have published, or those that the run's tenant has."""

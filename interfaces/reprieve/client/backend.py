@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 from reprieve_policies.limits.budget import Budget, Remaining
 from reprieve_policies.limits.rules import Rules
 from reprieve_policies.limits.tenants import Priority
+from reprieve_scheduler.dispatch.sources import Source
 from reprieve_scheduler.dispatch.toolspec import ToolInfo
 from reprieve_scheduler.dispatch.until import Until
 from reprieve_scheduler.results.facts import RunInfo
@@ -50,6 +51,8 @@ class RunRequest:
     """At most the backend's own."""
     callers_folder: str | None = None
     """That of a caller far away. It counts as the current one if the caller may work there."""
+    source: Source | None = None
+    """The workspace is made by the run's first call."""
 
 
 @dataclass(frozen=True)

@@ -104,3 +104,9 @@ class Packed:
     size: int
     stored: str | None
     """Null if the bytes may travel in the call's arguments."""
+
+
+@published
+@dataclass(frozen=True)
+class Snapshot:
+    id: str

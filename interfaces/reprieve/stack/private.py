@@ -1,7 +1,7 @@
 """A stack that lasts as long as one program needs it."""
 
 from collections.abc import Iterator
-from contextlib import AsyncExitStack, contextmanager
+from contextlib import AsyncExitStack, contextmanager, suppress
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from reprieve.client.loop_thread import LoopThread
 from reprieve.stack.running import running_stack
+from reprieve_scheduler.errors import ReprieveError
 from reprieve_scheduler.settings.model import Settings
 from reprieve_scheduler.settings.unread import report_unread, unread_files
 
@@ -59,4 +60,11 @@ def local(**settings: Any) -> Iterator["Client"]:
         from reprieve.client.blocking import Client
 
         with Client(**connection, _role="local") as client:
-            yield client
+            try:
+                yield client
+            finally:
+                # Once this Redis has gone, nothing could find their workspaces, or delete them.
+                with suppress(ReprieveError):
+                    for run in client.runs():
+                        if run.owned and not run.parent:
+                            client.attach(run.id).close()

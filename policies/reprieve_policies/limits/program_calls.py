@@ -2,6 +2,7 @@
 
 _PREFIX = "run."  # As in ledger/lua/lib/needs.lua.
 EXEC, UPLOAD, DOWNLOAD = "run.exec", "run.upload", "run.download"
+OPEN, SNAPSHOT, RESTORE, DIFF = "run.open", "run.snapshot", "run.restore", "run.diff"
 
 
 def is_for_programs(tool: str) -> bool:

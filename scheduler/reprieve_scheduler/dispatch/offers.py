@@ -32,11 +32,14 @@ class Offer:
     ready: bool
     off_limits: OffLimits | None
     """Those of its sandbox."""
+    work_folder: str | None = None
 
     def serves(self, tool: str) -> bool:
         return tool in self.catalog.tools and self.catalog.category_of(tool) in self.categories
 
     def accepts(self, workspace: str, tenant: str | None) -> bool:
+        if self.work_folder and workspace.startswith(f"{self.work_folder}/"):
+            return True  # Its worker checks that the run owns it.
         rule = self.catalog.rules.tenant_rules.get(tenant or "")
         if rule and not rule.has_workspace(workspace):
             return False
@@ -175,13 +178,22 @@ class _StoredOffer(BaseModel):
     tools: list[ToolSpec]
     roots: tuple[str, ...]
     off_limits: OffLimits | None = None
+    work_folder: str | None = None
 
 
 def _offer_from(manifest: Manifest, text: str) -> Offer:
     # A later release with the same format may publish more.
     stored = _StoredOffer.model_validate_json(text, extra="ignore")
     catalog = Catalog(stored.rules, {spec.name: spec for spec in stored.tools})
-    return Offer(manifest.id, catalog, manifest.categories, stored.roots, manifest.ready, stored.off_limits)
+    return Offer(
+        manifest.id,
+        catalog,
+        manifest.categories,
+        stored.roots,
+        manifest.ready,
+        stored.off_limits,
+        stored.work_folder,
+    )
 
 
 async def read_catalog(ledger: Ledger, fallback: Rules, known: MergedCatalog | None = None) -> MergedCatalog:
@@ -204,11 +216,16 @@ async def publish_offer(
     roots: Sequence[PurePath],
     off_limits: OffLimits | None = None,
     webhooks: dict[str, str] | None = None,
+    work_folder: str | None = None,
 ) -> str:
     """Returns the offer's id. `webhooks` are the digests of their URLs."""
     tools = [spec for _, spec in sorted(catalog.tools.items())]
     stored = _StoredOffer(
-        rules=catalog.rules, tools=tools, roots=tuple(sorted(map(str, roots))), off_limits=off_limits
+        rules=catalog.rules,
+        tools=tools,
+        roots=tuple(sorted(map(str, roots))),
+        off_limits=off_limits,
+        work_folder=work_folder,
     )
     offer = stored.model_dump_json(exclude_none=True).encode()
     id = hashlib.sha256(offer + to_json([sorted(categories), sorted((webhooks or {}).items())])).hexdigest()[

@@ -8,7 +8,7 @@ from reprieve_scheduler.dispatch.connection import Connection
 from reprieve_scheduler.encoding import to_json
 from reprieve_scheduler.errors import UsageError
 from reprieve_scheduler.ledger.messages import StartedRun
-from reprieve_scheduler.ledger.records import NewRun, RunIdentity, RunRules
+from reprieve_scheduler.ledger.records import NewRun, OwnedRecord, RunIdentity, RunRules
 
 _LARGEST_ENV = 2 * 2**20  # By default Linux starts no program with more.
 _LONGEST_NAME = 4096
@@ -42,6 +42,7 @@ async def start_run(
     *,
     abandon_after: float | None = None,
     nonce: str | None = None,
+    owned: OwnedRecord | None = None,
 ) -> StartedRun:
     """A request that is repeated with its `nonce` gets the same run."""
     check_start(budget, env, identity.workspace)
@@ -65,4 +66,5 @@ async def start_run(
         env or {},
         inherit_env=env is None and bool(identity.parent or identity.resumes),
         inherit_shell=inherit_shell,
+        owned=owned,
     )

@@ -61,7 +61,7 @@ async def workspace_for(
         raise UsageError(rule.outside_roots(tenant, folder))
     if not (trusted or tenant):
         require_open_to_token(catalog, folder)
-    _require_sandbox_if_set(catalog, settings)
+    require_sandbox_if_set(catalog, settings)
     if local or not trusted:
         _require_fit_for_sandbox(catalog, settings, folder)
     if local:
@@ -86,7 +86,7 @@ def check_served_folder(
     report([*unread, *(file for file in around if file.parent == Path(folder))], sandboxed=sandboxed)
     # The rest of a file further up is for workers, which may well have started there.
     report([*around, *unread_files(Path.cwd())], sandboxed=sandboxed, keys=READ_BY_CLIENTS)
-    _require_sandbox_if_set(catalog, settings)
+    require_sandbox_if_set(catalog, settings)
     if for_token:
         require_open_to_token(catalog, folder)
     _require_fit_for_sandbox(catalog, settings, folder)
@@ -112,7 +112,7 @@ def why_closed_to_token(catalog: MergedCatalog, folder: str) -> str | None:
     return None
 
 
-def _require_sandbox_if_set(catalog: MergedCatalog, settings: Settings) -> None:
+def require_sandbox_if_set(catalog: MergedCatalog, settings: Settings) -> None:
     """Only a worker's own settings confine commands, and whoever turned it on here may not know that."""
     is_set = settings.sandbox.enabled and "enabled" in settings.sandbox.model_fields_set
     if is_set and catalog.lacks_sandbox():

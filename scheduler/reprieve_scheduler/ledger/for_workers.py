@@ -8,8 +8,10 @@ from reprieve_scheduler.encoding import sparse, to_json
 from reprieve_scheduler.errors import Unreachable
 from reprieve_scheduler.ledger.messages import (
     Beat,
+    Chore,
     Claim,
     Instructions,
+    OwnedState,
     Piece,
     Promotion,
     Report,
@@ -145,6 +147,31 @@ class WorkerRequests(Requests):
         return await self._run(
             "heartbeat", Beat, worker=worker, activity=activity, runs=runs, directions=directions
         )
+
+    async def review_workspaces(
+        self, worker: str, copies: dict[str, int], *, draining: bool, locked: bool = False
+    ) -> dict[str, Chore]:
+        return await self._run(
+            "review_workspaces",
+            dict[str, Chore],
+            worker=worker,
+            copies=copies,
+            draining=draining,
+            locked=locked,
+        )
+
+    async def read_workspace(self, run: str, found: int) -> OwnedState | None:
+        """Its `last_copy` is a new number, above the one that was `found` on the disk."""
+        return await self._run("read_workspace", OwnedState | None, run=run, found=found)
+
+    async def adopt_workspace(self, run: str, worker: str, copy: int | None) -> bool:
+        return await self._run("adopt_workspace", bool, run=run, worker=worker, copy=copy)
+
+    async def note_snapshot(self, run: str, snapshot: str, by: str | None = None) -> None:
+        await self._run("note_snapshot", None, run=run, snapshot=snapshot, by=by)
+
+    async def replace_shell(self, run: str, shell: dict[str, str]) -> None:
+        await self._run("replace_shell", None, to_json(shell), run=run)
 
     async def migrate(self) -> list[str]:
         """The workers of an older release that stand in the way, if any do."""

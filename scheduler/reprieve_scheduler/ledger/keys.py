@@ -38,6 +38,11 @@ TEMPLATES = {
     "backlog": _OURS + "run:%s:backlog:%s",
     # Stream of a call's output. An entry's id is the offset at which its text ends.
     "output": _OURS + "output:%s",
+    # The OwnedRecord of a run's own workspace. It outlasts the run, for a worker that has been away.
+    "workspace": _OURS + "workspace:%s",
+    # For a disk: the open runs that own a workspace there, and a key while its worker may be restarting.
+    "workspaces_on": _OURS + "workspaces-on:%s",
+    "awaited": _OURS + "awaited:%s",
     # A category's queue as Celery knows it. Calls wait in one for each need: see needs.lua.
     "queue": "reprieve.%s",
     # Where a worker is told which of those to read.
@@ -91,6 +96,7 @@ TEMPLATES = {
     "outboxes": _OURS + "outboxes",
     "receivers": _OURS + "receivers",
     "outbox_channel": _OURS + "notices:outbox",
+    "workspaces_channel": _OURS + "notices:workspaces",
     "run_channel": _OURS + "notices:run:%s",
     # Nothing is published here. A client listens for as long as it lives.
     "caller_channel": _OURS + "notices:caller:%s",

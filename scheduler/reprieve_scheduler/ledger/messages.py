@@ -11,6 +11,7 @@ from reprieve_scheduler.ledger.records import (
     Ending,
     LogRecord,
     LuaList,
+    OwnedRecord,
     PromotedBy,
     RunRecord,
     Status,
@@ -28,12 +29,22 @@ class StartedRun:
     env: dict[str, str] | None = None  # Given only if the run was open already.
 
 
+@dataclass(frozen=True, kw_only=True)
+class OwnedWorkspace:
+    """What a run's own workspace was made from, its latest snapshot, and where its files are."""
+
+    source: str
+    snapshot: str | None = None
+    state: Literal["unmade", "on_disk", "saved", "deleted"]
+
+
 @dataclass(kw_only=True)
 class RunState:
     now: float
     run: RunRecord
     remaining: Remaining
     unfinished: int
+    owned: OwnedWorkspace | None = None
 
 
 @dataclass(kw_only=True)
@@ -139,6 +150,7 @@ class AttemptSpec:
     by_token: bool = False
     anywhere: bool = False
     disk: str | None = None  # Its run's, if that has one yet and the call needs it.
+    copy: int | None = None  # If its run owns its workspace: the copy in use, or 0 if the worker must ask.
     unsettled: bool = False  # Its run has yet to get the host or the pinned worker that the call needs.
     low: bool = False
     promoted_by: PromotedBy | None = None
@@ -231,6 +243,16 @@ class Beat:
     held: dict[str, int]  # For each token that the worker holds, the count of its instructions.
     ended_runs: LuaList[str]
     has_catalog: bool  # It holds this worker's offer.
+
+
+Chore = Literal["save", "delete", "wait"]
+"""What a worker is to do with its copy of an owned workspace. It waits while calls still use it."""
+
+
+@dataclass(kw_only=True)
+class OwnedState:
+    owned: OwnedRecord
+    shell: dict[str, str]
 
 
 @dataclass(kw_only=True)

@@ -266,6 +266,7 @@ class RunIdentity:
     name: str | None = None  # Unique among its tenant's open runs.
     parent: str | None = None
     resumes: str | None = None  # The landed run that it picks up from.
+    source: str | None = None  # If its family owns its workspace: what that was made from, in words.
 
 
 @dataclass(kw_only=True)
@@ -320,6 +321,27 @@ class RunRecord(NewRun):
 
 
 @dataclass(kw_only=True)
+class OwnedRecord:
+    """A workspace that a family of runs owns. Each copy of it has a number, and the highest counts."""
+
+    id: str = ""  # That of the family's first run.
+    tenant: str | None = None
+    source: dict[str, str] | None = None  # Until it is made. It may hold a login.
+    categories: list[str]  # Those whose tools need its disk. The first has the tools that make it.
+    unfit: dict[str, bool]  # The offers that cannot take its calls.
+    folder: str | None = None  # The `workspaces.folder` that its path lies in.
+    counted_on: str | None = None  # The disk in whose load it counts.
+    copy: int = 0  # The one in use, or 0 until it is made.
+    last_copy: int = 0  # The latest number given out.
+    snapshot: str | None = None  # The latest.
+    saving: bool | None = None  # A worker is saving it, and no call has used it since that began.
+    saved: bool | None = None  # `snapshot` has all its files, so it can move or be deleted.
+    saved_on: str | None = None  # The disk and the worker that it was saved from.
+    saved_by: str | None = None
+    discarded: bool | None = None  # Its run was closed on purpose, so it is deleted unsaved.
+
+
+@dataclass(kw_only=True)
 class Visit:
     run: str
     phase: Literal["jobs", "calls", "children"]
@@ -366,6 +388,8 @@ class WorkerRecord:
     offer: str | None = None  # The id of its offer.
     has: dict[str, bool] | None = None  # Its host and disks. False marks a disk's name from before a restart.
     disks: str | None = None  # A digest of its disks and their paths.
+    work_folder: str | None = None  # Where it keeps owned workspaces, and that folder's disk.
+    work_disk: str | None = None
     slots: int = 0
     busy: dict[str, int] = field(default_factory=dict)  # Slots held, by category.
     jobs: dict[str, int] = field(default_factory=dict)  # Jobs running, by category.

@@ -37,6 +37,7 @@ from reprieve_scheduler.ledger.records import (
     LuaList,
     NewCall,
     NewRun,
+    OwnedRecord,
     StoredResult,
     View,
 )
@@ -52,7 +53,14 @@ class Ledger(WorkerRequests, OutboxRequests):
     # Runs
 
     async def start_run(
-        self, run: NewRun, budget: Budget, env: Mapping[str, str], *, inherit_env: bool, inherit_shell: bool
+        self,
+        run: NewRun,
+        budget: Budget,
+        env: Mapping[str, str],
+        *,
+        inherit_env: bool,
+        inherit_shell: bool,
+        owned: OwnedRecord | None = None,
     ) -> StartedRun:
         return await self._run(
             "start_run",
@@ -62,6 +70,7 @@ class Ledger(WorkerRequests, OutboxRequests):
             budget=budget,
             inherit_env=inherit_env,
             inherit_shell=inherit_shell,
+            owned=owned,
         )
 
     async def reserve_id(self, nonce: str) -> str:

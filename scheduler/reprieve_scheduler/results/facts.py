@@ -8,6 +8,7 @@ from pydantic import ConfigDict, with_config
 from reprieve_policies.activity.waits import WaitingOn
 from reprieve_policies.limits.budget import Budget, Remaining
 from reprieve_policies.limits.resources import Usage
+from reprieve_scheduler.ledger.messages import OwnedWorkspace
 from reprieve_scheduler.ledger.records import PromotedBy, ShellChanges, Status
 
 Activity = Literal["working", "quiet", "unreachable"]
@@ -144,3 +145,5 @@ class RunInfo:
     budget: Budget
     remaining: Remaining
     expiry: Expiry | None
+    owned: OwnedWorkspace | None = None
+    """If it, or its first ancestor, was started with a `source`."""

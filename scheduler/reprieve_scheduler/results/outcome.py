@@ -94,6 +94,7 @@ def run_info(state: RunState) -> RunInfo:
         budget=run.budget,
         remaining=state.remaining,
         expiry=expiry_from(run.expiry) if run.expiry else None,
+        owned=state.owned,
     )
 
 

@@ -17,6 +17,7 @@ class Roots:
 
     def __init__(self, settings: Settings) -> None:
         self.own = [root.expanduser().resolve() for root in settings.workspace_roots]
+        self.work_folder = settings.workspaces.work_folder()
         self._tenants = settings.rules().tenant_rules
         roots = {name: settings.roots_of(name) for name in settings.tenants}
         for one, other in combinations(roots, 2):
@@ -37,6 +38,8 @@ class Roots:
 
     def objection(self, named: str, real: str, tenant: str | None, by_token: bool) -> str | None:
         """`real` is where the workspace `named` leads. A token's holder is not told that of a tenant's."""
+        if Path(real).is_relative_to(self.work_folder):
+            return f"{named} lies among the runs' own workspaces: attach to its run, or start from a snapshot"
         if tenant and not (rule := self._tenants[tenant]).has_workspace(real):
             return rule.outside_roots(tenant, named)
         if by_token and not tenant and (problem := closed_to_token(self._tenants.values(), named, real)):

@@ -11,6 +11,7 @@ from reprieve_workers.executors.programs.transfers import TransferExecutor
 from reprieve_workers.executors.python.executor import PythonExecutor
 from reprieve_workers.executors.sandbox.sandbox import Sandbox
 from reprieve_workers.executors.shell.executor import ShellExecutor
+from reprieve_workers.executors.workspaces.executor import WorkspaceExecutor
 from reprieve_workers.processes.guardian import Guardian
 from reprieve_workers.runtime.execution import Executor
 
@@ -30,6 +31,7 @@ def all_executors(settings: Settings, guardian: Guardian) -> list[Executor]:
         ShellExecutor(guardian, environment, sandbox),
         CommandExecutor(guardian, environment, settings, sandbox),
         TransferExecutor(guardian, environment, settings, sandbox),
+        WorkspaceExecutor(guardian, environment, settings, sandbox),
         LspExecutor(settings.lsp, guardian, of_server("lsp_"), sandbox),
         PythonExecutor(guardian, environment, settings, sandbox),
         *(

@@ -9,6 +9,8 @@ from typing import Any, Literal
 
 from reprieve_policies.limits.off_limits import OffLimits
 from reprieve_scheduler.dispatch.toolspec import ToolSpec
+from reprieve_scheduler.ledger.store import Ledger
+from reprieve_scheduler.redis.notices import Notices
 from reprieve_workers.processes.guardian import Tree
 from reprieve_workers.processes.usage import Tally
 from reprieve_workers.runtime.output_log import OutputLog
@@ -47,6 +49,8 @@ class Execution:
     """Its run's first ancestor, or its run if that has no parent."""
     by_token: bool = False
     """The holder of a token made the call."""
+    copy: int | None = None
+    """As in AttemptSpec. None if the call needs no files of a workspace that its run owns."""
     deadline: float = math.inf
     memory: int | None = None
     low_priority: bool = False
@@ -120,3 +124,22 @@ class Executor:
 
     async def close(self) -> None:
         """The worker is leaving. The guardian kills whatever this leaves running."""
+
+
+class WorkspaceOwner(Executor):
+    """The executor that looks after the workspaces that runs own."""
+
+    async def join(self, ledger: Ledger, notices: Notices, worker: str) -> None:
+        """Before any call."""
+
+    async def look_after(self) -> None:
+        """From the worker's first heartbeat, until it is cancelled."""
+
+    async def prepare(self, execution: Execution) -> Result | None:
+        """Sees that the call's files are on this disk. A result says why they are not."""
+
+    def begin_leaving(self) -> None:
+        """The worker has begun to drain."""
+
+    async def leave(self) -> None:
+        """Its last call has ended."""

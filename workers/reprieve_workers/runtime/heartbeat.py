@@ -89,8 +89,16 @@ class Heartbeat:
         }
         worker.disks.refresh()
         has = worker.disks.names | {worker.host: True}
+        folder = str(worker.toolbox.roots.work_folder)
         record = pool.with_load(
-            replace(self._record, draining=self.draining, has=has, disks=worker.disks.digest)
+            replace(
+                self._record,
+                draining=self.draining,
+                has=has,
+                disks=worker.disks.digest,
+                work_folder=folder,
+                work_disk=worker.disks.holding(folder).name,
+            )
         )
         beat = await self._ledger.heartbeat(
             record, activity, [run for each in executors for run in each.runs()], pool.directions

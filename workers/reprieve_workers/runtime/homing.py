@@ -1,6 +1,7 @@
 """Decides whether this worker keeps a call that it has claimed, and makes it its run's home if it does."""
 
 import os
+from pathlib import Path
 
 from reprieve_scheduler.ledger.messages import Claim
 from reprieve_workers.runtime.context import WorkerContext
@@ -21,6 +22,9 @@ async def keeps_call(worker: WorkerContext, token: str, claim: Claim) -> bool:
         why = f"its worker no longer has the disk that the run used at {attempt.workspace}: start a new run"
         await ledger.decline(token, why, [disks.digest], "disk")
         return False
+    if attempt.copy is not None and (problem := _make_owned(attempt.workspace)):
+        await ledger.decline(token, problem, [disks.digest], "folder")
+        return False
     if not os.path.isdir(attempt.workspace):  # noqa: PTH112 (a Path would take longer than the check)
         where = (
             "any more"
@@ -33,3 +37,15 @@ async def keeps_call(worker: WorkerContext, token: str, claim: Claim) -> bool:
     if attempt.unsettled or (disk and disk.name != attempt.disk):
         return await ledger.settle(token, disk.name if disk else None, disk.former if disk else None)
     return True
+
+
+def _make_owned(workspace: str) -> str | None:
+    """Only the folder. Its files follow, if the call needs them."""
+    folder = Path(workspace)
+    try:
+        if not folder.is_dir():
+            folder.parent.mkdir(0o700, parents=True, exist_ok=True)
+            folder.mkdir(exist_ok=True)
+    except OSError as error:
+        return f"the worker cannot make {workspace} ({error.strerror}): check its workspaces.folder"
+    return None

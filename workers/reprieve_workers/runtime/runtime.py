@@ -50,7 +50,7 @@ class Runtime:
         self._settings, self._categories = settings, categories
         self._ledger, self._notices, self._guardian = Ledger(settings), Notices(settings), Guardian()
         toolbox = Toolbox(settings, make_executors(settings, self._guardian))
-        disks = Disks(toolbox.roots.own, settings.shared_folders)
+        disks = Disks([*toolbox.roots.own, toolbox.roots.work_folder], settings.shared_folders)
         patient, stacks = self._ledger.with_timeout(math.inf), StackReader(self._guardian)
         self.worker = WorkerContext(settings, name, patient, toolbox, disks, stacks)
         self._supervisors: Supervisors = {}
@@ -85,6 +85,7 @@ class Runtime:
         self.worker.tasks.launch(sharing)
         self.worker.tasks.launch(self.worker.accountant.run(self._notices))
         await self._notices.listen(key("worker_channel", self.worker.name), self._hear)
+        await self.worker.toolbox.owner.join(self._ledger, self._notices, self.worker.name)
         questions = Questions(self._ledger, self._notices)
         await questions.answer(self.worker.name, STACKS, self._stacks_of, self.worker.tasks.launch)
         await self.worker.logs.open(self._ledger, questions, self.worker.tasks)
@@ -105,6 +106,7 @@ class Runtime:
         )
         self._guardian.run_at_our_death(*notice)
         await self._heartbeat.beat(pool)
+        self.worker.tasks.launch(self.worker.toolbox.owner.look_after())
         self.worker.tasks.launch(show_life(self._settings, self.worker.name))
         return self.worker.tasks.launch(self._heartbeat.keep_beating(pool))
 
@@ -129,6 +131,7 @@ class Runtime:
     def leave_within(self, seconds: float) -> None:
         self._leave_at = min(time.monotonic() + seconds, self._leave_at)
         self._heartbeat.draining = True
+        self.worker.toolbox.owner.begin_leaving()
 
     async def drain(self) -> None:
         """Let calls finish until the time given to `leave_within`, then end the rest."""
@@ -143,6 +146,7 @@ class Runtime:
         give_up = time.monotonic() + self._settings.grace + self._settings.redis_timeout
         while supervisors and time.monotonic() < give_up:
             await asyncio.sleep(0.02)
+        await self.worker.toolbox.owner.leave()
         if self._courier:
             await self._courier.last_round()
 

@@ -142,6 +142,7 @@ class Supervisor:
             tenant=attempt.tenant,
             family=attempt.family or ids.run_of(self.id),
             by_token=attempt.by_token,
+            copy=None if attempt.anywhere else attempt.copy,
             output=OutputLog(
                 self._settings.output_chars,
                 self._settings.output_kept,

@@ -10,12 +10,12 @@ from reprieve_scheduler.dispatch.catalog import Catalog
 from reprieve_scheduler.dispatch.offers import publish_offer, read_catalog
 from reprieve_scheduler.dispatch.toolspec import ToolSpec
 from reprieve_scheduler.errors import SettingsError
-from reprieve_scheduler.ledger.messages import Claim
+from reprieve_scheduler.ledger.messages import AttemptSpec, Claim
 from reprieve_scheduler.ledger.store import Ledger
 from reprieve_scheduler.settings.model import Settings
 from reprieve_scheduler.settings.roots import Roots
 from reprieve_scheduler.settings.secrets import Secrets
-from reprieve_workers.runtime.execution import Execution, Executor, Result
+from reprieve_workers.runtime.execution import Execution, Executor, Result, WorkspaceOwner
 from reprieve_workers.runtime.masks import Masks
 from reprieve_workers.tools.authoring.context import ToolError, ending_for
 
@@ -28,6 +28,7 @@ class Toolbox:
         self.secrets = Secrets(self.catalog.rules)
         self.masks = Masks(settings)
         self.executors = executors
+        self.owner = next((each for each in executors if isinstance(each, WorkspaceOwner)), WorkspaceOwner())
         self._listings: dict[Executor, list[ToolSpec]] = {executor: [] for executor in self.executors}
         self._by_tool: dict[str, Executor] = {}
         self.roots = Roots(settings)
@@ -70,7 +71,14 @@ class Toolbox:
         await self.masks.publish(ledger)
         off_limits = next((each.off_limits for each in self.executors if each.off_limits), None)
         self._offer = await publish_offer(
-            ledger, worker, self.catalog, categories, self.roots.own, off_limits, self._webhooks
+            ledger,
+            worker,
+            self.catalog,
+            categories,
+            self.roots.own,
+            off_limits,
+            self._webhooks,
+            str(self.roots.work_folder),
         )
         return self._offer
 
@@ -83,9 +91,22 @@ class Toolbox:
             problem := catalog.objection(attempt.tool, claim.args)
         ):
             return problem
+        if attempt.copy is not None:
+            return self._objection_to_owned(attempt)
         # Links are followed once, so that the tool gets the folder that was checked.
         named, attempt.workspace = attempt.workspace, os.path.realpath(attempt.workspace)
         return self._outside_roots(named, attempt.workspace, attempt.tenant, attempt.by_token)
+
+    def _objection_to_owned(self, attempt: AttemptSpec) -> str | None:
+        *folder, run, name = attempt.workspace.split("/")
+        here = f"{self.roots.work_folder}/{run}/{name}"
+        if attempt.anywhere:  # It needs only a folder to start in, and this one may be empty.
+            attempt.workspace = here
+        if attempt.workspace != here:
+            return (
+                f"the run's workspace is in {'/'.join(folder)}, which is not the worker's workspaces.folder"
+            )
+        return None if os.path.realpath(here) == here else f"the workspace {here} has been replaced by a link"
 
     async def decline(self, ledger: Ledger, token: str, claim: Claim, why: str) -> None:
         everyones = await read_catalog(ledger, self.catalog.rules)
@@ -102,6 +123,8 @@ class Toolbox:
             return Result("refused", error=f"nothing ran: {objection}")
         execution.env = execution.env | self.secrets.of(execution.tool)
         try:
+            if execution.copy is not None and (failure := await self.owner.prepare(execution)):
+                return failure
             return await self._by_tool[execution.tool].execute(execution)
         except ToolError as error:
             return Result(**ending_for(error))

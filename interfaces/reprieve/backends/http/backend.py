@@ -15,6 +15,7 @@ from reprieve.client.wire import ServerLimits
 from reprieve_policies.limits.rules import Rules, StoreRule
 from reprieve_scheduler.dispatch.listing import UnfinishedCall
 from reprieve_scheduler.dispatch.runs import check_start
+from reprieve_scheduler.dispatch.sources import checked_source
 from reprieve_scheduler.dispatch.toolspec import ToolInfo
 from reprieve_scheduler.errors import NotFound, UsageError
 from reprieve_scheduler.results.facts import RunInfo
@@ -42,6 +43,8 @@ class HttpBackend:
         check_start(request.budget, request.env, workspace)
         fields = vars(request) | {
             "workspace": workspace or None,
+            "source": None if request.source is None else checked_source(request.source),
+            "lazily": True,
             "env": None if request.env is None else dict(request.env),
             "pin": None if request.pin is None else bool(request.pin),
             "resume": in_path("run", request.resume) if request.resume else None,

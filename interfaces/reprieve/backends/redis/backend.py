@@ -1,5 +1,6 @@
 """Starts and finds runs, for a principal who may."""
 
+import os
 from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
@@ -8,9 +9,10 @@ from typing import TYPE_CHECKING
 from reprieve.backends.redis.run import RedisRun
 from reprieve.client.backend import Backend, Principal, Role, RunRequest
 from reprieve.client.once import nonce
+from reprieve.client.owned import snapshot
 from reprieve_policies.limits.rules import Rules
 from reprieve_scheduler import ids
-from reprieve_scheduler.dispatch import tenancy
+from reprieve_scheduler.dispatch import sources, tenancy
 from reprieve_scheduler.dispatch.connection import Connection
 from reprieve_scheduler.dispatch.runs import start_run
 from reprieve_scheduler.dispatch.toolspec import ToolInfo
@@ -50,19 +52,18 @@ class RedisBackend:
             if not (landing := await (await self._reached(earlier)).landing()):
                 raise UsageError(f"run {earlier.id} has nothing to resume from: call its land() first")
         tenant = earlier.tenant if earlier else scope or None
-        given, local = (
-            request.workspace or (earlier.workspace if earlier else "."),
-            self._principal.role == "local",
-        )
-        here = request.callers_folder
-        if here and await tenancy.is_for_token(self.connection, here, tenant):
-            given = Path(here, given)
-        folder = await tenancy.workspace_for(
-            self.connection, given, tenant, trusted=self._trusted, local=local
-        )
+        source, owned, folder = await self._source_for(request, earlier, tenant), None, ""
+        if source:
+            owned = sources.owned_record(await self.connection.dispatcher.catalog(fresh=True), source, tenant)
+            place = ids.workspace_hash(sources.in_words(source, with_ref=False))
+        else:
+            given = request.workspace or (earlier.workspace if earlier else ".")
+            place = ids.workspace_hash(folder := await self._folder_for(request, given, tenant))
+        goes_on = earlier is not None and source is not None and not request.source
         identity = RunIdentity(
             workspace=folder,
-            place=ids.workspace_hash(folder),
+            place=earlier.place if earlier and goes_on else place,
+            source=sources.in_words(source) if source else None,
             agent=request.agent or (earlier.agent if earlier else None),
             pin=bool(request.pin),
             priority="low" if "low" in (request.priority, earlier and earlier.priority) else None,
@@ -79,12 +80,44 @@ class RedisBackend:
             same_folder,
             abandon_after=request.abandon_after,
             nonce=nonce("start", self._scope, request),
+            owned=owned,
         )
         if started.env is not None:
-            _require_same(request, folder, started.run, started.env)
+            _require_same(request, identity, started.run, started.env)
         run = await self._reached(started.run)
         run.resumed = landing
         return run
+
+    async def _folder_for(
+        self, request: RunRequest, given: str | os.PathLike[str], tenant: str | None
+    ) -> str:
+        here = request.callers_folder
+        if here and await tenancy.is_for_token(self.connection, here, tenant):
+            given = Path(here, given)
+        local = self._principal.role == "local"
+        return await tenancy.workspace_for(self.connection, given, tenant, trusted=self._trusted, local=local)
+
+    async def _source_for(
+        self, request: RunRequest, earlier: RunRecord | None, tenant: str | None
+    ) -> dict[str, str] | None:
+        if request.source is None:
+            if not (earlier and earlier.source and not request.workspace):
+                return None
+            return {
+                "snapshot": await snapshot(await self._reached(earlier), with_source=True),
+                "with_source": "yes",
+            }
+        if request.workspace:
+            raise UsageError("a run with a source gets a workspace of its own: leave out one of the two")
+        source = {name: str(value) for name, value in sources.checked_source(request.source).items()}
+        if path := sources.local_path(source.get("git", "")):
+            source["git"] = await self._folder_for(request, path, tenant)
+        elif tenant:
+            await tenancy.rule_of(self.connection.dispatcher, tenant, trusted=self._trusted)
+        tenancy.require_sandbox_if_set(
+            await self.connection.dispatcher.catalog(fresh=True), self.connection.settings
+        )
+        return source
 
     async def attach(self, run_id: str) -> RedisRun:
         # A run's owner and folder never change, and its last call found the catalog current.
@@ -94,7 +127,7 @@ class RedisBackend:
 
     async def _reached(self, run: RunRecord, fresh: bool = True) -> RedisRun:
         # A trusted client may have started a run with no tenant in a tenant's folder.
-        if not (self._trusted or run.tenant):
+        if not (self._trusted or run.tenant or run.source):
             tenancy.require_open_to_token(
                 await self.connection.dispatcher.catalog(fresh=fresh), run.workspace
             )
@@ -112,7 +145,7 @@ class RedisBackend:
             folder: tenancy.why_closed_to_token(catalog, folder)
             for folder in {run.workspace for run in found}
         }
-        return [run for run in found if not closed[run.workspace]]
+        return [run for run in found if run.owned or not closed[run.workspace]]
 
     async def unfinished(self) -> list["UnfinishedCall"]:
         from reprieve_scheduler.dispatch.listing import unfinished_calls
@@ -142,10 +175,11 @@ class RedisBackend:
         await self.connection.close()
 
 
-def _require_same(request: RunRequest, folder: str, run: RunRecord, env: dict[str, str]) -> None:
+def _require_same(request: RunRequest, asked: RunIdentity, run: RunRecord, env: dict[str, str]) -> None:
     """For a request that found its name taken by an open run. What it did not state is no conflict."""
     conflicts = {
-        "workspace": request.workspace and folder != run.workspace,
+        "workspace": request.workspace and asked.workspace != run.workspace,
+        "source": request.source and asked.source != run.source,
         "env": request.env is not None and dict(request.env) != env,
         "pin": request.pin is not None and bool(request.pin) != run.pin,
     }

@@ -82,6 +82,7 @@ class RedisRun(RunCalls):
         identity = RunIdentity(
             workspace=mine.workspace,
             place=mine.place,
+            source=mine.source,
             pin=mine.pin,
             parent=self.id,
             tenant=mine.tenant,

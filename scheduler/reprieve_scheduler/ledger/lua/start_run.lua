@@ -1,5 +1,5 @@
 -- Opens a run, or finds the open one of the same name. ARGV[2] is its environment.
--- Reads the runs that it descends from or resumes. Writes the run, its name, environment and shell, `runs` and `history`.
+-- Reads the runs that it descends from or resumes. Writes the run, its name, environment, shell and workspace, `runs` and `history`.
 local MOST_ANCESTORS = 100
 local run, budget = input.run, input.budget
 local existing = load_run(run.name and redis.call('GET', name_key(run)) or run.id)
@@ -26,6 +26,7 @@ end
 
 local resumed = input.inherit_shell and load_run(run.resumes)
 if resumed then run.disk, run.settled_by = head_of(resumed).disk, head_of(resumed).settled_by end
+if input.owned then own_workspace(run, input.owned) end
 
 local wall, tokens = least(budget.wall, above.seconds), least(budget.tokens, above.tokens)
 run.budget, run.started, run.touched, run.expires = budget, now, now, 0

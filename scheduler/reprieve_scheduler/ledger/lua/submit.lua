@@ -23,14 +23,15 @@ if run.catalog ~= input.catalog then
   for name, value in pairs(decode(ARGV[3])) do run.rules[name] = value end
 end
 
-local have, step, rules = remaining(run), run.step, run.rules
+local is_budgeted = not (run.source and is_collecting(call))
+local have, step, rules = is_budgeted and remaining(run) or {}, is_budgeted and run.step or nil, run.rules
 call.step, call.unplanned = step and step.index, input.catalog == '' or nil
 if input.low or run.priority then call.low_until = now + rules.max_queue / 2 end
 call.queue, call.pinned_to = key.queue(call.category) .. '@', call.affinity and run.pins[call.affinity] -- Until it is routed.
 
 local function refusal()
   local function refused(clock_name, why) return {status = 'refused', clock = clock_name, error = why} end
-  if run.landed then return refused(run.expiry and run.expiry.clock, 'the run has landed') end
+  if run.landed and is_budgeted then return refused(run.expiry and run.expiry.clock, 'the run has landed') end
   if have.seconds and have.seconds <= rules.min_useful then
     return refused('insufficient_budget', string.format('the run has %.1f s of working time left', have.seconds))
   end
@@ -57,6 +58,8 @@ local function refusal()
     return refused(nil, (first_full_gate(call) or call.gates[1]).limit .. ', and ' .. rules.max_queue_depth ..
       ' calls already wait their turn (max_queue_depth): try later')
   end
+  local vanished = run.source and not call.anywhere and why_vanished(run)
+  if vanished then return refused(nil, vanished) end
   if call.pinned_to and not load_worker(call.pinned_to) then return state_is_gone(run, call, call.pinned_to) end
   call.retry_after = breaker_wait(run, call)
   if call.retry_after then
@@ -65,7 +68,7 @@ local function refusal()
   end
 end
 
-fit_limits(call, run, input.max_soft, input.background)
+fit_limits(call, is_budgeted and run or {rules = rules}, input.max_soft, input.background)
 local ending = refusal()
 add_call(run, call)
 if ARGV[4] then redis.call('HSET', key.store(run.id), field.audited(call.id), ARGV[4]) end -- For the audit trail.

@@ -51,7 +51,8 @@ class Folders:
         unshared = private | dict.fromkeys([*roots, *tenants], "workspaces")
         # The worker's own roots are left out: by default they are its folder, which may hold a toolchain.
         closed = dict.fromkeys(
-            [stacks_folder().resolve(), settings.logs_folder()], "Reprieve's stored data"
+            [stacks_folder().resolve(), settings.logs_folder(), settings.workspaces.work_folder()],
+            "Reprieve's stored data",
         ) | {root: f"the workspaces of tenant {name}" for root, name in tenants.items()}
         read = _configured("read", settings.sandbox.read, unshared, closed)
         write = _configured("write", settings.sandbox.write, unshared, closed)
@@ -118,6 +119,7 @@ def _private_paths(settings: Settings, homes: Path) -> dict[Path, str]:
     private = dict.fromkeys(real([Path.home()]), "the home of the worker's user") | private
     private |= dict.fromkeys(real([stacks_folder()]), "Reprieve's stored data")
     private |= dict.fromkeys(filter(None, [settings.workspaces.store_folder()]), "the store")
+    private |= {settings.workspaces.work_folder(): "the runs' own workspaces"}
     return private | {homes: "the runs' home folders", settings.logs_folder(): "the logs of calls' output"}
 
 

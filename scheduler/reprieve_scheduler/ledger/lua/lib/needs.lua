@@ -5,6 +5,7 @@
 --   disk:ID      the disk that the run's files are on
 --   host:ID      the loopback and processes of the run's job
 --   server       no need: that job is known to serve, so even a worker that is draining takes the call
+--   owned        no need: the run owns its workspace, which may move to another disk. See workspaces.lua
 --   not:ID       any worker but those with this offer, or this set of disks
 --   low          no need: it takes only a slot that nothing else wants
 
@@ -51,7 +52,7 @@ local function queue_for(run, call)
   if call.pinned_to then
     labels[1] = 'worker:' .. call.pinned_to
   else
-    if not call.anywhere then labels[1] = head.disk end
+    if not call.anywhere then labels[1] = run.source and head.disk .. ',owned' or head.disk end
     if head.host and needs_host(head, call) then labels[#labels + 1] = head.host .. (head.servers and ',server' or '') end
     local plain = #labels
     for id in pairs(call.unfit or {}) do labels[#labels + 1] = 'not:' .. id end
@@ -71,7 +72,8 @@ local function has_label(worker, label)
   local avoided = string.match(label, '^not:(.*)')
   if avoided then return avoided ~= worker.offer and avoided ~= worker.disks end
   local has = (worker.has or {})[label]
-  return has or has == false and not is_alive(label) or label == 'low' or label == 'server' or label == 'worker:' .. worker.name
+  return has or has == false and not is_alive(label) or label == 'low' or label == 'server' or label == 'owned' or
+    label == 'worker:' .. worker.name
 end
 
 -- The first of a queue's needs that the worker does not meet.

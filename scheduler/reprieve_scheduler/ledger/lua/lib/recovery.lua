@@ -9,7 +9,7 @@ local function resolve_calls_of(name, why)
     if not token then break end
     local call, run = owned_call(token)
     if call then
-      rescue(run, call, 'worker ' .. name .. ' ' .. why)
+      rescue(run, call, 'worker ' .. name .. ' ' .. why .. (run.source and '; ' .. snapshot_in_words(run) or ''))
       if call.affinity and call.status == 'lost' then state_is_gone(run, call, name) end
     end
     redis.call('HDEL', held, token)
@@ -37,7 +37,7 @@ local function resolve_stranded(run, call, host)
 end
 
 -- Calls that wait for a worker which has gone end with its state. Those that wait for a host move on once it takes no
--- commands, or their run has no more need of it.
+-- commands, or their run has no more need of it. Those that wait for an owned workspace follow it, or end with its disk.
 local function resolve_stranded_calls()
   for _, queue in ipairs(redis.call('ZRANGE', key.queues, 0, -1)) do
     local worker, host = string.match(queue, '@worker:([^,]+)'), string.match(queue, 'host:[^,]+')
@@ -47,6 +47,7 @@ local function resolve_stranded_calls()
       is_stranded = resolve_stranded(load_run(run_of(id)), load_call(id), host)
       id = first_waiting(queue)
     end
+    if string.find(queue, ',owned', 1, true) and first_waiting(queue) and not is_read(queue) then resolve_deserted(queue) end
   end
 end
 

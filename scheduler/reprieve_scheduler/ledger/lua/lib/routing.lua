@@ -1,5 +1,6 @@
 -- Puts a call in the queue of its needs, and says why it is still there.
 local function route(run, call)
+  if run.source and not call.anywhere then move_if_deserted(head_of(run)) end
   call.queue = queue_for(run, call)
   enqueue(run, call)
 end
@@ -42,6 +43,7 @@ local function prospects_of(call)
   end
   add_cost(5 * #all_workers())
   local way_out = need and string.find(need, '^disk:') and '; a new run could use another disk' or ''
+  if way_out ~= '' and string.find(call.queue, ',owned', 1, true) then way_out = '; ' .. snapshot_in_words(load_run(call.run)) end
   if need and takers == 0 then return 0, 'no ready ' .. call.category .. ' worker ' .. in_words(call, need) .. way_out end
   if need then return takers, 'every ' .. call.category .. ' worker that ' .. in_words(call, need) .. ' is busy' end
   return takers, takers > 0 and call.low_until and 'its priority is low, and no slot is free' or nil

@@ -61,7 +61,9 @@ local function require_run(id, scope)
 end
 
 local function require_open(run)
-  if run.closed then fail('run_closed', 'run ' .. run.id .. ' is closed (' .. run.closed_why .. '): start a new run') end
+  if not run.closed then return end
+  fail('run_closed', 'run ' .. run.id .. ' is closed (' .. run.closed_why .. '): start a new run' ..
+    (run.source and '; ' .. snapshot_in_words(run) or ''))
 end
 
 local function left(limit, used) return limit and math.max(0, limit - used) end
@@ -79,5 +81,8 @@ end
 
 -- The RunState of messages.py, as JSON.
 local function state_of(run)
-  return encode({now = now, run = run, remaining = remaining(run), unfinished = redis.call('SCARD', key.unfinished(run.id))})
+  return encode({
+    now = now, run = run, remaining = remaining(run), unfinished = redis.call('SCARD', key.unfinished(run.id)),
+    owned = describe_owned(run),
+  })
 end

@@ -10,6 +10,7 @@ local function mark_closed(run, why, by)
   save_run(run)
   redis.call('ZREM', key.runs, run.id)
   remember_run(run)
+  if run.source and not run.parent then give_up_workspace(run, why) end
   if why ~= 'by its owner' then raise_event(run, 'run.closed', {why = why}) end
   redis.call('PUBLISH', key.run_channel(run.id), '{}')
 end

@@ -1,0 +1,1 @@
+"""The workspaces that runs own: making, saving, restoring and deleting them."""
