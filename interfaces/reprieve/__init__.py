@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from reprieve_scheduler.errors import SettingsError as SettingsError
     from reprieve_scheduler.errors import StoreError as StoreError
     from reprieve_scheduler.errors import TooLarge as TooLarge
+    from reprieve_scheduler.errors import TreeError as TreeError
     from reprieve_scheduler.errors import Unreachable as Unreachable
     from reprieve_scheduler.errors import UsageError as UsageError
     from reprieve_scheduler.results.executed import CallFailed as CallFailed
@@ -50,8 +51,8 @@ _HOMES = {
     "reprieve_policies.limits.resources": "Usage",
     "reprieve_scheduler.dispatch.toolspec": "ToolInfo",
     "reprieve_scheduler.errors": (
-        "NewerFormat NotFound ReprieveError RunClosed SettingsError StoreError TooLarge Unreachable "
-        "UsageError"
+        "NewerFormat NotFound ReprieveError RunClosed SettingsError StoreError TooLarge TreeError "
+        "Unreachable UsageError"
     ),
     "reprieve_scheduler.results.executed": "CallFailed Executed",
     "reprieve_scheduler.results.facts": "Expiry InFlight Limits",

@@ -45,6 +45,10 @@ class NotInStore(StoreError):
     """It has been deleted, or was written to another store."""
 
 
+class TreeError(ReprieveError):
+    """A folder could not be packed, unpacked or compared, and is as it was."""
+
+
 class NewerFormat(ReprieveError):
     """Redis holds data written by a later release."""
 

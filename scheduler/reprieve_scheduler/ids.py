@@ -1,9 +1,10 @@
 """Names of runs, calls and workspaces. A call's id ends with its run's, so one id finds both."""
 
 import hashlib
+import re
 import secrets
 
-from reprieve_scheduler.errors import UsageError
+from reprieve_scheduler.errors import NotFound, UsageError
 
 
 def _digest(data: bytes, length: int) -> str:
@@ -47,3 +48,13 @@ def checked(id: object) -> str:
     if not isinstance(id, str):
         raise UsageError(f"an id is text, not {type(id).__name__}: pass an outcome's or a run's `.id`")
     return id
+
+
+def new_snapshot_id() -> str:
+    return "snap-" + secrets.token_hex(12)
+
+
+def checked_snapshot(id: object) -> str:
+    if not (isinstance(id, str) and re.fullmatch(r"snap-[0-9a-f]{24}", id.strip())):
+        raise NotFound(f"{id!r:.80} is not a snapshot's id, which `snapshot` and `upload_folder` return")
+    return id.strip()

@@ -2,6 +2,7 @@
 
 import pytest
 import schemathesis
+import zstandard
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from schemathesis.checks import not_a_server_error
@@ -75,6 +76,8 @@ def test_generated_requests_meet_no_server_error(stack):
             ok(api.get(f"/runs/{run}/completions?timeout=30"))
             if "landing" in operation.path:
                 ok(api.post(f"/runs/{run}/landing"))
+            if operation.path.startswith("/v1/snapshots/"):
+                real["id"] = api.post("/snapshots", content=zstandard.compress(bytes(1024))).json()["id"]
             statuses = fuzz(operation, real, checks)
             is_made_up = operation.label.endswith("GET /v1/runs/{run}/parcels/{name}")
             assert is_made_up or statuses - {401, 404}, f"no request got as far as {operation.label}"

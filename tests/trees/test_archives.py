@@ -10,9 +10,8 @@ import tarfile
 import pytest
 import zstandard
 
-from reprieve_scheduler.errors import TooLarge
+from reprieve_scheduler.errors import TooLarge, TreeError
 from reprieve_scheduler.trees import archives, folders
-from reprieve_scheduler.trees.folders import TreeError
 from tests.trees.support import everything, packed, unpacked, write
 
 
@@ -171,7 +170,9 @@ def test_a_folder_of_any_depth_can_be_removed(work):
         os.close(above)
     os.symlink(work.with_name("outside"), "link", dir_fd=folder)
     os.close(folder)
-    with pytest.raises(TreeError, match="nested more than 200 deep"):
-        packed(work)
-    folders.remove(work)
+    try:
+        with pytest.raises(TreeError, match="nested more than 200 deep"):
+            packed(work)
+    finally:
+        folders.remove(work)  # pytest could not.
     assert everything(work.parent).keys() == {"outside", "outside/kept"}

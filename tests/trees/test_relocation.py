@@ -73,10 +73,12 @@ def test_a_fork_has_its_own_links_and_shell_and_spoils_no_checksum(tmp_path):
 
 
 def test_an_uploaded_folders_own_files_keep_its_path(tmp_path):
-    local, work = tmp_path / "app", tmp_path / "own"
+    local, work = tmp_path / "my app", tmp_path / "own"
     same = {"notes": str(local), "bin/run": str(local), "v/bin/other": f"{local}-old {local}2 /usr{local}"}
     write(local, same | {"v/pyvenv.cfg": "", "v/bin/run": f"#!{local}/v/bin/python"})
+    write(local, {(record := "v/site-packages/a.dist-info/direct_url.json"): local.as_uri()})
     unpacked(packed(local), work)
+    assert (work / record).read_text() == work.as_uri()
     assert {name: (work / name).read_text() for name in same} == same
     assert (work / "v/bin/run").read_text() == f"#!{work}/v/bin/python"
 
@@ -88,3 +90,12 @@ def test_a_patch_to_a_relocated_file_applies_to_the_source(tmp_path):
     write(fork, {"config": (fork / "config").read_text() + "more\n"})
     git(parent, "apply", input=patch_of(fork, tmp_path / "side/source"))
     assert (parent / "config").read_text() == f"root={fork}\nmore\n"
+
+
+def test_an_uploaded_worktree_does_not_share_the_originals_branch(tmp_path):
+    git(committed(tmp_path / "main", {"a": ""}), "worktree", "add", "-q", "../tree")
+    git(tmp_path / "main", "worktree", "add", "-q", "inner")
+    for name in ("tree", "main"):
+        unpacked(packed(tmp_path / name), tmp_path / f"{name}-copy")
+    assert everything(tmp_path / "tree-copy").keys() == {"a"}
+    assert (tmp_path / "main-copy/inner/.git").read_text().startswith(f"gitdir: {tmp_path}/main-copy/")

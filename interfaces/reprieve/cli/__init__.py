@@ -26,6 +26,7 @@ _MODULES = (
     "mcp",
     "serve",
     "runs",
+    "snapshots",
 )
 _ALONE = {"ps": ("monitoring",)} | dict.fromkeys(("exec", "upload", "download"), ("programs",))
 

@@ -90,6 +90,29 @@ class AsyncClient:
         """The tools that workers have published, or those that its tenant has."""
         return await self.backend.tools()
 
+    async def upload_folder(self, path: str | os.PathLike[str], *, tenant: str | None = None) -> str:
+        """Make a snapshot of a folder on this machine, ignored files too, and return its id.
+
+        tenant: whose it is, which outranks the setting.
+        Raises TooLarge past `workspaces.max_size`, TreeError if it cannot be read, and StoreError.
+        """
+        from reprieve.client import local_folders
+
+        return await local_folders.upload(self.backend, path, tenant)
+
+    async def download_snapshot(self, id: str, path: str | os.PathLike[str]) -> None:
+        """Unpack a snapshot into a new or empty folder on this machine, wholly or not at all.
+
+        Raises NotFound, TreeError if it cannot be unpacked, and StoreError.
+        """
+        from reprieve.client import local_folders
+
+        await local_folders.download(self.backend, id, path)
+
+    async def delete_snapshot(self, id: str) -> None:
+        """Delete a snapshot. Runs that started from it go on. Raises NotFound or StoreError."""
+        await (await self.backend.snapshots()).delete(id)
+
 
 async def _warn_of_what_it_keeps(run: RunBackend, asked: RunRequest) -> None:
     """An open run that was found by its name may differ from the request."""

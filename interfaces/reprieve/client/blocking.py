@@ -123,3 +123,6 @@ class Client:
     attach = _blocking_run(AsyncClient.attach)
     tools = _blocking(AsyncClient.tools)
     runs = _blocking(AsyncClient.runs)
+    upload_folder = _blocking(AsyncClient.upload_folder)
+    download_snapshot = _blocking(AsyncClient.download_snapshot)
+    delete_snapshot = _blocking(AsyncClient.delete_snapshot)

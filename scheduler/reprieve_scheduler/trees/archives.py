@@ -10,8 +10,8 @@ from typing import IO
 import zstandard
 
 from reprieve_policies.quantities import format_size
-from reprieve_scheduler.errors import TooLarge
-from reprieve_scheduler.trees.folders import CHUNK, DEEPEST, TreeError, shown
+from reprieve_scheduler.errors import TooLarge, TreeError
+from reprieve_scheduler.trees.folders import CHUNK, DEEPEST, shown
 from reprieve_scheduler.trees.tar_format import GLOBAL, HARD_LINK, LARGEST_COMMENT, Member, Reader
 
 MOST_ENTRIES = 2_000_000

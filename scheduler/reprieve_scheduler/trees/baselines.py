@@ -15,8 +15,8 @@ from typing import IO, NamedTuple
 
 import zstandard
 
+from reprieve_scheduler.errors import TreeError
 from reprieve_scheduler.trees import folders
-from reprieve_scheduler.trees.folders import TreeError
 from reprieve_scheduler.trees.scratch_git import scratch_git
 from reprieve_scheduler.trees.unignored import Found, unignored
 

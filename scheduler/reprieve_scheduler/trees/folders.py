@@ -12,17 +12,13 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from reprieve_scheduler import ids
-from reprieve_scheduler.errors import ReprieveError, TooLarge
+from reprieve_scheduler.errors import TooLarge, TreeError
 
 CHUNK = 2**20
 DEEPEST = 200
 """Each level keeps a descriptor open."""
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY
 _VANISHED = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENXIO)
-
-
-class TreeError(ReprieveError):
-    """A folder could not be packed, unpacked or compared, and is as it was."""
 
 
 def shown(path: str) -> str:

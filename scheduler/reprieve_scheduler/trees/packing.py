@@ -26,7 +26,7 @@ def pack(
     """Writes `folder` to `out`, with the `shell` state and a `baseline` file. Raises TreeError."""
     with folders.explained(f"pack {folder}"):
         manifest = Manifest(spellings(folder), owned, dict(shell or {}))
-        packer = _Packer(out, max_size)
+        packer = _Packer(out, max_size, manifest)
         packer.write(tar_format.header(manifest.member()))
         status = Path(folder).stat()
         with folders.open_folder(None, manifest.paths[-1]) as top:
@@ -41,8 +41,8 @@ def pack(
 
 
 class _Packer:
-    def __init__(self, out: IO[bytes], max_size: int) -> None:
-        self._out, self._tally = out, Tally(max_size)
+    def __init__(self, out: IO[bytes], max_size: int, manifest: Manifest) -> None:
+        self._out, self._tally, self._manifest = out, Tally(max_size), manifest
         self._compressor = zstandard.ZstdCompressor(write_checksum=True, threads=2).compressobj()
         self._pending = bytearray()
         self._first_names: dict[tuple[int, int, int], str] = {}
@@ -83,6 +83,8 @@ class _Packer:
 
     def _add_file(self, file: folders.Opened, path: str, mode: int) -> None:
         status = file.status
+        if path.rpartition("/")[2] == ".git" and self._borrows_a_repository(file, path):
+            return
         if status.st_nlink > 1:
             # A deleted file's number can go to a new one.
             identity = status.st_dev, status.st_ino, status.st_mtime_ns
@@ -91,3 +93,11 @@ class _Packer:
                 return
         size, data = file.contents()
         self.add(Member(FILE, path, mode, status.st_mtime_ns, size), data)
+
+    def _borrows_a_repository(self, file: folders.Opened, path: str) -> bool:
+        """With an uploaded worktree's `.git`, every copy would commit to the original's branch."""
+        pointer = os.fsdecode(os.pread(file.descriptor, 4096, 0))
+        if self._manifest.owned or not pointer.startswith("gitdir:"):
+            return False
+        target = Path(self._manifest.paths[-1], path).parent / pointer.removeprefix("gitdir:").strip()
+        return not any(map(Path(os.path.normpath(target)).is_relative_to, self._manifest.paths))

@@ -14,6 +14,7 @@ import stat
 from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
+from urllib.parse import quote
 
 from reprieve_scheduler.trees import folders
 from reprieve_scheduler.trees.archives import Manifest
@@ -38,12 +39,18 @@ def spellings(folder: str | Path) -> list[str]:
     return [os.path.abspath(folder), os.path.realpath(folder)]  # noqa: PTH100
 
 
+def _in_url(path: bytes) -> bytes:
+    """As pip records where an editable install is."""
+    return quote(path).encode()
+
+
 class Relocation:
     """It is told of each entry as that is unpacked, and then changes those that need it."""
 
     def __init__(self, manifest: Manifest, folder: str | Path) -> None:
         pairs = zip(map(os.fsencode, manifest.paths), map(os.fsencode, spellings(folder)), strict=False)
         self._new = {old: new for old, new in pairs if old not in (new, b"/")}
+        self._new = {_in_url(old): _in_url(new) for old, new in self._new.items()} | self._new
         self._is_whole = manifest.owned and all(len(old) == len(new) for old, new in self._new.items())
         olds = b"|".join(map(re.escape, sorted(self._new, key=len, reverse=True))) or b"(?!)"
         self._old = re.compile(

@@ -7,11 +7,11 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
-from reprieve_scheduler.trees.folders import TreeError
+from reprieve_scheduler.errors import TreeError
 
 
 class ScratchGit:
@@ -30,23 +30,25 @@ class ScratchGit:
         env = {"GIT_DIR": str(self.repository), "GIT_WORK_TREE": str(self.folder), "GIT_FLUSH": "1"}
         env |= {"GIT_CONFIG_NOSYSTEM": "1", "GIT_ATTR_NOSYSTEM": "1", "PATH": os.environ.get("PATH", "")}
         pipe = subprocess.PIPE
-        with tempfile.TemporaryFile(dir=self.folder) as complaint:
+        with tempfile.TemporaryFile() as complaint:
             process = subprocess.Popen(
                 [git, *arguments], cwd=self.folder, env=env, stdin=pipe, stdout=pipe, stderr=complaint
             )
             assert process.stdin and process.stdout
             try:
-                with process.stdout, suppress(BrokenPipeError), process.stdin:
+                with process.stdout, process.stdin:
                     yield process.stdin, process.stdout
-                process.wait()
+                # `check-ignore` ends with 1 if nothing was ignored.
+                has_failed = process.wait() not in (0, 1)
+            except BrokenPipeError:
+                has_failed = True
             finally:
                 process.kill()
                 process.wait()
-            # `check-ignore` ends with 1 if nothing was ignored.
-            if process.returncode not in (0, 1):
+            if has_failed:
                 complaint.seek(0)
                 cause = complaint.read(500).decode(errors="replace").strip().partition("\n")[0]
-                raise TreeError(f"git failed: {cause or 'it was stopped, or the disk is full'}")
+                raise TreeError(f"git failed: {cause or 'it was stopped'}")
 
 
 @contextmanager

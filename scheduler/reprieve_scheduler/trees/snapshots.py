@@ -1,22 +1,23 @@
 """Keeps archives in the store, each for one tenant, until nobody has used it for `workspaces.keep`."""
 
 import io
-import re
-import secrets
+import os
 import tempfile
 import time
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any, cast
 
+from reprieve_scheduler import ids
 from reprieve_scheduler.errors import NotFound, NotInStore
 from reprieve_scheduler.storage.store import Store, Writer
-from reprieve_scheduler.trees import folders, patches
+from reprieve_scheduler.trees import archives, folders, patches
 from reprieve_scheduler.trees.packing import pack
 from reprieve_scheduler.trees.unpacking import unpack
 
 _FOLDER = "snapshots"
-_ID = re.compile(r"snap-[0-9a-f]{24}")
+_BASELINES_KEPT = 3
 _UNFINISHED_FOR = 86400
 """After this long without a new part, its writer has died."""
 
@@ -32,10 +33,15 @@ class Snapshots:
 
     def writer(self) -> tuple[str, Writer]:
         """A new id, and where to write its archive."""
-        id = "snap-" + secrets.token_hex(12)
+        id = ids.new_snapshot_id()
         writer = self.store.writer(f"{_FOLDER}/{id}")
-        writer.facts["tenant"] = self._tenant
+        writer.facts = {"tenant": self._tenant, "keep": self.store.keep}
         return id, writer
+
+    def check_start(self, id: str) -> None:
+        """Raises TreeError if it is no archive at all. Its members are checked as they are unpacked."""
+        with archives.reading(self.open(id), self.store.max_size):
+            pass
 
     def use(self, id: str) -> str:
         """Starts its `keep` again, and returns its key."""
@@ -66,12 +72,12 @@ class Snapshots:
         return unpack(self.open(id), folder, self.store.max_size, baseline=baseline, carried=carried)
 
     def diff(self, id: str, folder: str | Path, side: Path, out: IO[bytes]) -> None:
-        """Writes the patch from a snapshot to `folder`. The latest one's baseline is kept in `side`."""
-        archive = self.open(id)
-        if not (baseline := side / id).exists():
+        """Writes the patch from a snapshot to `folder`. The latest baselines are kept in `side`."""
+        archive = self.open(id)  # Even if it is not read, it must be there, and is used.
+        if not (baseline := side / ids.checked_snapshot(id)).exists():
             with folders.explained(f"compare {folder}"):
                 side.mkdir(parents=True, exist_ok=True)
-                for earlier in side.glob("snap-*"):
+                for earlier in sorted(side.glob("snap-*"), key=os.path.getmtime)[:-_BASELINES_KEPT]:
                     earlier.unlink(missing_ok=True)
                 copy = tempfile.mkdtemp(prefix=".snapshot-", dir=side)
                 try:
@@ -84,8 +90,7 @@ class Snapshots:
         return cast(IO[bytes], _Parts(self.store.read(self.use(id))))
 
     def _key(self, id: str) -> str:
-        if not (isinstance(id, str) and _ID.fullmatch(id)):
-            raise NotFound(f"{id!r:.80} is not a snapshot's id, which `snapshot` and `upload_folder` return")
+        id = ids.checked_snapshot(id)
         try:
             if self.store.facts(key := f"{_FOLDER}/{id}")["tenant"] == self._tenant or self._reaches_all:
                 return key
@@ -101,8 +106,11 @@ def remove_expired(store: Store) -> None:
     """Of every tenant. It also removes what a writer that died has left."""
     now = time.time()
     for entry in store.entries(_FOLDER):
-        is_old = now - entry.touched > (store.keep if entry.is_whole else _UNFINISHED_FOR)
-        if is_old and store.entries(entry.key) == [entry]:  # A long list goes out of date.
+        age, keep = now - entry.touched, store.keep if entry.is_whole else _UNFINISHED_FOR
+        if entry.is_whole and age > keep:
+            with suppress(NotInStore):  # It may be another installation's, which keeps them for longer.
+                keep = store.facts(entry.key)["keep"]
+        if age > keep and store.entries(entry.key) == [entry]:  # A long list goes out of date.
             store.delete(entry.key)
 
 

@@ -9,7 +9,8 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import IO, NamedTuple
 
-from reprieve_scheduler.trees.folders import CHUNK, TreeError, shown
+from reprieve_scheduler.errors import TreeError
+from reprieve_scheduler.trees.folders import CHUNK, shown
 
 FILE, HARD_LINK, LINK, FOLDER, FIFO, GLOBAL = b"0", b"1", b"2", b"5", b"6", b"g"
 END = bytes(1024)

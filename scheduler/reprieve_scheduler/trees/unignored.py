@@ -14,8 +14,8 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import IO, NamedTuple
 
+from reprieve_scheduler.errors import TreeError
 from reprieve_scheduler.trees import folders
-from reprieve_scheduler.trees.folders import TreeError
 from reprieve_scheduler.trees.scratch_git import ScratchGit
 
 _LARGEST_RULES = 2**22

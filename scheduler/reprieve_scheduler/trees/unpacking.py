@@ -9,9 +9,10 @@ from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import IO
 
+from reprieve_scheduler.errors import TreeError
 from reprieve_scheduler.trees import archives, baselines, folders
 from reprieve_scheduler.trees.archives import BASELINE, Archive
-from reprieve_scheduler.trees.folders import TreeError, shown
+from reprieve_scheduler.trees.folders import shown
 from reprieve_scheduler.trees.relocation import Relocation
 from reprieve_scheduler.trees.tar_format import FIFO, FILE, FOLDER, HARD_LINK, LINK, Member
 
@@ -30,6 +31,7 @@ def unpack(
     baseline: Path | None = None,
     carried: bool = False,
     destined_for: str | Path | None = None,
+    may_replace: bool = True,
 ) -> dict[str, str]:
     """Makes `folder` or replaces its contents, and returns the shell state. Raises TreeError.
 
@@ -48,6 +50,8 @@ def unpack(
             top = opened.enter_context(folders.open_folder(None, str(real), 0o700))
             # An empty folder may be a mount, or lie in one that is not ours to write.
             is_empty = not folders.listed(top, "")
+            if not (is_empty or may_replace):
+                raise TreeError("it is not empty")
             stage = Path(tempfile.mkdtemp(prefix=".unpacking-", dir=real if is_empty else real.parent))
             opened.callback(_discard, stage)
             for name in ("new", "old"):
@@ -63,7 +67,7 @@ def unpack(
                 relocation.apply(new)
             shell = relocation.shell(archive.manifest.shell)
             builder.finish_folders()
-            _exchange(top, new, old, stage.name)
+            _move_all([(new, top)] if is_empty else [(top, old), (new, top)])
             undo.pop_all()
         if builder.top:
             with suppress(PermissionError):  # The folder may be another user's.
@@ -77,11 +81,11 @@ def _discard(stage: Path) -> None:
         folders.remove(stage)
 
 
-def _exchange(top: int, new: int, old: int, stage: str) -> None:
-    """The folder itself stays, since a sandbox may have it mounted."""
+def _move_all(moves: list[tuple[int, int]]) -> None:
+    """Each folder's entries to another. The folder itself stays, since a sandbox may have it mounted."""
     with ExitStack() as undo:
-        for source, target in ((top, old), (new, top)):
-            for name in folders.listed(source, "").keys() - {stage}:
+        for source, target in moves:
+            for name in folders.listed(source, ""):
                 with suppress(FileNotFoundError):
                     folders.move(source, name, target)
                     undo.callback(folders.move, target, name, source)

@@ -1,6 +1,7 @@
 """Deletes from the store what nobody will collect, as when a client or a worker has died."""
 
 import asyncio
+import itertools
 import logging
 import time
 from contextlib import suppress
@@ -14,21 +15,30 @@ from reprieve_scheduler.storage.store import Store
 log = logging.getLogger("reprieve.worker")
 
 _EVERY = 60
+_TURNS_FOR_SNAPSHOTS = 30
 _STILL_READ_FOR = 600  # Closing a run stops its commands, whose callers then fetch their output.
 
 
 async def keep_sweeping(settings: Settings, ledger: Ledger) -> None:
     store, has_failed = Store(settings), False
-    while True:
+    for turn in itertools.count(1):
         try:
             with suppress(Unreachable):
                 await sweep_transfers(store, ledger, settings.retention)
+            if turn % _TURNS_FOR_SNAPSHOTS == 2:  # Not the first, while the worker is starting.
+                await asyncio.to_thread(_sweep_snapshots, store)
             has_failed = False
         except StoreError as error:
             if not has_failed:
                 log.warning("%s", error)
             has_failed = True
         await asyncio.sleep(_EVERY)
+
+
+def _sweep_snapshots(store: Store) -> None:
+    from reprieve_scheduler.trees.snapshots import remove_expired
+
+    remove_expired(store)
 
 
 async def sweep_transfers(store: Store, ledger: Ledger, retention: float) -> None:

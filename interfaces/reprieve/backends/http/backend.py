@@ -10,6 +10,7 @@ from pathlib import Path
 from reprieve.backends.http.notes import Notes
 from reprieve.backends.http.run import HttpRun, in_path
 from reprieve.backends.http.server import Request, Server, new_key
+from reprieve.backends.http.snapshots import HttpSnapshots
 from reprieve.client.backend import Backend, Principal, RunRequest
 from reprieve.client.wire import ServerLimits
 from reprieve_policies.limits.rules import Rules, StoreRule
@@ -70,6 +71,9 @@ class HttpBackend:
 
     async def tools(self) -> list[ToolInfo]:
         return await self.server.ask(list[ToolInfo], Request("GET", "/tools"))
+
+    async def snapshots(self, tenant: str | None = None) -> HttpSnapshots:
+        return HttpSnapshots(self.server, self._tenant if tenant is None else tenant)
 
     async def rules(self, *, fresh: bool = False) -> Rules:
         """Those that the server tells a token. The rest are defaults."""

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from reprieve.backends.redis.run import RedisRun
-from reprieve.client.backend import Backend, Principal, Role, RunRequest
+from reprieve.client.backend import Backend, Principal, Role, RunRequest, SnapshotBackend
 from reprieve.client.once import nonce
 from reprieve.client.owned import snapshot
 from reprieve_policies.limits.rules import Rules
@@ -39,14 +39,17 @@ class RedisBackend:
     def acting_for(self, principal: Principal) -> Backend:
         return RedisBackend(self.connection, principal)
 
-    async def start_run(self, request: RunRequest) -> RedisRun:
-        if request.tenant not in (None, self._scope) and not self._trusted:
-            raise UsageError("the token says whose a run is: leave out tenant")
-        if request.tenant == "":
+    def _scope_for(self, tenant: str | None) -> str | None:
+        if tenant not in (None, self._scope) and not self._trusted:
+            raise UsageError("the token says whose a run or a snapshot is: leave out tenant")
+        if tenant == "":
             raise UsageError("tenant is empty: give a tenant's name, or None")
+        return tenant or self._scope
+
+    async def start_run(self, request: RunRequest) -> RedisRun:
         if request.priority not in (None, "normal", "low"):
             raise UsageError(f'priority must be "normal" or "low", not {request.priority!r}')
-        scope, earlier, landing = request.tenant or self._scope, None, None
+        scope, earlier, landing = self._scope_for(request.tenant), None, None
         if request.resume:
             earlier = (await self.connection.ledger.read_run(ids.checked(request.resume), scope)).run
             if not (landing := await (await self._reached(earlier)).landing()):
@@ -160,6 +163,14 @@ class RedisBackend:
         if self._scope:
             await tenancy.rule_of(self.connection.dispatcher, self._scope, trusted=self._trusted)
         return (await self.connection.dispatcher.catalog(fresh=True)).listing(self._scope)
+
+    async def snapshots(self, tenant: str | None = None) -> SnapshotBackend:
+        from reprieve.backends.redis.snapshots import StoredSnapshots
+        from reprieve_scheduler.trees.snapshots import Snapshots
+
+        if scope := self._scope_for(tenant):
+            await tenancy.rule_of(self.connection.dispatcher, scope, trusted=self._trusted)
+        return StoredSnapshots(Snapshots(await self.connection.store(), scope, reaches_all=scope is None))
 
     async def rules(self, *, fresh: bool = False) -> Rules:
         return (await self.connection.dispatcher.catalog(fresh=fresh)).rules
