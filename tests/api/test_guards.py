@@ -64,6 +64,19 @@ def test_a_token_reaches_only_its_own_tenant(stack):
         assert ok(red.post(f"/runs/{runs[1]['id']}/calls", json=JOB))["status"] == "refused"
 
 
+def test_a_tenant_without_shell_has_no_exec_and_transfers_only_in_its_workspace(stack):
+    (stack.folder / "red/theirs").write_text("theirs")
+    (stack.folder / "blue/way-out").symlink_to(stack.folder / "red")
+    with stack.client(url=stack.api.url, token=BLUE).start_run() as run:
+        assert "does not have the tool shell" in run.exec(["true"]).outcome.error
+        run.upload("mine", b"mine")
+        assert run.download("mine") == b"mine"
+        for path in ("../red/theirs", "way-out/theirs", stack.folder / "red/theirs"):
+            for transfer, data in ((run.download, None), (run.upload, b"mine")):
+                with pytest.raises(PermissionError, match="outside the workspace"):
+                    transfer(path, data)
+
+
 def test_generated_requests_meet_no_server_error(stack):
     schema = schemathesis.openapi.from_url(f"{stack.api.url}/openapi.json")
     checks = [not_a_server_error, status_code_conformance, response_schema_conformance]

@@ -4,7 +4,7 @@ from importlib.metadata import version
 
 from fastapi import Depends, FastAPI
 
-from reprieve.api import calls, first_page, problems, programs, runs, snapshots, tool_calls
+from reprieve.api import calls, first_page, owned, problems, programs, runs, snapshots, tool_calls
 from reprieve.api.replies import Problem
 from reprieve.api.requests import Service, bearer_token
 from reprieve.client.async_client import AsyncClient
@@ -38,6 +38,7 @@ def build_app(service: Service) -> FastAPI:
         runs.router,
         programs.router,
         snapshots.router,
+        owned.router,
     ):  # Each route is tried in turn.
         app.include_router(router, prefix="/v1", dependencies=[Depends(bearer_token)])
     app.include_router(first_page.router)

@@ -8,9 +8,11 @@ from typing import Any, Self
 from reprieve.backends.redis.backend import connect
 from reprieve.client.async_run import AsyncRun, held
 from reprieve.client.backend import Backend, Role, RunBackend, RunRequest
+from reprieve.client.owned import until_made
 from reprieve_policies.limits.budget import Budget
 from reprieve_policies.limits.tenants import Priority
 from reprieve_scheduler import ids
+from reprieve_scheduler.dispatch.sources import Source
 from reprieve_scheduler.dispatch.toolspec import ToolInfo
 from reprieve_scheduler.errors import SettingsError
 from reprieve_scheduler.results.facts import RunInfo
@@ -51,6 +53,7 @@ class AsyncClient:
         self,
         workspace: str | os.PathLike[str] | None = None,
         *,
+        source: Source | None = None,
         budget: Budget | None = None,
         agent: str | None = None,
         env: Mapping[str, str] | None = None,
@@ -64,19 +67,27 @@ class AsyncClient:
 
         workspace: its folder, as workers see it. By default the current one, or that of the run it resumes.
           With a `url`, where the token may not work in the current one, its own default stands in for it.
+        source: instead, a fresh folder of its own, which closing the run deletes. It is made from
+          {"git": URL, "ref": REF}, {"snapshot": ID} or {"empty": True} before this returns.
         budget: its limits. agent: a name to group runs by. env: laid over the worker's environment.
         pin: keep its shell calls on one worker. resume: the id of a landed run to pick up from.
         name: if an open run has this name, that one is returned as it is.
         tenant: whose it is, which outranks the setting. priority: "low" lets other runs go first.
 
         Raises UsageError if the workspace or tenant will not do, or the open run of that `name` has another
-        `workspace`, `env` or `pin` than is stated here.
+        `workspace`, `source`, `env` or `pin` than is stated here. For a source it also raises UsageError if
+        that cannot be cloned or no worker is ready, NotFound for a snapshot, and as `Run.snapshot` does.
         """
-        request = RunRequest(workspace, budget, agent, env, pin, resume, name, tenant, priority)
+        request = RunRequest(
+            workspace, budget, agent, env, pin, resume, name, tenant, priority, source=source
+        )
         run = await self.backend.start_run(request)
         if name and not resume:
             await _warn_of_what_it_keeps(run, request)
-        return await held(run, owner=True)
+        handle = await held(run, owner=True)
+        if source or resume:
+            await until_made(run)
+        return handle
 
     async def attach(self, run_id: str) -> AsyncRun:
         """A handle on an existing run, from any process. Leaving it only detaches. Raises NotFound."""

@@ -11,7 +11,15 @@ from pydantic_core import from_json
 
 from reprieve.client.backend import RunBackend
 from reprieve_scheduler import ids
-from reprieve_scheduler.errors import NotFound, NotInStore, ReprieveError, StoreError, TooLarge, UsageError
+from reprieve_scheduler.errors import (
+    NotFound,
+    NotInStore,
+    ReprieveError,
+    StoreError,
+    TooLarge,
+    TreeError,
+    UsageError,
+)
 from reprieve_scheduler.results.executed import CallFailed
 from reprieve_scheduler.results.facts import JsonText
 from reprieve_scheduler.results.outcome import Outcome
@@ -19,7 +27,9 @@ from reprieve_scheduler.storage.parcels import Contents, Parcel, in_chunks
 
 # The soft limit only frees the call's slot, and being the caller's own, it opens no breaker.
 _LIMITS = {"soft": 15, "on_soft": "promote"}
-_RAISED = {kind.__name__: kind for kind in (StoreError, NotInStore, TooLarge, NotFound, UsageError)}
+_RAISED = {
+    kind.__name__: kind for kind in (StoreError, NotInStore, TooLarge, TreeError, NotFound, UsageError)
+}
 
 
 async def to_its_end(

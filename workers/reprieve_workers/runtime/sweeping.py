@@ -7,10 +7,11 @@ import time
 from contextlib import suppress
 
 from reprieve_scheduler.errors import StoreError, Unreachable
+from reprieve_scheduler.ledger.keys import key
 from reprieve_scheduler.ledger.store import Ledger
 from reprieve_scheduler.settings.model import Settings
 from reprieve_scheduler.storage.parcels import TRANSFERS
-from reprieve_scheduler.storage.store import Store
+from reprieve_scheduler.storage.store import Store, detached
 
 log = logging.getLogger("reprieve.worker")
 
@@ -26,7 +27,7 @@ async def keep_sweeping(settings: Settings, ledger: Ledger) -> None:
             with suppress(Unreachable):
                 await sweep_transfers(store, ledger, settings.retention)
             if turn % _TURNS_FOR_SNAPSHOTS == 2:  # Not the first, while the worker is starting.
-                await asyncio.to_thread(_sweep_snapshots, store)
+                await detached(_sweep_snapshots, store)
             has_failed = False
         except StoreError as error:
             if not has_failed:
@@ -43,10 +44,11 @@ def _sweep_snapshots(store: Store) -> None:
 
 async def sweep_transfers(store: Store, ledger: Ledger, retention: float) -> None:
     """A run that this Redis does not know may be another installation's, so only its age counts."""
-    found = await asyncio.to_thread(store.entries, TRANSFERS)
+    found = await detached(store.entries, TRANSFERS)
     entries = [(each, each.key.split("/")[1]) for each in found if "/" in each.key]
-    runs = await ledger.read_runs(list({run for _, run in entries}))
-    closed = {state.run.id for state in runs if state.run.closed}
+    runs = {run for _, run in entries}
+    runs -= {state.run.id for state in await ledger.read_runs(list(runs))}  # These are open.
+    closed = {run for run in runs if await ledger.command("EXISTS", key("run", run))}
     for entry, run in entries:
         if time.time() - entry.touched > (_STILL_READ_FOR if run in closed else max(retention, 3600)):
-            await asyncio.to_thread(store.delete, entry.key)
+            await detached(store.delete, entry.key)
