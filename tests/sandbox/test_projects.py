@@ -78,6 +78,26 @@ def test_settings_in_the_workspace_stay_hidden_and_whole_and_git_does_not_notice
         assert "private" not in str(run.call("read_file", {"path": ".env"})) + sh("cat .env").output
         assert sh("echo x > .env").status == "failed"
     assert (project / "reprieve.toml").read_text() == f"{ON}# private\n"
+    assert (project / ".env").read_text() == "KEY=private\n"
+
+
+def test_placeholders_are_unseen_by_git_and_go_with_the_last_sandbox(tmp_path, monkeypatch):
+    def status():
+        return subprocess.check_output(["git", "status", "--porcelain"], text=True)
+
+    monkeypatch.chdir(tmp_path)
+    subprocess.run(["git", "init", "-q"], check=True)
+    excluded = (tmp_path / ".git/info/exclude").read_text()
+    with reprieve.local(sandbox={"enabled": True, "network": False}) as client:
+        first, second = client.start_run(), client.start_run()
+        for run in (first, second):
+            assert run.call("shell", {"command": "echo x > .env"}, soft=60).status == "failed"
+        assert status() == ""
+        first.close()
+        assert second.call("shell", {"command": "sleep 2; echo x > .env"}, soft=60).status == "failed"
+        (tmp_path / "reprieve.toml").write_text(ON)
+    assert status() == "?? reprieve.toml\n" and not (tmp_path / ".env").exists()
+    assert (tmp_path / ".git/info/exclude").read_text() == excluded
 
 
 def test_local_refuses_before_any_call_a_folder_that_it_loads_tools_from(project, monkeypatch):

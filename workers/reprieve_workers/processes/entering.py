@@ -16,6 +16,8 @@ from itertools import count
 _NEW_MOUNTS, _NEW_IPC, _NEW_USERS, _NEW_PIDS, _NEW_NETWORK = 1 << 17, 1 << 27, 1 << 28, 1 << 29, 1 << 30
 _NS_GET_USERNS = 0xB701
 _NO_PROGRAMS_OR_DEVICES, _REMOUNT, _BIND = 14, 32, 4096
+_OPEN_TREE, _MOVE_MOUNT, _MOUNT_SETATTR, _AT_FDCWD = 428, 429, 442, -100
+_CLONE, _FROM_EMPTY_PATH, _NO_FOLLOW, _EMPTY_PATH, _RECURSIVE = 1, 4, 0x100, 0x1000, 0x8000
 _PR_SET_DUMPABLE, _PR_CAPBSET_READ, _PR_CAPBSET_DROP, _PR_SET_NO_NEW_PRIVS = 4, 23, 24, 38
 _PR_CAP_AMBIENT, _RAISE, _CAP_SETPCAP = 47, 2, 8
 _NETLINK_SOCK_DIAG = 4
@@ -48,7 +50,9 @@ def settle(pidfd: int, covers: Mapping[str, str], for_server: bool = False) -> N
     _checked(_libc.mount(None, b"/proc", None, _REMOUNT | _NO_PROGRAMS_OR_DEVICES, b"hidepid=ptraceable"))
     for path, cover in covers.items():
         with suppress(FileNotFoundError, PermissionError):  # Then no command can reach it either.
-            if not os.path.samefile(path, cover):  # noqa: PTH121
+            if path == cover:
+                _freeze(os.fsencode(path))
+            elif not os.path.samefile(path, cover):  # noqa: PTH121
                 _checked(_libc.mount(os.fsencode(cover), os.fsencode(path), None, _BIND, None))
     # For an ordinary user, bubblewrap nests a second user namespace in the one that owns the rest.
     if not os.path.samefile("/proc/1/ns/user", "/proc/self/ns/user"):  # noqa: PTH121
@@ -69,6 +73,19 @@ def settle(pidfd: int, covers: Mapping[str, str], for_server: bool = False) -> N
 def lay_down_rank() -> None:
     """We stay out of commands' sight, and can read no more of /proc than they can."""
     _set_capabilities(effective=0, permitted=1 << _KEEPERS_RANK, inheritable=0)
+
+
+def _freeze(path: bytes) -> None:
+    """Mounts it on itself, read-only, even if it is a link. Mounts that lie in it stay as they are."""
+    copy = _libc.syscall(_OPEN_TREE, _AT_FDCWD, path, _CLONE | _RECURSIVE | _NO_FOLLOW | os.O_CLOEXEC)
+    _checked(copy)
+    try:
+        if not os.fstatvfs(copy).f_flag & os.ST_RDONLY:
+            read_only = struct.pack("QQQQ", 1, 0, 0, 0)
+            _checked(_libc.syscall(_MOUNT_SETATTR, copy, b"", _EMPTY_PATH, read_only, ctypes.c_size_t(32)))
+            _checked(_libc.syscall(_MOVE_MOUNT, copy, b"", _AT_FDCWD, path, _FROM_EMPTY_PATH))
+    finally:
+        os.close(copy)
 
 
 def _set_capabilities(effective: int, permitted: int, inheritable: int) -> None:

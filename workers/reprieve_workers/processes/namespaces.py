@@ -14,7 +14,7 @@ import struct
 import subprocess
 import sys
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from reprieve_workers.processes import entering
@@ -35,6 +35,7 @@ class Namespaces:
     def __init__(self, first: int, hold: int, covers: Mapping[str, str], network: bool) -> None:
         self.first, self.covers, self.network = first, covers, network
         self.id = next(_ids)
+        self._hidden = covers
         self.hold = hold
         self._covered = list(map(_version_of, covers))
         self._diagnostics: socket.socket | None = None
@@ -69,15 +70,18 @@ class Namespaces:
         found = self.stat(path)
         return bool(found and file and os.path.samestat(found, file))
 
-    def renew_if_uncovered(self) -> bool:
+    def renew_if_uncovered(self, frozen: Iterable[Path]) -> bool:
         """Linux takes the cover off a file that the host replaces, as editors do. A new keeper puts it back.
 
         So we then take another `id`, and keepers and runners that entered before are not used again.
+        What is `frozen` is covered with itself, read-only.
         """
-        before, self._covered = self._covered, list(map(_version_of, self.covers))
-        if before != self._covered:
+        before, self._covered = self._covered, list(map(_version_of, self._hidden))
+        thawed = {str(path): str(path) for path in frozen if self._is_writable(path)}
+        self.covers = {**self._hidden, **thawed}
+        if is_uncovered := bool(thawed) or before != self._covered:
             self.id = next(_ids)
-        return before != self._covered
+        return is_uncovered
 
     def open_terminal(self) -> tuple[int, int]:
         """As `os.openpty`, but one that has a name inside."""
@@ -113,6 +117,16 @@ class Namespaces:
                     os.close(descriptor)
             if self._diagnostics:
                 self._diagnostics.close()
+
+    def _is_writable(self, path: Path) -> bool:
+        try:
+            found = self._open(path, os.O_PATH | os.O_NOFOLLOW)
+        except OSError:
+            return False
+        try:
+            return not os.fstatvfs(found).f_flag & os.ST_RDONLY
+        finally:
+            os.close(found)
 
     def _open(self, path: Path | str, flags: int) -> int:
         how = struct.pack("QQQ", flags | os.O_CLOEXEC, 0, _RESOLVE_IN_ROOT | _RESOLVE_NO_MAGICLINKS)

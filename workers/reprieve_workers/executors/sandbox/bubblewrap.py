@@ -13,7 +13,7 @@ from pathlib import Path
 
 from reprieve_workers.executors.sandbox.homes import Home
 from reprieve_workers.executors.sandbox.layout import HOME, SCRATCH, Layout
-from reprieve_workers.executors.sandbox.links import lies_in
+from reprieve_workers.executors.sandbox.links import lies_in, real_folder
 from reprieve_workers.executors.sandbox.network import Network
 from reprieve_workers.processes.family import read_proc, status_of
 from reprieve_workers.processes.namespaces import Namespaces
@@ -186,9 +186,6 @@ def _mounts(home: Home, layout: Layout) -> Iterator[str]:
 def _require_real(made: Namespaces, folders: Iterable[Path]) -> None:
     """A command may have swapped one for a link since it was checked, and bubblewrap would follow that."""
     for folder in folders:
-        found = os.open(folder, os.O_PATH)
-        try:
-            if Path(f"/proc/self/fd/{found}").readlink() != folder or not made.shows(folder, os.fstat(found)):
+        with real_folder(folder) as found:
+            if not made.shows(folder, os.fstat(found)):
                 raise OSError(f"{folder} was replaced meanwhile")
-        finally:
-            os.close(found)

@@ -18,6 +18,7 @@ _NO_ROUTE = re.compile(
     r"|(could not|failed to) connect to (?!localhost|127\.|server)",
     re.IGNORECASE,
 )
+_IN_GITS_FOLDER = re.compile(rf"\.git/.*{_CAUSES}|config file .*(resource busy|{_CAUSES})")
 _FAR_PATH = re.compile(r"(?:^|[\s'\"\u2018])((?:\.\.)?/[^\s'\"\u2019:]+)")
 _ALWAYS_THERE = ("/usr", "/bin", "/sbin", "/lib", "/etc", "/proc", "/sys", "/dev")
 _END = 2000
@@ -35,6 +36,8 @@ def note_on(
             "The sandbox hides this folder's repository, whose .git is outside the folders that this run "
             "may use. Do not run git init."
         )
+    if _IN_GITS_FOLDER.search(output) and (note := _about_git(output, workspace, in_namespaces)):
+        return note
     if not in_namespaces and _NO_TERMINAL.search(output):
         return (
             "The sandbox lets no command open a terminal, so pexpect, script and tmux cannot work here. "
@@ -55,6 +58,21 @@ def note_on(
             "address only if the operator lists it in sandbox.allow_hosts."
         )
     return " ".join(["The sandbox may be the cause.", *facts]) if facts else None
+
+
+def _about_git(output: str, workspace: Path, in_namespaces: bool) -> str | None:
+    if not _repository_is_outside(workspace):
+        is_pruning = in_namespaces and ".git/worktrees/" in output
+        return "The sandbox keeps worktrees that lie outside it. They are not missing." if is_pruning else None
+    text = (
+        "Others use this repository too, so the sandbox keeps its config, hooks and list of worktrees "
+        "read-only. For a setting, use git config --global."
+    )
+    if in_namespaces:
+        return text
+    if os.path.lexists(workspace / ".git"):
+        return f"{text} You can commit, but not delete a ref, as a rebase does."
+    return f"{text} From this subfolder you can read it, but not commit."
 
 
 def _about_files(workspace: Path, settings: SandboxSettings, in_namespaces: bool) -> str:

@@ -13,8 +13,9 @@ from reprieve_workers.executors.sandbox.folders import Folders
 from reprieve_workers.executors.sandbox.homes import Home, Homes
 from reprieve_workers.executors.sandbox.layout import Layout, layout_of
 from reprieve_workers.executors.sandbox.network import Network
-from reprieve_workers.executors.sandbox.own_settings import reserve
-from reprieve_workers.executors.sandbox.repository import Repository
+from reprieve_workers.executors.sandbox.placeholders import Placeholders
+from reprieve_workers.executors.sandbox.repository import REDIRECTION, Repository
+from reprieve_workers.executors.sandbox.replacements import Replacements
 from reprieve_workers.executors.sandbox.variables import INDEXES, PROXIES
 from reprieve_workers.processes.guardian import Guardian
 from reprieve_workers.processes.namespaces import Namespaces
@@ -49,7 +50,8 @@ class Held:
             indexes,
         )
         self._name = hashlib.sha256(repr(alike).encode()).hexdigest()[:12]
-        self._held: dict[Namespaces, Layout] = {}
+        self._held: dict[Namespaces, tuple[Layout, Placeholders]] = {}
+        self._replacements = Replacements(self._tend)
         self._tending: asyncio.Task[None] | None = None
 
     def try_one(self, homes: Homes) -> None:
@@ -57,7 +59,7 @@ class Held:
         run = secrets.token_hex(3)  # So short that another worker does not take it for a run, and remove it.
         try:
             home = homes.make(run, homes.root, {})
-            layout = layout_of(self._folders, home.temporary, Repository([], []))
+            layout = layout_of(self._folders, home.temporary, Repository())
             namespaces, _ = bubblewrap.hold_sandbox(home, self._name, layout, self._network, is_trial=True)
             try:
                 namespaces.diagnostics()
@@ -68,11 +70,21 @@ class Held:
 
     async def hold(self, home: Home, layout: Layout, environment: dict[str, str]) -> Namespaces:
         """Raises OSError."""
-        reserve(layout.settings, layout.workspace)
-        namespaces, is_new = await asyncio.to_thread(
-            bubblewrap.hold_sandbox, home, self._name, layout, self._network, is_trial=False
-        )
-        self._held[namespaces] = layout
+        repository = layout.repository
+        repository.prepare()
+        placeholders = Placeholders([file for file in layout.settings if layout.workspace in file.parents])
+        try:
+            placeholders.reserve()
+            namespaces, is_new = await asyncio.to_thread(
+                bubblewrap.hold_sandbox, home, self._name, layout, self._network, is_trial=False
+            )
+        except BaseException:
+            placeholders.let_go(is_unused=True)
+            raise
+        self._held[namespaces] = layout, placeholders
+        namespaces.renew_if_uncovered(repository.frozen(layout.workspace))
+        watched = [repository.shared / name for name in (REDIRECTION, "config")] if repository.shared else []
+        self._replacements.watch(namespaces, [*layout.covers, *watched])
         self._tending = self._tending or asyncio.create_task(self._keep_tending())
         for file in layout.settings if is_new else ():
             with suppress(OSError):
@@ -95,13 +107,23 @@ class Held:
             await asyncio.wait_for(
                 asyncio.gather(*gone), None if patiently else self._grace + _STOPPED_WITHIN
             )
-        self._held.pop(namespaces, None)
-        await asyncio.to_thread(_end, namespaces)
+        if namespaces in self._held:
+            layout, placeholders = self._held.pop(namespaces)
+            self._replacements.forget(namespaces)
+            placeholders.let_go(is_unused=await asyncio.to_thread(_end, namespaces))
+            layout.repository.undo_redirection()
 
-    def close(self) -> None:
-        """Our holds end with our process."""
+    async def close(self) -> None:
+        """Our holds would end with our process, but would leave files in the user's project."""
         if self._tending:
             self._tending.cancel()
+        in_projects = [
+            each for each, (layout, _) in self._held.items() if layout.settings or layout.repository.shared
+        ]
+        for tree in self._guardian.trees_in(*in_projects):
+            tree.begin_stop(_ENDS_WITHIN)
+        await asyncio.gather(*map(self.release, in_projects))
+        self._replacements.close()
 
     async def _show_to_git(self, inside: Namespaces, file: Path, cover: Path, env: dict[str, str]) -> None:
         with os.fdopen(os.memfd_create("shown"), "rb") as shown, Path(os.devnull).open("wb") as ignored:
@@ -117,21 +139,28 @@ class Held:
             cover.chmod(file.stat().st_mode & 0o777 | 0o600)
 
     def _cover_again(self, namespaces: Namespaces) -> None:
-        layout = self._held[namespaces]
-        reserve(layout.settings, layout.workspace)
-        if namespaces.renew_if_uncovered():
+        layout, placeholders = self._held[namespaces]
+        layout.repository.undo_redirection()
+        placeholders.reserve()
+        if namespaces.renew_if_uncovered(layout.repository.frozen(layout.workspace)):
             self._guardian.spawn(["/bin/sh", "-c", ":"], env={}, cwd="/", fds={}, confinement=namespaces)
 
+    def _tend(self, namespaces: Namespaces) -> None:
+        with suppress(OSError):
+            if not namespaces.has_ended():
+                self._cover_again(namespaces)
+
     async def _keep_tending(self) -> None:
+        """For what Linux does not announce: a new worktree, or a change from another host."""
         while True:
             await asyncio.sleep(_TEND_EVERY)
-            for namespaces in {tree.namespaces for tree in self._guardian.trees_in(*self._held)}:
-                with suppress(OSError):
-                    if namespaces and not namespaces.has_ended():
-                        self._cover_again(namespaces)
+            for namespaces in filter(None, {each.namespaces for each in self._guardian.trees_in(*self._held)}):
+                self._tend(namespaces)
 
 
-def _end(namespaces: Namespaces) -> None:
+def _end(namespaces: Namespaces) -> bool:
+    """Whether it has ended. It goes on if another worker holds it."""
     namespaces.let_go()
-    namespaces.has_ended(within=_ENDS_WITHIN)  # It goes on if another worker holds it.
+    has_ended = namespaces.has_ended(within=_ENDS_WITHIN)
     namespaces.close()
+    return has_ended

@@ -74,7 +74,8 @@ class Homes:
             raise SettingsError(
                 f"cannot keep the runs' homes in {self.root}: {error.strerror}. Set sandbox.homes"
             ) from None
-        self._git_identity = _git_identity()
+        # To git, every worktree outside the sandbox seems to be gone.
+        self._gitconfig = f"{_git_identity()}[gc]\n\tworktreePruneExpire = never\n"
 
     def left_behind(self) -> list[str]:
         """The runs that have folders here. A worker that stopped has left them, and they may go on."""
@@ -86,7 +87,7 @@ class Homes:
         home = Home(self.root, run, workspace)
         for folder in (home.folder, home.covers, home.temporary):
             folder.mkdir(parents=True, exist_ok=True)
-        for name, text in {".gitconfig": self._git_identity, **files}.items():
+        for name, text in {".gitconfig": self._gitconfig, **files}.items():
             home.fill(home.folder / name, text)
         return home
 

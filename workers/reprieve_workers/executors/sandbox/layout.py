@@ -21,6 +21,7 @@ class Layout:
     """Everything is at its real path."""
 
     workspace: Path
+    repository: Repository
     read: list[Path]
     write: list[Path]
     movable: list[Path]
@@ -47,7 +48,9 @@ class Layout:
 
 
 def layout_of(folders: Folders, workspace: Path, repository: Repository) -> Layout:
-    write = outermost([workspace, *repository.write, *filter(Path.exists, folders.write)])
+    write = outermost([workspace, *repository.folders(), *filter(Path.exists, folders.write)])
+    if repository.own and repository.own not in write:
+        write.append(repository.own)  # It stays writable when the folder around it is frozen.
     frozen = [path for path in folders.off_limits.frozen if workspace in path.parents]
     read = [path for path in folders.mounted if not lies_in(path, *write)]
     read = [*outermost([*read, *repository.read]), *frozen]
@@ -63,6 +66,7 @@ def layout_of(folders: Folders, workspace: Path, repository: Repository) -> Layo
     covers[Path("/etc/passwd").resolve()] = _users()
     return Layout(
         workspace,
+        repository,
         read,
         write,
         [*write, *repository.read],

@@ -1,8 +1,8 @@
 """Follows the links in the paths that a sandbox is given."""
 
 import os
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 _MOST_LINKS = 40
@@ -33,6 +33,18 @@ def real(paths: Iterable[str | Path]) -> list[Path]:
     """Those that are absolute and exist, with their links followed."""
     expanded = [os.path.expanduser(path) for path in paths]  # noqa: PTH111 (Path's raises for an unknown user)
     return [Path(os.path.realpath(path)) for path in expanded if path[:1] == "/" and os.path.exists(path)]  # noqa: PTH110
+
+
+@contextmanager
+def real_folder(folder: Path) -> Iterator[int]:
+    """Its descriptor. Raises OSError if there is a link on the way, which a command may have put there."""
+    found = os.open(folder, os.O_PATH)
+    try:
+        if Path(f"/proc/self/fd/{found}").readlink() != folder:
+            raise OSError(f"{folder} was replaced meanwhile")
+        yield found
+    finally:
+        os.close(found)
 
 
 def outermost(paths: Iterable[Path]) -> list[Path]:

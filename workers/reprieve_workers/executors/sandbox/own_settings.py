@@ -1,10 +1,7 @@
 """With namespaces, a workspace may hold the worker's own settings, since mounts can hide them."""
 
-import errno
-import os
 import sys
 from collections.abc import Collection
-from contextlib import suppress
 from pathlib import Path
 
 from reprieve_policies.limits.off_limits import OffLimits
@@ -13,7 +10,6 @@ from reprieve_workers.executors.sandbox.links import real
 
 SETTINGS = "the worker's settings"
 HIDDEN = "# Reprieve reads its settings from this file, so the sandbox hides it. It cannot be changed.\n"
-_PLACEHOLDER = "# Reprieve would read settings from this file. It is here so that no command can make it.\n"
 
 
 def with_settings_hidden(
@@ -45,17 +41,3 @@ def with_settings_hidden(
         "code": [*off_limits.code, *links_to_code],
     }
     return off_limits.model_copy(update=changes)
-
-
-def reserve(settings: list[Path], workspace: Path) -> None:
-    """Only a file that exists can be covered, and the next worker would obey one that a command had made."""
-    for file in settings:
-        if file.is_relative_to(workspace):
-            try:
-                with suppress(FileExistsError), file.open("x") as placeholder:
-                    placeholder.write(_PLACEHOLDER)
-            except OSError as error:
-                # A command can make no file where we cannot, unless it may change the folder's mode.
-                is_anothers = error.errno == errno.EACCES and file.parent.stat().st_uid != os.geteuid()
-                if not (is_anothers or error.errno == errno.EROFS or os.path.lexists(file)):
-                    raise

@@ -140,7 +140,7 @@ class Sandbox(Executor):
         for task in self._tasks:
             task.cancel()
         if self._held:
-            self._held.close()
+            await self._held.close()
 
     def _keep(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         task = asyncio.create_task(work)
@@ -195,13 +195,13 @@ class Sandbox(Executor):
 
     def _under_landlock(self, home: Home, workspace: Path, repository: Repository) -> Enclosure:
         written = [workspace, home.folder, home.temporary]
-        own = [(str(path), WRITE) for path in (*written, *repository.write)]
-        own += [(str(path), READ) for path in repository.read]
+        own = [(str(path), WRITE) for path in (*written, *repository.harmless_parts())]
+        own += [(str(path), READ) for path in (*repository.read, *repository.folders())]
         return Enclosure(
             Confinement([*self.folders.for_programs, *own], self.network),
             self._variables_for(home.folder, home.temporary),
             _reach(
-                [*self.folders.read, *repository.read, *repository.write], [*written, *self.folders.write]
+                [*self.folders.read, *repository.read, *repository.folders()], [*written, *self.folders.write]
             ),
             own,
         )
