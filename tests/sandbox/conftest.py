@@ -87,7 +87,7 @@ class Site:
     def workspace(self, **files):
         return self.write(Path(tempfile.mkdtemp(dir=self.work)), files)
 
-    def start_worker(self, *options):
+    def start_worker(self, *options, **variables):
         packages = [ROOT / name for name in ("interfaces", "workers", "scheduler", "policies")]
         env = self.cluster.environment() | {
             "PYTHONPATH": os.pathsep.join(map(str, [*packages, sysconfig.get_path("purelib")])),
@@ -101,7 +101,9 @@ class Site:
             "SHELL_KEY": "only-for-the-shell",
         }
         worker = Worker(
-            [*self._become(), self.python, "-P", "-m", "reprieve", "worker", *options], self.office, env
+            [*self._become(), self.python, "-P", "-m", "reprieve", "worker", *options],
+            self.office,
+            env | variables,
         )
         worker.until_logged("is ready")
         return worker

@@ -78,8 +78,11 @@ class Host:
         }
         self.network = network.Network(SandboxSettings(**settings), environment, in_namespaces=True)
 
-    def open(self):
-        """Returns the number of a new sandbox, which runs each line that it is sent."""
+    def open(self, is_left=False):
+        """Returns the number of a new sandbox, which runs each line that it is sent.
+
+        One that `is_left` was attached by a worker that has gone.
+        """
         (info, told), (ended, held) = os.pipe(), os.pipe()
         command = ["bwrap", "--unshare-user", "--unshare-net", "--unshare-pid", "--cap-drop", "ALL"]
         command += ["--ro-bind", "/", "/", "--dev", "/dev", "--info-fd", str(told), "bash"]
@@ -88,7 +91,15 @@ class Host:
         self.boxes.append((box, held))
         self.run(len(self.boxes) - 1, ":")
         with os.fdopen(info) as file:
-            self.network.attach(json.load(file)["child-pid"], ended)
+            first = json.load(file)["child-pid"]
+        if not is_left:
+            self.network.attach(first, ended)
+        else:
+            if not (maker := os.fork()):
+                self.network.attach(first, ended, is_trial=True)
+                os._exit(0)
+            os.waitpid(maker, 0)
+            self.network.follow(first, ended)
         os.close(ended)
         return len(self.boxes) - 1
 

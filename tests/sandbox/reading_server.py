@@ -1,10 +1,14 @@
 """An MCP server or a language server. It answers with the file that `wanted` in its folder leads to."""
 
+import ctypes
 import json
+import struct
 import sys
 from pathlib import Path
 
 is_lsp = sys.argv[1] == "lsp"
+# As Chromium does, it drops any capability that might have kept it from sight.
+ctypes.CDLL(None).capset(ctypes.create_string_buffer(struct.pack("Ii", 0x20080522, 0)), bytes(24))
 
 
 def read():

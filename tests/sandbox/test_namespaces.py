@@ -88,6 +88,30 @@ def test_commands_cannot_see_a_server_that_holds_secrets(run, ok):
     assert run.call("mcp__reader__read", soft=60).output.strip() == "ours"
 
 
+def test_a_server_cannot_change_the_kernels_settings(site, run, ok):
+    ok("ln -s /proc/self/mounts wanted")
+    mounts = [line.split() for line in run.call("mcp__reader__read", soft=60).output.splitlines()]
+    last = max(index for index, mount in enumerate(mounts) if mount[1] == "/proc")
+    assert any(mount[1] == "/proc/sys" and mount[3].startswith("ro,") for mount in mounts[last:])
+
+
+def test_a_worker_with_another_path_and_spelling_of_redis_reaches_the_runs_server(site, workspace):
+    tools = site.write(site.top / "other" / "bin", {"own": "#!/bin/sh\necho own\n"})
+    url = site.cluster.environment()["REPRIEVE_REDIS_URL"].replace("127.0.0.1", "localhost")
+    with site.client.start_run(workspace) as run:
+        shell(run, f"cd /tmp; echo shared > page; {SERVE}", until="Serving")
+        other = site.start_worker(PATH=f"{tools}:/usr/bin:/bin", REPRIEVE_REDIS_URL=url)
+        try:
+            script = f"own || exit; id -u; cat /tmp/page; {FETCH}"
+            found = until(lambda: (each := shell(run, script)).exit_code != 127 and each)
+            assert found.output.split() == ["own", str(workspace.stat().st_uid), "shared", "shared"]
+            inside = processes_in(shell(run, "readlink /proc/self/ns/pid").output.strip())
+            run.close()
+            assert are_gone(inside)
+        finally:
+            other.stop()
+
+
 def test_a_daemon_is_a_job_and_dies_at_the_hard_limit_or_with_its_keeper(run, sh, ok):
     left = sh("setsid sleep 651 >/dev/null 2>&1 &")
     [job] = run.jobs()

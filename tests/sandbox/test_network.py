@@ -113,10 +113,11 @@ def test_five_runs_serve_on_one_port(host):
     assert len(host.helpers()) == 5
 
 
-def test_a_name_that_moves_is_followed_and_a_helper_that_dies_is_replaced(host):
+@pytest.mark.parametrize("is_left", [False, True], ids=["by-its-maker", "after-its-maker"])
+def test_a_name_that_moves_is_followed_and_a_helper_that_dies_is_replaced(host, is_left):
     host.move("moving.test", "10.0.1.1")
     host.configure(allow_hosts=["moving.test"])
-    box = host.open()
+    box = host.open(is_left)
     host.move("moving.test", "10.0.1.2")
     until(lambda: host.reached(box, "10.0.1.1", "10.0.1.2") == ["10.0.1.2"])
     host.kill_helpers()

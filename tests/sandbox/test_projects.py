@@ -100,6 +100,13 @@ def test_placeholders_are_unseen_by_git_and_go_with_the_last_sandbox(tmp_path, m
     assert (tmp_path / ".git/info/exclude").read_text() == excluded
 
 
+async def test_a_dotenv_that_is_a_virtual_environment_stays_one(project):
+    (project / ".env").mkdir()
+    async with over_stdio(clean_environment(), project) as mcp:
+        line = "touch .env/made; mv .env moved; rm .env/made && rmdir .env"
+        assert text_of(await ended(mcp, "shell", {"command": line})).count("resource busy") == 2
+
+
 def test_local_refuses_before_any_call_a_folder_that_it_loads_tools_from(project, monkeypatch):
     monkeypatch.chdir(project)
     (project / "mine.py").write_text("from reprieve import tool\n@tool\ndef one() -> int: return 1\n")

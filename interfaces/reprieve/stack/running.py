@@ -155,8 +155,6 @@ async def running_stack(
             password = secrets.token_hex(16)
             (private / PASSWORD_FILE).write_text(password)
             login = f"requirepass {password}\n"
-            sandbox = settings.sandbox.model_copy(update={"homes": settings.sandbox.homes or private})
-            settings = settings.model_copy(update={"sandbox": sandbox})
         if socket and not data:
             settings = settings.model_copy(
                 update={"output_folder": settings.output_folder or private / "logs"}

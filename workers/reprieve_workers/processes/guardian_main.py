@@ -173,7 +173,9 @@ class _Guardian:
         inside = request["namespaces"]
         try:
             keeper, host = (
-                fork_inside(inside["first"], descriptors[-1]) if inside else (os.fork(), HostView())
+                fork_inside(inside["first"], descriptors[-1], inside["is_server"])
+                if inside
+                else (os.fork(), HostView())
             )
         except OSError as error:
             report_failure(self._events, request["id"], error)

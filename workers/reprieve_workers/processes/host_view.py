@@ -35,7 +35,7 @@ class HostView:
             os.close(descriptor)
 
 
-def fork_inside(first: int, pidfd: int) -> tuple[int, HostView]:
+def fork_inside(first: int, pidfd: int, for_server: bool) -> tuple[int, HostView]:
     """As `os.fork`, for a caller that adopts orphans. Raises OSError.
 
     Only a child is born into a namespace of processes. So an usher joins, forks, and leaves its child to us.
@@ -52,7 +52,7 @@ def fork_inside(first: int, pidfd: int) -> tuple[int, HostView]:
             return int(said), HostView()
         try:
             view = HostView(os.open(Path("/proc"), os.O_PATH), os.getpid())
-            join(first, pidfd)
+            join(first, pidfd, for_server)
             if not (keeper := os.fork()):
                 return 0, view
             outlet.write(b"%d" % keeper)

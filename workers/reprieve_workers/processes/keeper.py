@@ -14,7 +14,6 @@ import time
 from contextlib import nullcontext, suppress
 from functools import partial
 from importlib import import_module
-from pathlib import Path
 from subprocess import Popen
 from typing import Any, NoReturn
 
@@ -99,8 +98,6 @@ def keep(
 def _settle(request: dict[str, Any], pidfd: int, events: int) -> None:
     inside = request["namespaces"]
     try:
-        with suppress(OSError):  # Our programs inherit it. Once settled, we could not set it for them.
-            Path("/proc/self/oom_score_adj").write_bytes(b"1000")
         settle(pidfd, inside["covers"], inside["is_server"])
         filter_system_calls(inside["network"], in_namespaces=True)
     except OSError as error:

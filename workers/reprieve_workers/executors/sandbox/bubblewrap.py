@@ -7,22 +7,21 @@ import shutil
 import subprocess
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from reprieve_workers.executors.sandbox.homes import Home
 from reprieve_workers.executors.sandbox.layout import HOME, SCRATCH, Layout
 from reprieve_workers.executors.sandbox.links import lies_in, real_folder
-from reprieve_workers.executors.sandbox.network import Network
+from reprieve_workers.executors.sandbox.network import Network, way_into_network
+from reprieve_workers.processes.entering import OPEN_TO_ROOT
 from reprieve_workers.processes.family import read_proc, status_of
 from reprieve_workers.processes.namespaces import Namespaces
 
 _COVERS = Path("/run/reprieve")
 # Bash also reaps whatever is orphaned when a keeper is killed.
 _FIRST_PROCESS = "trap '' INT TERM HUP; echo; exec >&- 2>&-; read"
-# Root needs no capability to write here, and could have the kernel run a program outside.
-_OPEN_TO_ROOT = ("sys", "sysrq-trigger", "irq", "bus", "acpi", "scsi", "fs", "asound", "driver")
 _ASK_AGAIN_AFTER = 0.001
 
 
@@ -41,14 +40,25 @@ def missing_package() -> str | None:
 def hold_sandbox(
     home: Home, name: str, layout: Layout, network: Network, is_trial: bool
 ) -> tuple[Namespaces, bool]:
-    """Also returns whether it is new. Blocks, and raises OSError. Workers that give one `name` share one."""
+    """Also returns whether it is new. Blocks, and raises OSError. Workers that give one `name` share one.
+
+    Those whose names agree only up to the hyphen have a sandbox each, with one network.
+    """
     fifo, record = home.own / f"{name}.hold", home.own / f"{name}.first"
     with ExitStack() as cleanup, ExitStack() as on_failure:
         lock = os.open(home.own, os.O_RDONLY)
         cleanup.callback(os.close, lock)
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if found := _find(fifo, record, layout.workspace, network):
+        if found := _find(record, layout.workspace, network):
+            on_failure.callback(found.close)
+            ended = os.open(fifo, os.O_RDONLY | os.O_NONBLOCK)
+            cleanup.callback(os.close, ended)
+            network.follow(found.first, ended)
+            on_failure.pop_all()
             return found, False
+        others = home.own.glob(f"{name.partition('-')[0]}-*.first") if network.is_private else ()
+        if sibling := next(filter(None, (_find(each, layout.workspace, network) for each in others)), None):
+            cleanup.callback(sibling.close)
         covers = _write_covers(home, name, layout.covers)
         fifo.unlink(missing_ok=True)
         os.mkfifo(fifo, 0o600)
@@ -57,13 +67,21 @@ def hold_sandbox(
         hold = os.open(fifo, os.O_WRONLY)
         cleanup.callback(os.close, hold)
         os.set_blocking(ended, True)
-        options = [*_mounts(home, layout), *(["--unshare-net"] if network.is_private else [])]
-        first = _start(options, ended, lambda first: network.attach(first, ended, is_trial))
+        options = list(_mounts(home, layout))
+        if sibling:
+            enter, descriptors = cleanup.enter_context(way_into_network(sibling.first))
+            options += ["--uid", str(os.geteuid()), "--gid", str(os.getegid())]
+            # Our process 1 holds the other sandbox, with which the network would end.
+            keys = [*descriptors, sibling.hold]
+            first = _start(options, ended, lambda first: network.follow(first, ended), enter, keys)
+        else:
+            options += ["--unshare-net"] * network.is_private
+            first = _start(options, ended, lambda first: network.attach(first, ended, is_trial))
         made = Namespaces(first, os.dup(hold), covers, not network.is_private)
         on_failure.callback(made.close)
         _require_real(made, layout.movable)
         with suppress(OSError):  # On a full disk `rm` must still run. The sandbox is then ours alone.
-            record.write_text(json.dumps([first, _birth_of(first), covers]))
+            record.write_text(json.dumps([first, _birth_of(first), covers, list(network.indexes.hosts)]))
         on_failure.pop_all()
         return made, True
 
@@ -73,12 +91,14 @@ def cover_of(home: Home, namespaces: Namespaces, path: Path) -> Path:
     return home.covers / Path(namespaces.covers[str(path)]).relative_to(_COVERS)
 
 
-def _find(fifo: Path, record: Path, workspace: Path, network: Network) -> Namespaces | None:
+def _find(record: Path, workspace: Path, network: Network) -> Namespaces | None:
     with suppress(OSError, ValueError), ExitStack() as unless_fit:
-        first, born, covers = json.loads(record.read_text())
-        found = Namespaces(first, os.open(fifo, os.O_WRONLY | os.O_NONBLOCK), covers, not network.is_private)
+        first, born, covers, hosts = json.loads(record.read_text())
+        hold = os.open(record.with_suffix(".hold"), os.O_WRONLY | os.O_NONBLOCK)
+        found = Namespaces(first, hold, covers, not network.is_private)
         unless_fit.callback(found.close)
         if _birth_of(first) == born and found.shows(workspace, workspace.stat()):
+            network.open_too(hosts)  # Its maker's PATH may have package managers that ours lacks.
             unless_fit.pop_all()
             return found
     return None
@@ -101,10 +121,16 @@ def _write_covers(home: Home, name: str, covers: Mapping[Path, str | None]) -> d
     return {str(path): str(_COVERS / name / str(index)) for index, path in enumerate(covers)}
 
 
-def _start(options: Iterable[str], ended: int, attach_network: Callable[[int], None]) -> int:
+def _start(
+    options: Iterable[str],
+    ended: int,
+    attach_network: Callable[[int], None],
+    enter: Sequence[str] = (),
+    keys: Sequence[int] = (),
+) -> int:
     """Returns the host's id of process 1, once the sandbox is whole."""
     told, tell = os.pipe()
-    command = [shutil.which("bwrap") or "bwrap", "--unshare-user", "--unshare-pid", "--unshare-ipc"]
+    command = [*enter, shutil.which("bwrap") or "bwrap", "--unshare-user", "--unshare-pid", "--unshare-ipc"]
     # Process 1 has a keeper's rank, so that no command can trace it and keep it from ending.
     command += ["--cap-drop", "ALL", "--cap-add", "CAP_WAKE_ALARM", "--cap-add", "CAP_BLOCK_SUSPEND"]
     command += ["--as-pid-1", "--new-session", "--info-fd", str(tell), *options, "--chdir", "/"]
@@ -116,7 +142,7 @@ def _start(options: Iterable[str], ended: int, attach_network: Callable[[int], N
                 stdin=ended,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
-                pass_fds=[tell],
+                pass_fds=[tell, *keys],
                 env={},
                 cwd="/",
                 start_new_session=True,
@@ -175,7 +201,7 @@ def _mounts(home: Home, layout: Layout) -> Iterator[str]:
     ]
     steps += [(path, "--symlink", target) for path, target in layout.links.items()]
     yield from ("--proc", "/proc", "--dev", "/dev", "--ro-bind", str(home.covers), str(_COVERS))
-    for name in _OPEN_TO_ROOT if os.geteuid() == 0 else ():
+    for name in OPEN_TO_ROOT if os.geteuid() == 0 else ():
         yield from ("--ro-bind-try", f"/proc/{name}", f"/proc/{name}")
     for path, *words in sorted(steps, key=lambda step: len(step[0].parts)):
         yield from (*words, str(path))

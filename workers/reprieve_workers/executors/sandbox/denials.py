@@ -63,7 +63,9 @@ def note_on(
 def _about_git(output: str, workspace: Path, in_namespaces: bool) -> str | None:
     if not _repository_is_outside(workspace):
         is_pruning = in_namespaces and ".git/worktrees/" in output
-        return "The sandbox keeps worktrees that lie outside it. They are not missing." if is_pruning else None
+        return (
+            "The sandbox keeps worktrees that lie outside it. They are not missing." if is_pruning else None
+        )
     text = (
         "Others use this repository too, so the sandbox keeps its config, hooks and list of worktrees "
         "read-only. For a setting, use git config --global."

@@ -14,8 +14,8 @@ from reprieve_workers.executors.sandbox.homes import Home, Homes
 from reprieve_workers.executors.sandbox.layout import Layout, layout_of
 from reprieve_workers.executors.sandbox.network import Network
 from reprieve_workers.executors.sandbox.placeholders import Placeholders
-from reprieve_workers.executors.sandbox.repository import REDIRECTION, Repository
 from reprieve_workers.executors.sandbox.replacements import Replacements
+from reprieve_workers.executors.sandbox.repository import REDIRECTION, Repository
 from reprieve_workers.executors.sandbox.variables import INDEXES, PROXIES
 from reprieve_workers.processes.guardian import Guardian
 from reprieve_workers.processes.namespaces import Namespaces
@@ -40,16 +40,13 @@ class Held:
         ours = [Path("/proc/self/ns", kind).stat().st_ino for kind in ("pid", "mnt", "net", "user")]
         boot = Path("/proc/sys/kernel/random/boot_id").read_text()
         indexes = sorted(item for item in os.environ.items() if item[0].upper() in (*PROXIES, *INDEXES))
-        alike = (
-            boot,
-            ours,
-            folders.mounted,
-            folders.off_limits,
-            settings.sandbox,
-            network.indexes.home_files,
-            indexes,
+        sandbox = settings.sandbox
+        networks = (boot, ours, sandbox.network, sandbox.allow_hosts, network.indexes.home_files, indexes)
+        # With another PATH they need other mounts, but a command must still find its run's server.
+        self._name = "-".join(
+            hashlib.sha256(repr(alike).encode()).hexdigest()[:12]
+            for alike in (networks, (folders.mounted, folders.off_limits, sandbox))
         )
-        self._name = hashlib.sha256(repr(alike).encode()).hexdigest()[:12]
         self._held: dict[Namespaces, tuple[Layout, Placeholders]] = {}
         self._replacements = Replacements(self._tend)
         self._tending: asyncio.Task[None] | None = None
@@ -154,7 +151,9 @@ class Held:
         """For what Linux does not announce: a new worktree, or a change from another host."""
         while True:
             await asyncio.sleep(_TEND_EVERY)
-            for namespaces in filter(None, {each.namespaces for each in self._guardian.trees_in(*self._held)}):
+            for namespaces in filter(
+                None, {each.namespaces for each in self._guardian.trees_in(*self._held)}
+            ):
                 self._tend(namespaces)
 
 

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from reprieve_scheduler.errors import SettingsError
 from reprieve_scheduler.settings.model import Settings
+from reprieve_scheduler.settings.stack_directory import PASSWORD_FILE
 
 # A socket's path may have 107 bytes, and pytest puts 64 of them below $TMPDIR.
 _SHORT = 7
@@ -63,11 +64,14 @@ class Home:
 
 class Homes:
     def __init__(self, settings: Settings) -> None:
-        # Named for the installation, since its workers remove the folders of runs that it does not know.
-        address = settings.address()
-        name = hashlib.sha256(f"{os.geteuid()} {address} {address.db}".encode()).hexdigest()[:6]
-        parent = (settings.sandbox.homes or Path(tempfile.gettempdir())).expanduser().resolve()
-        self.root = parent / (name if settings.sandbox.homes else f"reprieve-{name}")
+        address, chosen = settings.address(), settings.sandbox.homes
+        if not chosen and address.path and Path(address.path).with_name(PASSWORD_FILE).exists():
+            chosen = Path(address.path).parent  # A private stack's folder, which goes with it.
+        # Workers may spell one Redis differently, so all of a user's have one root. But each removes the
+        # folders of runs that its Redis does not know, so it must tell which runs are its own.
+        name, self._mark = _digest(os.geteuid()), f"of-{_digest(f'{address} {address.db}')}"
+        parent = (chosen or Path(tempfile.gettempdir())).expanduser().resolve()
+        self.root = parent / (name if chosen else f"reprieve-{name}")
         try:
             self._make_root()
         except OSError as error:
@@ -79,13 +83,17 @@ class Homes:
 
     def left_behind(self) -> list[str]:
         """The runs that have folders here. A worker that stopped has left them, and they may go on."""
-        return [each.name for each in self.root.iterdir() if len(each.name) > _SHORT]
+        return [
+            each.name
+            for each in self.root.iterdir()
+            if len(each.name) > _SHORT and (each / self._mark).exists()
+        ]
 
     def make(self, run: str, workspace: Path, files: Mapping[str, str]) -> Home:
         """`files` has the texts that the home starts with, by their paths in it."""
         self._make_root()  # The system may have tidied it away.
         home = Home(self.root, run, workspace)
-        for folder in (home.folder, home.covers, home.temporary):
+        for folder in (self.root / run / self._mark, home.folder, home.covers, home.temporary):
             folder.mkdir(parents=True, exist_ok=True)
         for name, text in {".gitconfig": self._gitconfig, **files}.items():
             home.fill(home.folder / name, text)
@@ -103,6 +111,10 @@ class Homes:
         found = self.root.lstat()
         if found.st_uid != os.geteuid() or not stat.S_ISDIR(found.st_mode):
             raise PermissionError(None, "it is not a folder of this user's")
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(str(value).encode()).hexdigest()[:6]
 
 
 def _git_identity() -> str:

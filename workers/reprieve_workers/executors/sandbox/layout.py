@@ -56,10 +56,11 @@ def layout_of(folders: Folders, workspace: Path, repository: Repository) -> Layo
     read = [*outermost([*read, *repository.read]), *frozen]
     seen = [workspace, *repository.read]
     settings = [file for file in folders.off_limits.hidden if lies_in(file, *seen)]
+    # A .env that is a virtual environment stays as it is, but no file may take its place.
+    write += [each for each in settings if each.is_dir() and workspace in each.parents and each not in frozen]
+    ways, settings = [*settings, *frozen], [each for each in settings if not each.is_dir()]
     # Were a folder on the way to one of these renamed, another could take its place. A mount cannot be.
-    write += sorted(
-        {each for path in (*settings, *frozen) for each in path.parents if workspace in each.parents}
-    )
+    write += sorted({each for path in ways for each in path.parents if workspace in each.parents})
     mounted = [*read, *write, Path("/proc"), Path("/dev")]
     links = {link: to for link, to in folders.links.items() if not lies_in(link, *mounted)}
     covers: dict[Path, str | None] = dict.fromkeys(folders.denied)

@@ -8,8 +8,9 @@ import shutil
 import signal
 import subprocess
 import threading
-from collections.abc import Mapping
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import Any
 
 from reprieve_scheduler.errors import SettingsError
@@ -66,16 +67,42 @@ class Network:
             if not is_trial:
                 self._openings.is_known.wait()
             try:
-                _Link(self._programs, self._openings, pid, ended)
+                _Link(self._programs, self._openings, pid, ended, is_new=True)
             except OSError as error:
                 raise OSError(_cannot(f"cannot be set up: {error}")) from None
+
+    def follow(self, pid: int, ended: int) -> None:
+        """Looks after a namespace that another worker has attached, since that worker may leave first."""
+        if self._openings:
+            _Link(self._programs, self._openings, pid, ended, is_new=False)
+
+    def open_too(self, hosts: Iterable[tuple[str, int]]) -> None:
+        if self._openings:
+            self._openings.add(hosts)
+
+
+@contextmanager
+def way_into_network(pid: int) -> Iterator[tuple[list[str], list[int]]]:
+    """The words that start a command in a process's network, and the descriptors that they name."""
+    with Path(f"/proc/{pid}/ns/net").open("rb") as opened:
+        net, user = opened.fileno(), fcntl.ioctl(opened, _NS_GET_USERNS)
+        try:
+            nsenter = shutil.which("nsenter") or "nsenter"
+            places = [f"--user=/proc/self/fd/{user}", f"--net=/proc/self/fd/{net}"]
+            yield [nsenter, "--preserve-credentials", *places], [net, user]
+        finally:
+            os.close(user)
 
 
 class _Link:
     """One namespace's filter and helper, with a thread that looks after both."""
 
-    def __init__(self, programs: Mapping[str, str], openings: Openings, pid: int, ended: int) -> None:
+    def __init__(
+        self, programs: Mapping[str, str], openings: Openings, pid: int, ended: int, is_new: bool
+    ) -> None:
         self._programs, self._openings, self._ruleset = programs, openings, ""
+        self._devices = Path(f"/proc/{pid}/net/dev")
+        self._helper: Any = None
         with ExitStack() as held:
 
             def hold(descriptor: int) -> int:
@@ -85,8 +112,9 @@ class _Link:
             self._ended = hold(os.dup(ended))
             self._net = hold(os.open(f"/proc/{pid}/ns/net", os.O_RDONLY))
             self._user = hold(fcntl.ioctl(self._net, _NS_GET_USERNS))
-            self._filter()
-            self._start_helper()
+            if is_new:
+                self._filter()
+                self._start_helper()
             threading.Thread(target=self._look_after, args=[held.pop_all()], daemon=True).start()
 
     def _filter(self) -> None:
@@ -106,14 +134,13 @@ class _Link:
         command += [f"--ready-fd={to_say}", f"--exit-fd={self._ended}"]
         with os.fdopen(ready, "rb", buffering=0) as answer:
             try:
-                self._helper = self._start(
-                    [*command, f"/proc/self/fd/{self._net}", "tap0"], to_say, self._ended
-                )
+                helper = self._start([*command, f"/proc/self/fd/{self._net}", "tap0"], to_say, self._ended)
             finally:
                 os.close(to_say)
             if not (_is_readable(ready, _START_TIME) and answer.read(1)):
-                os.killpg(self._helper.pid, signal.SIGKILL)
-                raise OSError(f"slirp4netns failed: {_brief(self._helper.communicate()[1])}")
+                os.killpg(helper.pid, signal.SIGKILL)
+                raise OSError(f"slirp4netns failed: {_brief(helper.communicate()[1])}")
+        self._helper = helper
 
     def _start(self, command: list[str], *descriptors: int, stdin: int = subprocess.DEVNULL) -> Any:
         """In the user namespace that owns the network, where we are root."""
@@ -130,27 +157,27 @@ class _Link:
         )
 
     def _look_after(self, held: ExitStack) -> None:
+        self._openings.is_known.wait()
         with held:
-            try:
-                while True:
-                    with self._helper as helper:  # Leaving this reaps it.
-                        self._refresh_until_closed(helper.stderr.fileno())
-                    if _is_readable(self._ended, 1):
-                        return
-                    log.warning("a run's slirp4netns ended with code %d: starting another", helper.returncode)
-                    self._start_helper()
-            except OSError as error:
-                log.warning("a run has lost its network: %s", error)
+            while self._helper or not _is_readable(self._ended, 0):
+                try:
+                    self._openings.refresh()
+                    self._filter()
+                    if not self._helper and "tap0:" not in self._devices.read_text():
+                        log.warning("a run's slirp4netns has ended: starting another")
+                        self._start_helper()
+                except OSError as error:
+                    if not _is_readable(self._ended, 0):
+                        log.warning("a run's network cannot be brought up to date: %s", error)
+                self._wait()
 
-    def _refresh_until_closed(self, complaints: int) -> None:
-        while True:
-            self._openings.refresh()
-            try:
-                self._filter()
-            except OSError as error:
-                log.warning("a run's network keeps its earlier rules: %s", error)
-            if _is_readable(complaints, FRESH_FOR) and not os.read(complaints, 1 << 16):
-                return
+    def _wait(self) -> None:
+        if not self._helper:
+            _is_readable(self._ended, FRESH_FOR)
+        elif _is_readable(said := self._helper.stderr.fileno(), FRESH_FOR) and not os.read(said, 1 << 16):
+            self._helper.communicate()
+            self._helper = None
+            _is_readable(self._ended, 1)
 
 
 def _is_readable(descriptor: int, seconds: float) -> bool:

@@ -21,8 +21,8 @@ _LOOKUP_TIME = 3
 
 class Openings:
     def __init__(self, allowed: Iterable[tuple[str, int | None]], indexes: Indexes) -> None:
-        self._wanted = [(host, port, "tcp, udp") for host, port in allowed]
-        self._found: dict[str, list[Subnet]] = {}
+        self._wanted = {(host, port, "tcp, udp") for host, port in allowed}
+        self._found: dict[str, list[Subnet]] = {host: [] for host, _, _ in self._wanted}
         self._lock, self._stale_at = threading.Lock(), 0.0
         self.ruleset = firewall.ruleset(closed_subnets(), ())
         self.is_known = threading.Event()
@@ -32,13 +32,18 @@ class Openings:
     def _learn(self, indexes: Indexes) -> None:
         try:
             indexes.ask_for_defaults()
-            with self._lock:
-                self._wanted += [(host, port, "tcp") for host, port in indexes.hosts]
-                self._found = {host: [] for host, _, _ in self._wanted}
-                self._stale_at = 0.0
+            self.add(indexes.hosts)
             self.refresh()
         finally:
             self.is_known.set()
+
+    def add(self, hosts: Iterable[tuple[str, int]]) -> None:
+        """Proxies and indexes, which the next `refresh` opens. It may block."""
+        if new := {(host, port, "tcp") for host, port in hosts} - self._wanted:
+            with self._lock:
+                self._wanted = self._wanted | new
+                self._found = {host: [] for host, _, _ in new} | self._found
+                self._stale_at = 0.0
 
     def refresh(self) -> None:
         """Brings `ruleset` up to date, since names move and the host's own addresses change. It blocks."""

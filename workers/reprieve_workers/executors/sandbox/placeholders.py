@@ -15,7 +15,9 @@ from pathlib import Path
 from reprieve_workers.executors.sandbox.links import real_folder
 from reprieve_workers.executors.sandbox.repository import data_of, top_of
 
-_TEXT = b"# Reprieve keeps this file while a sandbox is open, so that no command can make it. You may edit it.\n"
+_TEXT = (
+    b"# Reprieve keeps this file while a sandbox is open, so that no command can make it. You may edit it.\n"
+)
 _TRIES, _LARGEST_EXCLUDE = 100, 2**20
 
 

@@ -41,6 +41,8 @@ class Repository(NamedTuple):
     def prepare(self) -> None:
         """Only what exists can be made read-only. Git takes these, while they are empty, for absent."""
         for folder in self.folders() if self.shared else ():
+            if os.statvfs(folder).f_flag & os.ST_RDONLY:
+                continue
             with real_folder(folder) as opened:
                 with suppress(FileExistsError, PermissionError):
                     os.mknod("config.worktree", stat.S_IFREG | 0o644, dir_fd=opened)
@@ -85,7 +87,7 @@ def _unseen_worktrees(data: Path, workspace: Path) -> Iterator[Path]:
         for record in islice((data / "worktrees").iterdir(), _MOST_WORKTREES):
             with suppress(OSError, ValueError):
                 entry = Path(os.path.normpath(record / _text_of(record / "gitdir")))
-                if not lies_in(entry, workspace):
+                if entry.name == ".git" and not lies_in(entry, workspace):
                     back = entry.parent / _text_of(entry).removeprefix("gitdir: ")
                     if back.samefile(record):
                         yield record

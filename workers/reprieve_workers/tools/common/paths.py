@@ -41,6 +41,8 @@ def confine(context: Context, path: str | Path, to_read: bool = False) -> Path:
     if not allowed:
         raise Refusal(f"{path} leads outside the workspace, {context.workspace}")
     if allowed == "read" and not to_read:
+        if context.workspace in real.parents:
+            raise Refusal(f"{path} can only be read: Reprieve itself uses it. Ask the user to change it")
         raise Refusal(f"{path} can only be read. Change only the files of the workspace, {context.workspace}")
     return real
 
