@@ -108,8 +108,31 @@ def _load(*packages):
             import_module(module.name)
     for name in _LOADED_LATE:
         import_module(name)
-    early_guardian.load()
+    if _PACKAGES["others"] in packages:
+        early_guardian.load()
+    _link_the_scripts()
+    if "reprieve.api" in packages:
+        _build_the_api()
     gc.freeze()
+
+
+def _link_the_scripts():
+    linker = import_module("reprieve_scheduler.ledger.linker")
+    for name in linker.sources():
+        if not name.startswith("lib/"):
+            linker.assemble(name)
+
+
+def _build_the_api():
+    """Its routes take FastAPI as long to build as to import."""
+    server = import_module("reprieve.api.server")
+    app = server.build_app(None)
+
+    def with_its_service(service):
+        app.state.service = service
+        return app
+
+    server.build_app = with_its_service
 
 
 def _serve(requests):
