@@ -101,8 +101,7 @@ class Stage(ExitStack):
         """One on each host's loopback."""
         command = [sys.executable, "-P", "-m", "chaos.receiver", str(self._receivers_port), self._secret]
         self.receivers = [
-            Service([*(host.entering if host else ()), *command], self.folder, self.cluster.environment())
-            for host in self._hosts
+            Service(command, self.folder, self.cluster.environment(), host) for host in self._hosts
         ]
         for receiver in self.receivers:
             self.callback(receiver.stop, signal.SIGKILL)

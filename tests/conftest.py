@@ -47,6 +47,13 @@ class _BySharedStack(LoadScopeScheduling):
         return next(filter(file.startswith, self.TOGETHER), file)
 
 
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """The longest units go first, so that no process is left to finish one alone."""
+    longest = ("tests/sandbox/", "tests/chaos/", "tests/mcp_server/", "tests/adapters/", "tests/api/")
+    items.sort(key=lambda item: not item.nodeid.startswith(longest))
+
+
 def pytest_xdist_make_scheduler(config, log):
     return _BySharedStack(config, log)
 

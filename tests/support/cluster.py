@@ -66,9 +66,10 @@ def as_variables(settings):
     }
 
 
-def start(argv, cwd, env, stdin, stdout, stderr):
-    if preloaded and argv[: len(REPRIEVE)] == REPRIEVE and preloaded.suits(env):
-        return preloaded.start(argv[len(REPRIEVE) :], cwd, env, (stdin, stdout, stderr))
+def start(argv, cwd, env, stdin, stdout, stderr, host=None):
+    if preloaded and argv[: len(REPRIEVE)] == REPRIEVE and preloaded.suits(env, host):
+        return preloaded.start(argv[len(REPRIEVE) :], cwd, env, (stdin, stdout, stderr), host)
+    argv = [*host.entering, *argv] if host else argv
     return subprocess.Popen(
         argv, cwd=cwd, env=env, stdin=stdin, stdout=stdout, stderr=stderr, start_new_session=True
     )
@@ -91,10 +92,10 @@ def run_to_end(argv, cwd, env, input=""):
 class Service:
     """A process whose output goes to a file."""
 
-    def __init__(self, argv, cwd, env):
+    def __init__(self, argv, cwd, env, host=None):
         self._log = Path(cwd) / f".log-{secrets.token_hex(4)}"
         with Path(os.devnull).open() as nothing, self._log.open("wb") as log:
-            self.process = start(argv, cwd, env, nothing, log, log)
+            self.process = start(argv, cwd, env, nothing, log, log, host)
         self.pid = self.process.pid
 
     @property
@@ -165,9 +166,8 @@ class Cluster:
         """Start a `reprieve` command that keeps running."""
         argv = [*self._reprieve, *map(str, arguments)]
         if host:
-            argv = [*host.entering, *argv]
             settings.setdefault("redis_url", f"unix://:{self.password}@{self.socket}")
-        started = kind(argv, self.folder, self.environment(**settings) | (env or {}))
+        started = kind(argv, self.folder, self.environment(**settings) | (env or {}), host)
         self._services.append(started)
         return started
 

@@ -1,9 +1,11 @@
 """Other hosts on this machine: each has a loopback of its own, and may have its own disk at a shared path."""
 
+import ctypes
 import os
 import subprocess
 import sys
 from functools import cache
+from pathlib import Path
 
 _AS_ROOT = [] if os.geteuid() == 0 else ["--map-root-user"]
 _SET_UP = """
@@ -22,6 +24,13 @@ def can_make_hosts():
     return subprocess.run(probe, shell=True, capture_output=True).returncode == 0
 
 
+def enter(pid):
+    """As `Host.entering` does, but for this process, which must be root's and have one thread."""
+    for kind in ("net", "mnt"):
+        with Path(f"/proc/{pid}/ns/{kind}").open() as namespace:
+            assert ctypes.CDLL(None).setns(namespace.fileno(), 0) == 0
+
+
 class Host:
     """Its processes see the folder `disk` at the path `at`. They reach Redis by a Unix socket."""
 
@@ -32,7 +41,8 @@ class Host:
         self._holder = subprocess.Popen([*argv, *mounts], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         assert self._holder.stdout.readline() == b"up\n"
         as_root = ["--user", "--preserve-credentials"] if _AS_ROOT else []
-        self.entering = ["nsenter", f"--target={self._holder.pid}", *as_root, "--mount", "--net", "--wd=."]
+        self.pid = self._holder.pid
+        self.entering = ["nsenter", f"--target={self.pid}", *as_root, "--mount", "--net", "--wd=."]
 
     def __enter__(self):
         return self

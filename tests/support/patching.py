@@ -5,6 +5,7 @@ from pathlib import Path
 
 import reprieve_scheduler
 from tests.support.cluster import ROOT
+from tests.support.preloaded import PATCHED
 
 
 def with_patched_script(folder, script, replacements):
@@ -14,4 +15,4 @@ def with_patched_script(folder, script, replacements):
     for old, new in replacements.items():
         assert path.read_text().count(old) == 1, f"{script}.lua does not hold this exactly once: {old}"
         path.write_text(path.read_text().replace(old, new))
-    return {"PYTHONPATH": f"{package.parent}:{ROOT}"}
+    return {"PYTHONPATH": f"{package.parent}:{ROOT}", PATCHED: str(package.parent)}

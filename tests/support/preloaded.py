@@ -18,15 +18,23 @@ import sys
 from contextlib import ExitStack, suppress
 from functools import cache
 from importlib import import_module
+from pathlib import Path
 
-from tests.support import early_guardian
+from reprieve_scheduler.ledger import linker
+from tests.support import early_guardian, hosts
 
 # The MCP SDK and FastAPI are large, so only the command that needs one has it, from a parent of its own.
 _PACKAGES = {"mcp": "reprieve.mcp_server", "serve": "reprieve.api", "others": "reprieve_workers.celery"}
 _LOADED_LATE = ("billiard.pool", "celery.backends.base", "jsonschema", "rich.table")
 
 
+PATCHED = "TESTS_PATCHED_FOLDER"
+"""A folder at the head of PYTHONPATH, whose scheduler differs from the real one only in its Lua."""
+
+
 def _read_at_start(env):
+    if PATCHED in env:
+        env = env | {"PYTHONPATH": env["PYTHONPATH"].removeprefix(f"{env[PATCHED]}:")}
     return {name: env[name] for name in env if name.startswith(("PYTHON", "LANG", "LC_", "LD_", "TZ"))}
 
 
@@ -50,15 +58,16 @@ class Preloaded:
         self._cleanup.callback(ours.shutdown, socket.SHUT_RDWR)  # A fork of the tests may hold it too.
         return ours
 
-    def suits(self, env):
-        return _read_at_start(env) == _read_at_start(self._env)
+    def suits(self, env, host):
+        return _read_at_start(env) == _read_at_start(self._env) and not (host and os.geteuid())
 
-    def start(self, arguments, cwd, env, streams):
+    def start(self, arguments, cwd, env, streams, host):
         parent = self._parent_with(_PACKAGES.get(arguments[0], _PACKAGES["others"]))
         ours, theirs = socket.socketpair()
         with theirs:
             socket.send_fds(parent, [b"!"], [each.fileno() for each in (theirs, *streams)])
-        ours.sendall(json.dumps([arguments, cwd, dict(env)], default=os.fspath).encode() + b"\n")
+        request = [arguments, cwd, dict(env), host and host.pid]
+        ours.sendall(json.dumps(request, default=os.fspath).encode() + b"\n")
         return Fork(arguments, ours)
 
     def close(self):
@@ -117,10 +126,15 @@ def _load(*packages):
 
 
 def _link_the_scripts():
-    linker = import_module("reprieve_scheduler.ledger.linker")
     for name in linker.sources():
         if not name.startswith("lib/"):
             linker.assemble(name)
+
+
+def _take_the_scripts_from(folder):
+    linker.files = lambda package: Path(folder, *package.split("."))
+    for cached in (linker.sources, linker.definitions, linker.assemble):
+        cached.cache_clear()
 
 
 def _build_the_api():
@@ -151,7 +165,7 @@ def _serve(requests):
 
 def _fork_and_report(channel, streams):
     with channel, channel.makefile() as lines:
-        arguments, cwd, env = json.loads(lines.readline())
+        arguments, cwd, env, host = json.loads(lines.readline())
         if pid := os.fork():
             code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
             with suppress(OSError):
@@ -162,10 +176,14 @@ def _fork_and_report(channel, streams):
     for number, descriptor in enumerate(streams):
         os.dup2(descriptor, number)
         os.close(descriptor)
+    if host:
+        hosts.enter(host)
     os.chdir(cwd)
     os.environ.clear()
     os.environ.update(env)
     sys.argv[1:] = arguments
+    if PATCHED in env:
+        _take_the_scripts_from(env[PATCHED])
 
 
 if __name__ == "__main__":
