@@ -16,7 +16,7 @@ import redis
 
 from reprieve import Client
 from reprieve_policies.limits.categories import BUILT_IN
-from tests.support.cluster import ROOT, Service, clean_environment, free_port
+from tests.support.cluster import REPRIEVE, ROOT, Service, clean_environment, free_port
 
 pytestmark = pytest.mark.skipif(not shutil.which("docker-compose"), reason="needs docker-compose")
 
@@ -94,7 +94,9 @@ def test_the_services_commands_and_health_checks_work_together(services, tmp_pat
     with ExitStack() as cleanup:
 
         def start(name, *more):
-            service = Service([*map(here, services[name]["command"]), *more], tmp_path, environment(name))
+            program, *arguments = map(here, services[name]["command"])
+            argv = [*(REPRIEVE if program == "reprieve" else [program]), *arguments, *more]
+            service = Service(argv, tmp_path, environment(name))
             cleanup.callback(service.stop, signal.SIGTERM)
             return service
 
