@@ -1,5 +1,6 @@
 """A workspace whose git repository lies partly outside it."""
 
+import re
 import subprocess
 
 import pytest
@@ -63,9 +64,13 @@ class TestWithNamespaces:
         with site.client.start_run(workspace / "tree") as inner:
             work = "touch new; git add new; git commit -qm third; git rebase -q main; git gc -q; echo done"
             assert inner.call("shell", {"command": work}, soft=60).output == "done\n"
+            inner.call("shell", {"command": "ln -s /proc/self/mounts wanted"}, soft=60)
+            inner.call("mcp__reader__read", soft=60)
             ok("git config user.name Changed")
             said = inner.call("shell", {"command": "git config user.name; git config a.b c"}, soft=60)
             assert said.status == "failed" and said.output.startswith("Changed")
+            mounts = inner.call("mcp__reader__read", soft=60).output
+            assert re.search(r"/\.git/config \S+ ro,", mounts), "a server that was running has it too"
 
     def test_pruning_keeps_the_worktrees_that_a_run_cannot_see(self, site, ok, within, workspace):
         def git(*arguments):
@@ -76,7 +81,7 @@ class TestWithNamespaces:
         ok("git worktree add -q /tmp/mine; git worktree add -q kept; rm -r /tmp/mine; git worktree prune")
         assert {each.name for each in workspace.glob(".git/worktrees/*")} == {outside.name, "kept"}
         git("-C", outside, "status", "-s")
-        ok("git worktree remove kept")
+        ok("git worktree remove kept; git gc -q")
 
 
 def test_a_folder_that_the_repository_ignores_gets_none_of_it(ok, within):

@@ -22,6 +22,7 @@ _IN_GITS_FOLDER = re.compile(rf"\.git/.*{_CAUSES}|config file .*(resource busy|{
 _FAR_PATH = re.compile(r"(?:^|[\s'\"\u2018])((?:\.\.)?/[^\s'\"\u2019:]+)")
 _ALWAYS_THERE = ("/usr", "/bin", "/sbin", "/lib", "/etc", "/proc", "/sys", "/dev")
 _END = 2000
+_ONLY_UNSEEN = "Worktrees outside the sandbox only seem to be missing, so it keeps their records. Leave them."
 
 
 def note_on(
@@ -63,9 +64,7 @@ def note_on(
 def _about_git(output: str, workspace: Path, in_namespaces: bool) -> str | None:
     if not _repository_is_outside(workspace):
         is_pruning = in_namespaces and ".git/worktrees/" in output
-        return (
-            "The sandbox keeps worktrees that lie outside it. They are not missing." if is_pruning else None
-        )
+        return _ONLY_UNSEEN if is_pruning else None
     text = (
         "Others use this repository too, so the sandbox keeps its config, hooks and list of worktrees "
         "read-only. For a setting, use git config --global."

@@ -16,6 +16,8 @@ from reprieve_scheduler.settings.stack_directory import PASSWORD_FILE
 
 # A socket's path may have 107 bytes, and pytest puts 64 of them below $TMPDIR.
 _SHORT = 7
+# To git, worktrees outside the sandbox seem to be gone, and their reflogs cannot be locked.
+_GENTLE_GC = "[gc]\nworktreePruneExpire = never\nreflogExpire = never\nreflogExpireUnreachable = never\n"
 
 
 class Home:
@@ -78,8 +80,7 @@ class Homes:
             raise SettingsError(
                 f"cannot keep the runs' homes in {self.root}: {error.strerror}. Set sandbox.homes"
             ) from None
-        # To git, every worktree outside the sandbox seems to be gone.
-        self._gitconfig = f"{_git_identity()}[gc]\n\tworktreePruneExpire = never\n"
+        self._gitconfig = _git_identity() + _GENTLE_GC
 
     def left_behind(self) -> list[str]:
         """The runs that have folders here. A worker that stopped has left them, and they may go on."""
