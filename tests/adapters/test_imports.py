@@ -28,10 +28,11 @@ def test_the_core_imports_no_framework():
         ("pydantic_ai", "pydantic_ai", "pydantic-ai"),
         ("openai_agents", "agents", "openai-agents"),
         ("langchain", "langchain.agents.middleware", "langchain"),
+        ("deepagents", "deepagents.backends", "deepagents"),
     ],
 )
 def test_an_adapter_without_its_extra_names_the_fix(adapter, framework, extra, monkeypatch):
-    monkeypatch.delitem(sys.modules, f"reprieve.adapters.{adapter}")
+    monkeypatch.delitem(sys.modules, f"reprieve.adapters.{adapter}", raising=False)
     monkeypatch.setitem(sys.modules, framework, None)
     with pytest.raises(ImportError, match=rf"pip install '\.\[{extra}\]' in a clone"):
         importlib.import_module(f"reprieve.adapters.{adapter}")

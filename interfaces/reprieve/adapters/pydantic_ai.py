@@ -1,4 +1,4 @@
-"""Reprieve as a capability of a pydantic-ai agent."""
+"""Reprieve as a capability of a pydantic-ai agent, and as its workspace."""
 
 from base64 import b64decode
 from collections.abc import Iterable
@@ -40,7 +40,9 @@ with needing_extra("pydantic-ai"):
     from pydantic_ai.toolsets import AgentToolset, FunctionToolset
     from pydantic_graph import End
 
-__all__ = ["ReprieveCapability"]
+    from reprieve.adapters._pydantic_workspace import ReprieveWorkspace
+
+__all__ = ["ReprieveCapability", "ReprieveWorkspace"]
 
 
 @dataclass(kw_only=True, repr=False)
