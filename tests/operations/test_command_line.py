@@ -43,7 +43,8 @@ def test_a_job_is_listed_written_to_read_and_collected(reprieve, data):
 
 def test_a_named_run_has_its_budget_and_its_jobs_can_be_cancelled(reprieve, data):
     started = reprieve("run", "start", "--wall", "100s")
-    assert (run := started.stdout.strip()), started.stderr
+    run = started.stdout.strip()
+    assert run, started.stderr
     job = data("call", "shell", "command=sleep 600", "--background", "--run", run)
     assert job["limits"]["hard"] <= 90
     assert data("cancel", job["id"])["status"] == "cancelled"

@@ -188,7 +188,7 @@ def ok(sh):
 
     def call(command):
         outcome = sh(f"set -e; {command}")
-        assert outcome.status == "succeeded", outcome
+        assert outcome.status == "succeeded", str(outcome)
         return outcome.output.strip()
 
     return call

@@ -4,10 +4,23 @@ import asyncio
 import os
 import time
 from collections.abc import Callable
+from typing import IO
+
+import uvloop
 
 _READ_SIZE = 65536
 _BYTES_PER_SECOND = 32 * 2**20
 _SLOW_READ = 0.005
+
+
+def for_a_transport(pipe: IO[bytes]) -> IO[bytes]:
+    """Takes the place of `pipe`, which it closes.
+
+    uvloop closes a transport's descriptor, and then its file. By then the number may be another thread's.
+    """
+    with pipe:
+        is_uvloop = isinstance(asyncio.get_running_loop(), uvloop.Loop)
+        return os.fdopen(os.dup(pipe.fileno()), pipe.mode, closefd=not is_uvloop)
 
 
 class OutputPipe:

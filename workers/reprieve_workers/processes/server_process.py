@@ -9,7 +9,7 @@ from typing import Self
 from reprieve_workers.processes.confinement import Confinement
 from reprieve_workers.processes.guardian import Guardian, Tree
 from reprieve_workers.processes.namespaces import Namespaces
-from reprieve_workers.processes.pipes import OutputPipe
+from reprieve_workers.processes.pipes import OutputPipe, for_a_transport
 
 _KEPT_COMPLAINT = 600
 _LONGEST_MESSAGE = 64 * 2**20
@@ -48,9 +48,9 @@ class ServerProcess:
     async def __aenter__(self) -> Self:
         loop = asyncio.get_running_loop()
         try:
-            self.writer, _ = await loop.connect_write_pipe(asyncio.Protocol, self._output)
+            self.writer, _ = await loop.connect_write_pipe(asyncio.Protocol, for_a_transport(self._output))
             protocol = asyncio.StreamReaderProtocol(self.reader)
-            self._reading, _ = await loop.connect_read_pipe(lambda: protocol, self._input)
+            self._reading, _ = await loop.connect_read_pipe(lambda: protocol, for_a_transport(self._input))
         except BaseException:
             self._watcher.cancel()
             self._errors.close()

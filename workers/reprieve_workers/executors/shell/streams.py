@@ -5,7 +5,7 @@ import os
 from contextlib import ExitStack
 
 from reprieve_workers.processes.namespaces import Namespaces
-from reprieve_workers.processes.pipes import OutputPipe
+from reprieve_workers.processes.pipes import OutputPipe, for_a_transport
 from reprieve_workers.processes.terminal import Terminal
 from reprieve_workers.runtime.execution import Execution
 
@@ -35,7 +35,7 @@ async def open_pipes(execution: Execution, cleanup: ExitStack, with_input: bool)
 async def _open_input(execution: Execution, cleanup: ExitStack) -> int:
     read_end, write_end = os.pipe()
     cleanup.callback(os.close, read_end)
-    ours = os.fdopen(write_end, "wb")
+    ours = for_a_transport(os.fdopen(write_end, "wb"))
     transport, _ = await asyncio.get_running_loop().connect_write_pipe(asyncio.Protocol, ours)
     cleanup.callback(transport.close)
 
