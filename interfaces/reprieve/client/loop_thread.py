@@ -58,7 +58,7 @@ class LoopThread:
             tasks[0].add_done_callback(lambda _: finished.release())
 
         with self._admission:
-            if self.stopped or os.getpid() != self._pid:
+            if self.stopped or os.getpid() != self._pid or sys.is_finalizing():
                 work.close()
                 raise UsageError("this client is closed, or was made before a fork: make a new one")
             self._loop.call_soon_threadsafe(start)
