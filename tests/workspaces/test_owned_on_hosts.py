@@ -79,10 +79,14 @@ def test_hosts_that_drain_and_die_under_load(tmp_path):
 def test_only_a_disks_last_worker_saves_and_only_a_disk_with_the_tools_is_chosen(site):
     with pytest.raises(UsageError, match="no ready worker can hold a workspace"):
         site.client.start_run(source=EMPTY)
-    workers = [site.start(*each, wait=False) for each in (("a", "shell"), ("a", "file"), ("b", "shell"))]
+    workers = [
+        site.start(*each, wait=False) for each in (("a", "shell"), ("a", "file"), ("b", "shell", "web"))
+    ]
     shell, files, _ = (worker for worker in workers if worker.name)
     run, closed, busy = (site.client.start_run(source=EMPTY) for _ in range(3))
     assert {site.hosts_of(each) for each in (run, closed, busy)} == {"a"}
+    # A tool that touches no files runs on any disk. This one answers without sending anything.
+    assert "must start with http" in busy.call("web_fetch", {"url": "ftp://localhost/"}).error
     sh(run, "echo one > file; export KEPT=yes")
     job = busy.call(
         "shell", {"command": "echo begun; until [ -e go ]; do sleep 0.1; done; touch last"}, until="begun"

@@ -42,6 +42,9 @@ for id, copy in pairs(input.copies) do
   if input.locked and chores_by_run[id] == 'save' then
     owned.saving = true
     save_owned(owned)
+  elseif input.locked and chores_by_run[id] == 'delete' and owned.copy <= 1 then
+    -- It has never moved, so no other disk will ask about it.
+    redis.call('EXPIREAT', key.workspace(id), math.max(math.ceil(now) + 3600, (load_run(id) or {}).expires or 0))
   elseif owned and not owned.discarded and redis.call('TTL', key.workspace(id)) < RENEWED_BELOW then
     save_owned(owned)
   end
