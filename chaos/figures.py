@@ -31,8 +31,8 @@ def figures(evidence):
         "hosts": f"{evidence.scenario.hosts}: {len(list(reads_after_writes(evidence))):,} writes read back, "
         f"{len(list(visits_to_live_servers(evidence))):,} visits to live servers",
         "sandboxes": f"{evidence.sandboxes:,}",
-        "HTTP": f"{sum(evidence.scenario.is_far(entry['agent']) for entry in evidence.events('asked')):,} calls, "
-        f"{seen['server_killed']} servers killed",
+        "HTTP": f"{sum(evidence.scenario.is_far(entry['agent']) for entry in evidence.events('asked')):,}"
+        f" calls, {seen['server_killed']} servers killed",
         "webhook": f"{len({entry['webhook_id'] for entry in evidence.events('webhook')}):,} events in "
         f"{seen['webhook']:,} deliveries, {seen['webhook_refused']} refused, "
         f"{seen['receivers_killed']} outages",
