@@ -16,6 +16,7 @@ from reprieve.cli.display import console, duration, plain, print_json, print_lis
 from reprieve.cli.ledger_access import with_connection
 from reprieve.client.blocking import Client
 from reprieve_policies.limits.plan import plan_limits
+from reprieve_policies.limits.program_calls import is_for_programs
 from reprieve_policies.limits.rules import Overrides
 from reprieve_policies.quantities import format_duration
 from reprieve_scheduler import ids
@@ -66,7 +67,9 @@ async def _limits(connection: Connection, only: str | None) -> list[dict[str, An
     catalog = await connection.dispatcher.catalog()
     tenant = connection.settings.tenant
     histories = {
-        (name, ""): History(name, "", 0, None) for name in catalog.tools if catalog.has_tool(tenant, name)
+        (name, ""): History(name, "", 0, None)
+        for name in catalog.tools
+        if catalog.has_tool(tenant, name) and not is_for_programs(name)
     }
     for history in await connection.dispatcher.latency.histories(
         connection.ledger, catalog.policy_for, ids.workspace_hash(str(Path.cwd())), tenant

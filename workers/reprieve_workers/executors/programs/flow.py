@@ -1,6 +1,7 @@
 """Moves a call's bytes through pipes and parcels, a little at a time."""
 
 import asyncio
+import fcntl
 import os
 from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
@@ -20,6 +21,8 @@ def parcels_of(execution: Execution, settings: Settings, store: Store) -> Parcel
 def open_pipe() -> tuple[FileIO, FileIO]:
     """Its ends to read and to write. Unlike descriptors, they can be closed twice."""
     outlet, inlet = os.pipe()
+    with suppress(OSError, AttributeError):  # Each time that it fills costs a turn of the event loop.
+        fcntl.fcntl(inlet, fcntl.F_SETPIPE_SZ, CHUNK)
     return FileIO(outlet), FileIO(inlet, "w")
 
 
