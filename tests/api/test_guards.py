@@ -109,6 +109,9 @@ def fuzz(operation, real, checks):
             case.path_parameters |= {name: real[name] for name in real if name in case.path_parameters}
         if odds < 2 and isinstance(case.body, dict) and "tool" in case.body:
             case.body["tool"] = "length"
+        source = case.body.get("source") if isinstance(case.body, dict) else None
+        if isinstance(source, dict) and isinstance(source.get("git"), str):
+            source["git"] = source["git"].replace(":", "_")  # Then it is a path, and names no host.
         response = case.call(headers={"Authorization": f"Bearer {BLUE}"})
         case.validate_response(response, checks=checks)
         statuses.add(response.status_code)
