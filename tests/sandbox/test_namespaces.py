@@ -99,7 +99,8 @@ def test_a_worker_with_another_path_and_spelling_of_redis_reaches_the_runs_serve
     tools = site.write(site.top / "other" / "bin", {"own": "#!/bin/sh\necho own\n"})
     url = site.cluster.environment()["REPRIEVE_REDIS_URL"].replace("127.0.0.1", "localhost")
     with site.client.start_run(workspace) as run:
-        shell(run, f"cd /tmp; echo shared > page; {SERVE}", until="Serving")
+        served = shell(run, f"cd /tmp; echo shared > page; {SERVE}", until="Serving")
+        assert "Serving" in served.output, served
         other = site.start_worker(PATH=f"{tools}:/usr/bin:/bin", REPRIEVE_REDIS_URL=url)
         try:
             script = f"own || exit; id -u; cat /tmp/page; {FETCH}"
