@@ -101,6 +101,20 @@ def test_a_full_disk_changes_nothing(work, tmp_path, monkeypatch, call, fails_at
     assert {path.name for path in tmp_path.iterdir()} == {"outside", "source", "work"}
 
 
+def test_files_that_cannot_even_be_put_back_are_not_deleted(work, tmp_path, monkeypatch):
+    archive, moves = packed(write(tmp_path / "source", {"a": "1"})), [os.rename]
+
+    def rename(*arguments, **options):
+        if not moves:
+            raise OSError(errno.EIO, "Input/output error")
+        moves.pop()(*arguments, **options)
+
+    monkeypatch.setattr(os, "rename", rename)
+    with pytest.raises(TreeError, match="Input/output error"):
+        unpacked(archive, work)
+    assert [file.read_text() for file in tmp_path.rglob("er")] == ["too"]
+
+
 def test_setuid_and_sockets_are_left_out(work, tmp_path, monkeypatch):
     (work / "mine").chmod(0o6755)
     monkeypatch.chdir(work)

@@ -69,6 +69,8 @@ def unpack(
             builder.finish_folders()
             _move_all([(new, top)] if is_empty else [(top, old), (new, top)])
             undo.pop_all()
+            with suppress(OSError):  # A process may still be writing in what was replaced.
+                folders.remove(stage / "old")
         if builder.top:
             with suppress(PermissionError):  # The folder may be another user's.
                 real.chmod(builder.top.mode & ~stat.S_ISUID)
@@ -77,8 +79,12 @@ def unpack(
 
 
 def _discard(stage: Path) -> None:
-    with suppress(OSError):  # A process may still be writing in what was replaced.
-        folders.remove(stage)
+    """Old files that could not be put back are kept."""
+    with suppress(OSError):
+        folders.remove(stage / "new")
+        with suppress(FileNotFoundError):
+            (stage / "old").rmdir()
+        stage.rmdir()
 
 
 def _move_all(moves: list[tuple[int, int]]) -> None:
