@@ -13,6 +13,8 @@ from tests.support.flower import SCREENS, browser, needs_chromium, opened, start
 from tests.support.gates import gated, pids_in, running, sh
 
 pytestmark = needs_chromium
+# A control does the same on any screen, and is hardest to reach on the smallest. Other tests take both.
+on_a_phone = pytest.mark.parametrize("screen", ["phone"], indirect=True)
 
 
 @pytest.fixture(scope="module")
@@ -131,6 +133,7 @@ def test_depths_agree_with_status_for_pinned_stateful_and_unserved_calls(stack, 
         expect(page.locator(f"[data-category={name}]")).to_contain_text(f"· {depth} queued")
 
 
+@on_a_phone
 def test_a_queued_call_can_be_revoked_and_no_phantom_worker_appears(stack, page, screen, run):
     queued = run.call("git_status", background=True)
     shown(page, queued, "PENDING")
@@ -144,6 +147,7 @@ def test_a_queued_call_can_be_revoked_and_no_phantom_worker_appears(stack, page,
     assert "queue@" not in page.content() + page.request.get("/api/workers?status=1").text()
 
 
+@on_a_phone
 def test_grow_and_shrink_change_what_runs(stack, page, screen, run):
     page.goto(f"/worker/{stack.first.name}")
 
@@ -167,6 +171,7 @@ def test_grow_and_shrink_change_what_runs(stack, page, screen, run):
     assert "Refreshed" in toast(page, page.get_by_role("button", name="Refresh All"))
 
 
+@on_a_phone
 def test_a_cancelled_consumer_is_known_to_callers_and_can_be_added_again(stack, page, screen, run):
     name = stack.first.name
     page.goto(f"/worker/{name}")

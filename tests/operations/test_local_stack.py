@@ -15,13 +15,13 @@ import pytest
 
 from reprieve import Client, local
 from reprieve_scheduler.settings.stack_directory import advertise, find_socket, state_folder
-from tests.support.cluster import REPRIEVE, Service, alive, clean_environment, free_port, until
+from tests.support.cluster import REPRIEVE, Service, alive, clean_environment, free_port, run_to_end, until
 from tests.support.gates import pids_in, sh
 
 
 def command(*arguments, cwd, **variables):
     env = clean_environment() | variables
-    return subprocess.run([*REPRIEVE, *arguments], cwd=cwd, env=env, capture_output=True, text=True)
+    return run_to_end([*REPRIEVE, *arguments], cwd, env)
 
 
 def part(stack, word):
