@@ -77,6 +77,7 @@ def test_a_tenant_without_shell_has_no_exec_and_transfers_only_in_its_workspace(
                     transfer(path, data)
 
 
+@pytest.mark.timeout(300)
 def test_generated_requests_meet_no_server_error(stack):
     schema = schemathesis.openapi.from_url(f"{stack.api.url}/openapi.json")
     checks = [not_a_server_error, status_code_conformance, response_schema_conformance]

@@ -54,6 +54,10 @@ def stack(tmp_path_factory):
         Cluster(folder, mcp=servers, mcp_file="servers.json", max_result_size="1MB") as stack,
     ):
         stack.first = stack.worker("mcp", "web", env={"KEY": "hunter2"})
+        # A worker does not wait long for its servers before it says that it is ready.
+        wanted = {"mcp__local__search", "web_search", "mcp__counter__count", "mcp__time__get_current_time"}
+        with stack.client().start_run(folder) as run:
+            until(lambda: wanted <= {tool.name for tool in run.tools()}, 60, every=0.2)
         yield stack
 
 

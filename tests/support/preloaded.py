@@ -24,7 +24,8 @@ from reprieve_scheduler.ledger import linker
 from tests.support import early_guardian, hosts
 
 # The MCP SDK and FastAPI are large, so only the command that needs one has it, from a parent of its own.
-_PACKAGES = {"mcp": "reprieve.mcp_server", "serve": "reprieve.api", "others": "reprieve_workers.celery"}
+_PACKAGES = {"mcp": ["reprieve.mcp_server"], "serve": ["reprieve.api"]}
+_WORKER, _MCP_CLIENT = "reprieve_workers.celery", "reprieve_workers.executors.mcp"
 _LOADED_LATE = ("billiard.pool", "celery.backends.base", "jsonschema", "rich.table")
 
 
@@ -38,16 +39,22 @@ def _read_at_start(env):
     return {name: env[name] for name in env if name.startswith(("PYTHON", "LANG", "LC_", "LD_", "TZ"))}
 
 
+def _packages_for(command, env):
+    if command == "worker" and "REPRIEVE_MCP" in env:
+        return [_WORKER, _MCP_CLIENT]
+    return _PACKAGES.get(command, [_WORKER])
+
+
 class Preloaded:
     def __init__(self, env):
         self._env, self._cleanup = env, ExitStack()
         self._parent_with = cache(self._start_parent)
 
-    def _start_parent(self, package):
+    def _start_parent(self, *packages):
         ours, theirs = socket.socketpair()
         with theirs:
             parent = subprocess.Popen(
-                [sys.executable, "-P", "-m", __name__, package, str(theirs.fileno())],
+                [sys.executable, "-P", "-m", __name__, str(theirs.fileno()), *packages],
                 env=self._env,
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
@@ -62,7 +69,7 @@ class Preloaded:
         return _read_at_start(env) == _read_at_start(self._env) and not (host and os.geteuid())
 
     def start(self, arguments, cwd, env, streams, host):
-        parent = self._parent_with(_PACKAGES.get(arguments[0], _PACKAGES["others"]))
+        parent = self._parent_with(*_packages_for(arguments[0], env))
         ours, theirs = socket.socketpair()
         with theirs:
             socket.send_fds(parent, [b"!"], [each.fileno() for each in (theirs, *streams)])
@@ -117,7 +124,7 @@ def _load(*packages):
             import_module(module.name)
     for name in _LOADED_LATE:
         import_module(name)
-    if _PACKAGES["others"] in packages:
+    if _WORKER in packages:
         early_guardian.load()
     _link_the_scripts()
     if "reprieve.api" in packages:
@@ -187,8 +194,8 @@ def _fork_and_report(channel, streams):
 
 
 if __name__ == "__main__":
-    _load("reprieve.cli", sys.argv[1])
-    _serve(socket.socket(fileno=int(sys.argv[2])))
+    _load("reprieve.cli", *sys.argv[2:])
+    _serve(socket.socket(fileno=int(sys.argv[1])))
     if sys.argv[1:2] == ["worker"]:
         early_guardian.fork()
     runpy.run_module("reprieve", run_name="__main__", alter_sys=True)
