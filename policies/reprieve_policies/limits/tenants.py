@@ -8,7 +8,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, PositiveInt
 
 from reprieve_policies.limits.off_limits import overlap
-from reprieve_policies.limits.program_calls import EXEC, is_for_programs
+from reprieve_policies.limits.program_calls import GRANTED_BY, is_for_programs
 
 Priority = Literal["normal", "low"]
 
@@ -26,7 +26,7 @@ class TenantRule(BaseModel):
 
     def has_tool(self, tool: str) -> bool:
         if is_for_programs(tool):
-            return tool != EXEC or self.has_tool("shell")
+            return tool not in GRANTED_BY or any(map(self.has_tool, GRANTED_BY[tool]))
         return any(fnmatchcase(tool, pattern) for pattern in self.tools)
 
     def has_workspace(self, folder: str) -> bool:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import TypeAdapter
 
-from reprieve_policies.limits.program_calls import EXEC, is_for_programs
+from reprieve_policies.limits.program_calls import GRANTED_BY, is_for_programs
 from reprieve_policies.limits.rules import Policy, Rules, ToolRule
 from reprieve_scheduler.dispatch.arguments import BadArguments
 from reprieve_scheduler.dispatch.toolspec import ToolInfo, ToolSpec
@@ -52,8 +52,9 @@ class Catalog:
             (each for name, each in self.tools.items() if name.endswith("*") and tool.startswith(name[:-1])),
             None,
         )
-        if tenant and tool == EXEC and not self.has_tool(tenant, tool):
-            return f"tenant {tenant} does not have the tool shell, so it has no exec"
+        if tenant and tool in GRANTED_BY and not self.has_tool(tenant, tool):
+            needed, method = " or ".join(GRANTED_BY[tool]), tool.partition(".")[2]
+            return f"tenant {tenant} does not have the tool {needed}, so it has no {method}"
         if tenant and not (spec and self.has_tool(tenant, tool)):
             own = self._for_models(tenant)
             return f"tenant {tenant} has no tool {tool!r}{did_you_mean(tool, own, 0.4)}"
