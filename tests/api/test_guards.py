@@ -8,10 +8,11 @@ from hypothesis import strategies as st
 from schemathesis.checks import not_a_server_error
 from schemathesis.specs.openapi.checks import response_schema_conformance, status_code_conformance
 
+from reprieve import CallFailed
 from tests.api.conftest import connect, ok, problem, serve
 from tests.support.cluster import Cluster
 
-BLUE, RED = "the-token-of-team-blue", "the-token-of-team-red"
+BLUE, RED, GREEN = "the-token-of-team-blue", "the-token-of-team-red", "the-token-of-team-green"
 JOB = {"tool": "length", "args": {"text": "four"}, "background": True}
 
 
@@ -21,6 +22,7 @@ def stack(tmp_path_factory):
     tenants = {
         "blue": {"tokens": [BLUE], "workspace_roots": [folder / "blue"], "tools": ["length"]},
         "red": {"tokens": [RED], "workspace_roots": [folder / "red"], "tools": ["git_*"]},
+        "green": {"tokens": [GREEN], "workspace_roots": [folder / "green"], "tools": ["*_file"]},
     }
     for name in (*tenants, "spare"):
         (folder / name).mkdir()
@@ -66,8 +68,8 @@ def test_a_token_reaches_only_its_own_tenant(stack):
 
 def test_a_tenant_without_shell_has_no_exec_and_transfers_only_in_its_workspace(stack):
     (stack.folder / "red/theirs").write_text("theirs")
-    (stack.folder / "blue/way-out").symlink_to(stack.folder / "red")
-    with stack.client(url=stack.api.url, token=BLUE).start_run() as run:
+    (stack.folder / "green/way-out").symlink_to(stack.folder / "red")
+    with stack.client(url=stack.api.url, token=GREEN).start_run() as run:
         assert "does not have the tool shell" in run.exec(["true"]).outcome.error
         run.upload("mine", b"mine")
         assert run.download("mine") == b"mine"
@@ -75,6 +77,14 @@ def test_a_tenant_without_shell_has_no_exec_and_transfers_only_in_its_workspace(
             for transfer, data in ((run.download, None), (run.upload, b"mine")):
                 with pytest.raises(PermissionError, match="outside the workspace"):
                     transfer(path, data)
+
+
+def test_a_tenant_with_no_tool_for_files_has_no_transfers(stack):
+    with stack.client(url=stack.api.url, token=BLUE).start_run() as run:
+        with pytest.raises(CallFailed, match="shell or write_file, so it has no upload"):
+            run.upload("mine", b"mine")
+        with pytest.raises(CallFailed, match="shell or read_file, so it has no download"):
+            run.download("mine")
 
 
 @pytest.mark.timeout(300)

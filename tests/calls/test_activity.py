@@ -9,6 +9,7 @@ import pytest
 
 from reprieve import Budget, WaitingOn
 from tests.support.cluster import Cluster, until
+from tests.support.early_guardian import REAL_GUARDIAN
 from tests.support.gates import sh
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the evidence is in /proc")
@@ -17,7 +18,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the evidence is
 @pytest.fixture(scope="module")
 def stack(tmp_path_factory):
     with Cluster(tmp_path_factory.mktemp("activity")) as stack:
-        stack.worker(slots=16)
+        stack.worker(slots=16, env=REAL_GUARDIAN)
         yield stack
 
 
