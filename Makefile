@@ -52,7 +52,7 @@ programs:
 
 test-programs:
 	@scripts/install-programs redis sentinel ripgrep luacheck chromium chromium-headless-shell node compose playwright-mcp promtool typescript minio \
-		less $(SANDBOX) $(if $(SANDBOX),iproute2 curl gnupg pinentry-curses cc python3-venv)
+		less $(SANDBOX) $(if $(SANDBOX),iproute2 curl gnupg pinentry-curses cc python3-venv javac)
 
 # The pip that comes with Python 3.11 cannot resolve the development dependencies.
 $(BIN)/python:

@@ -53,7 +53,10 @@ def at_once(*calls):
 
 
 @pytest.mark.skipif(not shutil.which("javac"), reason="it needs a JDK")
-def test_java_is_judged_by_the_thread_that_runs_main(run, tmp_path):
+def test_java_is_judged_by_the_thread_that_runs_main(cluster, tmp_path):
+    stack = cluster()  # Its hang would be in the other tests' report.
+    stack.worker("shell")
+    run = stack.client().start_run(tmp_path)
     main = "public static void main(String[] a) throws Exception"
     (tmp_path / "Wait.java").write_text(
         f"class Wait {{ {main} {{ for (;;) Thread.sleep(a.length == 0 ? 300 : 600000); }} }}"
