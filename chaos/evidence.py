@@ -75,7 +75,9 @@ def read_redis(redis):
         },
         "endings": Counter(json.loads(fields["call"])[0] for fields in history if "call" in fields),
         "uncollected": {id for run in runs for id in redis.zrange(f"{OURS}run:{run}:completions", 0, -1)},
-        "keys_without_ttl": [key for key in keys if redis.ttl(key) == -1 and not key.startswith("_kombu.")],
+        "keys_without_ttl": without_spent_queues(
+            redis, [key for key in keys if redis.ttl(key) == -1 and not key.startswith("_kombu.")]
+        ),
         "stale_keys": without_spent_queues(redis, filter(_TRANSIENT.fullmatch, keys)),
     }
 
