@@ -14,7 +14,7 @@ demo: .venv/core
 
 # By default xdist leaves the files with the fewest tests to the end, and those are our slowest.
 test: .venv/dev compiled test-programs
-	$(BIN)/pytest -q -ra -n 3 --dist loadfile --no-loadscope-reorder
+	$(BIN)/pytest -q -ra -n 4 --dist loadfile --no-loadscope-reorder
 
 compat: $(FIRST) $(RELEASE) .venv/dev compiled programs
 	$(BIN)/pytest -q -n 2 --dist loadfile compat

@@ -134,8 +134,8 @@ def test_a_flood_stays_bounded_and_is_still_stopped(run, shared):
     assert outcome.omitted > 0
     [stream] = shared.redis.keys(f"*output:{outcome.id}")
     assert shared.redis.memory_usage(stream, samples=0) < 3_000_000
-    everything = run.output(outcome.id)
-    assert everything.done and everything.cursor == outcome.omitted + 16_000
+    end = run.output(outcome.id, cursor=outcome.omitted)
+    assert end.done and end.cursor == outcome.omitted + 16_000
 
 
 def test_the_tail_is_kept_and_the_gap_is_exact(run):

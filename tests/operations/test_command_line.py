@@ -63,8 +63,9 @@ def test_tools_and_limits_are_listed(reprieve, data):
         (["worker", "--category", "shel"], {}, 2, "unknown category 'shel'"),
         (["call", "shell", "ls -l"], {}, 2, "is not key=value"),
         (["wait", "nonsense"], {}, 2, "there is no call nonsense"),
+        (["jobs", "--run", ""], {}, 2, "--run is empty"),
     ],
-    ids=["redis", "setting", "category", "pair", "id"],
+    ids=["redis", "setting", "category", "pair", "id", "run"],
 )
 @pytest.mark.redis_only
 def test_a_mistake_gets_one_line(reprieve, arguments, settings, code, cause):

@@ -32,6 +32,8 @@ def seconds(flag: str, text: str | None) -> float | None:
 
 
 def folder_run(client: Client, run_id: str | None) -> Run:
+    if run_id == "":  # As from a variable that was never set.
+        raise UsageError("--run is empty: give a run's id, or leave it out for this folder's run")
     return client.attach(run_id) if run_id else client.start_run(agent="cli", name=f"folder:{Path.cwd()}")
 
 
