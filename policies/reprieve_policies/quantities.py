@@ -105,6 +105,10 @@ def _split_entries(given: object) -> object:
     return words_in(" ".join(entries))
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
 def format_duration(seconds: float) -> str:
     if seconds < 0.9995:
         return f"{seconds * 1000:.0f} ms"

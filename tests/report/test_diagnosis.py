@@ -5,7 +5,8 @@ from itertools import count
 import pytest
 
 from reprieve import Budget
-from reprieve.report.findings import Selection, sum_up
+from reprieve.report.findings import sum_up
+from reprieve.report.selection import Selection
 from reprieve_policies.analysis.diagnosis import (
     CUT_SHORT,
     HANGING,
@@ -92,7 +93,7 @@ def test_the_diagnosis_of(case):
 
 def findings(runs=(), rules=None, **entries):
     journal = Journal({each.id: each for each in runs}, **entries)
-    return sum_up(journal, Catalog(rules or Rules(), {}), Selection(None, 0, 100, 0))
+    return sum_up(journal, journal, Catalog(rules or Rules(), {}), Selection(until=100))
 
 
 def fired(clock, times, call=None, kind="expiry"):

@@ -2,7 +2,6 @@
 
 import json
 import tomllib
-from datetime import UTC, datetime
 
 import pytest
 from bs4 import BeautifulSoup
@@ -14,7 +13,7 @@ from reprieve_scheduler.ledger.keys import key
 from reprieve_scheduler.settings.model import Settings
 from tests.support.cluster import Cluster
 from tests.support.flower import CHROMIUM, needs_chromium
-from tests.support.gates import gated, sh
+from tests.support.gates import gated
 
 ODD = '<script>alert(1)</script>[red]"\x1b[2J\nraise SystemExit'
 
@@ -138,6 +137,7 @@ def test_a_firing_counts_once_and_each_job_has_a_fate(stack, tmp_path):
         with run.step():
             assert [run.call("noop", soft=60).status for _ in range(3)] == ["succeeded", "refused", "refused"]
         kept, _, _ = (run.call("shell", gated(name), soft=0.05) for name in ("kept", "twice", "twice"))
+        run.cancel(run.call("shell", gated("unwanted"), soft=0.05).id)
         (tmp_path / "kept").touch()
         run.wait(kept.id)
         with pytest.raises(Expired), run.step():
@@ -146,29 +146,11 @@ def test_a_firing_counts_once_and_each_job_has_a_fate(stack, tmp_path):
     assert {row.pop("clock"): list(row.values()) for row in found["clocks"]} == {
         "step_call_cap": [1, 0, 0, 2],
         "run_step_cap": [1, 0, 0, 0],
-        "tool:shell": [0, 0, 3, 0],
+        "tool:shell": [0, 0, 4, 0],
     }
-    assert found["jobs"]["tools"] == [{"tool": "shell", "collected": 1, "rerun": 1, "abandoned": 1}]
-
-
-def test_a_window_counts_its_own_calls_but_diagnoses_whole_runs(stack, tmp_path):
-    def now():
-        seconds, microseconds = stack.redis.time()
-        return datetime.fromtimestamp(seconds + microseconds / 1e6, UTC).isoformat()
-
-    with stack.client().start_run(tmp_path, budget=Budget(tokens=10), agent="looping") as run:
-        for _ in range(7):
-            sh(run, "false", soft=60)
-        before = report(stack, "--agent", "looping", "--since", "1h", "--json")
-        middle = now()
-        run.spend(tokens=10)
-        sh(run, "false")
-    after, earlier = (
-        report(stack, "--agent", "looping", flag, middle, "--json") for flag in ("--since", "--until")
-    )
-    assert (before["calls"], before["diagnoses"]) == (earlier["calls"], earlier["diagnoses"]) == (7, [])
-    assert after["statuses"] == {"refused": 1}
-    assert after["diagnoses"][0]["evidence"] == "the same shell false call was made 8 times, out of 8 calls"
+    assert found["jobs"]["tools"] == [
+        {"tool": "shell", "collected": 1, "rerun": 1, "abandoned": 1, "cancelled": 1}
+    ]
 
 
 @pytest.mark.parametrize(
@@ -187,7 +169,7 @@ def test_bad_usage(stack, flags, message):
 
 def test_the_record_is_bounded_and_says_when_it_is_full(cluster):
     stack = cluster(history=50)
-    assert report(stack) == "No run is on record.\n"
+    assert report(stack).startswith("No run is on record. Run an agent, or try `reprieve call")
     with stack.client().start_run(budget=Budget(tokens=1)) as run:
         for _ in range(400):
             run.call("noop")

@@ -10,10 +10,10 @@ from xml.etree.ElementTree import Element
 
 from reprieve.report.findings import grouped
 from reprieve.report.markup import tag
-from reprieve.report.sections import counted, tool_label
+from reprieve.report.sections import tool_label
 from reprieve_policies.analysis.history import Call, Run
 from reprieve_policies.analysis.suggestions import healthy_durations
-from reprieve_policies.quantities import format_duration
+from reprieve_policies.quantities import counted, format_duration
 
 _SHORTEST, _LONGEST, _BINS = 0.001, 10_000, 100
 _BIN_EDGES = [_SHORTEST * (_LONGEST / _SHORTEST) ** (place / _BINS) for place in range(1, _BINS)]

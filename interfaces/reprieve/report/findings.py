@@ -4,10 +4,11 @@ import glob
 import json
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
+from reprieve.report.selection import Selection
 from reprieve_policies.analysis.diagnosis import REMEDIES, Diagnosis, diagnose
 from reprieve_policies.analysis.history import Call, Event, Fate, Journal, Run
 from reprieve_policies.analysis.stops import awaited, cure_for_cut, cure_for_hang
@@ -16,27 +17,13 @@ from reprieve_policies.limits.baseline import percentile
 from reprieve_policies.limits.budget import Budget
 from reprieve_policies.quantities import words_in
 from reprieve_scheduler.dispatch.catalog import Catalog
-from reprieve_scheduler.errors import did_you_mean
 
 T = TypeVar("T")
-Entry = TypeVar("Entry", Call, Event, Fate, Run)
 K = TypeVar("K", bound=Hashable)
 Findings = dict[str, Any]
 
 _DOMINANT_SHARE, _FEWEST_FIRINGS = 0.9, 5
-_FATES = ("collected", "rerun", "abandoned")
-
-
-@dataclass(frozen=True)
-class Selection:
-    agent: str | None
-    since: float
-    until: float
-    complete_from: float
-    is_window: bool = False
-
-    def of(self, entries: Iterable[Entry]) -> list[Entry]:
-        return [entry for entry in entries if self.agent is None or self.agent == entry.agent]
+_FATES = ("collected", "rerun", "abandoned", "cancelled")
 
 
 def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
@@ -50,15 +37,18 @@ def timestamp(moment: float) -> str:
     return datetime.fromtimestamp(moment, UTC).isoformat(timespec="seconds").replace("+00:00", "Z")
 
 
-def sum_up(journal: Journal, catalog: Catalog, selection: Selection) -> Findings:
-    calls, fates = selection.of(journal.calls), selection.of(journal.fates)
-    runs = sorted(selection.of(journal.runs.values()), key=lambda run: -run.started)
+def sum_up(shown: Journal, whole: Journal, catalog: Catalog, selection: Selection) -> Findings:
+    """`shown` is the part of the `whole` record that `selection` takes."""
+    calls = shown.calls
+    runs = sorted(shown.runs.values(), key=lambda run: -run.started)
     diagnoses = {run.id: found for run in runs if (found := diagnose(run))}
     by_agent = grouped(runs, lambda run: run.agent)
     calls_by_agent = Counter(call.agent for call in calls)
-    clocks, jobs = _clocks(selection.of(journal.events)), _jobs(fates)
+    clocks, jobs = _clocks(shown.events), _jobs(shown.fates)
     return {
+        "tenant": selection.tenant,
         "agent": selection.agent,
+        "run": selection.run,
         "since": timestamp(selection.since) if selection.since else None,
         "until": timestamp(selection.until),
         "runs": len(runs),
@@ -75,11 +65,15 @@ def sum_up(journal: Journal, catalog: Catalog, selection: Selection) -> Findings
         ],
         "clocks": clocks,
         "diagnoses": [_diagnosed(run, diagnoses[run.id]) for run in runs if run.id in diagnoses],
-        "hangs": _stops([call for call in calls if call.hung], _hang),
+        "hangs": _hangs([call for call in calls if call.hung]),
         "cut_short": _stops([call for call in calls if call.cut_short], _cut),
         "jobs": jobs,
         "latency": _latency(calls),
-        "warnings": [*([] if runs else [_no_runs(journal, selection)]), *_warnings(clocks, jobs, selection)],
+        "warnings": [
+            *([] if runs else [selection.why_empty(whole)]),
+            *_warnings(clocks, jobs),
+            *selection.notes(shown),
+        ],
         "suggestions": _tool_settings(calls, catalog) | {"budgets": _budgets(by_agent, diagnoses)},
     }
 
@@ -126,11 +120,23 @@ def _stops(calls: list[Call], describe: Callable[[Call], dict[str, Any]]) -> lis
     return sorted(rows, key=lambda row: -row["total_s"])
 
 
-def _hang(call: Call) -> dict[str, Any]:
+def _hangs(calls: list[Call]) -> list[dict[str, Any]]:
+    """A row for each kind of wait of each command. The command that hung most often comes first."""
+    times = Counter(call.label for call in calls)
+    groups = grouped(calls, lambda call: (call.label, cure_for_hang(call))).values()
+    ranked = sorted(groups, key=lambda group: (-times[group[0].label], group[0].label, -len(group)))
+    return [_totals(group) | _hang(group) for group in ranked]
+
+
+def _hang(alike: list[Call]) -> dict[str, Any]:
+    """Told by the commonest wait, since each call may have had its own pipe or peer."""
+    waits = Counter(map(awaited, alike))
+    [(thing, _)] = waits.most_common(1)
+    call = next(call for call in alike if awaited(call) == thing)
     return {
         "kind": call.stop and call.stop.kind,
         "process": call.stop and call.stop.process,
-        "waiting_on": awaited(call),
+        "waiting_on": f"{thing}, or {len(waits) - 1:,} more like it" if len(waits) > 1 else thing,
         "remedy": cure_for_hang(call),
     }
 
@@ -168,13 +174,7 @@ def _latency(calls: list[Call]) -> list[dict[str, Any]]:
     return sorted(rows, key=lambda row: -row["total_s"])
 
 
-def _no_runs(journal: Journal, selection: Selection) -> str:
-    agent, known = selection.agent, {run.agent for run in journal.runs.values() if run.agent}
-    whose, when = f" of {agent}" if agent else "", " in this window" if selection.is_window else ""
-    return f"No run{whose} is on record{when}{did_you_mean(agent, known) if agent else ''}."
-
-
-def _warnings(clocks: list[dict[str, Any]], jobs: dict[str, Any], selection: Selection) -> Iterable[str]:
+def _warnings(clocks: list[dict[str, Any]], jobs: dict[str, Any]) -> Iterable[str]:
     firings = sum(row["fired"] for row in clocks)
     if firings >= _FEWEST_FIRINGS and (share := clocks[0]["fired"] / firings) >= _DOMINANT_SHARE:
         yield (
@@ -185,11 +185,6 @@ def _warnings(clocks: list[dict[str, Any]], jobs: dict[str, Any], selection: Sel
         yield (
             f"More jobs were rerun ({jobs['rerun']:,}) than collected ({jobs['collected']:,}). "
             "Check that the model is shown promotion notices and completions."
-        )
-    if selection.complete_from > selection.since:
-        yield (
-            f"The record is full, so counts before {timestamp(selection.complete_from)} are incomplete. "
-            "Raise the history setting to keep more."
         )
 
 

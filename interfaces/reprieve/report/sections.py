@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from reprieve.report.findings import Findings, grouped
-from reprieve_policies.quantities import format_duration
+from reprieve_policies.quantities import counted, format_duration
 
 MOST_ROWS = 15
 _MOST_RUNS = 5
@@ -21,10 +21,6 @@ class Section:
     rows: Sequence[Sequence[str]] = field(default_factory=list)
     left_out: int = 0
     code: str = ""
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def agent_name(agent: str | None) -> str:
@@ -85,7 +81,7 @@ def count_sections(findings: Findings) -> Iterator[Section]:
         text = "How often each fired, and the calls that it stopped, promoted or refused."
         yield _table("Expiries by clock", "Clock Fired Stopped Promoted Refused", clocks, text)
     if jobs := [list(row.values()) for row in findings["jobs"]["tools"]]:
-        yield _table("What became of jobs", "Tool Collected Rerun Abandoned", jobs)
+        yield _table("What became of jobs", "Tool Collected Rerun Abandoned Cancelled", jobs)
     agents = [
         [
             *(agent_name(row["agent"]), row["runs"], row["calls"]),

@@ -56,6 +56,8 @@ class Call(NamedTuple):
     fingerprint: str
     stop: Stop | None = None
     hold: Hold | None = None
+    refusal: str | None = None
+    """Why it was refused, unless that was for a budget."""
 
     @property
     def hung(self) -> bool:
@@ -99,6 +101,7 @@ class Fate(NamedTuple):
     agent: str | None
     tool: str
     fate: str
+    run: str = ""
 
 
 class Event(NamedTuple):
@@ -128,6 +131,7 @@ class Run:
     steps: list[Step] = field(default_factory=list)
     expiry: Event | None = None
     children: list["Run"] = field(default_factory=list)
+    tenant: str | None = None
 
     @property
     def stopped(self) -> float:
@@ -168,21 +172,20 @@ class Journal:
             if call.id in silences and call.unexplained and call.promoted_by != "request":
                 self.calls[place] = call._replace(stop=Stop("hung", idle=silences[call.id]))
 
-    def assemble_runs(self, earlier: "Journal") -> None:
-        """Give each run its calls, steps and children, including those from an `earlier` stretch of time."""
+    def assemble_runs(self) -> None:
+        """Give each run its calls, steps and children."""
         calls, steps = defaultdict(list), defaultdict(list)
-        for call in (*earlier.calls, *self.calls):
+        for call in self.calls:
             calls[call.id.rpartition("-")[2]].append(call)
-        for step in (*earlier.steps, *self.steps):
+        for step in self.steps:
             steps[step.run].append(step)
         for id, own in calls.items():
-            # A run that is still open may have been recorded only at its start, long ago.
-            if id not in self.runs and self.calls and own[-1].ended >= self.calls[0].ended:
-                self.runs[id] = earlier.runs.get(id) or Run(id, own[0].submitted, own[0].agent)
+            if id not in self.runs:  # Its own entries were dropped.
+                self.runs[id] = Run(id, own[0].submitted, own[0].agent)
         for run in self.runs.values():
             run.calls, run.steps = calls[run.id], steps[run.id]
             if run.parent in self.runs:
                 self.runs[run.parent].children.append(run)
-        for event in (*earlier.events, *self.events):
+        for event in self.events:
             if not event.call and event.run in self.runs and event.clock == self.runs[event.run].clock:
                 self.runs[event.run].expiry = event

@@ -183,11 +183,13 @@ class CallRecord(NewCall):
     expiry: ExpiryRecord | None = None
     hang: bool | None = None  # It had long done no work when its run's clock or a landing stopped it.
     where: WhereRecord | None = None  # Where it was when it was cancelled, timed out or just promoted.
+    waited: WaitRecord | None = None  # What it was waiting on when it was cancelled or timed out.
+    limit: Literal["soft", "hard", "idle"] | None = None  # Which of its own limits ended it.
     # "agent", "cli:USER", "flower:USER", "token:TENANT", "celery", "run_close" or "run_landing".
     cancelled_by: str | None = None
     left_running: str | None = None  # The job that holds the processes it left behind.
     shell_changes: ShellChanges | None = None  # Set once a promoted or stopped command's have been applied.
-    fate: Literal["collected", "rerun", "abandoned"] | None = None  # What became of a job's result.
+    fate: Literal["collected", "rerun", "abandoned", "cancelled"] | None = None  # What became of a job.
 
 
 @dataclass(kw_only=True)

@@ -24,7 +24,7 @@ local function remember_run(run)
   remember(run, 'run', {
     id = run.id, agent = run.agent, parent = run.parent, started = run.started, closed = run.closed,
     landed = run.landed, steps = run.steps, tokens = run.tokens, calls = run.calls, budget = run.budget,
-    clock = run.expiry and run.expiry.clock,
+    clock = run.expiry and run.expiry.clock, tenant = run.tenant,
   })
 end
 
@@ -34,7 +34,19 @@ local function remember_hold(run, call)
   remember(run, 'hold', {id = call.id, ended = call.held_by and now or call.admitted, limits = limits})
 end
 
+local function remember_refusal(run, call)
+  -- What follows the tool's name quotes its arguments, which the history never holds.
+  local why = string.match(call.error, '^bad arguments for [^%s:]*') or call.error
+  -- The pattern drops the last character, which the cut may have split.
+  if #why > 200 then why = string.gsub(string.sub(why, 1, 200), '[^\128-\191][\128-\191]*$', '...') end
+  remember(run, 'refusal', {id = call.id, why = why})
+end
+
 local function remember_call(run, call)
+  if call.status == 'refused' and call.error then
+    local clock_name = call.expiry and call.expiry.clock
+    if not clock_name or string.find(clock_name, '^breaker') then remember_refusal(run, call) end
+  end
   local none = cjson.null
   -- A row rather than an object: there is one per call, and names would triple its size.
   remember(run, 'call', {
@@ -53,9 +65,12 @@ local function remember_call(run, call)
   count('latency_us|' .. call.category .. '|', math.floor(call.ran * 1e6))
 end
 
--- What became of a job's result: collected, rerun or abandoned. Only the first fate is kept.
+-- What became of a job's result: collected, rerun, abandoned or cancelled. Only the first fate is kept.
 local function settle_fate(run, job, fate)
   if job.fate then return end
+  local by = job.cancelled_by or job.stop and job.stop.by
+  -- Someone chose to end it, so nobody wanted its result.
+  if by and by ~= 'run_close' and by ~= 'run_landing' then fate = 'cancelled' end
   job.fate = fate
   save_call(job)
   remember(run, 'fate', {id = job.id, agent = run.agent, tool = job.tool, key = job.key, fate = fate})
