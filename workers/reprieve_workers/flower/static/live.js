@@ -61,11 +61,14 @@ function goOn() {
   if (!document.hidden) timer = setTimeout(refresh, REFRESH_MS);
 }
 
+// Bad news stays until it is clicked.
 function toast(text, kind) {
   const note = element("div", `toast toast-body border-0 text-bg-${kind}`, text);
   byId("toast-container").append(note);
   note.addEventListener("hidden.bs.toast", () => note.remove());
-  new bootstrap.Toast(note).show();
+  const shown = new bootstrap.Toast(note, {autohide: kind === "success"});
+  note.addEventListener("click", () => shown.hide());
+  shown.show();
 }
 
 document.addEventListener("click", async ({target}) => {
@@ -73,8 +76,10 @@ document.addEventListener("click", async ({target}) => {
   if (!target.dataset.post || !confirm(target.dataset.question)) return;
   try {
     const answer = await ask(target.dataset.post, "POST");
-    if (answer.ok) toast((await answer.json()).message, "success");
-    else toast(`It may not have been done. ${await answer.text()}`, "danger");
+    if (answer.ok) {
+      const {message, stopped} = await answer.json();
+      toast(message, stopped === false ? "warning" : "success");
+    } else toast(`It may not have been done. ${await answer.text()}`, "danger");
   } catch {
     toast("It may not have been done. Flower is not answering.", "danger");
   }
