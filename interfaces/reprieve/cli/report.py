@@ -54,7 +54,7 @@ def report(
     shown = selection.narrow(whole)
     findings = sum_up(shown, whole, catalog, selection)
     if html:
-        page = render_page(findings, shown.calls, _runs_to_draw(shown, findings, selection.run))
+        page = render_page(findings, shown, _runs_to_draw(shown, findings, selection.run))
         try:
             html.write_text(page, encoding="utf-8")
         except OSError as error:

@@ -3,17 +3,19 @@
 import math
 from bisect import bisect
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
+from itertools import islice
 from typing import Any
 from xml.etree.ElementTree import Element
 
 from reprieve.report.findings import grouped
 from reprieve.report.markup import tag
 from reprieve.report.sections import tool_label
-from reprieve_policies.analysis.history import Call, Run
+from reprieve_policies.analysis.history import Call, Run, Step
 from reprieve_policies.analysis.suggestions import healthy_durations
 from reprieve_policies.quantities import counted, format_duration
+from reprieve_scheduler.ids import run_of
 
 _SHORTEST, _LONGEST, _BINS = 0.001, 10_000, 100
 _BIN_EDGES = [_SHORTEST * (_LONGEST / _SHORTEST) ** (place / _BINS) for place in range(1, _BINS)]
@@ -74,15 +76,24 @@ def _spread(row: dict[str, Any], calls: list[Call]) -> Iterator[Element]:
         yield _mark("dot", (place + 0.5) / _BINS, title=counted(count, "hang"))
 
 
-def timeline(run: Run) -> list[Element]:
-    """A lane for the steps and one for each kind of call, with the latest if there are too many."""
-    steps, calls = run.steps[-_MOST_MARKS:], run.calls[-_MOST_MARKS:]
-    lanes = dict(list(grouped(calls, lambda call: call.label).items())[-_MOST_LANES:])
+def timeline(run: Run, promotions: Mapping[str, float]) -> list[Element]:
+    """A lane for the steps and one for each kind of call, the run's own and then its descendants'.
+
+    `promotions` gives the moment at which each job was promoted.
+    """
+    family = list(run.family())
+    whose = {each.id: "" if each is run else f"child {each.agent or each.id}: " for each in family}
+    every_step = sorted((step for each in family for step in each.steps), key=lambda step: step.started)
+    every_call = sorted((call for each in family for call in each.calls), key=_importance)
+    steps, calls = every_step[-_MOST_MARKS:], every_call[-_MOST_MARKS:]
+    by_lane = grouped(reversed(calls), lambda call: whose[run_of(call.id)] + call.label)
+    lanes = dict(sorted(islice(by_lane.items(), _MOST_LANES), key=lambda lane: _lane_order(run, lane[1])))
+    start = min([run.started, *(call.submitted for call in calls), *(step.started for step in steps)])
     ends = [run.stopped, *(call.ended for call in calls), *(step.started + step.seconds for step in steps)]
-    length = max(max(ends) - run.started, _SHORTEST) * 1.02
+    length = max(max(ends) - start, _SHORTEST) * 1.02
 
     def share(moment: float) -> float:
-        return (moment - run.started) / length
+        return (moment - start) / length
 
     def marks_of(call: Call) -> Iterator[Element]:
         outcome = ", ".join(
@@ -97,20 +108,20 @@ def timeline(run: Run) -> list[Element]:
             yield _mark(
                 "work" if call.status == "succeeded" else "bad", share(call.started), share(call.ended), title
             )
-        if call.promoted_by in ("soft", "step"):
-            yield _mark("soft", share(call.submitted + (call.soft or 0)), title="promoted")
+        if at := promotions.get(call.id):
+            yield _mark("soft", share(at), title=f"promoted after {format_duration(at - call.submitted)}")
 
-    step_marks = [
-        _mark(
-            "step overran" if step.clock else "step",
-            share(step.started),
-            share(step.started + step.seconds),
-            f"step {step.number}: {counted(step.calls, 'call')} in {format_duration(step.seconds)}",
-        )
-        for step in steps
+    def mark_of(step: Step) -> Element:
+        title = f"step {step.number}: {counted(step.calls, 'call')} in {format_duration(step.seconds)}"
+        kind = "step overran" if step.clock else "step"
+        return _mark(kind, share(step.started), share(step.started + step.seconds), title)
+
+    step_lanes = islice(grouped(steps, lambda step: f"{whose[step.run]}steps").items(), _MOST_LANES)
+    rows = [(label, list(map(mark_of, own))) for label, own in step_lanes]
+    steps_drawn = sum(len(marks) for _, marks in rows)
+    rows += [
+        (label, [mark for call in reversed(own) for mark in marks_of(call)]) for label, own in lanes.items()
     ]
-    rows = [("steps", step_marks)] * bool(steps)
-    rows += [(label, [mark for call in own for mark in marks_of(call)]) for label, own in lanes.items()]
     legend = {"step": "step", "step overran": "step over its limit", "queued": "queued", "work": "succeeded"}
     legend |= {"bad": "did not succeed", "dot": "refused", "soft": "promoted"}
     if run.clock:
@@ -119,9 +130,20 @@ def timeline(run: Run) -> list[Element]:
             marks.append(_mark("hard", share(run.stopped), title=run.clock))
     chart = _chart(rows, _even_ticks(length), legend)
     drawn = sum(map(len, lanes.values()))
-    cut = drawn < len(run.calls) or len(steps) < len(run.steps)
-    note = f"Only the latest are drawn: {counted(drawn, 'call')} and {counted(len(steps), 'step')}."
+    cut = drawn < len(every_call) or steps_drawn < len(every_step)
+    note = (
+        f"Only {drawn:,} of {counted(len(every_call), 'call')} and {steps_drawn:,} of "
+        f"{counted(len(every_step), 'step')} are drawn: calls that hung or were cut short, and the latest."
+    )
     return [chart, tag("p", note, "note")] if cut else [chart]
+
+
+def _importance(call: Call) -> tuple[bool, float]:
+    return call.hung or call.cut_short, call.ended
+
+
+def _lane_order(run: Run, calls: list[Call]) -> tuple[bool, float]:
+    return run_of(calls[0].id) != run.id, min(call.submitted for call in calls)
 
 
 def _even_ticks(length: float) -> dict[float, str]:

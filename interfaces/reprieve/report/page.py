@@ -8,7 +8,7 @@ from reprieve.report import sections
 from reprieve.report.charts import latency_chart, timeline
 from reprieve.report.findings import Findings
 from reprieve.report.markup import tag
-from reprieve_policies.analysis.history import Call, Run
+from reprieve_policies.analysis.history import Journal, Run
 
 _POLICY = {
     "http-equiv": "Content-Security-Policy",
@@ -16,7 +16,7 @@ _POLICY = {
 }
 
 
-def render_page(findings: Findings, calls: list[Call], drawn: list[Run]) -> str:
+def render_page(findings: Findings, shown: Journal, drawn: list[Run]) -> str:
     head = [
         tag("meta", charset="utf-8"),
         Element("meta", _POLICY),
@@ -24,11 +24,11 @@ def render_page(findings: Findings, calls: list[Call], drawn: list[Run]) -> str:
         tag("title", "Reprieve report"),
         tag("style", (files(__package__) / "page.css").read_text(encoding="utf-8")),
     ]
-    page = tag("html", [tag("head", head), tag("body", _body(findings, calls, drawn))], lang="en")
+    page = tag("html", [tag("head", head), tag("body", _body(findings, shown, drawn))], lang="en")
     return f"<!doctype html>\n{tostring(page, encoding='unicode', method='html')}\n"
 
 
-def _body(findings: Findings, calls: list[Call], drawn: list[Run]) -> Iterator[Element]:
+def _body(findings: Findings, shown: Journal, drawn: list[Run]) -> Iterator[Element]:
     yield tag("h1", "Reprieve report")
     yield tag("p", sections.headline(findings))
     yield from (tag("p", warning, "warning") for warning in findings["warnings"])
@@ -37,11 +37,12 @@ def _body(findings: Findings, calls: list[Call], drawn: list[Run]) -> Iterator[E
     verdicts = {
         run["run"]: f"{run['diagnosis'].capitalize()}: {run['evidence']}." for run in findings["diagnoses"]
     }
+    promotions = {event.call: event.at for event in shown.events if event.call and event.kind == "promotion"}
     for run in drawn:
         title = f"Timeline of run {run.id}, {sections.agent_name(run.agent)}"
-        yield _section(sections.Section(title, verdicts.get(run.id, "")), timeline(run))
+        yield _section(sections.Section(title, verdicts.get(run.id, "")), timeline(run, promotions))
     for section in sections.latency_sections(findings):
-        yield _section(section, [latency_chart(findings["latency"][: sections.MOST_ROWS], calls)])
+        yield _section(section, [latency_chart(findings["latency"][: sections.MOST_ROWS], shown.calls)])
     yield from map(_section, sections.count_sections(findings))
     yield from map(_section, sections.suggestion_sections(findings))
 

@@ -3,9 +3,11 @@
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any
 
 from reprieve.report.findings import Findings, grouped
+from reprieve.report.selection import local_time
 from reprieve_policies.quantities import counted, format_duration
 
 MOST_ROWS = 15
@@ -32,12 +34,16 @@ def tool_label(row: dict[str, Any]) -> str:
 
 
 def headline(findings: Findings) -> str:
-    whose = f" of {findings['agent']}" if findings["agent"] else ""
-    since = f"from {findings['since']} " if findings["since"] else "up "
+    def when(name: str) -> str:
+        return local_time(datetime.fromisoformat(findings[name]).timestamp())
+
+    scope = [f"{name} {findings[name]}" for name in ("tenant", "agent", "run") if findings[name]]
+    whose = f" of {', '.join(scope)}" if scope else ""
+    since = f"from {when('since')} " if findings["since"] else "up "
     statuses = ", ".join(f"{count:,} {status}" for status, count in findings["statuses"].items())
     return (
         f"{counted(findings['runs'], 'run')} and {counted(findings['calls'], 'call')}{whose}, "
-        f"{since}to {findings['until']}{': ' if statuses else ''}{statuses}."
+        f"{since}to {when('until')}{': ' if statuses else ''}{statuses.replace('_', ' ')}."
     )
 
 
@@ -71,7 +77,9 @@ def stop_sections(findings: Findings) -> Iterator[Section]:
         return f"{row['process'] or 'It'} was waiting on {row['waiting_on']}. {row['remedy']}"
 
     if hangs := [[*facts(row), cause(row)] for row in findings["hangs"]]:
-        yield _table("What hangs were waiting on", "Tool Calls Time Cause", hangs)
+        yield _table(
+            "What hangs were waiting on", "Tool Hangs Time Cause", hangs, "The most frequent come first."
+        )
     if cut := [[*facts(row), row["remedy"]] for row in findings["cut_short"]]:
         yield _table("Calls that a limit stopped while they worked", "Tool Calls Time Remedy", cut)
 

@@ -51,6 +51,8 @@ class Selection:
         visible = list(self._visible(whole))
         whose = " in ".join(filter(None, [self.agent, self.tenant and f"tenant {self.tenant}"]))
         none = f"No run{f' of {whose}' * bool(whose)} is on record"
+        if not visible and self.tenant:
+            return f"{none}. Check the tenant's name, or run one of its agents, then report again."
         if not visible:
             return f"{none}. Run an agent, or try `reprieve call shell command=ls`, then report again."
         if others := replace(self, since=0, until=math.inf).narrow(whole).runs.values():
