@@ -1,4 +1,8 @@
-"""Runs AI agents' tool calls on Celery and Redis, promoting slow calls instead of killing them."""
+"""Runs AI agents' tool calls on Celery and Redis, promoting slow calls instead of killing them.
+
+Start with `local` or `Client`, which give a `Run`, whose calls give an `Outcome`. `tool` makes your own
+tools, and `reprieve.adapters` fits a run to an agent framework.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -67,7 +71,8 @@ __all__ = sorted(" ".join(_HOMES.values()).split())
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'reprieve' has no attribute {name!r}")
-    return getattr(import_module(next(home for home, names in _HOMES.items() if name in names.split())), name)
+    home = next(home for home, names in _HOMES.items() if name in names.split())
+    return import_module("reprieve.client.field_help").with_field_help(getattr(import_module(home), name))
 
 
 def __dir__() -> list[str]:

@@ -5,8 +5,12 @@ from difflib import get_close_matches
 
 
 class ReprieveError(Exception):
+    """The base of Reprieve's errors. What a tool or a clock did is an outcome, not one of these.
+
+    call_id: set when `call` raised it. Repeating the call with it never runs the tool twice.
+    """
+
     call_id: str | None = None
-    """Set when raised by `call`. Repeating the call with it never runs the tool twice."""
 
 
 class SettingsError(ReprieveError):
@@ -14,7 +18,10 @@ class SettingsError(ReprieveError):
 
 
 class Unreachable(ReprieveError):
-    """Redis or the server did not answer in time, or cannot take writes."""
+    """Redis or the server did not answer in time, refused the login, or cannot take writes.
+
+    The request may or may not have been accepted.
+    """
 
 
 class OlderFormat(Unreachable):
@@ -26,7 +33,7 @@ class UsageError(ReprieveError, ValueError):
 
 
 class NotFound(UsageError, LookupError):
-    """There is no such run or call."""
+    """There is no such run, call or snapshot, or it is another tenant's."""
 
 
 class RunClosed(UsageError):

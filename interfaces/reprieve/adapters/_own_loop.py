@@ -14,7 +14,13 @@ from reprieve_scheduler.errors import UsageError
 
 
 def openai_tools(tools: Iterable[ToolInfo], *, api: Literal["chat", "responses"] = "chat") -> list[Any]:
-    """These tools and the job tools, for OpenAI's Chat Completions or Responses API."""
+    """Return the `tools` of an OpenAI request: these and the job tools.
+
+    Names and schemas are put in a form that providers accept, and `call_tool` takes that form.
+
+    tools: those to offer, from `run.tools()`.
+    api: "chat" for Chat Completions, or "responses". Raises UsageError for another.
+    """
     if api not in ("chat", "responses"):
         raise UsageError(f"api must be 'chat' or 'responses', not {api!r}")
     functions = [
@@ -26,7 +32,7 @@ def openai_tools(tools: Iterable[ToolInfo], *, api: Literal["chat", "responses"]
 
 
 def anthropic_tools(tools: Iterable[ToolInfo]) -> list[Any]:
-    """These tools and the job tools, for Anthropic's Messages API."""
+    """Return the `tools` of an Anthropic Messages request, as `openai_tools` does for OpenAI."""
     return [
         {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
         for tool in offered_tools(tools)
@@ -42,7 +48,16 @@ def call_tool(
 def call_tool(
     run: Run | AsyncRun, name: str, arguments: Arguments, *, call_id: str | None = None
 ) -> ToolReply | Coroutine[Any, Any, ToolReply]:
-    """Execute a model's call, and add the jobs that have ended to the reply. Await it for an AsyncRun."""
+    """Execute a model's call of a tool or a job tool on `run`, and return a ToolReply.
+
+    Await it for an AsyncRun. Jobs that have ended are added to the reply, and acknowledged.
+
+    name: as the model wrote it. Any registered tool is run, so check it if you offer only some.
+    arguments: JSON text or a mapping.
+    call_id: as for `Run.call`. Pass the model's only if it is unique in the run: some models reuse ids.
+
+    A model's mistake is a reply, not an exception. Raises as `Run.call` does.
+    """
     return result_or_awaitable(run, _call_tool(as_async_run(run), name, arguments, call_id))
 
 

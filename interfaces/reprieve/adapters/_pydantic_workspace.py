@@ -145,6 +145,7 @@ class ReprieveWorkspace:
         return self._commands.ref
 
     async def working_dir(self) -> str:
+        """Return the real path of the run's workspace, on its worker."""
         return await self._commands.working_dir()
 
     async def run(
@@ -155,38 +156,54 @@ class ReprieveWorkspace:
         env: Mapping[str, str] | None = None,
         timeout: float | None = None,
     ) -> CommandResult:
+        """Run `command` to its end with `Run.exec`, and return its exit code and output. It is never a job.
+
+        shell: True for a text, and False for a list of arguments. Otherwise this raises TypeError.
+        env: variables to add to the run's.
+        timeout: stop it after this many seconds, and raise WorkspaceTimeoutError.
+        """
         return await self._derived.run(command, shell=shell, env=env, timeout=timeout)
 
     async def read_bytes(self, path: str) -> bytes:
+        """Return the file at `path`, with secrets unmasked. Raises the OSError that `open` would."""
         return await self._commands.using(lambda run: run.download(path))
 
     async def write_bytes(self, path: str, data: bytes) -> None:
+        """Write `data` to `path`, wholly or not at all, and make its parents. Raises OSError."""
         await self._commands.using(lambda run: run.upload(path, data))
 
     async def stat(self, path: str) -> FileEntry:
+        """Return the entry for `path`. Raises FileNotFoundError."""
         return await self._derived.stat(path)
 
     async def list_dir(self, path: str) -> Sequence[FileEntry]:
+        """Return the entries of the folder at `path`. Raises OSError if it is none."""
         return await self._derived.list_dir(path)
 
     async def make_dir(self, path: str) -> None:
+        """Make the folder at `path` and its parents, unless it exists. Raises OSError."""
         await self._derived.make_dir(path)
 
     async def remove(self, path: str) -> None:
+        """Delete the file or the whole folder at `path`. Raises OSError."""
         await self._derived.remove(path)
 
     async def exists(self, path: str) -> bool:
+        """Return whether there is a file or folder at `path`."""
         return await self._derived.exists(path)
 
     async def realpath(self, path: str) -> str:
+        """Return `path` with its links resolved."""
         return await self._derived.realpath(path)
 
     # Without these two, pydantic-ai would download and upload each file, and lose its mode and its links.
     async def move(self, src: str, dst: str) -> None:
+        """Move `src` to `dst`, with its mode and links, and make the parents. Raises OSError."""
         await self.make_dir(posixpath.dirname(dst))
         await self._commands.succeed(["mv", "-f", "--", src, dst])
 
     async def copy(self, src: str, dst: str) -> None:
+        """Copy `src` to `dst`, with its mode and links, and make the parents. Raises OSError."""
         await self.make_dir(posixpath.dirname(dst))
         await self._commands.succeed(["sh", "-c", _COPY, "copy", src, dst])
 

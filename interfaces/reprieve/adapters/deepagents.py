@@ -84,10 +84,12 @@ def _blocking(method: _Awaited[_P, _T]) -> Callable[Concatenate[Any, _P], _T]:
 class ReprieveSandbox(BaseSandbox):
     """Runs an agent's commands and file tools on a run's workers. Pass it as `backend=`.
 
+    The file tools need python3 on the worker, and have 2 minutes each. For a budget, and for results that
+    come unasked, add `ReprieveMiddleware(run, tools=[])`.
+
     run: a Run, or an AsyncRun if only the awaited methods are used. It is never closed here.
 
-    A command's `timeout` is only how long to wait. It then goes on as a job, with `exit_code` None, and the
-    command `job_wait id=ID` gives its result. Methods raise RunClosed and Unreachable, as the run's do.
+    Methods raise RunClosed and Unreachable, as the run's do.
     """
 
     def __init__(self, run: Run | AsyncRun) -> None:
@@ -95,9 +97,15 @@ class ReprieveSandbox(BaseSandbox):
 
     @property
     def id(self) -> str:
+        """The run's id."""
         return self.run.id
 
     async def aexecute(self, command: str, *, timeout: int | None = None) -> ExecuteResponse:
+        """Run `command` in the run's shell, and return its output and exit code.
+
+        timeout: only how long to wait. It then goes on as a job, with `exit_code` None, and the command
+          `job_wait id=ID` gives its result. 0, or 10 minutes or more, also lifts the hard limit.
+        """
         if _in_file_tool.get():
             return await on_loop_of(self.run, _script(self._run, command))
         return await on_loop_of(self.run, _command(self._run, command, timeout, whole=True))
@@ -110,9 +118,11 @@ class ReprieveSandbox(BaseSandbox):
         return ExecuteOffloadResult(offloaded=False, response=response)
 
     async def aupload_files(self, files: list[tuple[str, bytes]]) -> list[FileUploadResponse]:
+        """Write `files`, each an absolute path and its bytes. Return a response for each, with any error."""
         return [FileUploadResponse(path, (await self._transfer(path, data))[1]) for path, data in files]
 
     async def adownload_files(self, paths: list[str]) -> list[FileDownloadResponse]:
+        """Read the files at these absolute `paths`. Return a response for each, with its bytes or error."""
         return [FileDownloadResponse(path, *await self._transfer(path, None)) for path in paths]
 
     async def _transfer(self, path: str, data: bytes | None) -> tuple[bytes | None, str | None]:
@@ -125,8 +135,9 @@ class ReprieveSandbox(BaseSandbox):
         except _CALL_ERRORS as error:
             return None, _ERROR_CODES.get(type(error), str(error))
 
+    # BaseSandbox has only a blocking one, which an AsyncRun cannot serve.
     async def _delete(self, file_path: str) -> DeleteResult:
-        """BaseSandbox has only a blocking one, which an AsyncRun cannot serve."""
+        """Delete the file or folder at `file_path`. Return that path, or the error."""
         path = shlex.quote(file_path)
         deleted = await self.aexecute(f"ls -d -- {path} >/dev/null && rm -rf -- {path}")
         if deleted.exit_code:

@@ -37,9 +37,15 @@ _CAP_NAMES = ("max_tokens", "max_completion_tokens", "max_output_tokens", "num_p
 
 
 class ReprieveMiddleware(AgentMiddleware[Any, Any, Any]):
-    """Gives an agent the run's tools, and keeps it within the run's budget.
+    """Gives an agent the run's tools and its jobs' results, and keeps it within the run's budget.
 
-    `tools` are the names or globs to offer. `on_landing` is told when the answer is a partial one.
+    List it in `middleware=` before any that should see its tools, and leave `use_previous_response_id` off. A
+    model call that times out is cancelled under `ainvoke`, and left to finish in its thread under `invoke`.
+
+    run: a Run, or an AsyncRun if the agent is awaited. It serves one conversation at a time.
+    tools: the names or globs to offer. By default all. The job tools are always offered, and a tool of the
+      agent's own replaces one of the same name.
+    on_landing: called with the Landing when the answer is a partial one.
     """
 
     def __init__(

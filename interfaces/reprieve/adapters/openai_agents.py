@@ -45,9 +45,18 @@ def equip(
     tools: Iterable[str] | None = None,
     on_landing: OnLanding | None = None,
 ) -> Agent[_Context] | Coroutine[Any, Any, Agent[_Context]]:
-    """A copy of the agent that has the run's tools and keeps within its budget. Await it for an AsyncRun.
+    """Return a copy of `agent` that has the run's tools, gets its jobs' results, and keeps to its budget.
 
-    `tools` are the names or globs to offer. `on_landing` is told when the answer is a partial one.
+    Equip each agent that can be handed off to. Set the model on the agent, since `RunConfig(model=)` would
+    replace the wrapper that keeps the budget. Pass `max_turns=None` to leave that limit to the budget, and
+    keep history with `session=` or `to_input_list()`, not on OpenAI's side.
+
+    run: a Run, or an AsyncRun, for which this is awaited. It serves one conversation at a time.
+    tools: the names or globs to offer. By default all. The job tools are always offered, and a tool of the
+      agent's own replaces one of the same name.
+    on_landing: called with the Landing when the answer is a partial one.
+
+    Raises UsageError if the agent is already equipped.
     """
     if isinstance(agent.model, DrivenModel):
         raise UsageError(f"agent {agent.name} is already equipped for a run: pass the original")

@@ -57,9 +57,15 @@ class _JobReport(
 
 
 class ReprieveCapability(AbstractCapability[Any]):
-    """Gives an agent the run's tools, and keeps it within the run's budget.
+    """Gives an agent the run's tools and its jobs' results, and keeps it within the run's budget.
 
-    `tools` are the names or globs to offer. `on_landing` is told when the answer is a partial one.
+    Pass it in `capabilities=`, to the Agent or to one of its runs. pydantic-ai's own `request_limit` still
+    applies. `run_stream` ends at the first answer, so for a job's later result use `run_stream_events`.
+
+    run: a Run, or an AsyncRun if the agent is awaited. It serves one conversation at a time.
+    tools: the names or globs to offer. By default all. The job tools are always offered. Leave out any name
+      that the agent has a tool of its own for, or pydantic-ai raises.
+    on_landing: called with the Landing when the answer is a partial one.
     """
 
     def __init__(

@@ -24,11 +24,18 @@ TOKEN_NEEDS_URL = "token needs a url: set REPRIEVE_URL, or pass url=, to the add
 
 
 class AsyncClient:
-    """Starts and finds runs. It connects at its first use, and then belongs to that event loop.
+    """Starts and finds runs. It connects at its first use, and leaving its `with` closes it.
 
-    Keyword arguments are settings, and outrank REPRIEVE_* variables, .env and reprieve.toml. A bad one raises
-    SettingsError. With `url` and `token` it talks to `reprieve serve`, and otherwise to Redis. Any method
-    raises Unreachable while that is away.
+    A `Client` is safe to share between threads, but not across a fork: make a new one in the child. Under
+    gevent it needs `patch_all(thread=False, queue=False)`. An `AsyncClient` has the same methods, awaited,
+    and belongs to the event loop that first uses it. Its `backend` is private.
+
+    redis_url: by default the setting, or else the Redis of the nearest or latest `reprieve up`.
+    settings: any others, which outrank REPRIEVE_* variables, .env and reprieve.toml. With `url` and `token`
+      it talks to `reprieve serve` in place of Redis.
+
+    Raises SettingsError for a bad setting. Any method raises Unreachable while Redis or the server is away,
+    and NewerFormat if a later release wrote the data there.
     """
 
     def __init__(self, redis_url: str | None = None, *, _role: Role = "agent", **settings: Any) -> None:
@@ -65,18 +72,30 @@ class AsyncClient:
     ) -> AsyncRun:
         """Open a run, and return a handle on it. Leaving the handle's `with` closes the run.
 
+        A run that no client has held or used for `abandon_after` closes by itself, but not while it has a job
+        with a hard limit.
+
         workspace: its folder, as workers see it. By default the current one, or that of the run it resumes.
           With a `url`, where the token may not work in the current one, its own default stands in for it.
-        source: instead, a fresh folder of its own, which closing the run deletes. It is made from
-          {"git": URL, "ref": REF}, {"snapshot": ID} or {"empty": True} before this returns.
-        budget: its limits. agent: a name to group runs by. env: laid over the worker's environment.
-        pin: keep its shell calls on one worker. resume: the id of a landed run to pick up from.
-        name: if an open run has this name, that one is returned as it is.
-        tenant: whose it is, which outranks the setting. priority: "low" lets other runs go first.
+        source: instead, a fresh folder of its own, which closing the run deletes. It is made before this
+          returns, from {"git": URL, "ref": REF}, {"snapshot": ID} or {"empty": True}. `ref` is an optional
+          branch, tag or commit. Only commits are cloned, without submodules or LFS files: for uncommitted
+          work, start from the snapshot that `upload_folder` makes.
+        budget: its limits. By default it has none.
+        agent: a name to group runs by, in Flower and the report.
+        env: variables to lay over the worker's. They are stored in Redis with the run.
+        pin: keep its shell calls on one worker.
+        resume: the id of a landed run. This one takes over its workspace, agent, `env` and shell state, but
+          not its budget, and has its landing as `resumed`. A workspace that it owned is copied.
+        name: if an open run has this name, that one is returned. It keeps its agent, budget and priority,
+          with a warning on the `reprieve.client` logger if others are stated here.
+        tenant: whose it is, which outranks the setting.
+        priority: "low" lets other runs go first. Its children, and runs that resume it, inherit that.
 
-        Raises UsageError if the workspace or tenant will not do, or the open run of that `name` has another
-        `workspace`, `source`, `env` or `pin` than is stated here. For a source it also raises UsageError if
-        that cannot be cloned or no worker is ready, NotFound for a snapshot, and as `Run.snapshot` does.
+        Raises UsageError if the workspace or tenant will not do, the run to resume has not landed, or the
+        open run of that `name` has another `workspace`, `source`, `env` or `pin` than is stated here. For a
+        source it also raises UsageError if that cannot be cloned or no worker is ready, NotFound for a
+        snapshot, and as `Run.snapshot` does.
         """
         request = RunRequest(
             workspace, budget, agent, env, pin, resume, name, tenant, priority, source=source
@@ -90,21 +109,27 @@ class AsyncClient:
         return handle
 
     async def attach(self, run_id: str) -> AsyncRun:
-        """A handle on an existing run, from any process. Leaving it only detaches. Raises NotFound."""
+        """Return a handle on the run with this `run_id`, from any process. Leaving its `with` only detaches.
+
+        A closed run can still be read, for as long as `retention`. Raises NotFound.
+        """
         return await held(await self.backend.attach(ids.checked(run_id)), owner=False)
 
     async def runs(self) -> list[RunInfo]:
-        """The open runs, oldest first. A client that has a tenant sees only that tenant's."""
+        """Return the open runs, oldest first. A client that has a tenant sees only that tenant's."""
         return await self.backend.runs()
 
     async def tools(self) -> list[ToolInfo]:
-        """The tools that workers have published, or those that its tenant has."""
+        """Return the tools that workers have published, or those that the client's tenant has."""
         return await self.backend.tools()
 
     async def upload_folder(self, path: str | os.PathLike[str], *, tenant: str | None = None) -> str:
-        """Make a snapshot of a folder on this machine, ignored files too, and return its id.
+        """Make a snapshot of the folder at `path` on this machine, ignored files too, and return its id.
+
+        In a run that starts from it, links and virtual environments point to the run's own copy.
 
         tenant: whose it is, which outranks the setting.
+
         Raises TooLarge past `workspaces.max_size`, TreeError if it cannot be read, and StoreError.
         """
         from reprieve.client import local_folders
@@ -112,7 +137,9 @@ class AsyncClient:
         return await local_folders.upload(self.backend, path, tenant)
 
     async def download_snapshot(self, id: str, path: str | os.PathLike[str]) -> None:
-        """Unpack a snapshot into a new or empty folder on this machine, wholly or not at all.
+        """Unpack the snapshot `id` on this machine, wholly or not at all.
+
+        path: a new or empty folder.
 
         Raises NotFound, TreeError if it cannot be unpacked, and StoreError.
         """
@@ -121,7 +148,7 @@ class AsyncClient:
         await local_folders.download(self.backend, id, path)
 
     async def delete_snapshot(self, id: str) -> None:
-        """Delete a snapshot. Runs that started from it go on. Raises NotFound or StoreError."""
+        """Delete the snapshot `id`. Runs that started from it go on. Raises NotFound or StoreError."""
         await (await self.backend.snapshots()).delete(id)
 
 

@@ -1,6 +1,7 @@
 """The blocking client: AsyncClient and AsyncRun, driven on a private event loop."""
 
 import functools
+import inspect
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
@@ -32,6 +33,8 @@ def _blocking_run(
     def blocking(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> "Run":
         return Run(self._thread, self._thread.run(method(self._inner, *args, **kwargs)))
 
+    # Or help() would say that it returns an AsyncRun.
+    vars(blocking)["__signature__"] = inspect.signature(method).replace(return_annotation="Run")
     return blocking
 
 
@@ -61,7 +64,6 @@ class Run:
 
     @contextmanager
     def step(self) -> Iterator[Step]:
-        """One model call and the tool calls it asks for. Raises Expired when a run clock is out."""
         step = self._inner.step()
         entered = self._thread.run(step.__aenter__())
         try:
@@ -69,6 +71,7 @@ class Run:
         finally:
             self._thread.run(step.__aexit__(None, None, None))
 
+    step.__doc__ = AsyncRun.step.__doc__
     call = _blocking(AsyncRun.call)
     exec = _blocking(AsyncRun.exec)
     upload = _blocking(AsyncRun.upload)
@@ -97,12 +100,7 @@ class Run:
 
 
 class Client:
-    """Starts and finds runs. It is safe to share between threads, but not across a fork.
-
-    Keyword arguments are settings, and outrank REPRIEVE_* variables, .env and reprieve.toml. A bad one raises
-    SettingsError. With `url` and `token` it talks to `reprieve serve`, and otherwise to Redis. Any method
-    raises Unreachable while that is away.
-    """
+    __doc__ = AsyncClient.__doc__
 
     def __init__(self, redis_url: str | None = None, *, _role: Role = "agent", **settings: Any) -> None:
         self._inner = AsyncClient(redis_url, _role=_role, **settings)
@@ -116,9 +114,9 @@ class Client:
         self.close()
 
     def close(self) -> None:
-        """Disconnect. Runs stay open until they are closed or abandoned."""
         self._thread.stop(self._inner.close)
 
+    close.__doc__ = AsyncClient.close.__doc__
     start_run = _blocking_run(AsyncClient.start_run)
     attach = _blocking_run(AsyncClient.attach)
     tools = _blocking(AsyncClient.tools)

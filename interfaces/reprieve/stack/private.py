@@ -55,7 +55,14 @@ def private_stack(
 
 @contextmanager
 def local(**settings: Any) -> Iterator["Client"]:
-    """A client of a private Redis and worker, stopped afterwards. Keyword arguments are settings."""
+    """Return a context manager that starts a private Redis and a worker, and gives a Client of them.
+
+    Leaving it stops both, and every job. Quick tools, `shell` and the rest each have `slots` of their own.
+
+    settings: as for Client, and for the worker too.
+
+    Raises SettingsError for a bad setting, or if neither redis-server nor valkey-server is on PATH.
+    """
     with private_stack(**settings) as connection:
         from reprieve.client.blocking import Client
 

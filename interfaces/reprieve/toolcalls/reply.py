@@ -9,6 +9,8 @@ from reprieve_scheduler.results.outcome import Outcome
 @published
 @dataclass(frozen=True)
 class ToolReply:
+    """What a model's tool call comes to."""
+
     text: str
     """What the model should read."""
     is_error: bool = False

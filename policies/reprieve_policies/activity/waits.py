@@ -23,6 +23,10 @@ class WaitingOn:
     """What a call that has stopped working is waiting on."""
 
     kind: WaitKind
+    """`input`, `listening`, `lock`, `pipe`, `network`, `timer` or `other`; or a loop.
+
+    A loop is `spinning` if it uses CPU with no output or I/O, and `polling` if it keeps waking.
+    """
     process: str | None = None
     """The innermost command, such as `python manage.py`. None where processes cannot be read."""
     detail: str | None = None

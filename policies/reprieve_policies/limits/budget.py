@@ -9,15 +9,21 @@ from reprieve_policies.quantities import parse_duration
 class Budget:
     """A run's limits, each optional. Durations are seconds or text such as "5m".
 
-    `step` is each step's deadline. `reserve` is the share of `wall` and `tokens` held back for landing.
+    Raises ValueError for one that is malformed or out of range.
     """
 
     wall: float | str | None = None
+    """How long the run may last. Then its calls and jobs end, and the next step raises Expired."""
     steps: int | None = None
+    """How many steps it may begin. The next raises Expired."""
     tokens: int | None = None
+    """How many it may `spend`. Then calls are refused, and the next step raises Expired."""
     step: float | str | None = None
+    """Each step's deadline. Then its calls are promoted and new ones are refused, until the next step."""
     calls_per_step: int | None = None
+    """How many calls a step may make. Further ones are refused."""
     reserve: float = 0.1
+    """The share of `wall` and `tokens` that is held back for landing. Tools never spend it."""
 
     def __post_init__(self) -> None:
         for name in ("wall", "step"):
@@ -41,5 +47,8 @@ class Remaining:
     """What is left to work with, the reserve aside. None means unlimited."""
 
     seconds: float | None = None
+    """Until the run's work must stop, or for a step, until its deadline if that is sooner."""
     steps: int | None = None
+    """How many more steps may begin."""
     tokens: int | None = None
+    """How many more tokens may be spent."""

@@ -18,9 +18,9 @@ class Usage:
     """What a call's processes used."""
 
     cpu_s: float
-    """User and system time, over all cores."""
+    """Seconds of user and system time, over all cores. What it left running counts towards that job."""
     peak_memory: int
-    """In bytes."""
+    """In bytes. A Python tool's includes its runner, and a command's is an estimate below about 50 MB."""
 
 
 @dataclass(frozen=True, slots=True)

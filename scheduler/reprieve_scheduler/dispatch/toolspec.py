@@ -27,13 +27,19 @@ class ToolSpec(BaseModel):
 
 @dataclass(frozen=True)
 class ToolInfo:
+    """A tool that workers offer."""
+
     name: str
+    """What `run.call` takes."""
     description: str
+    """What it does, for a model to read."""
     parameters: dict[str, Any]
-    """A JSON Schema."""
+    """Its arguments, as a JSON Schema."""
     category: str
+    """What gives it its queue and default limits."""
     idempotent: bool
+    """It may be started a second time if its worker dies."""
     unavailable: str | None
-    """Why it cannot run, and the fix."""
+    """Why it cannot run, and the fix. None if it can."""
     hints: dict[str, bool] = field(default_factory=dict)
     """What is known of its effects, by MCP's names: `readOnlyHint`, `destructiveHint`, `openWorldHint`."""

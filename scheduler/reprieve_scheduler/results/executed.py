@@ -13,8 +13,11 @@ class Executed:
     exit_code: int | None
     """A shell's: 126, 127, and 128 + a signal. None if it was stopped or never ran: `outcome` says why."""
     stdout: bytes
+    """Its standard output, byte for byte."""
     stderr: bytes
+    """Its standard error, byte for byte."""
     outcome: Outcome
+    """The call's status, error and timings."""
     masked: bool
     """A secret in the output was replaced with its name. Nothing else is ever altered."""
 

@@ -17,23 +17,34 @@ _MOST_LISTED = 30
 @published
 @dataclass(frozen=True, kw_only=True)
 class Landing:
+    """What a run has to show when it stops early, from `run.land()`.
+
+    Its three lists hold the latest 200 calls and 200 jobs between them.
+    """
+
     run: str
+    """The run's id, for `start_run(resume=)`."""
     expiry: Expiry | None
-    """None if the run was landed with budget to spare."""
+    """The clock that fired. None if the run was landed with budget to spare."""
     seconds_left: float | None
-    """Until the wall clock ends, reserve included."""
+    """For the last model call, reserve included. None: unlimited."""
     tokens_left: int | None
+    """For the last model call, reserve included. None: unlimited."""
     finished: list[Outcome]
+    """The calls that succeeded or failed."""
     unfinished: list[Outcome]
+    """The calls that were stopped or lost, with their output so far."""
     refused: list[Outcome]
+    """The calls that were not allowed to start."""
     summary: str | None = None
     """The model's last words, once given to `run.conclude`."""
     partial: bool = True
+    """Always true, so that a stored landing is not taken for a whole answer."""
 
     @computed_field  # type: ignore[prop-decorator]
     @property
     def prompt(self) -> str:
-        """For one last model call, without tools."""
+        """For one last model call, without tools. It asks for a final answer, and lists the calls."""
         return (
             f"{self._why('This run')} You cannot call tools any more. Write your final answer now from what "
             "you have. Say that it is partial, what is established, and what is left to do.\n\n"
@@ -43,11 +54,12 @@ class Landing:
     @computed_field  # type: ignore[prop-decorator]
     @property
     def briefing(self) -> str:
-        """For the first model call of a run that resumes this one."""
+        """For the first model call of a run that resumes this one. It has the `summary` and the calls."""
         summary = f"Its partial answer:\n{self.summary}\n\n" if self.summary else ""
         return f"{self._why('An earlier run')} Pick up where it left off.\n\n{summary}{self._evidence()}"
 
     def to_dict(self) -> dict[str, Any]:
+        """Return its fields and its `prompt` as plain data."""
         return asdict(self) | {"prompt": self.prompt}
 
     def _why(self, subject: str) -> str:

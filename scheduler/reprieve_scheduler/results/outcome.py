@@ -31,12 +31,12 @@ def _seconds(value: float | None) -> float | None:
 @published
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Outcome(CallFacts):
-    """`str(outcome)` is what a model should read."""
+    """A call as it stood when it was read. `str(outcome)` is what a model should read."""
 
     @computed_field  # type: ignore[prop-decorator]
     @property
     def text(self) -> str:
-        """What a model should read."""
+        """What a model should read: the output, with a notice of anything but a plain success."""
         return phrasing.describe(self)
 
     def __str__(self) -> str:
@@ -45,7 +45,10 @@ class Outcome(CallFacts):
 
 @dataclass(frozen=True, slots=True)
 class Output:
+    """Part of a call's output, from `run.output` or `run.send`."""
+
     text: str
+    """What was read. It says where something is missing, and why."""
     cursor: int
     """Pass this to the next read."""
     omitted: int
@@ -55,7 +58,10 @@ class Output:
 
 
 class Expired(Exception):
-    """A run clock is out. Land the run."""
+    """The run's time, steps or tokens are spent, as its `expiry` says. Call `run.land()`.
+
+    It is not a ReprieveError, so a handler for those lets it pass.
+    """
 
     def __init__(self, expiry: Expiry) -> None:
         super().__init__(expiry)

@@ -15,11 +15,14 @@ Reach = dict[str, Literal["read", "write"] | None]
 
 
 class ToolError(Exception):
-    """Fails the call with this message and no traceback."""
+    """Raise it in a tool to fail the call with just this message, and no traceback."""
 
 
 class DependencyError(ToolError):
-    """The service behind the tool could not be reached. Counts towards its circuit breaker."""
+    """Raise it in a tool when the service behind it cannot be reached.
+
+    The call fails, and counts towards the circuit breaker, as with ConnectionError and TimeoutError.
+    """
 
 
 class Refusal(ToolError):
@@ -33,21 +36,27 @@ def ending_for(error: ToolError) -> dict[str, Any]:
 
 
 class Context:
-    """Passed to a tool that has a parameter annotated with this class."""
+    """Passed to a tool that has a parameter annotated `Context` or `Context | None`. Models never see it.
+
+    workspace: the run's folder, which is also the current directory.
+    run_id: the run's id.
+    cancelled: a threading.Event that is set when the call must stop, `grace` seconds before it is killed.
+
+    To test a tool, make one yourself, with the `seconds` until its hard limit, or None.
+    """
 
     def __init__(self, workspace: Path, run_id: str, seconds: float | None) -> None:
         self.workspace = workspace
         self.run_id = run_id
         self.cancelled = threading.Event()
-        """Set when the call must stop. The process is killed after the grace period."""
         self._deadline = math.inf if seconds is None else time.monotonic() + seconds
 
     def remaining(self) -> float | None:
-        """Seconds until the hard limit, or None if there is none."""
+        """Return the seconds until the hard limit, or None if there is none."""
         return None if self._deadline == math.inf else max(0.0, self._deadline - time.monotonic())
 
     def progress(self, line: str) -> None:
-        """Add a line to the call's output, which its agent can read while the tool runs."""
+        """Add `line` to the call's output, which its agent can read while the tool runs."""
         sys.stdout.write(f"{line}\n")
 
 

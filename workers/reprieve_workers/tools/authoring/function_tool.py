@@ -118,10 +118,26 @@ def tool(
 def tool(
     function: Function | None = None, /, *, name: str | None = None, key: str | None = None, **rule: Any
 ) -> Function | Callable[[Function], Function]:
-    """Make a typed function, another callable or a Celery task a tool. It stays what it was.
+    """Make a typed `function` a tool, and return it as it was. Name its module in `tool_modules`.
 
-    `key` names the parameter whose value the tool's latency is learned per. `files=False` says that it
-    touches no file in the workspace, and so may run on a worker with another disk.
+    It may be sync or async, a generator, a method, a partial, another callable or a Celery task. Workers
+    publish its docstring and the schema of its parameters. What it prints is the call's `output`, and what it
+    returns, as JSON, is the `value`. A generator's is the list of what it yields. If it raises, the call ends
+    `failed`.
+
+    When its call must stop, an async tool is cancelled, a Context's `cancelled` is set, and a sync tool
+    without a Context gets SystemExit. Module-level state lasts between calls, whichever runs make them.
+
+    name: by default the function's. It replaces a built-in tool of that name.
+    key: the parameter for each value of which it has its own latency and circuit breaker.
+    rule: any of those below. The settings and a call's own options outrank them.
+    category: what gives it its queue and default limits.
+    soft, hard, idle, on_soft: its limits, as for `Run.call`.
+    memory: such as "512MB", past which allocations fail. It counts the runner's own, and needs Linux.
+    idempotent: it may be started a second time if its worker dies.
+    files: False if it touches no file in the workspace, and so may run on a worker with another disk.
+
+    Raises TypeError if `function` is not callable, and ValueError for a bad name or option.
     """
 
     caller = sys._getframe(1)  # noqa: SLF001
