@@ -7,17 +7,23 @@ import socket
 import subprocess
 import sys
 from contextlib import ExitStack
+from types import SimpleNamespace
 
 import pytest
 
+from reprieve_policies.activity.loops import Loop
+from reprieve_policies.activity.silence import Silence
 from reprieve_policies.activity.waits import WaitingOn, find_wait
 from reprieve_workers.processes import family, inspector
 from reprieve_workers.processes.family import Census
 from reprieve_workers.processes.inspector import Inspector, name_of_descriptor
 from reprieve_workers.processes.meter import Meter
+from reprieve_workers.runtime.watcher import Watch
 from tests.support.cluster import until
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the evidence is in /proc")
+
+UNIX_CLIENT = 's = socket.socket(1); s.connect("door"); s.recv(1)'
 
 
 def python(code):
@@ -95,6 +101,41 @@ def test_a_silent_peer_is_named_with_the_length_of_its_silence(start, client):
         tree = start(python(client.replace("ADDRESS", f'("127.0.0.1", {port})')))
         assert seen(tree, "network").on == WaitingOn("network", "python", f"127.0.0.1:{port}")
         until(lambda: 0.1 < (seen(tree, "network").network_idle or 0) < 60)
+
+
+def test_a_unix_server_is_named_before_it_accepts_and_after(start, tmp_path):
+    path = str(tmp_path / "door")
+    with socket.create_server(path, family=socket.AF_UNIX) as server:
+        tree = start(python(UNIX_CLIENT))
+        assert seen(tree, "network").on == WaitingOn("network", "python", path)
+        with server.accept()[0] as accepted:
+            assert seen(tree, "network").far_ends == {name_of_descriptor(accepted.fileno())}
+
+
+def test_a_socket_that_one_look_missed_is_found_by_the_next(start, tmp_path, monkeypatch):
+    with socket.create_server(str(tmp_path / "door"), family=socket.AF_UNIX):
+        tree = start(python(UNIX_CLIENT))
+        seen(tree, "network")
+        execution = SimpleNamespace(
+            run="",
+            on_input=None,
+            tree=SimpleNamespace(keeper=tree._keeper, namespaces=None, input=None),
+            output=SimpleNamespace(last_line=""),
+        )
+        watch = Watch(execution, Silence(0, "any"), lambda: None, Loop(0, "any"))
+
+        def look(now):
+            if watch.needs_reading():
+                watch.note_reading(now, watch.read(Census(), Inspector(), ()))
+            else:
+                watch.note_no_change(now)
+
+        with monkeypatch.context() as patch:
+            patch.setattr(inspector, "read_sockets", lambda _: {})
+            look(0)
+        for now in range(1, 12):
+            look(now)
+        assert watch.verdict.waiting_on.kind == "network"
 
 
 @pytest.mark.parametrize(("opener", "command"), [(os.pipe, "read x"), (pty.openpty, "read x </dev/tty")])

@@ -18,7 +18,7 @@ _HEADER = struct.Struct("=IHHII")
 _ESTABLISHED, _SYN_SENT, _FIN_WAIT_1, _FIN_WAIT_2, _LISTEN = 1, 2, 4, 5, 10
 _STATES = sum(1 << state for state in (_ESTABLISHED, _SYN_SENT, _FIN_WAIT_1, _FIN_WAIT_2, _LISTEN))
 _TCP_INFO, _TCP_RECORD_SIZE = 2, 72
-_UNIX_NAME, _UNIX_PEER, _UNIX_RECORD_SIZE = 0, 2, 16
+_UNIX_NAME, _UNIX_PEER, _UNIX_BACKLOG, _UNIX_RECORD_SIZE = 0, 2, 3, 16
 
 
 def read_sockets(inside: Namespaces | None = None) -> dict[int, Channel]:
@@ -77,7 +77,7 @@ def _file_name(inode: int | None) -> str:
 
 def _unix(kernel: socket.socket) -> Iterator[tuple[int, Channel]]:
     names, peers = {}, {}
-    shown = 1 << _UNIX_NAME | 1 << _UNIX_PEER
+    shown = 1 << _UNIX_NAME | 1 << _UNIX_PEER | 1 << _UNIX_BACKLOG
     for record in _dump(kernel, struct.pack("=BxxxIII8x", socket.AF_UNIX, _STATES, 0, shown)):
         if record[1] == socket.SOCK_DGRAM:
             continue
@@ -87,6 +87,9 @@ def _unix(kernel: socket.socket) -> Iterator[tuple[int, Channel]]:
         )
         if record[2] == _LISTEN:
             yield inode, Channel("listener", names[inode])
+            # A client has no peer until it is accepted, so only the listener knows where it leads.
+            for (client,) in struct.iter_unpack("=I", attributes.get(_UNIX_BACKLOG, b"")):
+                yield client, Channel("connection", names[inode])
         elif _UNIX_PEER in attributes:
             [peers[inode]] = struct.unpack("=I", attributes[_UNIX_PEER])
     for inode, peer in peers.items():

@@ -108,6 +108,8 @@ class Watch:
         self._meter = self._meter or Meter(self.keeper)
         # A slow upload moves on without waking its process, and so does a daemon that takes up its request.
         may_move_on = self._wait is not None and bool(self._wait.cause == Cause.NETWORK or self._far_ends)
+        # The table of sockets is no snapshot and can miss one, so one look does not settle an unknown wait.
+        may_move_on |= bool(self._wait and self._wait.cause == Cause.UNKNOWN and not self.verdict.waiting_on)
         is_due = may_move_on and (not self.is_job or time.monotonic() - self.read_at > _FOR_A_DAEMON)
         self._is_stale = self._is_stale or self._meter.stirred() or self._daemons.stirred()
         return self._is_stale or is_due or self._has_talked or not self._wait
