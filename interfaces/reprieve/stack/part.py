@@ -14,9 +14,15 @@ from reprieve_workers.processes.guardian import EXTRA_FD  # noqa: E402
 
 
 def _report(status: str) -> None:
-    """Tell the stack "ready", or why this process is exiting."""
+    """Tell the stack "ready", "draining", or why this process is exiting."""
     gc.enable()
     os.write(EXTRA_FD, status.encode(errors="replace"))
+
+
+def _report_draining() -> None:
+    _report("draining")
+    with open(os.devnull, "wb") as nowhere:  # noqa: PTH123  # The status is its replacement's from here on.
+        os.dup2(nowhere.fileno(), EXTRA_FD, inheritable=False)
 
 
 def main(role: str, label: str = "", *groups: str) -> int:
@@ -34,7 +40,7 @@ def main(role: str, label: str = "", *groups: str) -> int:
 
         shares = [group.split(",") for group in groups]
         categories = [category for share in shares for category in share]
-        return run_worker(settings, categories, label, lambda: _report("ready"), shares)
+        return run_worker(settings, categories, label, lambda: _report("ready"), shares, _report_draining)
     except ReprieveError as error:
         _report(str(error))
         return 2

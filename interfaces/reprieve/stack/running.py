@@ -1,4 +1,4 @@
-"""A whole installation on one machine: Redis, workers and Flower, restarted when they die."""
+"""A whole installation on one machine: Redis, workers and Flower, replaced when they die or drain."""
 
 import asyncio
 import logging
@@ -21,12 +21,13 @@ from reprieve_scheduler.errors import ReprieveError, SettingsError, Unreachable
 from reprieve_scheduler.redis.link import Link
 from reprieve_scheduler.settings.model import Settings
 from reprieve_scheduler.settings.stack_directory import PASSWORD_FILE, url_of
-from reprieve_workers.processes.guardian import EXTRA_FD, Guardian
+from reprieve_workers.processes.guardian import EXTRA_FD, Guardian, Tree
 
 log = logging.getLogger("reprieve.stack")
 
 _QUICK = ("file", "search", "edit", "lsp", "git")
 _RESTART_PAUSES = (0.2, 10.0)
+_LOOK_FOR_DRAIN_EVERY = 0.25
 
 
 class _Part:
@@ -41,6 +42,7 @@ class _Part:
         self._guardian, self._output, self.name, self._argv = guardian, output, name, argv
         self._folder, self._environment = Path.cwd(), dict(os.environ)
         self._restarter: asyncio.Task[None] | None = None
+        self._draining: dict[Tree, asyncio.Task[None]] = {}
         try:
             self._stdin, self._status_file = tempfile.TemporaryFile(), tempfile.TemporaryFile()  # noqa: SIM115
             self._stdin.write(settings)
@@ -70,7 +72,7 @@ class _Part:
         return os.pread(self._status_file.fileno(), 4096, 0).decode(errors="replace")
 
     async def _says_ready(self) -> bool:
-        return self._status() == "ready"
+        return self._status() in ("ready", "readydraining")
 
     def _cause_of_exit(self) -> str:
         return self._status().removeprefix("ready") or f"it {self._tree.describe_end()}"
@@ -88,27 +90,44 @@ class _Part:
         pause = _RESTART_PAUSES[0]
         while True:
             began = time.monotonic()
-            await self._tree.exited.wait()
+            while not (self._tree.exited.is_set() or self._status().endswith("draining")):
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(_LOOK_FOR_DRAIN_EVERY):
+                        await self._tree.exited.wait()
+            if self._status().endswith("draining"):
+                log.warning("%s is draining: starting another", self.name)
+                self._draining[self._tree] = asyncio.create_task(self._see_out(self._tree))
+                self._spawn()
+                continue
             log.warning("%s died (%s): restarting it", self.name, self._cause_of_exit())
-            # A worker's own guardian is stopping its tools. A second signal could interrupt their clean-up.
-            if not self.makes_sandboxes:
-                await self._clear_away(after=3)
+            await self._see_out(self._tree)
             pause = min(2 * pause, _RESTART_PAUSES[1]) if time.monotonic() - began < 5 else _RESTART_PAUSES[0]
             await asyncio.sleep(pause)
             self._spawn()
 
-    async def _clear_away(self, after: float) -> None:
-        with suppress(TimeoutError):
-            await asyncio.wait_for(self._tree.gone.wait(), after)
-        await self._tree.stop(1)
+    async def _see_out(self, tree: Tree) -> None:
+        await tree.exited.wait()
+        # A worker's own guardian is stopping its tools. A second signal could interrupt their clean-up.
+        if not self.makes_sandboxes:
+            await _clear_away(tree, after=3)
+        self._draining.pop(tree, None)
 
     async def stop(self, number: int, timeout: float) -> None:
+        trees = [self._tree, *self._draining]
         if self._restarter:
-            self._restarter.cancel()
-            self._tree.signal(number)
-        await self._clear_away(after=timeout if self._restarter else 0)
+            for task in (self._restarter, *self._draining.values()):
+                task.cancel()
+            for tree in trees:
+                tree.signal(number)
+        await asyncio.gather(*(_clear_away(tree, after=timeout if self._restarter else 0) for tree in trees))
         self._stdin.close()
         self._status_file.close()
+
+
+async def _clear_away(tree: Tree, after: float) -> None:
+    with suppress(TimeoutError):
+        await asyncio.wait_for(tree.gone.wait(), after)
+    await tree.stop(1)
 
 
 @dataclass(frozen=True)

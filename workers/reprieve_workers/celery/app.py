@@ -12,6 +12,8 @@ from reprieve_workers.celery.mailbox import Mailbox
 from reprieve_workers.celery.transport import follow_primary
 
 TASK = "reprieve.call"
+SOFTWARE = "reprieve"
+"""How our workers' heartbeats are told from those of other Celery applications."""
 
 
 def _needs_our_pool() -> None:

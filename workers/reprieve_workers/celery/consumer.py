@@ -5,12 +5,14 @@ from typing import Any
 
 from celery.worker.consumer import Consumer
 from celery.worker.heartbeat import Heart
-from celery.worker.state import maybe_shutdown
+from celery.worker.state import SOFTWARE_INFO, maybe_shutdown
 
 from reprieve_workers.celery import intake
+from reprieve_workers.celery.app import SOFTWARE
 
 # Celery would retry a heartbeat for as long as Redis is away, on its only thread, and never see a shutdown.
 Heart._send = partialmethod(Heart._send, retry=False)  # noqa: SLF001
+SOFTWARE_INFO["sw_ident"] = SOFTWARE
 
 
 class PromptConsumer(Consumer):  # type: ignore[misc]

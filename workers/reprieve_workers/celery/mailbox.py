@@ -38,6 +38,10 @@ class Mailbox(Node):  # type: ignore[misc]
                 return self._drain()
             if method in ("add_consumer", "cancel_consumer"):
                 return self._set_consuming(str(arguments.get("queue")), method == "add_consumer")
+            if method in ("pool_grow", "pool_shrink"):
+                super().handle(method, arguments)
+                slots = self.state.consumer.pool.limit
+                return {"ok": f"This worker has {slots} slot{'s' * (slots > 1)}"}
             return super().handle(method, arguments)
         except UsageError as error:
             return {"error": str(error)}
@@ -45,10 +49,11 @@ class Mailbox(Node):  # type: ignore[misc]
     def _drain(self) -> object:
         """As on SIGTERM. Celery's own shutdown would leave the jobs running on a worker that seems gone."""
         pool = self.state.consumer.pool
-        if not pool.draining:  # A second signal would end its calls at once.
-            pool.draining = True
-            signal.raise_signal(signal.SIGTERM)
-        return {"ok": "draining"}
+        if pool.draining:  # A second signal would end its calls at once.
+            return {"ok": "This worker is already draining"}
+        pool.draining = True
+        signal.raise_signal(signal.SIGTERM)
+        return {"ok": "This worker is draining, and exits when its calls have ended"}
 
     def _set_consuming(self, queue: str, wanted: bool) -> object:
         consumer = self.state.consumer

@@ -19,6 +19,7 @@ from reprieve_workers.runtime.runtime import Runtime
 
 _UPDATE_EVERY = 0.2
 _MOST_UNTOLD = 16
+_MOST_SLOTS = 1000
 
 
 @dataclass(frozen=True, slots=True)
@@ -146,7 +147,9 @@ class RuntimePool(BasePool):  # type: ignore[misc]
         return id in state.revoked
 
     def grow(self, n: int = 1) -> None:
-        self.limit += _slots(n)
+        if self.limit + _slots(n) > _MOST_SLOTS:
+            raise UsageError(f"a worker cannot grow past {_MOST_SLOTS:,} slots: start another worker instead")
+        self.limit += n
 
     def shrink(self, n: int = 1) -> None:
         if self.limit - _slots(n) < max(1, len(self._shares)):

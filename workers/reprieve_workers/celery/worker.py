@@ -38,6 +38,7 @@ class Worker:
         label: str | None,
         on_ready: Callable[[], None] | None,
         shares: Sequence[Sequence[str]],
+        on_draining: Callable[[], None] | None,
     ) -> None:
         for category in categories:
             try:
@@ -52,7 +53,7 @@ class Worker:
         self._loop = uvloop.new_event_loop()
         self._draining = False
         self._outdated: NewerFormat | None = None
-        self._tell_ready = on_ready
+        self._tell_ready, self._tell_draining = on_ready, on_draining
 
     def run(self) -> int:
         """Blocks until the worker has drained. Returns its exit code."""
@@ -141,6 +142,8 @@ class Worker:
             self._draining = self._celery.pool.draining = True
             if seconds:
                 log.info("draining for up to %g s; signal again to end running calls now", seconds)
+                if self._tell_draining:
+                    self._tell_draining()
             self._runtime.worker.tasks.launch(self._drain())
 
     async def _drain(self) -> None:
@@ -179,6 +182,7 @@ def run_worker(
     label: str | None = None,
     on_ready: Callable[[], None] | None = None,
     shares: Sequence[Sequence[str]] = (),
+    on_draining: Callable[[], None] | None = None,
 ) -> int:
     """With `shares`, each of those groups of categories has `slots` to itself."""
     logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
@@ -186,4 +190,4 @@ def run_worker(
         for handler in logging.getLogger().handlers:
             handler.setFormatter(_MaskingFormatter(handler.formatter or logging.Formatter(), masker))
     logging.getLogger("reprieve").setLevel(logging.INFO)
-    return Worker(settings, categories, label, on_ready, shares).run()
+    return Worker(settings, categories, label, on_ready, shares, on_draining).run()
