@@ -16,7 +16,7 @@ from reprieve_workers.flower.overview import promptly
 T = TypeVar("T")
 
 
-async def _or_unavailable(work: Awaitable[T]) -> T:
+async def or_unavailable(work: Awaitable[T]) -> T:
     try:
         return await promptly(work)
     except ReprieveError as error:
@@ -28,7 +28,7 @@ class BrokerPage(BaseHandler):  # type: ignore[misc]
 
     @authenticated
     async def get(self) -> None:
-        fleet = await _or_unavailable(self.settings["overviews"].fleet())
+        fleet = await or_unavailable(self.settings["overviews"].fleet())
         queues = [
             {
                 "name": key("queue", each.name),
@@ -44,7 +44,7 @@ class BrokerPage(BaseHandler):  # type: ignore[misc]
 class QueueLengths(BaseApiHandler):  # type: ignore[misc]
     @authenticated
     async def get(self) -> None:
-        fleet = await _or_unavailable(self.settings["overviews"].fleet())
+        fleet = await or_unavailable(self.settings["overviews"].fleet())
         queues = [{"name": key("queue", each.name), "messages": each.depth} for each in fleet.categories]
         self.write({"active_queues": queues})
 
@@ -63,11 +63,11 @@ class Cancel(BaseApiHandler):  # type: ignore[misc]
     @authenticated
     async def post(self, id: str) -> None:
         ledger = self.settings["ledger"]
-        if not (await _or_unavailable(ledger.read_unfinished([id]))).calls:
+        if not (await or_unavailable(ledger.read_unfinished([id]))).calls:
             self.write({"message": f"Nothing to cancel: no call '{id}' is queued or running"})
             return
         operator = self.settings["operator"]
-        await _or_unavailable(ledger.cancel(None, id, "an operator cancelled it in Flower", operator))
+        await or_unavailable(ledger.cancel(None, id, "an operator cancelled it in Flower", operator))
         self.settings["overviews"].forget()
         self.write({"message": f"Revoked '{id}'"})
 
