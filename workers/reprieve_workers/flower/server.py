@@ -19,7 +19,7 @@ from reprieve_scheduler.ledger.keys import key
 from reprieve_scheduler.ledger.store import Ledger
 from reprieve_scheduler.settings.model import Settings
 from reprieve_workers.celery.app import make_app
-from reprieve_workers.flower import handlers
+from reprieve_workers.flower import controls, handlers, workers
 from reprieve_workers.flower.jobs import JobsPage
 from reprieve_workers.flower.overview import Overviews
 from reprieve_workers.flower.tasks import TaskState, keep_in_step
@@ -46,10 +46,12 @@ def _routes(path: Callable[[str], str]) -> list[url]:
         url(path("/jobs"), JobsPage, name="jobs"),
         url(path("/reprieve/(.+)"), StaticFileHandler, {"path": Path(__file__).parent / "static"}, "asset"),
         url(path("/broker"), handlers.BrokerPage),
-        url(path("/worker/(.+)"), handlers.WorkerPage),
+        url(path("/(?:workers)?"), workers.WorkersPage),
+        url(path("/worker/(.+)"), workers.WorkerPage),
+        url(path(f"/api/worker/({'|'.join(controls.COMMANDS)})/(.+)"), controls.CommandWorker),
         url(path("/metrics"), handlers.PrivateMetrics),
         url(path("/api/queues/length"), handlers.QueueLengths),
-        url(path("/api/task/revoke/(.+)"), handlers.Cancel, name="cancel"),
+        url(path("/api/task/revoke/(.+)"), controls.Cancel, name="cancel"),
         url(path("/api/task/(?:apply|async-apply|send-task)/.+"), handlers.NoNewTasks),
     ]
 
