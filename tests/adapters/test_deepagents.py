@@ -111,3 +111,20 @@ def test_the_default_hard_limit_advises_what_this_model_can_do_and_that_works(cl
         sandbox = ReprieveSandbox(run)
         assert "or use timeout=0" in sandbox.execute("sleep 60", timeout=30).output
         assert sandbox.execute("sleep 1.5", timeout=0).exit_code == 0
+
+
+def test_what_deepagents_saves_under_the_root_stays_with_the_run_and_out_of_git(run, tmp_path):
+    def report() -> str:
+        """Gives more than deepagents lets a model read at once."""
+        return "".join(f"line {number}\n" for number in range(20_000))
+
+    def read_as_told(seen):
+        path = re.search(r"/large_tool_results/[\w-]+", seen.data)[0]
+        return use("read_file", file_path=path, offset=7777, limit=1)
+
+    search = use("grep", pattern="line 19999", path="/large_tool_results/", output_mode="content")
+    script = Script(use("report"), read_as_told, search, Say("done"))
+    _, read, found = tool_replies(agent_on(run, script, tools=[report]).invoke({"messages": "Go."}))
+    assert "line 7777" in read and "line 19999" in found
+    assert len(list(tmp_path.glob(".deepagents/large_tool_results/*"))) == 1
+    assert run.exec("git init -q; git status --short").stdout == b""

@@ -1,6 +1,8 @@
 """A run as the sandbox of a deepagents agent."""
 
 import functools
+import inspect
+import re
 import shlex
 from collections.abc import Callable, Coroutine
 from contextvars import ContextVar
@@ -43,6 +45,9 @@ _LONGEST_WHOLE_OUTPUT = 2**23
 _AS_COMMANDS = (
     "job_wait, job_output and job_cancel are commands: execute one alone, with name=value arguments."
 )
+# deepagents takes a sandbox for one agent's machine, and saves history and long results at its root.
+_SAVED_AT_ROOT = re.compile(r"/(conversation_history|large_tool_results|blobs)(/|$)")
+_SAVED_IN = ".deepagents"
 _CALL_ERRORS = (OSError, CallFailed, StoreError, TooLarge)
 _ERROR_CODES: dict[type, str] = {
     FileNotFoundError: protocol.FILE_NOT_FOUND,
@@ -59,12 +64,20 @@ class _ScriptFailed(Exception):
     """deepagents would take its lack of output for an empty folder, or for no matches."""
 
 
+def _with_the_run(run: Run | AsyncRun, path: str) -> str:
+    is_saved = path and _SAVED_AT_ROOT.match(path) and not path.startswith(f"{run.workspace}")
+    return f"{run.workspace}/{_SAVED_IN}{path}" if is_saved else path
+
+
 def _file_tool(method: _Awaited[_P, _T], result: Callable[..., _T]) -> _Awaited[_P, _T]:
     @functools.wraps(method)
     async def with_exact_scripts(self: Any, /, *args: _P.args, **kwargs: _P.kwargs) -> _T:
+        given = inspect.signature(method).bind(self, *args, **kwargs)
+        for name in given.arguments.keys() & {"path", "file_path"}:
+            given.arguments[name] = _with_the_run(self.run, given.arguments[name])
         before = _in_file_tool.set(True)
         try:
-            return await method(self, *args, **kwargs)
+            return await method(*given.args, **given.kwargs)
         except _ScriptFailed as error:
             return result(error=str(error))
         finally:
@@ -129,7 +142,8 @@ class ReprieveSandbox(BaseSandbox):
         """Downloads, unless given `data`. Returns the file's content and the error."""
         if not path.startswith("/"):
             return None, protocol.INVALID_PATH
-        work = self._run.download(path) if data is None else self._run.upload(path, data)
+        path = _with_the_run(self.run, path)
+        work = self._run.download(path) if data is None else _upload(self._run, path, data)
         try:
             return await on_loop_of(self.run, work), None
         except _CALL_ERRORS as error:
@@ -160,6 +174,12 @@ class ReprieveSandbox(BaseSandbox):
     upload_files, download_files = _blocking(aupload_files), _blocking(adownload_files)
     ls, read, write, edit = _blocking(als), _blocking(aread), _blocking(awrite), _blocking(aedit)
     grep, glob, delete = _blocking(agrep), _blocking(aglob), _blocking(adelete)
+
+
+async def _upload(run: AsyncRun, path: str, data: bytes) -> None:
+    if path.startswith(f"{run.workspace}/{_SAVED_IN}/"):
+        await run.upload(f"{_SAVED_IN}/.gitignore", b"*\n")
+    await run.upload(path, data)
 
 
 async def _script(run: AsyncRun, script: str) -> ExecuteResponse:
