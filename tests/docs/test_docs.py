@@ -1,4 +1,4 @@
-"""The examples in the docs run as written. Those for agent frameworks are run in tests/adapters."""
+"""The examples in the docs run as written. The frameworks' and the tutorial's have tests of their own."""
 
 import re
 import subprocess
@@ -17,7 +17,7 @@ def examples(language):
     return [
         pytest.param(code, id=f"{page.stem}-{number}")
         for page in PAGES
-        if page.stem != "frameworks"
+        if page.stem not in ("frameworks", "tutorial")
         for number, code in enumerate(re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL))
     ]
 
