@@ -83,7 +83,8 @@ def test_held_calls_use_no_slot_show_as_queued_and_outlive_a_worker(fleet, tmp_p
         status = json.loads(cluster.command("status", "--json").stdout)
         default = next(each for each in status["categories"] if each["name"] == "default")
         assert (default["depth"], default["held_back"], default["oldest_wait_s"]) == (8, 8, 0)
-        assert default["advice"] == "8 held back by rate, concurrency or max_running"
+        assert default["advice"].startswith("8 held back, the oldest because pay_* is limited to 2 at once")
+        assert default["oldest_held_s"] > jobs[2].queued_s
 
         listed = {each.id: each for each in asyncio.run(listing(cluster))}[jobs[2].id]
         assert listed.status == "queued" and listed.doing.startswith("pay_* is limited to 2 at once")

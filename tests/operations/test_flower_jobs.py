@@ -1,6 +1,7 @@
 """The Jobs page in a browser. This Flower has a URL prefix, and Redis is on a socket, in database 2."""
 
 import json
+import os
 import re
 import signal
 import threading
@@ -30,7 +31,7 @@ def stack():
         Cluster(folder, redis_options=["--unixsocket", f"{folder}/s"], flower=FLOWER, max_jobs=100) as stack,
     ):
         stack.settings["redis_url"] = f"unix://:{stack.password}@{folder}/s?db=2"
-        stack.settings |= {"tenants": {"acme": {"workspace_roots": ["/"]}}, "audit": True}
+        stack.settings |= {"tenants": {"acme": {"workspace_roots": ["/"], "max_running": 2}}, "audit": True}
         stack.settings["sandbox"] = {"enabled": False}
         stack.worker("shell")
         stack.flower = start_flower(stack)
@@ -116,13 +117,66 @@ def test_an_operator_finds_an_agents_job_and_cancels_it(stack, page, run, tmp_pa
             listed(page, *found)
 
         for call, owner in ((asking, run), (queued, other)):
-            assert "Revoked" in toast(page, row(page, call).get_by_role("button", name="Cancel"))
+            assert call.id in toast(page, row(page, call).get_by_role("button", name="Cancel"))
             ended = owner.wait(call.id, 30)
             assert ended.status == "cancelled" and "operator" in ended.error
         last = stack.command("audit").stdout.splitlines()[-2:]
         assert [json.loads(line)["cancelled_by"] for line in last] == ["flower:reprieve"] * 2
         assert not alive(*pids_in(tmp_path / "pids"))
         listed(page)
+
+
+def test_the_page_says_why_calls_wait(stack, page, tmp_path):
+    client = stack.client()
+    os.mkfifo(tmp_path / "fifo")
+
+    def unfinished():
+        return json.loads(stack.command("ps", "--json").stdout)
+
+    with (
+        ThreadPoolExecutor() as threads,
+        client.start_run(tmp_path, tenant="acme") as limited,
+        client.start_run(tmp_path) as waiting,
+    ):
+        jobs = [sh(limited, f"sleep 600 # {n}", background=True) for n in range(5)]
+        for command in ("cat fifo", "sleep 600"):
+            threads.submit(sh, waiting, command, soft=120, on_soft="kill")
+        page.goto("jobs?state=waiting")
+        rows = page.locator("#jobs-rows tr", has_text="running")
+        soon(page, lambda: rows.count() == 2)
+        expect(rows.filter(has_text="waits for a pipe")).to_contain_text("running")
+        expect(rows.filter(has_text="waits for a timer")).not_to_contain_text("stuck")
+        waits = {each["label"]: each["waiting_on"]["kind"] for each in unfinished() if not each["promoted"]}
+        assert waits == {"cat fifo": "pipe", "sleep 600": "timer"}
+
+        page.get_by_label("Tenant").select_option("acme")
+        page.wait_for_url("**/jobs?state=waiting&tenant=acme")
+        listed(page, *jobs[:2])
+        page.get_by_role("link", name="All", exact=True).click()
+        page.wait_for_url("**/jobs?tenant=acme")
+        listed(page, *jobs)
+        card, limit = page.locator("[data-category=shell]"), "tenant acme is limited to 2 at once"
+        expect(card).to_contain_text(re.compile(r"3 queued, for [1-9][\d.]* s"))
+        expect(card).not_to_have_class(re.compile("danger"))
+        expect(page.locator("#jobs-advice")).to_contain_text(f"3 held back, the oldest because {limit}")
+        expect(row(page, jobs[4])).to_contain_text(limit)
+        assert re.search(rf"shell .* 3 +[1-9][\d.]* s +3 held back.*{limit}", stack.command("status").stdout)
+        for screen, size in SCREENS.items():
+            page.set_viewport_size(size)
+            page.screenshot(path=tmp_path / f"{screen}.png", full_page=True)
+        assert row(page, jobs[0]).bounding_box()["y"] < min(size["height"] / 2, card.bounding_box()["y"])
+
+
+def test_a_call_behind_the_worker_that_it_is_pinned_to_names_that_worker(stack, page, tmp_path):
+    with ThreadPoolExecutor(9) as threads, stack.client().start_run(tmp_path, pin=True) as run:
+        worker = sh(run, "true").worker
+        for n in range(9):  # It has eight slots.
+            threads.submit(sh, run, f"sleep 600 # {n}", soft=120)
+        page.goto("jobs")
+        because = f"worker {worker}, which holds its state, is busy"
+        soon(page, lambda: because in page.locator("#jobs-advice").inner_text())
+        expect(page.locator("#jobs-rows tr", has_text="queued")).to_contain_text(because)
+        assert because in stack.command("status").stdout and because in stack.command("ps").stdout
 
 
 def test_many_calls_come_a_page_at_a_time_and_a_filter_looks_through_all(page, run):
@@ -178,9 +232,9 @@ def test_the_page_and_the_tasks_are_right_after_a_restart_and_an_outage(stack, p
     assert "'agent': 'builder'" in facts["kwargs"]
 
     stack.stop_redis()
-    soon(page, lambda: "Redis" in page.locator("#jobs-problem").inner_text())
+    soon(page, lambda: "Redis" in page.locator("#live-problem").inner_text())
     assert not page.locator("#jobs-rows tr").count()
-    expect(page.locator("#jobs-updated")).to_have_text("Update failed")
+    expect(page.locator("#live-updated")).to_have_text("Update failed")
     stack.flower.send(signal.SIGSTOP)  # So that it surely misses the job's end.
     (tmp_path / "gate").touch()
     until((tmp_path / "ended").exists)

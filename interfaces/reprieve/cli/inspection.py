@@ -144,7 +144,7 @@ def _category_table(fleet: Fleet) -> tuple[list[str], list[list[object]]]:
     rows: list[list[object]] = [
         [
             *(each.name, each.workers, f"{each.busy}/{each.slots}", each.jobs, each.depth),
-            *(duration(each.oldest_wait_s) if each.awaiting_slot else "", each.advice or ""),
+            *(duration(each.longest_wait_s) if each.depth else "", each.advice or ""),
         ]
         for each in fleet.categories
     ]

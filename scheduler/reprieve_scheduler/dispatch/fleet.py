@@ -41,6 +41,17 @@ class CategoryStatus:
     advice: str | None
     held_back: int = 0
     """Calls that wait their turn under `rate`, `concurrency` or `max_running`."""
+    oldest_held_s: float = 0
+    """For how long the oldest of those has waited."""
+
+    @property
+    def longest_wait_s(self) -> float:
+        return max(self.oldest_wait_s, self.oldest_held_s)
+
+    @property
+    def is_starved(self) -> bool:
+        """Calls wait for want of a worker or a slot. A limit that holds calls back is doing its job."""
+        return self.oldest_wait_s > _LONG_WAIT or bool(self.depth and not self.workers)
 
     @property
     def awaiting_slot(self) -> int:
@@ -90,17 +101,30 @@ def _category(
     wait = round(stored.now - (queue.oldest or stored.now), 3)
     start = f"`reprieve worker --category {name}`"
     held = queue.held_back
-    advice = f"{held} held back by rate, concurrency or max_running" if held else None
-    if wait > _LONG_WAIT:
-        advice = (
-            f"its oldest call waits because {queue.because}"
-            if queue.because
-            else f"needs more workers: add {start}"
-        )
+    held_for = round(stored.now - (queue.held_since or stored.now), 3)
+    advice = []
+    if not ready:
+        advice.append(f"no worker: start {start}")
+    elif wait > _LONG_WAIT and queue.because:
+        advice.append(f"its oldest call waits because {queue.because}")
+    elif wait > _LONG_WAIT:
+        advice.append(f"needs more workers: add {start}")
+    if ready and queue.held_because:
+        advice.append(f"{held} held back, the oldest because {queue.held_because}")
     busy, jobs = sum(each.busy.get(name, 0) for each in live), sum(each.jobs.get(name, 0) for each in live)
     slots = sum(worker.slots for worker in ready)
-    advice = advice if ready else f"no worker: start {start}"
-    return CategoryStatus(name, len(ready), slots, busy, jobs, queue.depth + held, wait, advice, held)
+    return CategoryStatus(
+        name,
+        len(ready),
+        slots,
+        busy,
+        jobs,
+        queue.depth + held,
+        wait,
+        "; ".join(advice) or None,
+        held,
+        held_for,
+    )
 
 
 def _disagreements(live: list[WorkerRecord], catalog: MergedCatalog) -> list[str]:

@@ -261,6 +261,8 @@ class QueueState:
     oldest: float | None = None  # The moment since which the oldest of those has.
     because: str | None = None  # Why that one waits, unless it is only the number of workers.
     held_back: int = 0  # Calls that wait at a gate.
+    held_since: float | None = None  # When the oldest of those was submitted, and why it waits.
+    held_because: str | None = None
 
 
 @dataclass(kw_only=True)

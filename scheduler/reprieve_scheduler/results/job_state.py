@@ -62,7 +62,8 @@ def activity(call: CallFacts, *, with_wait: bool = True) -> str:
 def _doing(call: CallFacts, with_wait: bool = True) -> str:
     if call.status == "queued":
         because = call.queued_because or ("waiting for a slot" if call.workers else "no worker")
-        return f"{because}; the {_holders(call.held_by_jobs)}" if call.held_by_jobs else because
+        holders = with_wait and call.held_by_jobs
+        return f"{because}; the {_holders(holders)}" if holders else because
     if call.activity != "quiet":
         return call.activity or ""
     if _is_at_rest(call):

@@ -34,7 +34,9 @@ class JobsPage(BaseHandler):  # type: ignore[misc]
         except ReprieveError as error:
             problem = str(error)
             self.set_status(503)
-        rows = _matching(overview.rows, filters) if overview else []
+        every_row = overview.rows if overview else []
+        rows = _matching(every_row, filters)
+        tenants = {filters.get("tenant"), *(row.call.tenant for row in every_row)}
         pages = max(1, ceil(len(rows) / _ROWS_ON_A_PAGE))
         page = min(max(1, self.get_argument("page", 1, type=int)), pages)
         skipped = (page - 1) * _ROWS_ON_A_PAGE
@@ -55,6 +57,7 @@ class JobsPage(BaseHandler):  # type: ignore[misc]
             pages=pages,
             filters=filters,
             exact=_EXACT,
+            tenants=sorted(filter(None, tenants)),
             states=_STATES,
             link=link,
             duration=format_duration,

@@ -82,13 +82,13 @@ class Overviews:
 
 def _row(call: UnfinishedCall, show_commands: bool) -> Row:
     command = call.label if show_commands else call.key or ""
-    waits_on = _waits_on(call.waiting_on, show_commands) if call.waiting_on else ""
+    wait = waits_on(call.waiting_on, show_commands) if call.waiting_on else ""
     state = "job" if call.promoted and call.status == "running" else call.status
-    shown = (call.id, call.agent, call.tenant, call.tool, call.worker, state, command, call.doing, waits_on)
-    return Row(call, state, command, call.doing, waits_on, "\n".join(filter(None, shown)).casefold())
+    shown = (call.id, call.agent, call.tenant, call.tool, call.worker, state, command, call.doing, wait)
+    return Row(call, state, command, call.doing, wait, "\n".join(filter(None, shown)).casefold())
 
 
-def _waits_on(wait: WaitingOn, show_commands: bool) -> str:
+def waits_on(wait: WaitingOn, show_commands: bool) -> str:
     """The detail is a path, an address or a prompt, so it comes from the call's arguments or output."""
     text = " ".join(filter(None, [wait.process, _WAITS[wait.kind]]))
     return f"{text}: {wait.detail}" if show_commands and wait.detail else text

@@ -35,6 +35,8 @@ _HURRIED_LOOK, _LAST_LOOK = 0.2, 2.0
 # The end of a longer period is left to the sweep, whose delay is small beside it.
 _LONGEST_PACED = 60
 _TIMER_ERROR = 0.002
+# Nobody sees a shorter call's wait in a listing, so it costs Redis no write.
+_TELL_OF_WAITS_AFTER = 1.0
 _path = lru_cache(1024)(Path)
 Supervisors = dict[str, "Supervisor"]
 
@@ -57,7 +59,7 @@ class Supervisor:
         self._stopped: Result | None = None
         self._masker = worker.toolbox.masks.refresh()
         self._observation: Observation | None = None
-        self._is_leftover = self._promoted = False
+        self._is_leftover = self._promoted = self._has_lasted = False
 
     @property
     def working(self) -> bool:
@@ -240,19 +242,27 @@ class Supervisor:
             self._observation.watch.is_job = self._is_job
             self._observation.prepare_for_promotion(self._clocks.started + self._attempt.soft_in)
             self.look_soon()
+            self._clocks.after(_TELL_OF_WAITS_AFTER, self._begin_telling_of_waits)
             # The ledger tells a webhook of a long silence, but only when it hears from us.
             self._clocks.on_silences(SUSPECT_SILENCE, self._on_news)
         return self._observation
 
     def _on_news(self) -> None:
-        if self._is_job:
-            self._reporter.send_now()
-        elif self._observation and self._observation.watch.verdict.promote and not self._stopped:
+        is_due = self._observation and self._observation.watch.verdict.promote
+        if is_due and not (self._is_job or self._stopped):
             self.promote(early=True)
+        elif self._is_job or self._has_lasted:
+            self._reporter.send_now()
+
+    def _begin_telling_of_waits(self) -> None:
+        self._has_lasted = True
+        if not self._is_job and self._waiting():
+            self._reporter.send_now()
 
     def _waiting(self) -> WaitRecord | None:
-        wait = self._observation.waiting() if self._is_job and self._observation else None
-        if wait and wait.kind == "listening" and self.working:
+        tells = self._is_job or self._has_lasted
+        wait = self._observation.waiting() if tells and self._observation else None
+        if wait and wait.kind == "listening" and self._is_job and self.working:
             self._clocks.lift_default_hard_limit()  # Here, because the ledger does so on reading this.
         return wait
 

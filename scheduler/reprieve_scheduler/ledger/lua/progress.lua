@@ -9,7 +9,7 @@ append_output(run, call, input.piece, ARGV[3])
 local before, after = call.waiting or {}, input.waiting or {}
 call.waiting, call.where = input.waiting, input.promotion and input.promotion.where
 if call.promoted_by then raise_new_wait(run, call) end
-if after.kind == 'listening' then
+if after.kind == 'listening' and (call.promoted_by or input.promotion) then
   count_as(run, call, 'server')
   lift_default_hard_limit(call, run)
 end

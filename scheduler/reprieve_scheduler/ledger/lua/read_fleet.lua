@@ -5,6 +5,9 @@ for _, category in ipairs(input.categories) do
   local entry, call = {depth = redis.call('ZCARD', key.queued(category))}, first[1] and load_call(first[1])
   if call then entry.oldest, entry.because = first[2] / TICKS, select(2, prospects_of(call)) end
   entry.held_back = redis.call('ZCARD', key.held_back(category))
+  first = redis.call('ZRANGE', key.held_back(category), 0, 0)
+  call = first[1] and load_call(first[1])
+  if call then entry.held_since, entry.held_because = call.submitted, select(2, prospects_at_gates(call)) end
   queues[category] = entry
 end
 return encode({
