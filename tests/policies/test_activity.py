@@ -53,9 +53,9 @@ def test_a_running_thread_is_no_wait_and_no_evidence_claims_nothing():
     assert find_wait([]).on == WaitingOn("other", None, None)
 
 
-def follow(thread, signs=lambda now: Signs(), early="any", usual=0, until=60):
+def follow(thread, signs=lambda now: Signs(), early="any", usual=0, until=60, blind=False):
     """Look every 0.1 s. Gives the time of promotion, if any, and the silence as it then stood."""
-    silence = Silence(0, early, usual)
+    silence = Silence(0, early, usual, blind)
     for now in (n / 10 for n in range(1, until * 10 + 1)):
         if not silence.note_signs(now, signs(now)):
             silence.note_wait(now, find_wait(below_bash([thread(now) if callable(thread) else thread])))
@@ -88,6 +88,12 @@ def test_each_kind_is_promoted_after_its_own_silence_and_named_under_any_policy(
 def test_work_is_waited_for(signs):
     promoted_at, silence = follow(BLOCKED, signs)
     assert promoted_at is silence.verdict.waiting_on is None
+
+
+def test_where_the_kernel_hides_system_calls_silence_alone_is_no_hang():
+    promoted_at, silence = follow(BLOCKED, blind=True)
+    assert promoted_at is silence.verdict.waiting_on is None
+    assert follow(Thread("stopped"), blind=True)[0] == 5
 
 
 def test_ticks_a_progress_meter_and_one_collection_are_not_work():

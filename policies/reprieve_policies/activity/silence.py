@@ -72,10 +72,13 @@ def judge(
 
 
 class Silence:
-    """One call's silence, followed from look to look. Times are in seconds, on any one clock."""
+    """One call's silence, followed from look to look. Times are in seconds, on any one clock.
 
-    def __init__(self, now: float, early: Early | None, usual: float = 0) -> None:
-        self._early, self._usual = early, usual
+    With `blind`, a sleep looks like a deadlock, so a wait of unknown cause is never named.
+    """
+
+    def __init__(self, now: float, early: Early | None, usual: float = 0, blind: bool = False) -> None:
+        self._early, self._usual, self._blind = early, usual, blind
         self._signs = Signs()
         self._looked_at = self._worked_at = self._slept_at = self._seen_since = now
         self._cpu = self._io = 0.0
@@ -136,4 +139,5 @@ class Silence:
                 self.longest = 0
             elif silent_for >= _SHORTEST_LEARNED:
                 self.longest = max(self.longest, silent_for)
-        self.verdict = judge(wait, silent_for, self._early, self._usual, self._answered)
+        verdict = judge(wait, silent_for, self._early, self._usual, self._answered)
+        self.verdict = Verdict() if self._blind and wait.cause == Cause.UNKNOWN else verdict

@@ -1,5 +1,6 @@
 """Gathers evidence of what a tree's threads are blocked on. It draws no conclusions."""
 
+import math
 import os
 import stat
 from collections.abc import Iterable, Iterator, Mapping
@@ -13,7 +14,7 @@ from reprieve_policies.limits.latency_keys import command_name
 from reprieve_workers.processes.family import read_proc, status_of, threads_of
 from reprieve_workers.processes.namespaces import Namespaces
 from reprieve_workers.processes.sockets import read_sockets
-from reprieve_workers.processes.system_calls import Blocked, blocked_in
+from reprieve_workers.processes.system_calls import ARE_HIDDEN, Blocked, blocked_in
 
 _MOST_THREADS, _MOST_FILES = 256, 1024
 _ENDED, _STOPPED = (b"Z", b"X"), (b"T", b"t")
@@ -83,6 +84,8 @@ class Inspector:
                     )
 
     def _blocked(self, pid: int, thread: int, input: str | None) -> Thread:
+        if ARE_HIDDEN and _name(pid) == "sleep":
+            return Thread("sleep", seconds=math.inf)
         try:
             call = blocked_in(pid, thread)
         except (OSError, OverflowError):  # A 32-bit program numbers its calls differently.

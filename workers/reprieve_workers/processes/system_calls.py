@@ -4,8 +4,10 @@ import os
 import platform
 import re
 import struct
+import sys
 import time
 from dataclasses import dataclass
+from pathlib import Path
 
 from reprieve_policies.activity.evidence import ThreadState
 from reprieve_workers.processes.family import read_proc
@@ -45,6 +47,9 @@ _NUMBERS: dict[str, tuple[int, int | None]] = {
 }
 _COLUMN = {"x86_64": 0, "aarch64": 1}.get(platform.machine())
 _NAMES = {} if _COLUMN is None else {numbers[_COLUMN]: name for name, numbers in _NUMBERS.items()}
+
+ARE_HIDDEN = sys.platform == "linux" and not Path("/proc/self/syscall").exists()
+"""The kernel does not say what any thread is blocked in, as under gVisor."""
 
 _WAITING_LOCK_COMMANDS = (7, 38)  # F_SETLKW and F_OFD_SETLKW.
 _TIMER_ABSTIME, _AT_FDCWD = 1, -100

@@ -10,6 +10,7 @@ from reprieve_policies.activity.silence import Silence
 from reprieve_policies.activity.waits import WaitingOn
 from reprieve_scheduler.ledger.messages import AttemptSpec, Report
 from reprieve_scheduler.ledger.records import WaitRecord, WhereRecord
+from reprieve_workers.processes import system_calls
 from reprieve_workers.runtime.context import WorkerContext
 from reprieve_workers.runtime.execution import Execution
 from reprieve_workers.runtime.instructions import Instructions
@@ -33,7 +34,7 @@ class Observation:
         on_news: Callable[[], None],
     ) -> None:
         self._watcher, self._execution, self._instructions = worker.watcher, execution, instructions
-        silence = Silence(time.monotonic(), attempt.early, attempt.usual_silence)
+        silence = Silence(time.monotonic(), attempt.early, attempt.usual_silence, system_calls.ARE_HIDDEN)
         loop = Loop(time.monotonic(), attempt.early, attempt.usual_loop)
         self.watch = Watch(execution, silence, self._on_verdict, loop)
         self.whereabouts = Whereabouts(worker.stacks, worker.looks, worker.tasks, execution, on_news)

@@ -4,6 +4,7 @@ It has its own connections to Redis, so limits and leases hold while Celery is b
 """
 
 import asyncio
+import logging
 import math
 import time
 from collections.abc import Callable, Collection
@@ -18,6 +19,7 @@ from reprieve_scheduler.ledger.store import Ledger
 from reprieve_scheduler.redis.notices import Notices
 from reprieve_scheduler.settings.model import Settings
 from reprieve_scheduler.settings.signs_of_life import show_life
+from reprieve_workers.processes import system_calls
 from reprieve_workers.processes.guardian import Guardian
 from reprieve_workers.processes.open_files import allow_many_files
 from reprieve_workers.processes.stacks.reader import StackReader
@@ -33,6 +35,8 @@ from reprieve_workers.runtime.toolbox import Toolbox
 
 if TYPE_CHECKING:
     from reprieve_workers.runtime.webhooks.courier import Courier
+
+log = logging.getLogger("reprieve.worker")
 
 # However short `lost_after` is, the sweep waits this many leases before it gives a worker up.
 _FEWEST_LEASES = 1.5
@@ -64,6 +68,11 @@ class Runtime:
             from reprieve_workers.runtime.webhooks import courier
 
             self._courier = courier.Courier(self._settings, self.worker.name, self._ledger)
+        if system_calls.ARE_HIDDEN:
+            log.warning(
+                "this kernel has no /proc/PID/syscall, as under gVisor, so prompts, servers and locks are "
+                "not recognised: a blocked call becomes a job only at its soft limit"
+            )
         await check_redis(self._settings, self._ledger)
         if self._settings.sandbox.enabled:
             await require_password(self._settings, self._ledger)
