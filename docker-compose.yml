@@ -56,7 +56,7 @@ services:
       - --appendonly
       - "yes"
       - --appendfsync
-      - always
+      - always # Each write is on disk before Redis answers.
       - --maxmemory-policy
       - noeviction
     environment:
@@ -122,6 +122,7 @@ services:
   prometheus:
     image: prom/prometheus:v3.5.0
     restart: unless-stopped
+    # Under Docker Desktop, commands reach this port through host.docker.internal. Take it out if they must not.
     ports: ["127.0.0.1:9090:9090"]
     networks: [monitoring]
     volumes:

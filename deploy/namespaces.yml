@@ -11,7 +11,7 @@ x-worker: &worker
     - systempaths=unconfined # Linux mounts no new /proc while parts of the old one are covered.
     - no-new-privileges
   cap_drop: [ALL]
-  devices: [/dev/net/tun] # For sandbox.network = "public".
+  devices: [/dev/net/tun] # For sandbox.network = "public". The worker's user must be able to open it.
 
 services:
   file: *worker

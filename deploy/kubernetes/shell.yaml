@@ -20,6 +20,7 @@ spec:
       labels: *labels
     spec:
       # Longer than drain, grace and redis_timeout together, with time to save workspaces.
+      # Whatever removes nodes may have a shorter limit of its own.
       terminationGracePeriodSeconds: 3900
       # Commands run with the worker's rights.
       automountServiceAccountToken: false
@@ -46,7 +47,8 @@ spec:
             # Or s3://bucket/reprieve, which clients outside the cluster can reach too.
             - name: REPRIEVE_WORKSPACES__STORE
               value: /var/lib/reprieve/store
-            # For each run, and well below the container's limit, at which the kernel kills the worker too.
+            # For each run. Keep what the runs hold together below the container's limit, at which the kernel
+            # kills the worker and all its jobs, unless the kubelet has singleProcessOOMKill.
             - name: REPRIEVE_RESOURCES__MEMORY
               value: 2GB
           envFrom:
@@ -57,6 +59,7 @@ spec:
             limits: {memory: 8Gi}
           securityContext:
             allowPrivilegeEscalation: false
+          # A replaced pod loses the logs of long outputs, unless REPRIEVE_OUTPUT_FOLDER is on a volume too.
           volumeMounts:
             - {name: workspace, mountPath: /workspace}
             - {name: state, mountPath: /var/lib/reprieve}
@@ -67,12 +70,15 @@ spec:
             periodSeconds: 5
             timeoutSeconds: 20
             failureThreshold: 36
+            terminationGracePeriodSeconds: 30
           # A restart ends every job, so it comes well after lost_after. An outage of Redis does not fail it.
           livenessProbe:
             exec: *health
             periodSeconds: 30
             timeoutSeconds: 20
             failureThreshold: 4
+            # A frozen worker cannot drain, so its restart need not wait out the pod's grace period.
+            terminationGracePeriodSeconds: 30
       volumes:
         - name: workspace
           persistentVolumeClaim:
@@ -97,5 +103,5 @@ spec:
         serverAddress: http://prometheus:9090
         query: max(reprieve:workers_wanted{category="shell"})
         threshold: "1"
-        # While Redis is away there is no figure, which must not be read as zero.
+        # While Redis or the exporter is away there is no figure, which must not be read as zero.
         ignoreNullValues: "false"

@@ -16,6 +16,10 @@ groups:
       - alert: ReprieveCannotReachRedis
         expr: reprieve_redis_up == 0
         for: 1m
+      # Without the exporter no other alert can fire, and the autoscaler has no figure.
+      - alert: ReprieveMetricsAreMissing
+        expr: absent(reprieve_redis_up)
+        for: 1m
       - alert: ReprieveWebhookIsBehind
         expr: reprieve_webhook_oldest_wait_seconds > 300
         for: 1m

@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 
 import kubernetes_validate
 import pytest
@@ -11,14 +12,22 @@ import yaml
 from cloudcoil.models.keda.v1alpha1 import ScaledObject
 
 from reprieve_scheduler.settings.model import Settings
-from tests.support.cluster import ROOT, until
+from tests.support.cluster import REPRIEVE, ROOT, run_to_end, until
 from tests.support.gates import gated, running
 
 DEPLOYMENT, SCALER = yaml.safe_load_all((ROOT / "deploy/kubernetes/shell.yaml").read_text())
 POD = DEPLOYMENT["spec"]["template"]["spec"]
+needs_promtool = pytest.mark.skipif(not shutil.which("promtool"), reason="needs promtool")
 
 
-@pytest.mark.skipif(not shutil.which("promtool"), reason="needs promtool")
+def check_rules(folder, **case):
+    rules, case["interval"] = str(ROOT / "deploy/prometheus/rules.yml"), "1m"
+    (folder / "test.yml").write_text(yaml.safe_dump({"rule_files": [rules], "tests": [case]}))
+    done = subprocess.run(["promtool", "test", "rules", folder / "test.yml"], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+@needs_promtool
 @pytest.mark.parametrize(
     ("busy", "queued", "jobs", "wanted"),
     [(0, 0, 0, 1), (6, 0, 0, 1), (8, 10, 0, 3), (0, 0, 200, 7), (6, 0, 32, 2)],
@@ -31,13 +40,17 @@ def test_workers_wanted_counts_calls_and_jobs(tmp_path, busy, queued, jobs, want
     ]
     query = SCALER["spec"]["triggers"][0]["metadata"]["query"]
     check = {"expr": query, "eval_time": "5m", "exp_samples": [{"labels": "{}", "value": wanted}]}
-    case = {"interval": "1m", "input_series": series, "promql_expr_test": [check]}
-    rules = str(ROOT / "deploy/prometheus/rules.yml")
-    (tmp_path / "test.yml").write_text(yaml.safe_dump({"rule_files": [rules], "tests": [case]}))
-    done = subprocess.run(
-        ["promtool", "test", "rules", tmp_path / "test.yml"], capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
+    check_rules(tmp_path, input_series=series, promql_expr_test=[check])
+
+
+@needs_promtool
+def test_an_alert_fires_when_the_exporter_dies(tmp_path):
+    checks = [
+        {"alertname": "ReprieveMetricsAreMissing", "eval_time": at, "exp_alerts": alerts}
+        for at, alerts in (("3m", []), ("6m", [{}]))
+    ]
+    series = [{"series": "reprieve_redis_up", "values": "1+0x3 stale"}]
+    check_rules(tmp_path, input_series=series, alert_rule_test=checks)
 
 
 def test_the_manifest_fits_the_schemas_of_kubernetes_and_keda():
@@ -66,6 +79,8 @@ def test_the_grace_periods_outlast_a_drain():
     needed = settings.drain + settings.grace + settings.redis_timeout
     assert POD["terminationGracePeriodSeconds"] > needed
     assert int(compose["services"]["shell"]["stop_grace_period"].removesuffix("s")) > needed
+    for probe in ("startupProbe", "livenessProbe"):
+        assert POD["containers"][0][probe]["terminationGracePeriodSeconds"] <= 60
 
 
 def test_the_probe_passes_through_a_drain_and_an_outage_and_fails_for_a_frozen_worker(cluster, tmp_path):
@@ -82,6 +97,11 @@ def test_the_probe_passes_through_a_drain_and_an_outage_and_fails_for_a_frozen_w
     stack.stop_redis()
     answer = probe()
     assert (answer.returncode, answer.stdout) == (0, f"{worker.name}\n")
+    assert stack.command("health", cwd="/").stdout == answer.stdout
+    argv = [sys.executable, "-X", "importtime", *REPRIEVE[1:], "health"]
+    imports = run_to_end(argv, stack.folder, stack.environment())
+    assert imports.stdout == answer.stdout and "pydantic" not in imports.stderr
+    assert stack.command("health", redis_url=f"{stack.url[:-1]}1").returncode == 3
     stack.start_redis()
     worker.send(signal.SIGSTOP)
     until(lambda: probe().returncode == 1)
