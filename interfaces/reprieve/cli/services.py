@@ -5,6 +5,7 @@ import fcntl
 import logging
 import secrets
 from contextlib import suppress
+from ipaddress import ip_address
 from pathlib import Path
 from typing import Annotated
 
@@ -25,16 +26,30 @@ Slots = Annotated[int | None, typer.Option(help="Foreground calls that a worker 
 FlowerPort = Annotated[int | None, typer.Option(help="Flower's port. Default: 5555.")]
 
 
-def _with_flower_login(settings: Settings) -> tuple[Settings, str]:
-    """The settings, with a password made up if they had none, and where to log in."""
+def _with_flower(settings: Settings, **changes: object) -> Settings:
+    return settings.model_copy(update={"flower": settings.flower.model_copy(update=changes)})
+
+
+def _with_flower_login(settings: Settings, page: str) -> tuple[Settings, str]:
+    """The settings, with a password made up if they had none, and how to log in at that page."""
     flower, shown = settings.flower, "your flower.password"
     if not flower.password:
         shown = secrets.token_urlsafe(12)
-        settings = settings.model_copy(
-            update={"flower": flower.model_copy(update={"password": SecretStr(shown)})}
-        )
-    home = flower.path("/") if flower.url_prefix else ""
-    return settings, f"http://{flower.address}:{flower.port}{home}  login: {flower.user} / {shown}"
+        settings = _with_flower(settings, password=SecretStr(shown))
+    host = f"[{flower.address}]" if ":" in flower.address else flower.address
+    path = flower.path(page).removesuffix("" if flower.url_prefix else "/")
+    return settings, f"http://{host}:{flower.port}{path}  login: {flower.user} / {shown}"
+
+
+def _showing_commands_on_loopback(settings: Settings) -> Settings:
+    """Whoever logs in there is on the machine that runs the commands."""
+    flower = settings.flower
+    try:
+        is_loopback = ip_address(flower.address).is_loopback
+    except ValueError:
+        is_loopback = flower.address == "localhost"
+    is_set = "show_commands" in flower.model_fields_set
+    return settings if is_set else _with_flower(settings, show_commands=is_loopback)
 
 
 @app.command()
@@ -60,7 +75,7 @@ def up(
 async def _stay_up(settings: Settings, project: Path, data: Path, flower: bool) -> None:
     from reprieve.stack.running import running_stack, stop_on_signal
 
-    settings, login = _with_flower_login(settings)
+    settings, login = _with_flower_login(_showing_commands_on_loopback(settings), "/jobs")
     stop_on_signal()
     with suppress(asyncio.CancelledError):
         async with running_stack(settings, data=data, flower=flower) as stack:
@@ -132,7 +147,7 @@ def serve_flower(
     """Run Flower, behind a login."""
     from reprieve_workers.flower.server import run_flower
 
-    settings, login = _with_flower_login(Settings(flower=present(port=port, address=address)))
+    settings, login = _with_flower_login(Settings(flower=present(port=port, address=address)), "/")
     catalog = with_connection(lambda connection: connection.dispatcher.catalog())
     settings = settings.model_copy(update={"categories": catalog.rules.categories})
     run_flower(settings, on_ready=lambda: print(f"Flower   {login}", flush=True))

@@ -3,9 +3,7 @@
 A client passes its `scope`, and gets only that tenant's, or with "", only those that have no tenant.
 """
 
-from collections.abc import AsyncIterator
 from dataclasses import dataclass
-from typing import Literal
 
 from reprieve_policies.activity.waits import WaitingOn
 from reprieve_scheduler.ledger.keys import key
@@ -15,8 +13,6 @@ from reprieve_scheduler.ledger.store import Ledger
 from reprieve_scheduler.results.facts import Limits, RunInfo
 from reprieve_scheduler.results.job_state import activity
 from reprieve_scheduler.results.outcome import outcome_from, run_info
-
-_SCANNED_AT_ONCE = 1000
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -49,12 +45,12 @@ async def unfinished_ids(ledger: Ledger) -> dict[str, Status]:
     """Each with the status that it had a moment ago."""
     # Each queued call is in `due`, and each running one is held by a worker, so idle runs cost nothing.
     # A call may move either way between the two while they are read, so `due` is read before and after.
-    ids: dict[str, Status] = {id: "queued" async for id in _scan(ledger, "ZSCAN", key("due"))}
+    ids: dict[str, Status] = dict.fromkeys(await ledger.scan("ZSCAN", key("due")), "queued")
     for workers in ("workers", "retiring"):
         for name in await ledger.command("HKEYS", key(workers)):
-            tokens = _scan(ledger, "HSCAN", key("held", name.decode()))
-            ids |= {token.partition("/")[0]: "running" async for token in tokens}
-    ids |= {id: "queued" async for id in _scan(ledger, "ZSCAN", key("due"))}
+            tokens = await ledger.scan("HSCAN", key("held", name.decode()))
+            ids |= {token.partition("/")[0]: "running" for token in tokens}
+    ids |= dict.fromkeys(await ledger.scan("ZSCAN", key("due")), "queued")
     return ids
 
 
@@ -70,9 +66,9 @@ async def unfinished_calls(
 
 async def open_runs(ledger: Ledger, scope: str | None = None) -> list[RunInfo]:
     """Oldest first."""
-    states = await ledger.read_runs(list({id async for id in _scan(ledger, "ZSCAN", key("runs"))}))
+    states = await ledger.read_runs(list(await ledger.scan("ZSCAN", key("runs"))))
     runs = map(run_info, sorted(states, key=lambda state: state.run.started))
-    return [run for run in runs if scope in (None, run.tenant or "")]
+    return [run for run in runs if run.state != "closed" and scope in (None, run.tenant or "")]
 
 
 def _unfinished_call(view: View, owner: Owner, with_wait: bool) -> UnfinishedCall:
@@ -96,12 +92,3 @@ def _unfinished_call(view: View, owner: Owner, with_wait: bool) -> UnfinishedCal
         ran_s=outcome.ran_s,
         doing="stopping" if call.stop else activity(outcome, with_wait=with_wait),
     )
-
-
-async def _scan(ledger: Ledger, command: Literal["HSCAN", "ZSCAN"], name: str) -> AsyncIterator[str]:
-    """A hash's fields or a sorted set's members. One may come twice."""
-    cursor = None
-    while cursor != b"0":
-        cursor, pairs = await ledger.command(command, name, cursor or 0, "COUNT", _SCANNED_AT_ONCE)
-        for member in pairs[::2]:
-            yield member.decode()

@@ -12,6 +12,8 @@ TEMPLATES = {
     "masks": _OURS + "masks",
     # Sorted set of open runs, by when the sweep should next look at each.
     "runs": _OURS + "runs",
+    # Bounded sorted set of the runs that closed last, by when. Their records may have expired.
+    "closed_runs": _OURS + "closed-runs",
     # Hashes of work that takes several scripts: each Walk; a run's cursor in `owned`; why a worker left.
     "walks": _OURS + "walks",
     "renewing": _OURS + "renewing",

@@ -315,6 +315,18 @@ class Ledger(WorkerRequests, OutboxRequests):
 
     # Runs and calls, for onlookers
 
+    async def scan(
+        self, command: Literal["HSCAN", "SSCAN", "ZSCAN"], name: str, *, like: str = "*", at_once: int = 1000
+    ) -> dict[str, bytes]:
+        """A hash's fields or a set's members that match `like`, with their values or scores."""
+        found: dict[str, bytes] = {}
+        cursor = None
+        while cursor != b"0":
+            cursor, flat = await self.command(command, name, cursor or 0, "MATCH", like, "COUNT", at_once)
+            names, values = (flat, flat) if command == "SSCAN" else (flat[::2], flat[1::2])
+            found.update(zip(map(bytes.decode, names), values, strict=True))
+        return found
+
     async def read_runs(self, ids: list[str]) -> list[RunState]:
         found = []
         for rest in _pages(ids, _READS_AT_ONCE):

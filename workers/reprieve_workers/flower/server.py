@@ -19,9 +19,10 @@ from reprieve_scheduler.ledger.keys import key
 from reprieve_scheduler.ledger.store import Ledger
 from reprieve_scheduler.settings.model import Settings
 from reprieve_workers.celery.app import make_app
-from reprieve_workers.flower import controls, handlers, workers
+from reprieve_workers.flower import controls, handlers, runs, workers
 from reprieve_workers.flower.jobs import JobsPage
 from reprieve_workers.flower.overview import Overviews
+from reprieve_workers.flower.task_page import TaskPage, for_display
 from reprieve_workers.flower.tasks import TaskState, keep_in_step
 from reprieve_workers.flower.templating import AmendingLoader
 
@@ -44,6 +45,8 @@ def _routes(path: Callable[[str], str]) -> list[url]:
     """These come before Flower's own."""
     return [
         url(path("/jobs"), JobsPage, name="jobs"),
+        *runs.routes(path),
+        url(path("/task/(.+)"), TaskPage),
         url(path("/reprieve/(.+)"), StaticFileHandler, {"path": Path(__file__).parent / "static"}, "asset"),
         url(path("/broker"), handlers.BrokerPage),
         url(path("/(?:workers)?"), workers.WorkersPage),
@@ -66,7 +69,8 @@ def run_flower(settings: Settings, on_ready: Callable[[], None]) -> None:
     options.basic_auth = [f"{ours.user}:{ours.password.get_secret_value()}"]
     options.purge_offline_workers = _FORGET_WORKERS_AFTER
     options.enable_events = False  # Ours are always on, and other applications' are not ours to switch.
-    options.tasks_columns = "name,uuid,state,kwargs,result,received,runtime,worker"
+    options.tasks_columns = "name,state,kwargs,result,uuid,received,runtime,worker"
+    options.format_task = for_display
     ledger = Ledger(settings)
     flower = Flower(
         capp=make_app(settings, [key("queue", category) for category in settings.categories]),
@@ -79,6 +83,7 @@ def run_flower(settings: Settings, on_ready: Callable[[], None]) -> None:
             "template_loader": AmendingLoader(tornado_settings["template_path"]),
             "ledger": ledger,
             "operator": f"flower:{ours.user}",
+            "show_commands": ours.show_commands,
             "overviews": Overviews(ledger, settings),
         },
     )

@@ -12,6 +12,7 @@ from reprieve_scheduler.dispatch.listing import unfinished_ids
 from reprieve_scheduler.errors import ReprieveError
 from reprieve_scheduler.ledger.records import Status
 from reprieve_scheduler.ledger.store import Ledger
+from reprieve_workers.flower.timeline import how_long
 
 log = logging.getLogger("reprieve.flower")
 
@@ -38,6 +39,8 @@ class TaskState(EventsState):  # type: ignore[misc]
         worker = before and before.worker
         is_ours = _tidy_owner(event) or id in self.unfinished
         if event["type"] == "task-failed":
+            if (seconds := event.get("timed_out_after")) is not None:
+                event["exception"] += f", {how_long(event.get('limit'), seconds)}"
             event["result"] = event.get("exception")  # The search looks at results, and not at exceptions.
         super().event(event)
         task = self.tasks[id]

@@ -1,8 +1,8 @@
--- Reads a page of runs for an onlooker, so none is touched. Those that have closed are left out.
+-- Reads a page of runs for an onlooker, so none is touched. Those that have expired are left out.
 local found = {}
 local rest = visit_some(input.ids, function(id)
   local run = load_run(id)
-  if run and not run.closed then
+  if run then
     found[#found + 1] = state_of(run)
     add_cost(30, #found[#found])
   end

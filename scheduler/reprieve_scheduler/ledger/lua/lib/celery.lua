@@ -64,6 +64,9 @@ local function task_ended(call)
     task_event(call, 'revoked', {terminated = call.started ~= nil})
   else
     local cause = call.expiry and call.expiry.clock or call.exit_code and 'exit code ' .. call.exit_code
-    task_event(call, 'failed', {exception = cause and call.status .. ': ' .. cause or call.status, runtime = call.ran})
+    task_event(call, 'failed', {
+      exception = cause and call.status .. ': ' .. cause or call.status, runtime = call.ran, limit = call.limit,
+      timed_out_after = call.status == 'timed_out' and (call[call.limit] or call.ran or call.finished - call.submitted) or nil,
+    })
   end
 end

@@ -69,6 +69,8 @@ local function finish(run, call, ending, report, result)
       if report.quiet and ending.hang ~= nil then ending.hang = is_hanging(call, report) end
       -- A worker that reports has looked just now. Without one, the last that was seen stands.
       call.where = report.where or not report.ran and call.waiting and call.waiting.where or nil
+      call.waited = report.waiting or not report.ran and call.waiting or nil
+      call.limit = limit_behind(call, ending.clock)
       -- An entry of its own, just before the call's row.
       remember(run, 'stop', describe_stop(call, ending, report))
     end

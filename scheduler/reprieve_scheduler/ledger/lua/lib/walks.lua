@@ -1,6 +1,6 @@
 -- Closing or landing walks a run's jobs, calls and descendants, of which there may be any number. A script takes its
 -- share of steps and stores its place, as the Walk of records.py. The owner goes on from there, or else the sweep.
-local PAGE, LEFT_TO_OWNER = 50, 1
+local PAGE, LEFT_TO_OWNER, CLOSED_RUNS_LISTED = 50, 1, 1000
 
 local function mark_closed(run, why, by)
   end_step(run)
@@ -9,6 +9,8 @@ local function mark_closed(run, why, by)
   keep_until(run, now + run.rules.retention)
   save_run(run)
   redis.call('ZREM', key.runs, run.id)
+  write_shared('ZADD', key.closed_runs, stamp, run.id)
+  redis.call('ZREMRANGEBYRANK', key.closed_runs, 0, -CLOSED_RUNS_LISTED - 1)
   remember_run(run)
   if run.source and not run.parent then give_up_workspace(run, why) end
   if why ~= 'by its owner' then raise_event(run, 'run.closed', {why = why}) end
