@@ -65,12 +65,18 @@ async def test_the_mcp_server_starts_no_stack_of_its_own(only_a_url, client, tmp
         assert [run.agent for run in client.runs() if run.workspace == str(tmp_path)] == ["mcp"]
 
 
-def test_a_token_whose_url_is_forgotten_runs_nothing_here(only_a_url, tmp_path):
+def test_a_token_whose_url_is_forgotten_runs_nothing_here(only_a_url, shared, tmp_path, monkeypatch):
     with pytest.raises(SettingsError, match="token needs a url"):
         Client(url=None, token=TOKEN)
+    monkeypatch.setenv("REPRIEVE_TOKEN", TOKEN)
+    with pytest.raises(SettingsError, match="token needs a url"):
+        Client()
+    with Client(shared.url) as client:
+        assert client.tools()
     del only_a_url["REPRIEVE_URL"]
-    mcp = run_to_end([*REPRIEVE, "mcp"], tmp_path, only_a_url)
-    assert mcp.returncode == 2 and "token needs a url" in mcp.stderr
+    for command in ("mcp", "jobs"):
+        done = run_to_end([*REPRIEVE, command], tmp_path, only_a_url | {"REPRIEVE_REDIS_URL": shared.url})
+        assert done.returncode == 2 and "token needs a url" in done.stderr
 
 
 @pytest.mark.parametrize("form", ["{}/", " {}/v1/\n"])

@@ -54,7 +54,7 @@ async def serve(address: str, port: int) -> None:
             "or give a tenant tokens"
         )
     with listen(address, port) as (listener, url):
-        async with AsyncClient(url=None) as client:
+        async with AsyncClient(url=None, token=None) as client:
             service = Service(client.backend, bearers)
             web = WebServer(build_app(service), _SHUTDOWN_SECONDS, on_stop=service.stopping.set)
             print(f"API      {url}", flush=True)

@@ -41,12 +41,12 @@ def _print_version(asked: bool) -> None:
 
 def _options(
     context: typer.Context,
-    redis_url: Annotated[str | None, typer.Option(help="Outranks the settings redis_url and url.")] = None,
+    redis_url: Annotated[str | None, typer.Option(help="Outranks redis_url, url and token.")] = None,
     _version: Annotated[bool, typer.Option("--version", callback=_print_version, is_eager=True)] = False,
 ) -> None:
     if redis_url:
         # An empty variable would leave a url in .env in force. A blank one outranks it, and is none.
-        os.environ.update(REPRIEVE_REDIS_URL=redis_url, REPRIEVE_URL=" ")
+        os.environ.update(REPRIEVE_REDIS_URL=redis_url, REPRIEVE_URL=" ", REPRIEVE_TOKEN=" ")
     # Those two report it themselves, once they know which workers they have.
     if context.invoked_subcommand not in ("mcp", "demo") and (files := unread_files(Path())):
         settings = Settings()

@@ -20,7 +20,14 @@ from reprieve_scheduler.settings.model import Settings
 
 log = logging.getLogger("reprieve.client")
 
-TOKEN_NEEDS_URL = "token needs a url: set REPRIEVE_URL, or pass url=, to the address of `reprieve serve`"
+
+def require_url_for_token(settings: Settings) -> None:
+    """Without one, the token's holder would get a local stack, and all the rights of its Redis."""
+    if settings.token and settings.token.get_secret_value().strip() and not (settings.url or "").strip():
+        raise SettingsError(
+            "token needs a url: set REPRIEVE_URL, or pass url=, to the address of `reprieve serve`. "
+            "To use Redis itself, unset REPRIEVE_TOKEN"
+        )
 
 
 class AsyncClient:
@@ -42,8 +49,8 @@ class AsyncClient:
         if redis_url:  # As an argument, it also outranks a url that is not one.
             settings = {"url": None, "redis_url": redis_url} | settings
         given = Settings(**settings)
-        if settings.get("token") and not (given.url or "").strip():  # It would get all the rights of Redis.
-            raise SettingsError(TOKEN_NEEDS_URL)
+        if not redis_url or settings.get("token"):  # As an argument, redis_url outranks such a token too.
+            require_url_for_token(given)
         self.backend = _backend(given, _role)
 
     async def __aenter__(self) -> Self:

@@ -13,7 +13,7 @@ import anyio
 import uvloop
 from mcp.server.stdio import stdio_server
 
-from reprieve.client.async_client import TOKEN_NEEDS_URL, AsyncClient
+from reprieve.client.async_client import AsyncClient, require_url_for_token
 from reprieve.mcp_server.conversations import Caller, Conversations
 from reprieve.mcp_server.tools import Options, build_server
 from reprieve.stack.lasting import lasting_stack
@@ -21,7 +21,7 @@ from reprieve.stack.private import private_stack
 from reprieve.stack.running import stop_on_signal
 from reprieve_scheduler import ids
 from reprieve_scheduler.dispatch.tenancy import require_apart_from_settings
-from reprieve_scheduler.errors import ReprieveError, SettingsError, Unreachable, UsageError
+from reprieve_scheduler.errors import ReprieveError, Unreachable, UsageError
 from reprieve_scheduler.settings.model import Settings
 from reprieve_scheduler.settings.stack_directory import find_socket, state_folder, url_of
 from reprieve_scheduler.settings.unread import settings_files, unread_files
@@ -42,10 +42,8 @@ def serve_stdio(options: Options, conversation: str | None) -> None:
     caller = Caller("stdio", ids.new_id() if conversation is None else conversation)
     is_here = Path(workspace).is_dir()  # With a shared stack, it may exist only on the workers.
     unread = _enter_folder_of_settings(Path(workspace)) if is_here else []
-    given = Settings()
+    require_url_for_token(given := Settings())
     settings = {} if given.url or given.redis_url else _stack_around(Path(workspace))
-    if settings is None and given.token:  # Commands that were meant for a server must not run here.
-        raise SettingsError(TOKEN_NEEDS_URL)
     if settings is None and not is_here:
         raise UsageError(f"--workspace: {workspace} is not a folder")
     with ExitStack() as cleanup, suppress(asyncio.CancelledError):
