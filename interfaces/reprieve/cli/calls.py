@@ -3,6 +3,7 @@
 import json
 import sys
 import time
+from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any, Literal, NoReturn
@@ -184,24 +185,24 @@ def wait(
     _show_and_exit(outcome, as_json, bool(as_asked))
 
 
-@app.command()
-def cancel(id: CallArgument, run: RunOption = None, as_json: AsJson = False) -> None:
-    """Stop a call and all its processes. Exits 0 once it has ended."""
+def _stop(how: Callable[[Run, str], Outcome], id: str, run: str | None, as_json: bool) -> None:
     with Client(_role="operator") as client:
-        outcome = run_holding(client, id, run).cancel(id)
+        outcome = how(run_holding(client, id, run), id)
     _show(outcome, as_json)
     if not outcome.done:
         raise typer.Exit(Exit.NOT_FINISHED)
+
+
+@app.command()
+def cancel(id: CallArgument, run: RunOption = None, as_json: AsJson = False) -> None:
+    """Stop a call and all its processes. Exits 0 once it has ended."""
+    _stop(Run.cancel, id, run, as_json)
 
 
 @app.command()
 def interrupt(id: CallArgument, run: RunOption = None, as_json: AsJson = False) -> None:
     """Press Ctrl-C for a call. Exits 0 if it has then ended."""
-    with Client(_role="operator") as client:
-        outcome = run_holding(client, id, run).interrupt(id)
-    _show(outcome, as_json)
-    if not outcome.done:
-        raise typer.Exit(Exit.NOT_FINISHED)
+    _stop(Run.interrupt, id, run, as_json)
 
 
 @app.command()
