@@ -1,5 +1,6 @@
 """`resources`: what a run may hold on one host."""
 
+import subprocess
 import sys
 
 import pytest
@@ -120,6 +121,26 @@ def test_calls_on_two_workers_of_a_host_are_summed(run):
 def test_a_python_tool_is_stopped_and_the_next_is_not(run):
     assert "resources.memory" in run.call("keep", {"megabytes": 250, "seconds": 60}).error
     assert run.call("keep", {"megabytes": 150, "seconds": 0.3}).status == "succeeded"
+
+
+def test_a_runner_is_excused_only_its_own_share_of_what_it_shares():
+    code = """
+import os
+from reprieve_workers.processes.memory import MemoryGauge
+from reprieve_workers.processes.usage import OwnUsage
+shared = b"x" * (60 << 20)
+if os.fork():
+    os.wait()
+else:
+    print(OwnUsage().figures()[2] - MemoryGauge().calibrate([os.getpid()]))"""
+    assert abs(int(subprocess.check_output([sys.executable, "-c", code]))) < 2 * MB
+
+
+def test_what_a_runner_keeps_is_excused_only_while_it_keeps_it(run):
+    run.call("cache", {"megabytes": 120})
+    assert run.call("keep", {"megabytes": 120, "seconds": 0.3}).status == "succeeded"
+    run.call("cache", {"megabytes": 0})
+    assert "resources.memory" in str(run.call("keep", {"megabytes": 250, "seconds": 5}, soft=60).error)
 
 
 def test_too_many_processes_end_their_call_though_they_ignore_term(run):

@@ -40,10 +40,10 @@ class MemoryGauge:
 
     def calibrate(self, pids: Collection[int]) -> int:
         """As `read`, but exact and slow."""
-        readings = {pid: _share_and_own(pid) for pid in pids}
+        readings = {pid: share_and_own(pid) for pid in pids}
         if len(pids) > 1:
             # The share of a process that ends meanwhile passes to the rest, and would be counted twice.
-            readings = {pid: min(first, _share_and_own(pid)) for pid, first in readings.items()}
+            readings = {pid: min(first, share_and_own(pid)) for pid, first in readings.items()}
         self._corrections = {pid: share - own for pid, (share, own) in readings.items()}
         return sum(share for share, _ in readings.values())
 
@@ -81,7 +81,8 @@ def anonymous_memory(pid: int) -> int:
     return 0
 
 
-def _share_and_own(pid: int) -> tuple[int, int]:
+def share_and_own(pid: int) -> tuple[int, int]:
+    """Its fair share, and its `anonymous_memory`, which counts a shared page in full."""
     with suppress(OSError):  # A process such as ssh-agent lets nobody see its maps.
         shares = [0] if _borrows_memory(pid) else _FAIR_SHARES.findall(read_proc(f"{pid}/smaps_rollup"))
         # Read last: what it gains meanwhile is then missed for a while, rather than counted twice.

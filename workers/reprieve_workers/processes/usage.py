@@ -7,11 +7,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from reprieve_workers.processes.memory import anonymous_memory
+from reprieve_workers.processes.memory import anonymous_memory, share_and_own
 
 _RSS_UNIT = 1 if sys.platform == "darwin" else 1024
 # The kernel's counts of resident pages are approximate.
 _SLACK = 2**20
+# Only a runner that holds this much is checked, after each call, for having freed it.
+_WORTH_CHECKING = 32 * 2**20
 
 
 @dataclass(slots=True)
@@ -68,21 +70,25 @@ class OwnUsage:
     """In a runner: measures it and the programs that it has run."""
 
     def __init__(self) -> None:
-        self.highest = self._own_peak = self._childrens_peak = self._memory = 0
+        self.highest = self._own_peak = self._childrens_peak = self._share = self._memory = 0
 
     def figures(self) -> tuple[int, int, int]:
-        """The CPU time so far, the peak since the last call of this, and the memory that it still holds."""
+        """The CPU time so far, the peak since the last call of this, and the memory that it still holds.
+
+        That last is its fair share, since it is subtracted from a `MemoryGauge`'s reading.
+        """
         own, children = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
         peak = own.ru_maxrss * _RSS_UNIT
         self.highest = max(self.highest, peak)
-        if peak > self._own_peak + _SLACK:
+        has_shrunk = self._share > _WORTH_CHECKING and anonymous_memory(os.getpid()) < self._memory - _SLACK
+        if has_shrunk or peak > self._own_peak + _SLACK:
             with suppress(OSError):
                 Path("/proc/self/clear_refs").write_bytes(b"5")  # The peak starts again from here.
             self._own_peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * _RSS_UNIT
-            self._memory = anonymous_memory(os.getpid())
+            self._share, self._memory = share_and_own(os.getpid())
         if children.ru_maxrss > self._childrens_peak:
             self._childrens_peak, peak = children.ru_maxrss, max(peak, children.ru_maxrss * _RSS_UNIT)
-        return _micros(own) + _micros(children), peak, self._memory
+        return _micros(own) + _micros(children), peak, self._share
 
 
 def _micros(used: resource.struct_rusage) -> int:
