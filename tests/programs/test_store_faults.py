@@ -16,7 +16,7 @@ from reprieve_scheduler.storage.store import Store
 from reprieve_workers.runtime.sweeping import sweep_transfers
 from tests.api.conftest import TOKEN, serve
 from tests.programs.leavings import stored
-from tests.support.cluster import Cluster
+from tests.support.cluster import REPRIEVE, Cluster, clean_environment, run_to_end
 from tests.support.s3 import S3Server
 
 MB = 2**20
@@ -103,8 +103,20 @@ def test_a_store_that_is_not_shared_is_named(stack, tmp_path):
         ):
             with pytest.raises(StoreError, match=r"workspaces\.store is not one folder or bucket"):
                 attempt()
+        with pytest.raises(StoreError, match=r"ended with code 4, but .*not one folder") as caught:
+            run.exec("seq 500000; exit 4")
+        assert run.output(str(caught.value).split()[-1], tail=1).text.endswith("500000\n")
         assert sorted(os.listdir(tmp_path)) == ["file", "other"]  # noqa: PTH208
         assert not (tmp_path / "file").read_bytes().strip(b"\0")
+
+
+def test_the_exit_code_of_a_lost_output_is_not_one_that_the_command_might_give(stack, tmp_path):
+    env = clean_environment() | {
+        "REPRIEVE_REDIS_URL": stack.url,
+        "REPRIEVE_WORKSPACES__STORE": str(tmp_path / "other"),
+    }
+    done = run_to_end([*REPRIEVE, "exec", "seq 500000; exit 4"], tmp_path, env)
+    assert done.returncode == 125 and "ended with code 4" in done.stderr
 
 
 def test_what_a_crash_left_is_swept_once_nobody_can_want_it(stack, tmp_path):

@@ -10,7 +10,7 @@ import typer
 
 from reprieve.cli.conventions import Exit, RunOption, folder_run
 from reprieve.client.blocking import Client, Run
-from reprieve_scheduler.errors import UsageError
+from reprieve_scheduler.errors import StoreError, UsageError
 from reprieve_scheduler.results.executed import CallFailed
 
 app = typer.Typer()
@@ -26,7 +26,7 @@ def _reaching(run: str | None, failed: int = Exit.OTHER_FINAL) -> Iterator[Run]:
             yield folder_run(client, run)
     except BrokenPipeError:
         raise
-    except (OSError, CallFailed) as error:
+    except (OSError, CallFailed, StoreError) as error:
         has_path = isinstance(error, OSError) and error.filename
         cause = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and has_path else error
         print(f"reprieve: {cause}", file=sys.stderr)

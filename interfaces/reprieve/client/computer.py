@@ -9,11 +9,19 @@ from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 from reprieve.client.backend import RunBackend
-from reprieve.client.program_calls import contents_of, discard, packed, received, succeeded, to_its_end
+from reprieve.client.program_calls import (
+    contents_of,
+    discard,
+    packed,
+    received,
+    succeeded,
+    to_its_end,
+    where_output_is_kept,
+)
 from reprieve_policies.limits.program_calls import DOWNLOAD, EXEC, UPLOAD
 from reprieve_policies.quantities import parse_duration
 from reprieve_scheduler.dispatch.runs import check_start
-from reprieve_scheduler.errors import UsageError
+from reprieve_scheduler.errors import ReprieveError, UsageError
 from reprieve_scheduler.results.executed import Executed
 from reprieve_scheduler.results.outcome import Outcome
 from reprieve_scheduler.storage.drafts import replacing
@@ -66,11 +74,14 @@ async def execute(
 
 async def with_output(run: RunBackend, ended: Ended) -> Executed:
     try:
-        stdout = await received(run, ended.stdout)
-    except BaseException:
+        stdout, stderr = await received(run, ended.stdout), await received(run, ended.stderr)
+    except BaseException as error:
         await discard(run, ended.stderr)
+        if isinstance(error, ReprieveError):  # The command has run, so its caller must learn how it ended.
+            code, status = ended.outcome.exit_code, ended.outcome.status
+            how = f"ended with code {code}" if code is not None else f"ended as {status}"
+            error.args = (f"the command {how}, but {error}{where_output_is_kept(ended.outcome)}",)
         raise
-    stderr = await received(run, ended.stderr)
     return Executed(ended.outcome.exit_code, stdout, stderr, ended.outcome, ended.masked)
 
 

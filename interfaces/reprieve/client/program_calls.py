@@ -56,11 +56,12 @@ async def to_its_end(
         path = [value["path"]] if value["path"] else []
         raise OSError(getattr(errno, value["errno"], errno.EIO), value["cause"], *path)
     if raises:
-        kept = (
-            f". What it printed is kept as text, as the output of call {outcome.id}" if outcome.output else ""
-        )
-        raise _RAISED.get(raises, ReprieveError)(f"{value['cause']}{kept}")
+        raise _RAISED.get(raises, ReprieveError)(f"{value['cause']}{where_output_is_kept(outcome)}")
     return outcome, value
+
+
+def where_output_is_kept(outcome: Outcome) -> str:
+    return f". What it printed is kept as text, as the output of call {outcome.id}" if outcome.output else ""
 
 
 async def succeeded(run: RunBackend, tool: str, args: Mapping[str, Any]) -> dict[str, Any]:
