@@ -11,7 +11,8 @@ from typer.testing import CliRunner
 
 from reprieve.cli.report import app
 from reprieve.report.charts import timeline
-from reprieve_policies.analysis.history import Call, Run, Stop
+from reprieve.report.selection import Selection
+from reprieve_policies.analysis.history import Call, Event, Journal, Run, Stop
 from reprieve_scheduler.errors import UsageError
 from reprieve_scheduler.ledger.keys import key
 from tests.support.cluster import Cluster
@@ -139,6 +140,12 @@ def test_an_open_run_whose_start_was_dropped_is_still_its_tenants(stack, report)
     found = report("--tenant", "blue", "--agent", "old", "--json")
     stack.redis.xdel(key("history"), *own)
     assert (found["runs"], found["calls"]) == (1, 1)
+
+
+def test_an_event_that_has_outlived_its_run_is_no_tenants():
+    left = Event("expiry", 1, "gone", "theirs", "tool:theirs", "1-gone", [])
+    whole = Journal({"r": Run("r", 0, tenant="blue")}, events=[left])
+    assert not Selection(tenant="blue").narrow(whole).events
 
 
 def call(number, **facts):

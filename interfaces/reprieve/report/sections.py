@@ -39,6 +39,8 @@ def headline(findings: Findings) -> str:
 
     scope = [f"{name} {findings[name]}" for name in ("tenant", "agent", "run") if findings[name]]
     whose = f" of {', '.join(scope)}" if scope else ""
+    if findings["run"] and findings["runs"] > 1:
+        whose += " and its descendants"
     since = f"from {when('since')} " if findings["since"] else "up "
     statuses = ", ".join(f"{count:,} {status}" for status, count in findings["statuses"].items())
     return (

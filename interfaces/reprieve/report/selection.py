@@ -30,14 +30,14 @@ class Selection:
 
     def narrow(self, whole: Journal) -> Journal:
         """Raises NotFound if `run` is not on record, or does not fit the rest of the selection."""
+        if not (self.tenant or self.agent or self.run or self.is_window):
+            return whole
         if self.run:
             self._check_run(whole)
         runs: dict[str, Run] = {}
         for run in filter(self._includes, self._visible(whole)):
             if run.id not in runs:
                 runs.update((member.id, member) for member in run.family())
-        if len(runs) == len(whole.runs):
-            return whole
         return Journal(
             runs=runs,
             calls=[call for call in whole.calls if run_of(call.id) in runs],
