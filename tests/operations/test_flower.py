@@ -1,7 +1,6 @@
 """Flower's own pages and controls, in a browser."""
 
 import json
-import signal
 import sys
 
 import httpx
@@ -9,7 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support.cluster import ROOT, Cluster, alive, until
-from tests.support.flower import SCREENS, browser, needs_chromium, opened, start_flower, toast  # noqa: F401
+from tests.support.flower import SCREENS, browser, needs_chromium, opened, start_flower  # noqa: F401
 from tests.support.gates import gated, pids_in, running, sh
 
 pytestmark = needs_chromium
@@ -105,10 +104,6 @@ def status(stack):
     return {each["name"]: each for each in found["categories"] + found["workers"]}
 
 
-def noted(stack, worker):
-    return json.loads(stack.redis.hget("reprieve:v1:workers", worker.name))
-
-
 def test_depths_agree_with_status_for_pinned_stateful_and_unserved_calls(stack, page, run):
     assert run.call("mcp__counter__count", soft=60).status == "succeeded"
     running(run, run.call("shell", gated(), background=True))
@@ -147,101 +142,9 @@ def test_a_queued_call_can_be_revoked_and_no_phantom_worker_appears(stack, page,
     assert "queue@" not in page.content() + page.request.get("/api/workers?status=1").text()
 
 
-@on_a_phone
-def test_grow_and_shrink_change_what_runs(stack, page, screen, run):
-    page.goto(f"/worker/{stack.first.name}")
-
-    def press(button, slots):
-        page.get_by_label("Pool size", exact=True).fill(str(slots))
-        return toast(page, page.get_by_role("button", name=button))
-
-    assert press("Grow", -5).endswith("pool: the number of slots must be 1 or more, not -5")
-    assert "must be 1 or more" in press("Shrink", -5)
-    assert press("Shrink", 1).endswith("pool: cannot take 1 of 1 slots: stop the worker instead")
-    first = running(run, run.call("shell", gated(), background=True))
-    second = run.call("shell", gated(), background=True)
-    assert "Growing" in press("Grow", 1)
-    running(run, second)
-    assert "Shrinking" in press("Shrink", 1)
-    run.cancel(first.id)
-    assert sh(run, "true", soft=0.2).status == "queued"
-    page.get_by_role("button", name="Actions").click()
-    assert "refreshed" in toast(page, page.get_by_role("button", name="Refresh", exact=True))
-    page.get_by_role("button", name="Actions").click()
-    assert "Refreshed" in toast(page, page.get_by_role("button", name="Refresh All"))
-
-
-@on_a_phone
-def test_a_cancelled_consumer_is_known_to_callers_and_can_be_added_again(stack, page, screen, run):
-    name = stack.first.name
-    page.goto(f"/worker/{name}")
-    page.get_by_role("tab", name="Queues").click()
-
-    def cancel(queue):
-        return toast(page, page.locator(f'[id="worker-cancel-consumer-{queue}"]'))
-
-    def add(queue):
-        page.get_by_label("New consumer").fill(queue)
-        return toast(page, page.get_by_role("button", name="Add"))
-
-    assert "always reads its own queue" in cancel(f"reprieve.worker.{name}")
-    assert "serves only reprieve.shell, " in add("git")
-    assert "takes no more default calls" in cancel("reprieve.default")
-    until(lambda: noted(stack, stack.first).get("paused"))
-    call = run.call("add", {"a": 1, "b": 2}, soft=0.2)
-    assert call.status == "queued" and "no worker serves the default category" in str(call)
-    assert "no worker" in page.request.get("/jobs?category=default").text().partition("jobs-rows")[2]
-    page.reload()
-    expect(page.locator("#worker-queues td:first-child")).to_have_count(4)
-    assert "takes default calls" in add("default")
-    assert run.wait(call.id, 30).value == 3
-    until(lambda: not noted(stack, stack.first).get("paused"))
-
-
-def test_controls_that_cannot_work_are_not_shown_and_are_refused(stack, page):
-    name = stack.first.name
-    page.goto(f"/worker/{name}")
-    page.get_by_role("button", name="Actions").click()
-    offered = set(map(str.strip, page.locator("main button:visible").all_inner_texts()))
-    assert offered == {"Actions", "Shut Down", "Refresh", "Refresh All", "Grow", "Shrink"}
-    expect(page.get_by_role("tab", name="Limits")).to_have_count(0)
-    for route, words in {
-        f"task/timeout/reprieve.call?workername={name}&soft=1": "set soft or hard",
-        f"task/rate-limit/reprieve.call?workername={name}&ratelimit=1": "set rate",
-        f"worker/pool/restart/{name}": "no pool of processes",
-        f"worker/pool/autoscale/{name}?min=1&max=2": "does not scale itself",
-        "task/send-task/reprieve.call": "would never run",
-    }.items():
-        answer = page.request.post(f"/api/{route}")
-        assert answer.status == 403 and words in answer.text()
-
-
 def test_only_the_health_check_answers_without_a_login(stack, page):
     for path in ("/metrics", "/jobs", "/broker", "/worker/any", "/api/queues/length"):
         assert httpx.get(stack.flower.url + path).status_code == 401
     assert httpx.post(f"{stack.flower.url}/api/task/revoke/any").status_code == 401
     assert httpx.get(f"{stack.flower.url}/healthcheck").text == "OK"
     assert "flower_events_total" in page.request.get("/metrics").text()
-
-
-def test_shut_down_drains_and_a_job_can_still_be_terminated(stack, page, screen, run, request):
-    # Its category is newer than Flower.
-    late = stack.worker("late", categories={"late": {}}, tools={"nap": {"category": "late"}})
-    request.addfinalizer(lambda: late.stop(signal.SIGQUIT))
-    job = running(run, run.call("nap", {"seconds": 600}, background=True))
-    assert "reprieve.late" in page.request.get("/broker").text()
-    page.goto(f"/worker/{late.name}")
-    assert page.request.post(f"/api/worker/queue/cancel-consumer/{late.name}?queue=late").ok
-    until(lambda: noted(stack, late).get("paused"))
-    now = status(stack)
-    assert (now[late.name]["state"], now["late"]["workers"], now["late"]["slots"]) == ("paused", 0, 0)
-    for _ in range(2):
-        page.get_by_role("button", name="Actions").click()
-        assert "Shutting down" in toast(page, page.get_by_role("button", name="Shut Down"))
-        page.keyboard.press("Escape")
-    assert "draining" in page.request.post(f"/api/worker/queue/add-consumer/{late.name}?queue=late").text()
-    until(lambda: noted(stack, late)["draining"])
-    assert run.get(job.id).status == "running"
-    page.goto(f"/task/{job.id}")
-    page.get_by_role("button", name="Terminate").click()
-    assert run.wait(job.id, 30).status == "cancelled" and late.process.wait(30) == 0

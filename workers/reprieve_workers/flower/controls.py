@@ -2,6 +2,8 @@
 
 import asyncio
 import time
+from contextlib import suppress
+from functools import partial
 
 from flower.api import BaseApiHandler
 from tornado.web import HTTPError, authenticated
@@ -36,19 +38,12 @@ class CommandWorker(BaseApiHandler):  # type: ignore[misc]
         if state in ABSENT:  # A frozen worker would obey when it woke.
             status = 503 if state == "unresponsive" else 404
             raise HTTPError(status, "Nothing was sent to %s. %s", name, in_words(state)["meaning"])
-        replies = await self.run_blocking(
-            route,
-            name,
-            self.capp.control.broadcast,
-            COMMANDS[route],
-            arguments=arguments,
-            destination=[name],
-            reply=True,
-            timeout=ANSWER_WITHIN,
-        )
+        send = partial(self.capp.control.broadcast, COMMANDS[route], arguments, [name])
+        replies = None
+        with suppress(HTTPError):  # Redis may have failed after it had passed the command on.
+            replies = await self.run_blocking(route, name, send, reply=True, timeout=ANSWER_WITHIN)
         if not replies:
-            unsure = "%s did not answer within %d s. It may still obey, so check before you try again."
-            raise HTTPError(504, unsure, name, ANSWER_WITHIN)
+            raise HTTPError(504, "%s did not answer. It may still obey, so check before you try again.", name)
         if "error" in (reply := replies[0][name]):
             raise HTTPError(403, "Nothing was changed: %s", reply["error"])
         self.write({"message": reply["ok"]})

@@ -6,7 +6,6 @@ from typing import TypeVar
 from flower.api import BaseApiHandler
 from flower.views import BaseHandler
 from flower.views.monitor import Metrics
-from flower.views.workers import WorkerView
 from tornado.web import HTTPError, authenticated
 
 from reprieve_scheduler.errors import ReprieveError
@@ -47,29 +46,6 @@ class QueueLengths(BaseApiHandler):  # type: ignore[misc]
         fleet = await or_unavailable(self.settings["overviews"].fleet())
         queues = [{"name": key("queue", each.name), "messages": each.depth} for each in fleet.categories]
         self.write({"active_queues": queues})
-
-
-class WorkerPage(WorkerView):  # type: ignore[misc]
-    @authenticated
-    async def get(self, name: str) -> None:
-        # Flower would show what it saw at the last visit, as if a control had done nothing.
-        await self.application.update_workers(workername=name)
-        await super().get(name)
-
-
-class Cancel(BaseApiHandler):  # type: ignore[misc]
-    """Revoke, Terminate and Cancel. Celery's broadcast would miss a call that no listening worker holds."""
-
-    @authenticated
-    async def post(self, id: str) -> None:
-        ledger = self.settings["ledger"]
-        if not (await or_unavailable(ledger.read_unfinished([id]))).calls:
-            self.write({"message": f"Nothing to cancel: no call '{id}' is queued or running"})
-            return
-        operator = self.settings["operator"]
-        await or_unavailable(ledger.cancel(None, id, "an operator cancelled it in Flower", operator))
-        self.settings["overviews"].forget()
-        self.write({"message": f"Revoked '{id}'"})
 
 
 class NoNewTasks(BaseApiHandler):  # type: ignore[misc]

@@ -12,8 +12,17 @@ _MENU = '<ul class="app-nav navbar-nav">'
 _AMENDMENTS = {
     "base.html": {
         "</head>": """<link rel="stylesheet" href="{{ reverse_url('asset', 'style.css') }}"></head>""",
+        "</body>": """<script src="{{ reverse_url('asset', 'controls.js') }}"></script></body>""",
     },
     "navbar.html": {_MENU: _MENU + "{% include menu_item.html %}"},
+    # The script fills the table, with the ledger's states.
+    "workers.html": {"in workers.items()": "in ()"},
+    "worker.html": {
+        "</h1>": "</h1>{% include worker_state.html %}",
+        ">Pool size<": ">Slots to add or remove<",
+        # Every page asks its worker afresh.
+        'id="worker-refresh-all"': "hidden",
+    },
     "task.html": {
         # A queued call is PENDING, because no worker receives one before it can start it.
         'task.state == "RECEIVED"': 'task.state in ("PENDING", "RECEIVED")',

@@ -1,4 +1,4 @@
-"""The Workers list and a worker's page. Celery knows only whether a worker is heard: the ledger knows more."""
+"""The Workers list and a worker's page. Celery knows only that a worker is heard: the ledger knows more."""
 
 import asyncio
 from typing import Any
@@ -87,7 +87,9 @@ class WorkerPage(BaseHandler):  # type: ignore[misc]
         state, facts = (await worker_states(self)).get(name, "unknown"), {}
         if state not in ABSENT:
             inspector = Inspector(self.application.io_loop, self.capp, ANSWER_WITHIN)
-            await inspector.inspect(name)
+            # Each of the inspector's eight questions would hold a thread while it went unanswered.
+            if await asyncio.to_thread(self.capp.control.ping, [name], ANSWER_WITHIN):
+                await inspector.inspect(name)
             if inspector.workers[name].keys() >= set(inspector.inspect_methods):
                 facts = self.application.workers[name] = inspector.workers[name]
             else:

@@ -103,8 +103,10 @@
   if (worker) setTimeout(watchState, WATCH_MS);
   if (find("#workers-table")) {
     // Flower makes the table once the page has loaded, and `columns` outranks its `columnDefs`.
-    const render = (_, type, row) => type !== "display" ? row.label :
-      $("<span>", {class: `badge text-bg-${row.colour}`, text: row.label, title: row.meaning})[0].outerHTML;
+    const render = (_, type, row) => ({
+      display: $("<span>", {class: `badge text-bg-${row.colour}`, text: row.label, title: row.meaning})[0].outerHTML,
+      filter: row.label,
+    })[type] ?? (row.state === "offline" ? "" : row.label);  // Those that have left are sorted last.
     $.fn.dataTable.defaults.columns = $("#workers-table thead th").get().map((_, index) => index === 1 ? {render} : null);
   }
 })();
