@@ -61,7 +61,7 @@ def test_tasks_carry_their_tools_name_and_true_state_and_leak_nothing(page, run)
     ]
     facts = [shown(page, *ending) for ending in endings]
     assert [each["name"] for each in facts] == ["add", "shell", "shell", "read_file", "shell [job]"]
-    assert facts[2]["exception"] == "timed_out: tool:shell"
+    assert facts[2]["exception"] == "timed_out: tool:shell, at its hard limit of 200 ms"
     page.goto("/tasks")
     for outcome, state in endings:
         expect(page.locator("tr", has_text=outcome.id)).to_contain_text(state)

@@ -37,7 +37,7 @@ class BrokerPage(BaseHandler):  # type: ignore[misc]
             }
             for each in fleet.categories
         ]
-        self.render("broker.html", broker_url=self.application.broker_uri, queues=queues)
+        self.render("broker.html", broker_url=self.settings["ledger"].link.address, queues=queues)
 
 
 class QueueLengths(BaseApiHandler):  # type: ignore[misc]

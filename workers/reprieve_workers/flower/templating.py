@@ -11,7 +11,8 @@ _OURS = Path(__file__).parent / "templates"
 _MENU = '<ul class="app-nav navbar-nav">'
 _AMENDMENTS = {
     "base.html": {
-        "</head>": """<link rel="stylesheet" href="{{ reverse_url('asset', 'style.css') }}"></head>""",
+        "</head>": """<link rel="stylesheet" href="{{ reverse_url('asset', 'style.css') }}">
+            <link rel="stylesheet" href="{{ reverse_url('asset', 'runs.css') }}"></head>""",
         "</body>": """<script src="{{ reverse_url('asset', 'controls.js') }}"></script></body>""",
     },
     "navbar.html": {_MENU: _MENU + "{% include menu_item.html %}"},
@@ -28,6 +29,15 @@ _AMENDMENTS = {
         'task.state == "RECEIVED"': 'task.state in ("PENDING", "RECEIVED")',
         # The Tasks page does not read a plus as a space, and a job's name has one.
         "url_escape(task.name)": "url_escape(task.name, plus=False)",
+        '<div class="detail-actions">': '<div class="detail-actions">{% include task_run.html %}',
+    },
+    "tasks.html": {
+        "</section>": """</section><script defer src="{{ reverse_url('asset', 'tasks.js') }}"></script>""",
+    },
+    "broker.html": {
+        "</header>": """{% include live_status.html %}</header>
+            <div id="live-problem" role="alert" data-live></div>""",
+        "<tbody>": '<tbody id="queues" data-live>',
     },
 }
 
