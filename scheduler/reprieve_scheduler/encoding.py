@@ -52,6 +52,12 @@ def parse(kind: "TypeForm[T]", text: bytes) -> T:
     return cast(T, _adapter(kind).validator.validate_json(text))
 
 
+def prepare_to_parse(*kinds: object) -> None:
+    """The first `parse` of each kind builds its validator, which holds the event loop meanwhile."""
+    for kind in kinds:
+        _adapter(kind)
+
+
 def why_unreadable(result: bytes) -> str | None:
     """A result that `parse` cannot read back would break every listing of its run."""
     around = _PARSER_DEPTH - MAX_RESULT_DEPTH

@@ -16,8 +16,10 @@ from reprieve_scheduler.dispatch import sources, tenancy
 from reprieve_scheduler.dispatch.connection import Connection
 from reprieve_scheduler.dispatch.runs import start_run
 from reprieve_scheduler.dispatch.toolspec import ToolInfo
+from reprieve_scheduler.encoding import prepare_to_parse
 from reprieve_scheduler.errors import UsageError
-from reprieve_scheduler.ledger.records import RunIdentity, RunRecord
+from reprieve_scheduler.ledger.messages import Notice, Submitted
+from reprieve_scheduler.ledger.records import RunIdentity, RunRecord, View
 from reprieve_scheduler.results.facts import RunInfo
 from reprieve_scheduler.settings.model import Settings
 
@@ -27,6 +29,8 @@ if TYPE_CHECKING:
 
 def connect(settings: Settings, role: Role) -> Backend:
     import_module("reprieve_scheduler.dispatch.schema_checks")  # Or the first call would wait for it.
+    if role != "operator":  # A command makes one call at most, so it has no other callers to hold up.
+        prepare_to_parse(Submitted, Notice, View)
     return RedisBackend(Connection(settings), Principal(role, settings.tenant))
 
 
