@@ -12,9 +12,9 @@ demo: .venv/core
 	@scripts/install-programs redis ripgrep
 	$(BIN)/reprieve demo
 
-# By default xdist leaves the files with the fewest tests to the end, and those are our slowest.
+# The tests spend half their time waiting, so it takes three processes to keep a core busy.
 test: .venv/dev compiled test-programs
-	$(BIN)/pytest -q -ra -n 4 --dist loadfile --no-loadscope-reorder
+	$(BIN)/pytest @tests/options.txt
 
 compat: $(FIRST) $(RELEASE) .venv/dev compiled programs
 	$(BIN)/pytest -q -n 2 --dist loadfile compat
@@ -45,7 +45,7 @@ image: programs
 
 # pip compiles what it installs. Under PYTHONDONTWRITEBYTECODE, every process would compile a checkout anew.
 compiled: | $(BIN)/python
-	@$(BIN)/python -m compileall -q interfaces workers scheduler policies
+	@$(BIN)/python -m compileall -q interfaces workers scheduler policies chaos tests/support
 
 programs:
 	@scripts/install-programs redis ripgrep $(SANDBOX)

@@ -54,6 +54,17 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: not item.nodeid.startswith(longest))
 
 
+def pytest_xdist_setupnodes(config):
+    """All the processes fork their commands from the same parents, which take seconds to load."""
+    config.preloaded = Preloaded(clean_environment())
+    config.add_cleanup(config.preloaded.close)
+    config.preloaded.start_parents()
+
+
+def pytest_configure_node(node):
+    node.workerinput["preloaded"] = str(node.config.preloaded.folder)
+
+
 def pytest_xdist_make_scheduler(config, log):
     return _BySharedStack(config, log)
 
@@ -69,8 +80,9 @@ def _apart_from_the_developers_settings(tmp_path_factory):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _commands_start_as_forks():
-    with closing(Preloaded(clean_environment())) as preloaded, pytest.MonkeyPatch.context() as patch:
+def _commands_start_as_forks(pytestconfig):
+    folder = getattr(pytestconfig, "workerinput", {}).get("preloaded")
+    with closing(Preloaded(clean_environment(), folder)) as preloaded, pytest.MonkeyPatch.context() as patch:
         patch.setattr("tests.support.cluster.preloaded", preloaded)
         yield
 

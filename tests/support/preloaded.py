@@ -15,18 +15,33 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 from contextlib import ExitStack, suppress
-from functools import cache
 from importlib import import_module
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from reprieve_scheduler.ledger import linker
 from tests.support import early_guardian, hosts
 
+_WORKER = "reprieve_workers.celery"
 # The MCP SDK and FastAPI are large, so only the command that needs one has it, from a parent of its own.
-_PACKAGES = {"mcp": ["reprieve.mcp_server"], "serve": ["reprieve.api"]}
-_WORKER, _MCP_CLIENT = "reprieve_workers.celery", "reprieve_workers.executors.mcp"
-_LOADED_LATE = ("billiard.pool", "celery.backends.base", "jsonschema", "rich.table")
+_PACKAGES = {
+    "worker": [_WORKER],
+    "mcp-worker": [_WORKER, "reprieve_workers.executors.mcp"],
+    "mcp": ["reprieve.mcp_server"],
+    "serve": ["reprieve.api"],
+}
+_LOADED_LATE = (
+    "billiard.pool",
+    "celery.app.amqp",
+    "celery.app.control",
+    "celery.backends.base",
+    "celery.events.receiver",
+    "celery.worker.components",
+    "reprieve_scheduler.dispatch.schema_checks",
+    "rich.table",
+)
 
 
 PATCHED = "TESTS_PATCHED_FOLDER"
@@ -39,40 +54,50 @@ def _read_at_start(env):
     return {name: env[name] for name in env if name.startswith(("PYTHON", "LANG", "LC_", "LD_", "TZ"))}
 
 
-def _packages_for(command, env):
+def _kind_for(command, env):
     if command == "worker" and "REPRIEVE_MCP" in env:
-        return [_WORKER, _MCP_CLIENT]
-    return _PACKAGES.get(command, [_WORKER])
+        return "mcp-worker"
+    return command if command in _PACKAGES else "worker"
 
 
 class Preloaded:
-    def __init__(self, env):
-        self._env, self._cleanup = env, ExitStack()
-        self._parent_with = cache(self._start_parent)
+    """The parents listen in `folder`. Those that another process has started there are shared."""
 
-    def _start_parent(self, *packages):
+    def __init__(self, env, folder=None):
+        self._env, self._cleanup, self._starting = env, ExitStack(), threading.Lock()
+        self.folder = Path(folder or self._cleanup.enter_context(TemporaryDirectory()))
+
+    def start_parents(self):
+        for kind in _PACKAGES:
+            self._start_parent(kind)
+
+    def _start_parent(self, kind):
         ours, theirs = socket.socketpair()
-        with theirs:
+        with theirs, socket.socket(socket.AF_UNIX) as listener:
+            listener.bind(str(self.folder / kind))
+            listener.listen()
             parent = subprocess.Popen(
-                [sys.executable, "-P", "-m", __name__, str(theirs.fileno()), *packages],
+                [sys.executable, "-P", "-m", __name__, str(listener.fileno()), *_PACKAGES[kind]],
                 env=self._env,
-                pass_fds=[theirs.fileno()],
-                stdin=subprocess.DEVNULL,
+                pass_fds=[listener.fileno()],
+                stdin=theirs,  # It serves until this closes.
                 start_new_session=True,
             )
         self._cleanup.callback(parent.wait)
         self._cleanup.enter_context(ours)
         self._cleanup.callback(ours.shutdown, socket.SHUT_RDWR)  # A fork of the tests may hold it too.
-        return ours
 
     def suits(self, env, host):
         return _read_at_start(env) == _read_at_start(self._env) and not (host and os.geteuid())
 
     def start(self, arguments, cwd, env, streams, host):
-        parent = self._parent_with(*_packages_for(arguments[0], env))
-        ours, theirs = socket.socketpair()
-        with theirs:
-            socket.send_fds(parent, [b"!"], [each.fileno() for each in (theirs, *streams)])
+        kind = _kind_for(arguments[0], env)
+        with self._starting:
+            if not (self.folder / kind).exists():
+                self._start_parent(kind)
+        ours = socket.socket(socket.AF_UNIX)
+        ours.connect(str(self.folder / kind))
+        socket.send_fds(ours, [b"!"], [each.fileno() for each in streams])
         request = [arguments, cwd, dict(env), host and host.pid]
         ours.sendall(json.dumps(request, default=os.fspath).encode() + b"\n")
         return Fork(arguments, ours)
@@ -156,14 +181,13 @@ def _build_the_api():
     server.build_app = with_its_service
 
 
-def _serve(requests):
+def _serve(listener):
     """Returns only in a fork that is ready to be the command."""
-    while descriptors := socket.recv_fds(requests, 1, 4)[1]:
-        if not os.fork():
-            requests.close()
-            return _fork_and_report(socket.socket(fileno=descriptors[0]), descriptors[1:])
-        for descriptor in descriptors:
-            os.close(descriptor)
+    while 0 not in select.select([0, listener], [], [])[0]:
+        with listener.accept()[0] as channel:
+            if not os.fork():
+                listener.close()
+                return _fork_and_report(channel, socket.recv_fds(channel, 1, 3)[1])
     with suppress(ChildProcessError):  # Reaped, they count in the CPU time of the tests.
         while os.waitpid(-1, os.WNOHANG)[0]:
             pass
