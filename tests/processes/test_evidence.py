@@ -169,3 +169,5 @@ def test_where_system_calls_cannot_be_read_no_cause_is_claimed(start, monkeypatc
     monkeypatch.setattr(inspector, "blocked_in", refuse)
     monkeypatch.setattr(family, "_LISTS_CHILDREN", False)
     assert seen(tree, "other").on == WaitingOn("other", "sleep", None)
+    monkeypatch.setattr(inspector, "ARE_HIDDEN", True)
+    assert seen(tree, "timer").on.process == "sleep"
