@@ -74,7 +74,7 @@ def main():
             assert stack.command("ps").stdout.count("running job") == JOBS
 
         def page():
-            assert f"of {JOBS:,}, oldest" in flower.get("/jobs?state=job").text
+            assert f"of {JOBS:,}" in flower.get("/jobs?state=job").text
 
         time.sleep(10)  # Until the worker has looked at each new job.
         with measured(stack, "the longest command in Redis"):
