@@ -87,6 +87,7 @@ def run_flower(settings: Settings, on_ready: Callable[[], None]) -> None:
             "overviews": Overviews(ledger, settings),
         },
     )
+    flower.capp.conf.broker_pool_limit = 0  # A kept connection would fail its next command after an outage.
     flower.add_handlers(".*", _routes(ours.path))
     flower.add_transform(_Headers)
     flower.events.state = TaskState(
