@@ -20,8 +20,9 @@ def everything(project, version, stored):
     }
     seen["report"] = report = project.cli(version, "report")
     del report["until"], report["suggestions"], report["warnings"]
-    for diagnosis in report["diagnoses"]:
-        del diagnosis["remedy"]
+    report["diagnoses"] = {
+        row["run"]: [row["agent"], row["clock"], row["landed"]] for row in report["diagnoses"]
+    }
     return seen
 
 

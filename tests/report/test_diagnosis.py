@@ -1,10 +1,7 @@
-import tomllib
-from dataclasses import replace
 from itertools import count
 
 import pytest
 
-from reprieve import Budget
 from reprieve.report.findings import sum_up
 from reprieve.report.selection import Selection
 from reprieve_policies.analysis.diagnosis import (
@@ -12,13 +9,15 @@ from reprieve_policies.analysis.diagnosis import (
     HANGING,
     HELD,
     LONG,
+    REFUSED,
     STARVED,
     THRASHING,
+    TIGHT,
     UNEXPLAINED,
     diagnose,
 )
 from reprieve_policies.analysis.history import Call, Event, Fate, Hold, Journal, Run, Step, Stop
-from reprieve_policies.limits.rules import Rules, ToolRule
+from reprieve_policies.limits.rules import Rules
 from reprieve_scheduler.dispatch.catalog import Catalog
 
 _numbers = count()
@@ -45,6 +44,27 @@ def run(calls=(), steps=(), clock="run_wall_clock", id="r", **facts):
     return Run(id, 0, closed=100, clock=clock, calls=list(calls), steps=list(steps), **facts)
 
 
+def refused(at, clock=None, **changes):
+    return call(at, 0, status="refused", started=None, ran=None, clock=clock, **changes)
+
+
+def expired(start, seconds, **changes):
+    return call(start, seconds, status="timed_out", started=None, ran=None, clock="queue:search", **changes)
+
+
+def in_step(calls, step_clock, seconds=60, **facts):
+    """A run of one step, which overran."""
+    made = sum(each.status != "refused" for each in calls)
+    calls = [each._replace(step=1) for each in calls]
+    return run(calls, [step(0, seconds, made, step_clock)], **{"clock": None} | facts)
+
+
+def alike(calls):
+    return [each._replace(fingerprint="a") for each in calls]
+
+
+THREE_FILES = [call(0, 1), call(1, 1), refused(2, "step_call_cap")]
+BEHIND_ONE_SLOT = [call(at, 3, submitted=0) for at in (15, 35, 55)]
 STEADY = [call(at, 4) for at in range(10, 100, 5)]
 EVEN_STEPS = [step(at, 5, 1) for at in range(10, 100, 5)]
 WORKING = Stop("working", "hard")
@@ -69,9 +89,28 @@ CASES = {
     "a working job, closed without landing": (run([JOB], expiry=expiry_with_job(0.1)), LONG),
     "one early timeout": (run([timeout(0, 5), *STEADY]), LONG),
     "short timeouts in parallel": (run([timeout(0, 10) for _ in range(9)]), LONG),
-    "steps at their call cap": (run(steps=[step(0, 1, 5, "step_call_cap")] * 3), THRASHING),
-    "a busy step at its deadline": (run(steps=[step(0, 60, 9, "step_deadline")], clock=None), THRASHING),
-    "one unbounded step eats the run": (run(STEADY, [step(0, 5, 1), step(5, 95, 18)]), THRASHING),
+    "retries at the call cap": (in_step(alike(THREE_FILES), "step_call_cap"), THRASHING),
+    "three files under a cap of two": (in_step(THREE_FILES, "step_call_cap"), TIGHT),
+    "guess after guess": (
+        in_step([call(at, 1, status="failed") for at in range(9)], "step_deadline"),
+        THRASHING,
+    ),
+    "work past the deadline": (in_step([*STEADY[:9], refused(60, "step_deadline")], "step_deadline"), TIGHT),
+    "a model slower than its step": (in_step([refused(60, "step_deadline")], "step_deadline"), TIGHT),
+    "slow calls in parallel": (in_step([call(0, 60) for _ in range(3)], "step_deadline"), None),
+    "parallel calls behind one slot": (in_step(BEHIND_ONE_SLOT, "step_deadline"), STARVED),
+    "like calls behind one slot": (in_step(alike(BEHIND_ONE_SLOT), "step_deadline"), STARVED),
+    "a step held back": (in_step([call(55, 5, submitted=0, hold=Hold(55, "a rate"))], "step_deadline"), HELD),
+    "one step of retries eats the run": (in_step(alike(STEADY), None, 95, clock="run_wall_clock"), THRASHING),
+    "one step of work eats the run": (in_step(STEADY, None, 95, clock="run_wall_clock"), LONG),
+    "queue timeouts with no wall": (run([expired(0, 5)], clock=None), STARVED),
+    "one queue timeout among many calls": (run([expired(0, 5), *STEADY], clock=None), STARVED),
+    "a timeout while held back": (run([expired(0, 5, hold=Hold(5, "a rate"))], clock=None), HELD),
+    "every call refused": (run(alike([refused(at) for at in range(9)]), clock="run_step_cap"), REFUSED),
+    "an open breaker": (run([refused(0, "breaker:grep")], clock=None), REFUSED),
+    "one refusal among many calls": (run([refused(0), *STEADY], clock=None), None),
+    "calls after a landing": (run([refused(60)], clock=None, landed=50), None),
+    "calls after the tokens ran out": (run([refused(60, "run_token_cap")], clock="run_token_cap"), LONG),
     "one call over and over": (run([call(at, 1, fingerprint="a") for at in range(9)]), THRASHING),
     "tests after each edit": (run([*STEADY, *(call(at, 1, fingerprint="a") for at in range(18))]), LONG),
     "one slow call at a step's deadline": (run(steps=[step(0, 60, 1, "step_deadline")]), LONG),
@@ -124,72 +163,3 @@ def test_a_timeout_with_no_stop_is_a_hang_only_if_its_expiry_saw_a_long_silence(
 def test_the_warning_that_jobs_are_rerun():
     fates = [Fate(None, "shell", fate) for fate in ("rerun", "rerun", "collected")]
     assert "rerun (2) than collected (1)" in findings([run()], fates=fates)["warnings"][0]
-
-
-def test_suggested_tool_limits():
-    odd = 'mcp__a__"b[1]"\n'
-    calls = [
-        *(call(0, seconds, odd) for seconds in range(1, 21)),
-        *(call(0, 900, odd, promoted_by="request") for _ in range(5)),
-        timeout(0, 500, odd),
-        *[call(0, 0.1, "edit_file"), call(0, 400, "build"), call(0, 3, "flaky"), call(0, 3, "strict")] * 3,
-        timeout(0, 500, "flaky"),
-        call(0, 1, "rare"),
-    ]
-    rules = Rules(policy="quantile", tools={"strict": {"on_soft": "kill"}})
-    suggested = findings(calls=calls, rules=rules)["suggestions"]
-    assert suggested["tools"] == {
-        odd: {"soft": 19},
-        "edit_file": {"soft": 10},
-        "build": {"soft": 120},
-        "flaky": {"soft": 3, "idle": 60},
-    }
-    pasted = Rules(**tomllib.loads(suggested["toml"]))
-    for tool, limits in suggested["tools"].items():
-        assert (
-            pasted.rule_for(tool, ToolRule()).model_dump(include={"soft", "idle"}, exclude_none=True)
-            == limits
-        )
-
-
-def test_no_soft_limit_is_suggested_that_would_turn_promotion_by_activity_off():
-    calls = [call(0, 1, "shell"), call(0, 1, "grep")] * 3
-    assert findings(calls=calls)["suggestions"]["tools"] == {"grep": {"soft": 2}}
-
-
-@pytest.mark.parametrize(
-    ("stop", "on_soft", "limits"),
-    [
-        (WORKING, None, {"hard": 200}),
-        (Stop("working", "idle", idle=20), None, {"idle": 40}),
-        (Stop("working", "soft"), "kill", {"soft": 120, "hard": 120}),
-        (Stop("hung", "idle", idle=100), None, None),
-    ],
-)
-def test_the_limit_that_stopped_working_calls_is_the_one_raised(stop, on_soft, limits):
-    stopped = call(0, 60, status="timed_out", clock=f"{stop.limit}:grep", soft=60, hard=100, stop=stop)
-    found = findings(calls=[stopped], rules=Rules(tools={"grep": {"on_soft": on_soft}}))
-    assert found["suggestions"]["tools"].get("grep") == limits
-
-
-def test_a_long_run_gets_more_of_each_budget_that_it_would_next_run_out_of():
-    budget = {"wall": 1000, "steps": 10, "tokens": 1000, "reserve": 0.2}
-    runs = [
-        run([], [], None, "short", step_count=2, budget=budget),
-        run([], [], "run_step_cap", "long", step_count=10, tokens=600, budget=budget),
-    ]
-    [suggested] = findings(runs)["suggestions"]["budgets"]
-    assert suggested["budget"] == budget | {"steps": 20, "tokens": 1500}
-
-
-def test_a_suggested_budget_comes_from_normal_steps_and_successful_runs():
-    budget = {"wall": 300, "steps": 99, "reserve": 0.1}
-    runs = [
-        *(run([], [step(0, n, 3)], None, f"ok{n}", step_count=n, budget=budget) for n in (4, 6, 20)),
-        run([timeout(0, 90)], [step(0, 90, 1)], id="hung", step_count=70, budget=budget),
-        run([], [step(0, 50, 1, "step_deadline")], None, "slow", landed=100, step_count=99, budget=budget),
-        replace(run([], [], None, "latest", budget={"reserve": 0.1}, step_count=6), started=10**9),
-    ]
-    [suggested] = findings(runs)["suggestions"]["budgets"]
-    assert suggested["python"] == "Budget(wall=300, steps=12, step=40, calls_per_step=6)"
-    assert eval(suggested["python"]) == Budget(**suggested["budget"])

@@ -100,8 +100,8 @@ def test_what_the_terminal_suggests_can_be_pasted(stack, triage):
     text = report(stack)
     assert "Hanging call: 1 run" in text and "\x1b" not in text and "[red]" in text
     limits, budgets = (block.split("\n", 2)[2] for block in text.split("\n\n")[-2:])
-    assert Settings(**tomllib.loads(limits)).tools["read_file"].soft >= 2
-    assert {type(eval(line)) for line in budgets.splitlines()} == {Budget}
+    assert Settings(**tomllib.loads(limits)).tools["shell"].idle >= 4
+    assert {type(eval(line)) for line in budgets.splitlines() if line[0] != "#"} == {Budget}
     assert triage["suggestions"]["budgets"][0]["budget"]["wall"] >= log_triage.BUDGET.wall
 
 

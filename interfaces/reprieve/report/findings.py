@@ -1,21 +1,17 @@
 """Sums a journal up. The result is the report's JSON, and all that the terminal shows."""
 
-import glob
-import json
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable
-from dataclasses import fields
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
+from reprieve.report.advice import suggestions
 from reprieve.report.selection import Selection
 from reprieve_policies.analysis.diagnosis import REMEDIES, Diagnosis, diagnose
 from reprieve_policies.analysis.history import Call, Event, Fate, Journal, Run
 from reprieve_policies.analysis.stops import awaited, cure_for_cut, cure_for_hang
-from reprieve_policies.analysis.suggestions import healthy_durations, suggest_budget, suggest_limits
+from reprieve_policies.analysis.suggestions import healthy_durations
 from reprieve_policies.limits.baseline import percentile
-from reprieve_policies.limits.budget import Budget
-from reprieve_policies.quantities import words_in
 from reprieve_scheduler.dispatch.catalog import Catalog
 
 T = TypeVar("T")
@@ -74,7 +70,7 @@ def sum_up(shown: Journal, whole: Journal, catalog: Catalog, selection: Selectio
             *_warnings(clocks, jobs),
             *selection.notes(shown),
         ],
-        "suggestions": _tool_settings(calls, catalog) | {"budgets": _budgets(by_agent, diagnoses)},
+        "suggestions": suggestions(shown, whole, diagnoses, catalog),
     }
 
 
@@ -186,39 +182,3 @@ def _warnings(clocks: list[dict[str, Any]], jobs: dict[str, Any]) -> Iterable[st
             f"More jobs were rerun ({jobs['rerun']:,}) than collected ({jobs['collected']:,}). "
             "Check that the model is shown promotion notices and completions."
         )
-
-
-def _tool_settings(calls: list[Call], catalog: Catalog) -> dict[str, Any]:
-    tools, tables = {}, []
-    for tool, group in sorted(grouped(calls, lambda call: call.tool).items()):
-        category = catalog.rules.categories[catalog.category_of(tool)]
-        kills = (catalog.rule_for(tool).on_soft or category.on_soft) == "kill"
-        watched = catalog.policy_for(tool) == "activity"
-        if not (limits := suggest_limits(group, category, watched=watched, kills=kills)):
-            continue
-        tools[tool], note = limits, _side_effects(limits, group)
-        lines = (f'{name} = "{seconds}s"\n' for name, seconds in limits.items())
-        # A space or a comma would make two patterns of it.
-        pattern = "".join(each if words_in(each) else "?" for each in glob.escape(tool))
-        tables.append(f"[tools.{json.dumps(pattern, ensure_ascii=False)}]{note}\n{''.join(lines)}")
-    return {"tools": tools, "toml": "".join(tables)}
-
-
-def _side_effects(limits: dict[str, int], calls: list[Call]) -> str:
-    keys = len({call.key for call in calls})
-    notes = [f"applies to all its {keys:,} keys"] * (keys > 1)
-    if "hard" in limits:
-        notes.append('hard also ends background jobs, unless they pass hard="run"')
-    return f"  # {'; '.join(notes)}" if notes else ""
-
-
-def _budgets(by_agent: dict[str | None, list[Run]], diagnoses: dict[str, Diagnosis]) -> list[dict[str, Any]]:
-    rows = []
-    for agent, runs in by_agent.items():
-        if budget := suggest_budget(runs, diagnoses):
-            given = {
-                f.name: budget[f.name] for f in fields(Budget) if budget.get(f.name, f.default) != f.default
-            }
-            code = f"Budget({', '.join(f'{name}={value}' for name, value in given.items())})"
-            rows.append({"agent": agent, "budget": given, "python": code})
-    return rows

@@ -1,35 +1,42 @@
 """Why a run got into trouble. Its clock does not say: a hang and a long task both end at the wall."""
 
-from collections import Counter
+import math
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from reprieve_policies.analysis.history import Call, Run, Step
+from reprieve_policies.analysis.history import Call, Run
+from reprieve_policies.analysis.overruns import TELLING_SHARE, Cause, Overrun, covered, overruns, queue_delay
 from reprieve_policies.analysis.stops import awaited
-from reprieve_policies.quantities import format_duration
+from reprieve_policies.quantities import counted, format_duration
 
 HANGING, THRASHING, STARVED, LONG = "hanging call", "thrashing step", "starved of workers", "long run"
 CUT_SHORT, UNEXPLAINED, HELD = "call cut short", "unexplained timeout", "held by a limit"
+TIGHT, REFUSED = "step cut short", "calls refused"
 
 REMEDIES = {
-    HANGING: "No setting cures a hang: fix what it was waiting on. Until then, an idle limit on its tool "
-    "ends the call early, so that the agent can go on without it.",
+    HANGING: "No setting cures a hang: fix what it was waiting on. Until then, pass idle= in that call, so "
+    "that it ends early and the agent can go on. Set idle for the whole tool only if it is suggested below.",
     CUT_SHORT: "It was still working when its limit stopped it, so raise that limit. A loop that spins or "
     "polls also looks like work: if its output showed no progress, fix the command instead.",
     UNEXPLAINED: "Release 0.1 ran it, and did not record whether it was stuck or slow. Read its "
     "output: if it was making progress, raise hard. Upgraded workers tell the two apart.",
     THRASHING: "No setting cures this: fix the prompt or the tool result that keeps the model retrying. step "
     "and calls_per_step only bound what each step costs, and a larger budget would buy more retries.",
-    STARVED: "Add workers or slots for the category; `reprieve status` shows which are short.",
-    HELD: "More workers will not help. Raise that limit if you can, or else the run's wall. A job holds its "
-    "place under `concurrency` and `max_running` until it ends: `reprieve ps` lists them.",
+    TIGHT: "Its calls were not retries, so raise the limit that refused them: calls_per_step for "
+    "step_call_cap, or step for step_deadline.",
+    REFUSED: "These calls never ran, so a larger budget will not help. Fix what the refusal names. "
+    "`reprieve run show ID` lists the calls.",
+    STARVED: "Start another worker for that category (`reprieve worker --category NAME`), or give its "
+    "workers more slots. `reprieve status` shows what each category has.",
+    HELD: "More workers will not help. Raise that limit if you can, or else allow for the wait in max_queue "
+    "and the budget. A job counts against `concurrency` and `max_running` until it ends: `reprieve ps` "
+    "lists them.",
     LONG: "No hang or loop explains it. Raise the budget, split the task into child runs, or carry on from "
     "the landing with start_run(resume=).",
 }
 
-# A fault explains a run only if it took this much of it. One early timeout does not explain an hour.
-_TELLING_SHARE = 0.25
-_BUSY_STEP, _CROWDED_STEP, _MANY_REPEATS = 3, 10, 5
+_MANY_REPEATS = 5
 
 
 @dataclass(frozen=True)
@@ -42,20 +49,21 @@ def diagnose(run: Run) -> Diagnosis | None:
     """None for a run without trouble. A child's trouble is its parent's too."""
     family = list(run.family())
     calls = [call for member in family for call in member.calls]
-    steps = [step for member in family for step in member.steps]
-    found = _stopped_calls(run, calls) or _overrun_steps(run, steps)
-    if found or not run.clock:
+    found = (
+        _stopped_calls(run, calls)
+        or _refusals(family, calls)
+        or _waited(run, calls)
+        or _overrun_steps(run, family)
+    )
+    if found:
         return found
-    return _waited(run, calls) or _repeating(calls) or _long(run, calls)
+    if run.clock:
+        return _repeating(calls) or _long(run, calls)
+    return _queued(run, expired) if (expired := _expired_in_queue(calls)) else None
 
 
 def _covered(run: Run, spans: Iterable[tuple[float, float]]) -> float:
-    """The seconds of the run within any span, so that parallel calls count once."""
-    total, reached, stopped = 0.0, run.started, run.stopped
-    for start, end in sorted(spans):
-        total += max(0, min(end, stopped) - max(start, reached))
-        reached = max(reached, end)
-    return total
+    return covered(spans, run.started, run.stopped)
 
 
 def _length(run: Run) -> float:
@@ -90,7 +98,7 @@ def _stopped_calls(run: Run, calls: list[Call]) -> Diagnosis | None:
         if group
     }
     kind = max(costs, key=costs.__getitem__, default=None)
-    if not kind or costs[kind] < _TELLING_SHARE * _length(run):
+    if not kind or costs[kind] < TELLING_SHARE * _length(run):
         return None
     worst, others = max(suspects[kind], key=lambda call: call.ran or 0), len(suspects[kind]) - 1
     who, lost = f"{worst.label} and {others} more" if others else worst.label, _out_of(costs[kind], run)
@@ -102,25 +110,49 @@ def _stopped_calls(run: Run, calls: list[Call]) -> Diagnosis | None:
     return Diagnosis(kind, f"{who} hung for {lost}{cause}")
 
 
-def _overrun_steps(run: Run, steps: list[Step]) -> Diagnosis | None:
-    def thrashed(step: Step) -> bool:
-        if step.clock:
-            # One slow call, or a slow model, reaches the deadline without any thrashing.
-            return step.clock == "step_call_cap" or step.calls >= _BUSY_STEP
-        return bool(run.clock) and step.calls >= _CROWDED_STEP and step.seconds > _length(run) / 2
-
-    if not (overrun := [step for step in steps if thrashed(step)]):
+def _refusals(family: list[Run], calls: list[Call]) -> Diagnosis | None:
+    """Those of a budget or a landing are the effect of some other trouble."""
+    asked = [
+        call
+        for run in family
+        for call in run.calls
+        if call.status != "refused"
+        or (call.submitted < (run.landed or math.inf) and (call.clock or "breaker:").startswith("breaker:"))
+    ]
+    refused = [call for call in asked if call.status == "refused"]
+    if len(refused) <= len(asked) / 2:
         return None
-    lost = _covered(run, ((step.started, step.started + step.seconds) for step in overrun))
-    if lost < _TELLING_SHARE * _length(run) and len(overrun) < _TELLING_SHARE * len(steps):
-        return None
-    worst = max(overrun, key=lambda step: (step.calls, step.seconds))
-    ending = f" and hit {worst.clock}" if worst.clock else ""
-    others = f"; {len(overrun)} of {len(steps)} steps overran" if overrun[1:] else ""
-    return Diagnosis(
-        THRASHING,
-        f"step {worst.number} made {worst.calls} calls in {format_duration(worst.seconds)}{ending}{others}",
+    [(tool, _)] = Counter(call.tool for call in refused).most_common(1)
+    [(why, _)] = Counter(call.refusal or call.clock for call in refused if call.tool == tool).most_common(1)
+    share = (
+        f"{len(refused):,} of {counted(len(calls), 'call')} {'was' if len(refused) == 1 else 'were'} refused"
     )
+    return Diagnosis(REFUSED, f"{share}: {why}" if why else f"{share}, such as {tool}")
+
+
+def _overrun_steps(run: Run, family: list[Run]) -> Diagnosis | None:
+    """Of the causes of overruns, the one that cost the run most."""
+    by_cause: dict[Cause, list[Overrun]] = defaultdict(list)
+    for overrun in (each for member in family for each in overruns(member)):
+        by_cause[overrun.cause].append(overrun)
+    if not by_cause:
+        return None
+    steps = sum(len(member.steps) for member in family)
+
+    def share(alike: list[Overrun]) -> float:
+        lost = _covered(run, ((each.step.started, each.step.started + each.step.seconds) for each in alike))
+        return max(len(alike) / steps, lost / (_length(run) or math.inf))
+
+    if share(alike := max(by_cause.values(), key=share)) < TELLING_SHARE:
+        return None
+    worst = max(alike, key=lambda each: (len(each.calls), each.step.seconds))
+    if worst.cause == "queue":
+        return _queued(run, [call for each in alike for call in each.calls])
+    step = worst.step
+    tried = f"step {step.number} tried {counted(len(worst.calls), 'call')} in {format_duration(step.seconds)}"
+    ending = f" and hit {step.clock}" if step.clock else ""
+    others = f"; {len(alike):,} of {steps:,} steps overran" if alike[1:] else ""
+    return Diagnosis(THRASHING if worst.cause == "retries" else TIGHT, f"{tried}{ending}{others}")
 
 
 def _repeating(calls: list[Call]) -> Diagnosis | None:
@@ -134,19 +166,38 @@ def _repeating(calls: list[Call]) -> Diagnosis | None:
     return Diagnosis(THRASHING, f"the same {label} call was made {times} times, out of {len(calls)} calls")
 
 
+def _expired_in_queue(calls: list[Call]) -> list[Call]:
+    return [call for call in calls if call.clock and call.clock.startswith("queue:")]
+
+
 def _waited(run: Run, calls: list[Call]) -> Diagnosis | None:
-    queued = _covered(run, ((call.submitted, call.left_queue) for call in calls))
-    working = _covered(run, ((call.left_queue, call.ended) for call in calls))
-    if run.clock != "run_wall_clock" or queued <= max(_length(run) / 2, working):
-        return None
+    expired = _expired_in_queue(calls)
+    if expired and len(expired) >= TELLING_SHARE * len(calls):
+        return _queued(run, expired)
+    if run.clock == "run_wall_clock" and queue_delay(calls, run.started, run.stopped) > _length(run) / 2:
+        return _queued(run, calls)
+    return None
+
+
+def _queued(run: Run, calls: list[Call]) -> Diagnosis:
+    """Whether these calls waited for a limit or for a worker."""
+    expired = len(_expired_in_queue(calls))
+    ending = f", and {expired:,} timed out before starting" if expired else ""
     held = _covered(run, ((call.submitted, call.let_through) for call in calls))
     starved = _covered(run, ((call.let_through, call.left_queue) for call in calls))
     if held >= starved and (hold := max(calls, key=lambda call: call.let_through - call.submitted).hold):
-        return Diagnosis(HELD, f"calls waited their turn for {_out_of(held, run)}: {hold.limits}")
-    worst = max(calls, key=lambda call: call.left_queue - call.let_through)
-    return Diagnosis(STARVED, f"calls waited in the {worst.category} queue for {_out_of(starved, run)}")
+        return Diagnosis(HELD, f"calls waited their turn for {_out_of(held, run)}{ending}: {hold.limits}")
+    waits: dict[str, float] = defaultdict(float)
+    for call in calls:
+        waits[call.category] += call.left_queue - call.let_through
+    category = max(waits, key=waits.__getitem__)
+    return Diagnosis(STARVED, f"calls waited in the {category} queue for {_out_of(starved, run)}{ending}")
 
 
 def _long(run: Run, calls: list[Call]) -> Diagnosis:
-    used = f"{run.step_count:,} steps, {len(calls):,} calls and {run.tokens:,} tokens"
-    return Diagnosis(LONG, f"{used} in {format_duration(_length(run))}")
+    used = (
+        f"{counted(run.step_count, 'step')}, {counted(len(calls), 'call')} and {counted(run.tokens, 'token')}"
+    )
+    setbacks = Counter(call.status for call in calls if call.status in ("failed", "refused", "lost"))
+    among = ", ".join(f"{count:,} {status}" for status, count in setbacks.most_common())
+    return Diagnosis(LONG, f"{used} in {format_duration(_length(run))}{f'; calls: {among}' * bool(among)}")

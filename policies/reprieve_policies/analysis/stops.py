@@ -11,7 +11,11 @@ _WAITS = {
     ),
     "lock": ("a lock", "Stop the lock's holder, or do not run the two at once."),
     "pipe": ("a pipe", "Nothing was at the pipe's other end. Start that program, or do not open the pipe."),
-    "timer": ("a sleep", "Shorten the sleep or, if it is meant, start the call with background=True."),
+    "timer": (
+        "a sleep",
+        'Shorten the sleep. If it is meant, pass background=True and hard="run", and if the tool has an idle '
+        "limit, an idle longer than the sleep.",
+    ),
     "polling": (
         "something that it polled for",
         "Check that what it awaits can happen, and give its loop a deadline.",
@@ -44,4 +48,6 @@ def cure_for_cut(call: Call) -> str:
         return f"{seen} Look for a loop that cannot end. If it is only slow, raise {call.stop.limit}."
     if call.stop.by_caller:
         return f"Raise {call.stop.limit} in the call itself, which outranks every setting."
-    return f"Raise {call.stop.limit} for the tool, as under the suggested tool limits."
+    return (
+        f"Raise {call.stop.limit} for the tool. The suggested limits do so, unless it has been raised since."
+    )

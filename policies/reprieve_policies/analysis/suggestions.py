@@ -1,22 +1,29 @@
-"""Limits and budgets that would have fitted the calls and runs on record."""
+"""Limits for a tool. Some calls prompt each one, and it must then spare every call that it would bind."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
-from statistics import median
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from reprieve_policies.activity.waits import LOOPS
-from reprieve_policies.analysis.diagnosis import LONG, Diagnosis
-from reprieve_policies.analysis.history import Call, Run
+from reprieve_policies.analysis.history import Call
 from reprieve_policies.limits.baseline import MIN_SAMPLES, percentile
 from reprieve_policies.limits.categories import Category
+from reprieve_policies.limits.rules import Overrides
 
-_HEADROOM = 2
+HEADROOM = 2
 # With few healthy calls to go by, an idle limit is no shorter than this, or than half the longest hang.
 _CAUTIOUS_IDLE = 60
-# A model's pause or a busy machine can stretch any step to this many seconds.
-_SHORTEST_STEP = 10
-_BUDGET_OF = {"run_wall_clock": "wall", "run_step_cap": "steps", "run_token_cap": "tokens"}
+
+
+class Change(NamedTuple):
+    before: float | None
+    """None: there was no such limit."""
+    after: int
+
+
+def is_far_above(in_force: float | None, fitted: float) -> bool:
+    """Only such a limit is worth lowering. Otherwise each report would nudge what the last one suggested."""
+    return in_force is None or in_force > HEADROOM * fitted
 
 
 def healthy_durations(calls: Iterable[Call]) -> list[float]:
@@ -31,90 +38,98 @@ def healthy_durations(calls: Iterable[Call]) -> list[float]:
 
 
 def suggest_limits(
-    calls: Sequence[Call], category: Category, *, watched: bool, kills: bool
-) -> dict[str, int]:
-    """For one tool. `watched` says that it is promoted by activity, and `kills` that its soft limit kills."""
-    durations, limits = healthy_durations(calls), {}
-    # A stated soft limit turns promotion by activity off. At p95, one that kills would kill healthy calls.
-    if len(durations) >= MIN_SAMPLES and not (watched or kills):
-        limits["soft"] = math.ceil(min(max(percentile(durations, 0.95), category.soft_floor), category.soft))
-    if not kills and (idle := _idle_limit(calls, max([category.soft_floor, *durations[-1:]]))):
-        limits["idle"] = idle
-    return limits | _raised_limits(calls, kills)
+    shown: Sequence[Call], bound: Sequence[Call], rule: Overrides, category: Category, *, watched: bool
+) -> dict[str, Change]:
+    """Changes to a tool's `soft`, `hard` or `idle`, or to its category's `hard_floor`.
+
+    `shown` are the tool's started calls in the report, and `bound` all on record that its settings reach.
+    `rule` and `category` are in force. `watched` says that the tool is promoted by activity.
+    """
+    kills = (rule.on_soft or category.on_soft) == "kill"
+    # A stated `hard` would also end servers and background jobs, which the category's floor leaves alone.
+    hard = "hard" if rule.hard else "hard_floor"
+    in_force = {
+        "soft": rule.soft or category.soft,
+        hard: math.inf if rule.hard == "run" else rule.hard or category.hard_floor,
+        "idle": rule.idle or category.idle or math.inf,
+    }
+    changes = {
+        name: Change(in_force[name], math.ceil(max(wanted, longest_success(bound, name) + 1)))
+        for name, wanted in _raised(shown, in_force, hard, kills).items()
+    }
+    if kills:
+        return changes
+    # A stated soft limit would turn promotion by activity off.
+    if not watched and (soft := _fitted_soft(shown, bound, rule, category)):
+        changes.setdefault("soft", soft)
+    idle = rule.idle or category.idle
+    if (fitted := _idle_for_hangs(shown, bound, category)) and is_far_above(idle, fitted):
+        changes.setdefault("idle", Change(idle, fitted))
+    return changes
 
 
-def _idle_limit(calls: Sequence[Call], slowest: float) -> int | None:
-    """One that is beyond any healthy call, and would still have ended a hang sooner."""
-    stops = [call.stop for call in calls if call.stop]
-    # Servers, background jobs and prompts are quiet by nature, and it would end those too.
-    if any(call.promoted_by == "request" for call in calls) or any(
-        stop.state == "waiting" and stop.kind in ("listening", "input") for stop in stops
-    ):
+def longest_success(calls: Sequence[Call], limit: str) -> float:
+    """As `limit` counts. A success's silences are not on record, so `idle` takes it for silent throughout."""
+    successes = [call for call in calls if call.status == "succeeded"]
+    if limit == "soft":
+        return max((call.ended - call.submitted for call in successes), default=0)
+    if limit == "hard_floor":
+        successes = [call for call in successes if call.promoted_by != "request"]
+    return max((call.ran or 0 for call in successes), default=0)
+
+
+def _raised(calls: Sequence[Call], in_force: dict[str, float], hard: str, kills: bool) -> dict[str, float]:
+    """Twice what a working call was given, unless the setting has been raised since."""
+    wanted: dict[str, float] = {}
+    for call in calls:
+        # No setting outranks a limit that the call set, and more time may only prolong a loop.
+        if not (call.stop and call.cut_short) or call.stop.by_caller or call.stop.kind in LOOPS:
+            continue
+        if call.stop.limit == "idle":
+            given, names = call.stop.idle or 0, ["idle"]
+        elif call.stop.limit == "soft":
+            given, names = call.soft or 0, ["soft", hard]
+        else:
+            given, names = call.hard or 0, [hard, *["soft"] * kills]
+        # Any of these ends the call, so each must allow it the time. A silence is measured, so it is inexact.
+        if min(in_force[name] for name in names) <= math.ceil(given):
+            for name in names:
+                wanted[name] = max(wanted.get(name, 0), HEADROOM * given)
+    return {name: seconds for name, seconds in wanted.items() if seconds > in_force[name]}
+
+
+def _fitted_soft(
+    shown: Sequence[Call], bound: Sequence[Call], rule: Overrides, category: Category
+) -> Change | None:
+    """Beyond every success, since a call may pass on_soft="kill", and the record does not say which did."""
+    # With fewer, the latest call had yet to be given a learned limit.
+    if len(durations := healthy_durations(shown)) <= MIN_SAMPLES:
         return None
+    needed = longest_success(bound, "soft")
+    fitted = math.ceil(min(max(HEADROOM * needed, category.soft_floor), category.soft))
+    latest = max(bound, key=lambda call: call.submitted)
+    in_force = rule.soft or latest.soft or category.soft
+    if needed < fitted and (in_force < percentile(durations, 0.95) or is_far_above(in_force, fitted)):
+        return Change(in_force, fitted)
+    return None
+
+
+def _idle_for_hangs(shown: Sequence[Call], bound: Sequence[Call], category: Category) -> int | None:
+    """One that outlasts every call that did not hang, and would still have ended a hang sooner."""
     silences = [
         (call.stop.idle if call.stop else call.ran) or 0
-        for call in calls
+        for call in shown
         if call.hung and not (call.clock or "").startswith("idle:")
     ]
-    longest = max(silences, default=0)
-    idle = max(_HEADROOM * math.ceil(slowest), min(_CAUTIOUS_IDLE, math.ceil(longest / 2)))
-    return idle if idle < longest else None
+    if not silences or any(map(_may_be_quiet_on_purpose, bound)):
+        return None
+    slowest = max([category.soft_floor, *(call.ran or 0 for call in bound if not call.hung)])
+    idle = max(HEADROOM * math.ceil(slowest), min(_CAUTIOUS_IDLE, math.ceil(max(silences) / 2)))
+    return idle if idle < max(silences) else None
 
 
-def _raised_limits(calls: Sequence[Call], kills: bool) -> dict[str, int]:
-    """Twice the longest that a working call was given. No setting outranks a limit that the call set."""
-    limits: dict[str, int] = {}
-    for call in calls:
-        if call.stop and call.stop.kind in LOOPS:
-            continue  # More time may only prolong it.
-        if call.stop and call.stop.limit and call.cut_short and not call.stop.by_caller:
-            name = call.stop.limit
-            given = {"hard": call.hard, "soft": call.soft, "idle": call.stop.idle}[name]
-            wanted = math.ceil(_HEADROOM * (given or 0))
-            # A soft limit that kills and the hard limit both end a call, so each must allow it the time.
-            needs_hard = name == "soft" and wanted > (call.hard or math.inf)
-            for each in [name, *["hard"] * needs_hard, *["soft"] * (kills and name == "hard")]:
-                limits[each] = max(limits.get(each, 0), wanted)
-    if "hard" in limits:
-        # It replaces the limit that each key has learned, so it is no less than they have needed.
-        slowest = max(healthy_durations(calls), default=0)
-        limits["hard"] = max(limits["hard"], math.ceil(_HEADROOM * slowest))
-    return limits
-
-
-def suggest_budget(runs: Sequence[Run], diagnoses: Mapping[str, Diagnosis]) -> dict[str, Any]:
-    """For one agent: its latest budget, fitted to its normal steps and runs, with room for its long runs."""
-    # A run without limits must not make the suggestion drop those that the others have.
-    latest = max(runs, key=lambda run: (bool(run.budget.keys() - {"reserve"}), run.started)).budget
-    long = [run for run in runs if run.id in diagnoses and diagnoses[run.id].kind == LONG]
-    untroubled = [run for run in runs if run.id not in diagnoses]
-    normal = [step for run in (*untroubled, *long) for step in run.steps if not step.clock]
-    successful = [run.step_count for run in untroubled if run.closed and not (run.clock or run.landed)]
-    usual = {
-        "steps": median(successful) if successful else 0,
-        "step": max((step.seconds for step in normal), default=0),
-        "calls_per_step": max((step.calls for step in normal), default=0),
-    }
-    fitted: dict[str, Any] = {
-        name: math.ceil(_HEADROOM * value) for name, value in usual.items() if value > 0
-    }
-    if "step" in fitted:
-        fitted["step"] = max(fitted["step"], min(_SHORTEST_STEP, latest.get("step", _SHORTEST_STEP)))
-    for run in long:
-        for name, used in _spent(run).items():
-            if name in latest or name in fitted:
-                fitted[name] = max(fitted.get(name, 0), latest.get(name, 0), math.ceil(_HEADROOM * used))
-    return latest | fitted if fitted else {}
-
-
-def _spent(run: Run) -> dict[str, float]:
-    """The budget that its work took, reserve included. More of one alone would only let the next run out."""
-    share = 1 - run.budget.get("reserve", 0)
-    spent = {
-        "wall": (run.stopped - run.started) / share,
-        "steps": run.step_count,
-        "tokens": run.tokens / share,
-    }
-    if (name := _BUDGET_OF.get(run.clock or "")) and name in run.budget:
-        spent[name] = run.budget[name]
-    return spent
+def _may_be_quiet_on_purpose(call: Call) -> bool:
+    """A background job, a server, a session or a sleep. An idle limit would end these too."""
+    if call.promoted_by == "request":
+        return True
+    return call.stop is not None and (call.stop.state == "waiting" or call.stop.kind == "timer")
