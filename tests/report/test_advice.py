@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 
 from reprieve.report.findings import sum_up
+from reprieve.report.sections import suggestion_sections
 from reprieve.report.selection import Selection
 from reprieve_policies.analysis.history import Journal, Stop
 from reprieve_policies.limits.rules import Rules, ToolRule
@@ -72,8 +73,8 @@ def test_an_idle_limit_allows_for_calls_outside_the_report(other, idle):
 def test_advice_says_what_it_lowers_and_what_else_it_ends():
     assert "a new limit; it also ends a background job" in advice([HANG])["toml"]
     assert 'idle = "60s"  # lowered from 600 s' in advice([HANG], tools={"shell": {"idle": 600}})["toml"]
-    [row] = advice(runs=healthy(2, 2, 3, budget={"steps": 50}))["budgets"]
-    assert (row["changes"]["steps"], row["changes"]["step"]) == ("lowered from 50", "a new limit")
+    [section] = suggestion_sections({"suggestions": advice(runs=healthy(2, 2, 3, budget={"steps": 50}))})
+    assert "steps: lowered from 50; step: a new limit" in section.code
 
 
 def cut(stop):

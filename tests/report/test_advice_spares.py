@@ -18,7 +18,7 @@ from reprieve_policies.limits.rules import Rules
 from reprieve_scheduler.dispatch.catalog import Catalog
 from tests.report.test_diagnosis import call
 
-SEEDS, NEVER, MIN_USEFUL = range(120), math.inf, 1
+SEEDS, NEVER, MIN_USEFUL = range(250), math.inf, 1
 AGENTS, TENANTS = ("builder", "reader", None), ("a", "b")
 
 
@@ -153,7 +153,7 @@ def random_task(dice, id, budgets, depth=0):
         ]
         child = (
             random_task(dice, f"{id}.{number}", budgets, depth + 1)
-            if depth < 2 and dice.random() < 0.06
+            if depth < 2 and dice.random() < 0.12
             else None
         )
         task.turns.append(Turn(dice.expovariate(1), dice.randint(0, 80), calls, child))

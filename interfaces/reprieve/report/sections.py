@@ -121,17 +121,17 @@ def latency_sections(findings: Findings) -> Iterator[Section]:
 
 
 def suggestion_sections(findings: Findings) -> Iterator[Section]:
+    spared = "Nothing that succeeded on record would have been stopped."
     if toml := findings["suggestions"]["toml"]:
-        text = "For the workers' reprieve.toml, in the tool's table if it has one. Then restart the workers."
-        yield Section("Suggested tool limits", text, code=toml)
-    if budgets := findings["suggestions"]["budgets"]:
-        text = (
-            "For start_run(budget=) in each agent's code: its latest budget, with room for twice its largest "
-            "normal step, a typical successful run, and any long run."
-        )
+        text = f"Merge these into the workers' reprieve.toml, then restart the workers. {spared}"
+        yield Section("Suggested limits", text, code=toml)
+
+    def line(row: dict[str, Any]) -> str:
         # Quoted, so that no name can end the comment.
-        lines = (
-            f"{row['python']}  # {json.dumps(agent_name(row['agent']), ensure_ascii=False)}\n"
-            for row in budgets
-        )
-        yield Section("Suggested budgets", text, code="".join(lines))
+        agent = json.dumps(agent_name(row["agent"]), ensure_ascii=False)
+        changes = "; ".join(f"{limit}: {change}" for limit, change in row["changes"].items())
+        return f"# For {agent}. {changes}\n{row['python']}\n"
+
+    if budgets := findings["suggestions"]["budgets"]:
+        text = f"Each agent's latest budget, changed, for start_run(budget=) or child(budget=). {spared}"
+        yield Section("Suggested budgets", text, code="".join(map(line, budgets)))

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 from reprieve_policies.analysis.diagnosis import LONG, TIGHT, Diagnosis
@@ -15,7 +16,8 @@ from reprieve_policies.limits.baseline import MIN_SAMPLES
 _SHORTEST_STEP = 10
 _LIMIT_OF = {"run_wall_clock": "wall", "run_step_cap": "steps", "run_token_cap": "tokens"}
 _WITH_RESERVE = ("wall", "tokens")
-_FITTED = ("steps", "step", "calls_per_step")
+_INHERITED = ("step", "calls_per_step")
+_FITTED = ("steps", *_INHERITED)
 
 
 class _Shortfall(NamedTuple):
@@ -49,20 +51,26 @@ def suggest_budget(
                 short |= used.keys()
     after = {name: wanted[name] for name in short if wanted[name] > in_force.get(name, math.inf)}
 
+    @cache
     def needed(name: str) -> float:
         return max(_needed(run, name, min_useful) for run in bound) / _share(in_force, name)
 
+    def fitted(name: str) -> int:
+        return max(math.ceil(HEADROOM * needed(name)), wanted[name], _SHORTEST_STEP if name == "step" else 1)
+
     if sum(_finished(run) and run.id not in diagnoses for run in shown) >= MIN_SAMPLES:
         for name in _FITTED:
-            most = needed(name)
-            fitted = max(math.ceil(HEADROOM * most), wanted[name], _SHORTEST_STEP * (name == "step"))
-            if most and is_far_above(in_force.get(name), fitted):
-                after[name] = fitted
+            if needed(name) and is_far_above(in_force.get(name), fitted(name)):
+                after[name] = fitted(name)
     if after:
         # The budget is pasted whole, and earlier runs may have had, and used, more than the latest.
         for name in wanted.keys() & in_force.keys():
             if (least := round(needed(name), 6)) > after.get(name, in_force[name]):
                 after[name] = math.ceil(least)
+        # Without a limit that it once set, a child would take its parent's, which may be lower.
+        for name in set(_INHERITED) - in_force.keys() - after.keys():
+            if any(run.parent and name in run.budget for run in bound):
+                after[name] = fitted(name)
     return {name: Change(in_force.get(name), after[name]) for name in wanted if name in after}
 
 
@@ -98,7 +106,7 @@ def _shortfalls(run: Run, diagnosis: Diagnosis | None, min_useful: float) -> Ite
         if limit in run.budget and not run.parent:
             used[limit] = max(run.budget[limit] * _share(run.budget, limit), min_useful * (limit == "wall"))
         yield _Shortfall(limit, used)
-    for limit in ("step", "calls_per_step"):
+    for limit in _INHERITED:
         for member in _inheritors(run, limit):
             for overrun in overruns(member):
                 if limit in overrun.lacked:

@@ -26,7 +26,7 @@ REMEDIES = {
     TIGHT: "Its calls were not retries, so raise the limit that refused them: calls_per_step for "
     "step_call_cap, or step for step_deadline.",
     REFUSED: "These calls never ran, so a larger budget will not help. Fix what the refusal names. "
-    "`reprieve run show ID` lists the calls.",
+    "Each call's error has it in full.",
     STARVED: "Start another worker for that category (`reprieve worker --category NAME`), or give its "
     "workers more slots. `reprieve status` shows what each category has.",
     HELD: "More workers will not help. Raise that limit if you can, or else allow for the wait in max_queue "
