@@ -1,16 +1,12 @@
-"""The Jobs page. It is filtered and cut into pages here, so that a browser never gets thousands of rows."""
+"""The Jobs page: every queued and running call."""
 
-from math import ceil
-from urllib.parse import urlencode
-
-from flower.views import BaseHandler
 from tornado.web import authenticated
 
 from reprieve_policies.quantities import format_duration
 from reprieve_scheduler.errors import ReprieveError
 from reprieve_workers.flower.overview import Row
+from reprieve_workers.flower.paging import ListPage
 
-_ROWS_ON_A_PAGE = 50
 _EXACT = ("agent", "tenant", "run", "category")
 _STATES = {
     "": "All",
@@ -21,45 +17,27 @@ _STATES = {
 }
 
 
-class JobsPage(BaseHandler):  # type: ignore[misc]
+class JobsPage(ListPage):
+    filter_names = (*_EXACT, "state", "q")
+
     @authenticated
     async def get(self) -> None:
-        given = {
-            name: self.get_argument(name, "", strip=False, escape=False) for name in (*_EXACT, "state", "q")
-        }
-        filters = {name: value for name, value in given.items() if value}
-        overview, problem = None, None
+        filters, overview, problem = self.filters, None, None
         try:
             overview = await self.settings["overviews"].latest()
         except ReprieveError as error:
             problem = str(error)
             self.set_status(503)
         every_row = overview.rows if overview else []
-        rows = _matching(every_row, filters)
         tenants = {filters.get("tenant"), *(row.call.tenant for row in every_row)}
-        pages = max(1, ceil(len(rows) / _ROWS_ON_A_PAGE))
-        page = min(max(1, self.get_argument("page", 1, type=int)), pages)
-        skipped = (page - 1) * _ROWS_ON_A_PAGE
-
-        def link(**changes: object) -> str:
-            query = urlencode({name: value for name, value in (filters | changes).items() if value})
-            return f"{self.reverse_url('jobs')}?{query}"
-
-        self.set_header("Cache-Control", "no-store")
-        self.render(
+        self.show(
             "jobs.html",
             overview=overview,
             problem=problem,
-            rows=rows[skipped : skipped + _ROWS_ON_A_PAGE],
-            matching=len(rows),
-            skipped=skipped,
-            page=page,
-            pages=pages,
-            filters=filters,
+            page=self.page_of(_matching(every_row, filters)),
             exact=_EXACT,
             tenants=sorted(filter(None, tenants)),
             states=_STATES,
-            link=link,
             duration=format_duration,
         )
 
