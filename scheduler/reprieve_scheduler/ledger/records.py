@@ -74,7 +74,7 @@ class WhereRecord:
 
 @dataclass(kw_only=True)
 class WaitRecord:
-    """What a job is waiting on. `WaitingOn` gives the meanings of the first three fields."""
+    """What a call is waiting on. `WaitingOn` gives the meanings of the first three fields."""
 
     kind: WaitKind
     process: str | None = None
@@ -171,7 +171,7 @@ class CallRecord(NewCall):
     promoted_by: PromotedBy | None = None  # Set once it is a job.
     promoted_at: float | None = None
     lent_cwd: str | None = None  # The directory that its run's shell took from it at promotion, as JSON.
-    waiting: WaitRecord | None = None  # While it is a running job that has stopped working.
+    waiting: WaitRecord | None = None  # While it is running, and has stopped working.
     reported_wait: str | None = None  # Names the wait that a `job.waiting` event has told of, while it lasts.
 
     finished: float | None = None

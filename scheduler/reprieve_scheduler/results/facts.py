@@ -139,7 +139,7 @@ class CallFacts:
     retry_after_s: float | None
     """If an open breaker refused it: seconds until that lets a call through."""
     waiting_on: WaitingOn | None = None
-    """What a job that has stopped working is waiting on."""
+    """What a call that has stopped working is waiting on."""
     where: str | None = None
     """The innermost frame in the workspace's own Python code, such as `tests/test_io.py:41 in test_read`.
 
