@@ -109,6 +109,7 @@ def test_one_click_from_any_call_tells_its_runs_story(stack, client, page, tmp_p
     page.get_by_role("link", name="Show its run").click()
     expect(row(page, slow)).to_have_attribute("aria-current", "true")
 
+    page.wait_for_load_state()  # Its script has yet to come.
     stack.flower.stop(signal.SIGTERM)
     refresh(page)
     expect(page.get_by_role("alert")).to_contain_text("Flower is not answering")
