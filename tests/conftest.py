@@ -50,8 +50,15 @@ class _BySharedStack(LoadScopeScheduling):
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(items):
     """The longest units go first, so that no process is left to finish one alone."""
-    longest = ("tests/sandbox/", "tests/chaos/", "tests/mcp_server/", "tests/adapters/", "tests/api/")
-    items.sort(key=lambda item: not item.nodeid.startswith(longest))
+    longest = ("sandbox/", "chaos/", "operations/", "mcp_server/", "adapters/", "api/", "ledger/test_state")
+    longest += ("docs/", "infrastructure/", "servers/", "tenants/", "workspaces/", "report/")
+    shortest = ("ledger/", "policies/", "processes/", "storage/", "tools/", "trees/")
+
+    def turn(item):
+        name = item.nodeid.removeprefix("tests/")
+        return 0 if name.startswith(longest) else 2 if name.startswith(shortest) else 1
+
+    items.sort(key=turn)
 
 
 def pytest_xdist_setupnodes(config):

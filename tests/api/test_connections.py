@@ -5,7 +5,6 @@ import resource
 import select
 import signal
 import socket
-import sys
 import time
 from contextlib import ExitStack, suppress
 
@@ -14,15 +13,9 @@ import psutil
 import pytest
 
 from tests.api.conftest import TOKEN, connect, ok
-from tests.support.cluster import Service, free_port, until
+from tests.api.impatient import FILES, PATIENCE
+from tests.support.cluster import RUN_MODULE, Service, free_port, until
 
-PATIENCE, FILES = 2, 400
-IMPATIENT = f"""
-import resource, reprieve.stack.listening, reprieve.__main__
-resource.setrlimit(resource.RLIMIT_NOFILE, (128, {FILES}))
-reprieve.stack.listening.PATIENCE = {PATIENCE}
-reprieve.__main__.launch()
-"""
 COMMANDS = {"api": ["serve"], "mcp": ["mcp", "--http"], "metrics": ["metrics"]}
 PATHS = {"api": "/v1/runs", "mcp": "/mcp", "metrics": "/metrics"}
 HEADERS = {
@@ -38,7 +31,7 @@ def servers(shared):
     with ExitStack() as cleanup:
         for name, command in COMMANDS.items():
             port = free_port()
-            argv = [sys.executable, "-P", "-c", IMPATIENT, *command, "--port", str(port)]
+            argv = [*RUN_MODULE, "tests.api.impatient", *command, "--port", str(port)]
             server = started[name] = Service(argv, shared.folder, env)
             cleanup.callback(server.stop, 15)
             server.port, server.url = port, f"http://127.0.0.1:{port}"

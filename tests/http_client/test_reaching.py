@@ -8,12 +8,11 @@ import sys
 
 import pytest
 import trustme
-from mcp import Client as McpClient
-from mcp import StdioServerParameters
 
 from reprieve import Client, NotFound, SettingsError, Unreachable, UsageError
 from tests.api.conftest import TOKEN, connect, ok, problem
 from tests.http_client.balancer import Balancer, reply
+from tests.mcp_server.conftest import over_stdio
 from tests.support.cluster import REPRIEVE, clean_environment, free_port, run_to_end, until
 from tests.support.gates import gated, sh
 
@@ -57,10 +56,7 @@ def test_the_commands_about_runs_and_calls(only_a_url, shared, tmp_path):
 
 @pytest.mark.anyio
 async def test_the_mcp_server_starts_no_stack_of_its_own(only_a_url, client, tmp_path):
-    command = StdioServerParameters(
-        command=REPRIEVE[0], args=[*REPRIEVE[1:], "mcp"], env=only_a_url, cwd=tmp_path
-    )
-    async with McpClient(command) as mcp:
+    async with over_stdio(only_a_url, tmp_path, "--max-wait", "30s") as mcp:
         assert (await mcp.call_tool("shell", {"command": "pwd"})).content[0].text.strip() == str(tmp_path)
         assert [run.agent for run in client.runs() if run.workspace == str(tmp_path)] == ["mcp"]
 

@@ -34,10 +34,10 @@ def parse_exactly(kind, text):
 
 
 @cache
-def _source(name):
+def _registered(redis, name):
     source = assemble(name)[1]
     assert source.count(_REAL_CLOCK) == 1
-    return source.replace(_REAL_CLOCK, "input.test_time")
+    return redis.register_script(source.replace(_REAL_CLOCK, "input.test_time"))
 
 
 class _RepeatingLedger(Ledger):
@@ -62,7 +62,7 @@ class _RepeatingLedger(Ledger):
         """Runs every script twice, as happens when the first answer is lost."""
         clock = [str(part) for part in divmod(round(self._owner.now * 1e6), 10**6)]
         given = to_json(present(db=0, test_time=clock, **inputs))
-        run = self._owner.redis.register_script(_source(script))
+        run = _registered(self._owner.redis, script)
         try:
             return [parse_exactly(answer, run(args=[given, *payloads])[0][0]) for _ in range(2)][-1]
         except ResponseError as error:

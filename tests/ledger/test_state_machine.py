@@ -87,6 +87,13 @@ class Ledger(RuleBasedStateMachine):
     def call(self, pick):
         return recent(self.model.calls.values(), pick)
 
+    def fetch(self, *commands):
+        """In one round trip, since the invariants read after every step."""
+        pipeline = self.redis.pipeline(transaction=False)
+        for command in commands:
+            pipeline.execute_command(*command)
+        return pipeline.execute()
+
     def sweep(self, after, beating=WORKERS, unreachable=None, given_up=None):
         self.ledger.sweep(after, beating)
         self.model.sweep(beating, unreachable, given_up)
@@ -402,8 +409,8 @@ class Ledger(RuleBasedStateMachine):
     @invariant()
     def calls_match_the_model(self):
         stored = {}
-        for run in {call.run.id for call in self.model.calls.values()}:
-            stored |= self.redis.hgetall(key("store", run))
+        for fields in self.fetch(*{("HGETALL", key("store", c.run.id)) for c in self.model.calls.values()}):
+            stored |= fields
         for id, call in self.model.calls.items():
             record = parse_exactly(CallRecord, stored[id])
             result = parse_exactly(StoredResult | None, stored.get(f"{id}:result", "null"))
@@ -449,18 +456,25 @@ class Ledger(RuleBasedStateMachine):
     def every_unfinished_call_is_where_the_sweep_will_find_it(self):
         queued, running = self.model.having("queued"), self.model.having("running")
         for worker, queue in QUEUES.items():
-            waiting = self.redis.zrange(key("waiting", queue), 0, -1)
+            waiting, is_listed, *backlogs = self.fetch(
+                ("ZRANGE", key("waiting", queue), 0, -1),
+                ("ZSCORE", key("queues"), queue),
+                *(("LRANGE", key("backlog", run, queue), 0, -1) for run in self.model.runs),
+            )
             assert sorted(waiting) == sorted(call.id for call in queued if call.queued_for == worker)
-            backlogs = [self.redis.lrange(key("backlog", run, queue), 0, -1) for run in self.model.runs]
             assert sorted(itertools.chain(*backlogs)) == sorted(waiting)
-            assert not waiting or self.redis.zscore(key("queues"), queue)
-        for index in (key("due"), key("queued", "c")):
-            assert set(self.redis.zrange(index, 0, -1)) == {call.id for call in queued}
-        unfinished = self.redis.sunion([key("unfinished", run) for run in self.model.runs])
-        assert unfinished == {call.id for call in queued + running}
-        for worker in WORKERS:
+            assert not waiting or is_listed
+        due, in_category, unfinished, *holdings = self.fetch(
+            ("ZRANGE", key("due"), 0, -1),
+            ("ZRANGE", key("queued", "c"), 0, -1),
+            ("SUNION", *(key("unfinished", run) for run in self.model.runs)),
+            *(("HGETALL", key("held", worker)) for worker in WORKERS),
+        )
+        assert set(due) == set(in_category) == {call.id for call in queued}
+        assert set(unfinished) == {call.id for call in queued + running}
+        for worker, counts in zip(WORKERS, holdings, strict=True):
             # A worker that missed the notice learns of an instruction from this count.
-            held = {token: count != "0" for token, count in self.redis.hgetall(key("held", worker)).items()}
+            held = {token: count != "0" for token, count in counts.items()}
             assert held == {
                 c.token: bool(c.stopping or c.wants_promotion) for c in running if c.worker == worker
             }

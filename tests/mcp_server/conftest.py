@@ -25,7 +25,8 @@ def workspace(tmp_path_factory):
 
 @pytest.fixture(scope="package")
 def base_url(shared, workspace, backend):
-    return serve(shared, workspace, free_port()).url
+    with serve(shared, workspace, free_port()) as server:
+        yield server.url
 
 
 @pytest.fixture
@@ -35,7 +36,8 @@ def url(base_url, tmp_path):
 
 @pytest.fixture(scope="package")
 def patient_base_url(shared, workspace, backend):
-    return serve(shared, workspace, free_port(), "20s").url
+    with serve(shared, workspace, free_port(), "20s") as server:
+        yield server.url
 
 
 @pytest.fixture

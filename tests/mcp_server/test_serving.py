@@ -100,8 +100,9 @@ async def test_a_handle_survives_a_restart_of_the_server(shared, tmp_path):
         job = await start(mcp, "gate", after="echo $((6 * 7))")
     first.stop(signal.SIGKILL)
     (tmp_path / "gate").touch()
-    async with over_http(serve(shared, tmp_path, port).url) as mcp:
-        assert text_of(await ended(mcp, "job_wait", {"id": job})).endswith("\n42")
+    with serve(shared, tmp_path, port) as second:
+        async with over_http(second.url) as mcp:
+            assert text_of(await ended(mcp, "job_wait", {"id": job})).endswith("\n42")
 
 
 def test_with_no_stack_it_starts_one_and_leaves_nothing(tmp_path):

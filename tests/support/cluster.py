@@ -22,9 +22,11 @@ from reprieve import AsyncClient, Client
 from reprieve.stack.programs import find_redis
 
 ROOT = Path(__file__).parents[2]
-REPRIEVE = [sys.executable, "-P", "-m", "reprieve"]
+RUN_MODULE = [sys.executable, "-P", "-m"]
+REPRIEVE = [*RUN_MODULE, "reprieve"]
+_FORKED = [REPRIEVE, [*RUN_MODULE, "chaos.agents"], [*RUN_MODULE, "tests.api.impatient"]]
 preloaded = None
-"""The tests set this, so that REPRIEVE starts as a fork. Benchmarks pay what a user does."""
+"""The tests set this, so that those commands start as forks. Benchmarks pay what a user does."""
 
 
 def until(condition, seconds=30, every=0.02):
@@ -67,8 +69,8 @@ def as_variables(settings):
 
 
 def start(argv, cwd, env, stdin, stdout, stderr, host=None):
-    if preloaded and argv[: len(REPRIEVE)] == REPRIEVE and preloaded.suits(env, host):
-        return preloaded.start(argv[len(REPRIEVE) :], cwd, env, (stdin, stdout, stderr), host)
+    if preloaded and argv[: len(REPRIEVE)] in _FORKED and preloaded.suits(env, host):
+        return preloaded.start(argv[len(RUN_MODULE) :], cwd, env, (stdin, stdout, stderr), host)
     argv = [*host.entering, *argv] if host else argv
     return subprocess.Popen(
         argv, cwd=cwd, env=env, stdin=stdin, stdout=stdout, stderr=stderr, start_new_session=True
@@ -124,6 +126,13 @@ class Service:
             return self.process.wait(30)
         finally:
             self.process.kill()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        """For one of the shared stack's, which would otherwise tick until the last test."""
+        self.stop(signal.SIGTERM)
 
 
 class Worker(Service):

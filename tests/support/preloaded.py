@@ -39,6 +39,7 @@ _LOADED_LATE = (
     "celery.backends.base",
     "celery.events.receiver",
     "celery.worker.components",
+    "reprieve.backends.redis.backend",
     "reprieve_scheduler.dispatch.schema_checks",
     "rich.table",
 )
@@ -91,7 +92,8 @@ class Preloaded:
         return _read_at_start(env) == _read_at_start(self._env) and not (host and os.geteuid())
 
     def start(self, arguments, cwd, env, streams, host):
-        kind = _kind_for(arguments[0], env)
+        """`arguments` are those of `python -m`."""
+        kind = _kind_for("".join(arguments[1:2]), env)
         with self._starting:
             if not (self.folder / kind).exists():
                 self._start_parent(kind)
@@ -212,7 +214,7 @@ def _fork_and_report(channel, streams):
     os.chdir(cwd)
     os.environ.clear()
     os.environ.update(env)
-    sys.argv[1:] = arguments
+    sys.argv[:] = arguments
     if PATCHED in env:
         _take_the_scripts_from(env[PATCHED])
 
@@ -222,4 +224,4 @@ if __name__ == "__main__":
     _serve(socket.socket(fileno=int(sys.argv[1])))
     if sys.argv[1:2] == ["worker"]:
         early_guardian.fork()
-    runpy.run_module("reprieve", run_name="__main__", alter_sys=True)
+    runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
