@@ -1,6 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/python -m pip install -q -c constraints.txt --build-constraint constraints.txt
+PIP := $(BIN)/python -m pip install -q
+# Some pinned versions need Python 3.11.5. An older one, such as Debian 12's, gets the newest that it can run.
+PINS = $(shell $(BIN)/python -c 'import sys; sys.exit(sys.version_info < (3, 11, 5))' && \
+	echo -c constraints.txt --build-constraint constraints.txt)
+# The pip that comes with Python is too old, and the user may have made .venv.
+INSTALL = $(PIP) -c constraints.txt --upgrade pip && $(PIP) $(PINS)
 FIRST := compat/.venv/8bfb6b3/installed
 RELEASE := compat/.venv/5bf2fc6/installed
 SANDBOX := $(if $(filter Linux,$(shell uname)),bubblewrap slirp4netns nftables)
@@ -54,10 +59,8 @@ test-programs:
 	@scripts/install-programs redis sentinel ripgrep luacheck chromium chromium-headless-shell node compose playwright-mcp promtool typescript minio \
 		less $(SANDBOX) $(if $(SANDBOX),iproute2 curl gnupg pinentry-curses cc python3-venv javac)
 
-# The pip that comes with Python 3.11 cannot resolve the development dependencies.
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install -q --upgrade -c constraints.txt pip
 
 .venv/core: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) -e .
