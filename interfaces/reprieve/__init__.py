@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from reprieve_scheduler.results.facts import Expiry as Expiry
     from reprieve_scheduler.results.facts import InFlight as InFlight
     from reprieve_scheduler.results.facts import Limits as Limits
+    from reprieve_scheduler.results.facts import RunInfo as RunInfo
     from reprieve_scheduler.results.landing import Landing as Landing
     from reprieve_scheduler.results.outcome import Expired as Expired
     from reprieve_scheduler.results.outcome import Outcome as Outcome
@@ -59,7 +60,7 @@ _HOMES = {
         "Unreachable UsageError"
     ),
     "reprieve_scheduler.results.executed": "CallFailed Executed",
-    "reprieve_scheduler.results.facts": "Expiry InFlight Limits",
+    "reprieve_scheduler.results.facts": "Expiry InFlight Limits RunInfo",
     "reprieve_scheduler.results.landing": "Landing",
     "reprieve_scheduler.results.outcome": "Expired Outcome Output",
     "reprieve_workers.tools.authoring.context": "Context DependencyError ToolError",

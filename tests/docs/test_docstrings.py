@@ -12,7 +12,6 @@ import pytest
 import reprieve
 import reprieve.adapters
 from reprieve.client.field_help import field_docstrings
-from reprieve_scheduler.results.facts import RunInfo
 
 MODULES = [reprieve, reprieve.adapters] + [
     import_module(f"reprieve.adapters.{each.name}")
@@ -73,7 +72,7 @@ def gaps_of_class(kind):
 def test_each_docstring_gives_the_fields_arguments_result_and_exceptions():
     gaps = {
         name: (gaps_of_class if inspect.isclass(thing) else gaps_of_function)(thing)
-        for name, thing in (PUBLIC | {"RunInfo": RunInfo}).items()
+        for name, thing in PUBLIC.items()
     }
     assert {name: missing for name, missing in gaps.items() if missing} == {}
 
