@@ -65,7 +65,6 @@ def pytest_xdist_setupnodes(config):
     """All the processes fork their commands from the same parents, which take seconds to load."""
     config.preloaded = Preloaded(clean_environment())
     config.add_cleanup(config.preloaded.close)
-    config.preloaded.start_parents()
 
 
 def pytest_configure_node(node):

@@ -15,7 +15,6 @@ import signal
 import socket
 import subprocess
 import sys
-import threading
 from contextlib import ExitStack, suppress
 from importlib import import_module
 from pathlib import Path
@@ -62,15 +61,14 @@ def _kind_for(command, env):
 
 
 class Preloaded:
-    """The parents listen in `folder`. Those that another process has started there are shared."""
+    """Starts the parents, or shares those that another process has started in `folder`."""
 
     def __init__(self, env, folder=None):
-        self._env, self._cleanup, self._starting = env, ExitStack(), threading.Lock()
+        self._env, self._cleanup = env, ExitStack()
         self.folder = Path(folder or self._cleanup.enter_context(TemporaryDirectory()))
-
-    def start_parents(self):
-        for kind in _PACKAGES:
-            self._start_parent(kind)
+        if not folder:
+            for kind in _PACKAGES:
+                self._start_parent(kind)
 
     def _start_parent(self, kind):
         ours, theirs = socket.socketpair()
@@ -94,9 +92,6 @@ class Preloaded:
     def start(self, arguments, cwd, env, streams, host):
         """`arguments` are those of `python -m`."""
         kind = _kind_for("".join(arguments[1:2]), env)
-        with self._starting:
-            if not (self.folder / kind).exists():
-                self._start_parent(kind)
         ours = socket.socket(socket.AF_UNIX)
         ours.connect(str(self.folder / kind))
         socket.send_fds(ours, [b"!"], [each.fileno() for each in streams])
@@ -183,9 +178,14 @@ def _build_the_api():
     server.build_app = with_its_service
 
 
+def _is_asked(listener):
+    """Waits for a request, or for the end of the tests."""
+    return 0 not in select.select([0, listener], [], [])[0]
+
+
 def _serve(listener):
     """Returns only in a fork that is ready to be the command."""
-    while 0 not in select.select([0, listener], [], [])[0]:
+    while _is_asked(listener):
         with listener.accept()[0] as channel:
             if not os.fork():
                 listener.close()
@@ -220,8 +220,10 @@ def _fork_and_report(channel, streams):
 
 
 if __name__ == "__main__":
-    _load("reprieve.cli", *sys.argv[2:])
-    _serve(socket.socket(fileno=int(sys.argv[1])))
+    requests = socket.socket(fileno=int(sys.argv[1]))
+    if _is_asked(requests):
+        _load("reprieve.cli", *sys.argv[2:])
+    _serve(requests)
     if sys.argv[1:2] == ["worker"]:
         early_guardian.fork()
     runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
