@@ -52,8 +52,15 @@ def test_up_restarts_its_parts_keeps_its_data_and_leaves_nothing(tmp_path, monke
             until(lambda: up.log.count("restarting it") == 2)
             assert sh(run, "true").worker != first.worker
             assert run.get(first.id).output == "kept\n"
-            sh(run, "echo $$ >pids; sleep 600", background=True)
+            job = sh(run, "echo $$ >pids; sleep 600", background=True)
             pids_in(tmp_path / "pids")
+            old = run.get(job.id).worker
+            assert httpx.post(
+                f"{url.removesuffix('/jobs')}/api/worker/shutdown/{old}", auth=(user, password)
+            ).is_success
+            after = sh(run, "true")
+            assert (after.status, run.get(job.id).status) == ("succeeded", "running") and after.worker != old
+            assert up.log.count("is draining: starting another") == 1 and up.log.count("restarting it") == 2
         family = up.descendants()
     finally:
         assert up.stop(signal.SIGINT) == 0
