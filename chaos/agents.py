@@ -123,7 +123,8 @@ class Agent:
             self._note("unreachable", soft=soft, past_soft=time.monotonic() - began - soft)
             raise
         past_soft = time.monotonic() - began - soft
-        self._receive("answer", outcome, soft=soft, past_soft=past_soft, ends_by_itself=bool(call.ends))
+        facts = {"ends_by_itself": bool(call.ends), "background": call.options.get("background", False)}
+        self._receive("answer", outcome, soft=soft, past_soft=past_soft, **facts)
         return outcome
 
     async def _collect(self, timeout=0):

@@ -70,13 +70,16 @@ def outcomes_that_owners_could_not_get(evidence):
 
 
 def outcomes_that_took_two_routes(evidence):
-    """A completion may repeat until it is acknowledged, but never follows that, or an inline result."""
+    """A completion may repeat until it is acknowledged, but never follows that, or an inline result.
+
+    Starting a background job again shows its result if it has ended, and leaves its completion.
+    """
     taken = set()
     for entry in evidence.events("answer", "completion", "landed", "acked"):
         if entry["event"] == "completion":
             if entry["id"] in taken or not entry["promoted"]:
                 yield entry["id"]
-        elif entry["event"] == "acked" or entry["done"]:
+        elif entry["event"] == "acked" or (entry["done"] and not entry.get("background")):
             taken.add(entry["id"])
     yield from taken & evidence.uncollected
 

@@ -2,7 +2,12 @@ from dataclasses import replace
 
 import pytest
 
-from chaos.checker import reads_after_writes, violations, visits_to_live_servers
+from chaos.checker import (
+    outcomes_that_took_two_routes,
+    reads_after_writes,
+    violations,
+    visits_to_live_servers,
+)
 from chaos.figures import figures
 from chaos.scenario import short
 from chaos.timing import TIMED_CHECKS
@@ -124,3 +129,11 @@ FORGERIES = {
 def test_forged_evidence_is_caught(evidence, check):
     forged = replace(evidence, **FORGERIES[check](evidence))
     assert check in violations(forged) | violations(forged, TIMED_CHECKS)
+
+
+@pytest.mark.parametrize("background", [False, True])
+def test_only_a_background_call_may_be_repeated_and_still_leave_a_completion(evidence, background):
+    completion = first(evidence, "completion")
+    repeated = completion | {"event": "answer", "background": background}
+    forged = replace(evidence, journal=[repeated, completion])
+    assert bool(list(outcomes_that_took_two_routes(forged))) != background
