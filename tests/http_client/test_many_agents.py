@@ -15,7 +15,7 @@ from tests.support.cluster import until
 pytestmark = pytest.mark.anyio
 
 
-async def agent(url, folder, number, midway):
+async def agent(client, folder, number, midway):
     """Makes two calls and a job, and notes each result that it gets."""
     results = []
 
@@ -23,7 +23,7 @@ async def agent(url, folder, number, midway):
         return {"command": f"echo {number}{name} | tee -a log"}
 
     async with (
-        AsyncClient(url=url, token=TOKEN) as client,
+        client,
         await client.start_run(folder, budget=Budget(steps=9, tokens=100, reserve=0)) as run,
     ):
         await run.call("noop")
@@ -40,7 +40,11 @@ async def agent(url, folder, number, midway):
 
 
 async def each_once(url, folder, agents, midway):
-    results = await asyncio.gather(*(agent(url, folder, number, midway) for number in range(agents)))
+    clients = [AsyncClient(url=url, token=TOKEN) for _ in range(agents)]
+    # A first connection gets one try. Fifty at once can hold a busy machine's event loop past its timeout.
+    for client in clients:
+        await client.tools()
+    results = await asyncio.gather(*(agent(client, folder, n, midway) for n, client in enumerate(clients)))
     assert results == [[f"{number}{name}" for name in "acb"] for number in range(agents)]
     assert sorted((folder / "log").read_text().split()) == sorted(each for own in results for each in own)
 
