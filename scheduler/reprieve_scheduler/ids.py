@@ -1,8 +1,8 @@
 """Names of runs, calls and workspaces. A call's id ends with its run's, so one id finds both."""
 
 import hashlib
+import os
 import re
-import secrets
 
 from reprieve_scheduler.errors import NotFound, UsageError
 
@@ -12,7 +12,7 @@ def _digest(data: bytes, length: int) -> str:
 
 
 def new_id() -> str:
-    return secrets.token_hex(6)
+    return os.urandom(6).hex()
 
 
 class MadeUpCallId(str):
@@ -24,7 +24,7 @@ class RelayedCallId(str):
 
 
 def new_call_id(prefix: str = "") -> str:
-    return MadeUpCallId(prefix + new_id() + new_id())
+    return MadeUpCallId(prefix + os.urandom(12).hex())
 
 
 def id_of_call(run: str, call_id: str) -> str:
@@ -51,7 +51,7 @@ def checked(id: object) -> str:
 
 
 def new_snapshot_id() -> str:
-    return "snap-" + secrets.token_hex(12)
+    return "snap-" + os.urandom(12).hex()
 
 
 def checked_snapshot(id: object) -> str:

@@ -126,7 +126,7 @@ class Masker:
 
     def finds(self, value: Any) -> bool:
         """Whether text or JSON data may hold a secret. Far quicker than masking data that does."""
-        return bool(self._spellings_in(value))
+        return bool(value and self._spellings_in(value))
 
     def text(self, text: str) -> str:
         return self._replace(text, self._in_text.within(text)) if self and text else text

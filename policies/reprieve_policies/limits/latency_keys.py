@@ -15,6 +15,7 @@ KeyKind = Literal["value", "command", "host"]
 _LONGEST_KEY = 80
 _PARSED_PREFIX, _PARSED_WORDS = 2000, 100
 _COMMENT = re.compile(r"^\s*#.*", re.MULTILINE)
+_ONLY_WORDS = re.compile(r"[\w ./:=,@%+*~-]*")
 _SET_UP = {"cd", "pushd", "export", "unset", "set", "source", ".", "ulimit", "umask"}
 _WRAPPERS = {
     "env",
@@ -147,6 +148,9 @@ def _without_here_documents(script: str) -> str:
 
 def _simple_commands(script: str, most_words: int = _PARSED_WORDS) -> Iterator[list[str]]:
     script = _COMMENT.sub("", script[:_PARSED_PREFIX]).replace("\\\n", " ")
+    if _ONLY_WORDS.fullmatch(script):  # shlex is slow, and most commands need none of it.
+        yield script.split()[:most_words]
+        return
     lexer = shlex.shlex(script, posix=True, punctuation_chars=";&|()\n")
     lexer.whitespace, lexer.whitespace_split, lexer.commenters = " \t\r", True, ""
     words: list[str] = []

@@ -11,6 +11,7 @@ from pydantic import TypeAdapter
 from reprieve_policies.limits.program_calls import GRANTED_BY, is_for_programs
 from reprieve_policies.limits.rules import Policy, Rules, ToolRule
 from reprieve_scheduler.dispatch.arguments import BadArguments
+from reprieve_scheduler.dispatch.plain_arguments import plainly_fit
 from reprieve_scheduler.dispatch.toolspec import ToolInfo, ToolSpec
 from reprieve_scheduler.errors import did_you_mean
 from reprieve_scheduler.ledger.records import EnforcedRules
@@ -66,8 +67,10 @@ class Catalog:
         """Why the tool cannot be called with these arguments."""
         if problem := self.why_not(tool):
             return problem
+        if plainly_fit(args, self.tools[tool].parameters):
+            return None
         if tool not in self._checkers:
-            # It is slow to load, and a worker needs it only when a client knew another schema.
+            # It is slow to load, and many programs never need it.
             from reprieve_scheduler.dispatch.schema_checks import ArgumentChecker
 
             self._checkers[tool] = ArgumentChecker(self.tools[tool])

@@ -35,7 +35,7 @@ _PAST_SOFT = 0.5
 _NO_TENANT = TenantRule()
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Request:
     run: str
     workspace: str

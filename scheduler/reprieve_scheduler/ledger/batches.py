@@ -22,15 +22,22 @@ class Batches:
     """The first request of a kind leads, and sends those that join it.
 
     It waits one turn of the event loop, or under load, a moment for as many as have lately come together.
+    While requests come one at a time, each goes at once.
     """
 
     def __init__(self) -> None:
         self._forming: dict[Hashable, tuple[_Followers, asyncio.Future[None]]] = {}
         self._expected: dict[Hashable, int] = {}
+        self._lone: set[Hashable] = set()
 
     async def answer(self, kind: Hashable, arguments: Arguments, send: Send) -> bytes:
         if kind not in self._forming or len(self._forming[kind][0]) == _MOST_FOLLOWERS:
-            return await self._lead(kind, arguments, send)
+            is_lone = kind in self._lone
+            self._lone.discard(kind)
+            answer = (await send(arguments))[0] if is_lone else await self._lead(kind, arguments, send)
+            if not self._expected[kind] and kind not in self._forming:
+                self._lone.add(kind)
+            return answer
         followers, gathered = self._forming[kind]
         shared = asyncio.get_running_loop().create_future()
         followers[shared] = arguments

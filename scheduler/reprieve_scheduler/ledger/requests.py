@@ -57,9 +57,10 @@ class Requests:
     async def _run(self, script: str, answer: "TypeForm[T]", /, *payloads: Argument, **inputs: object) -> T:
         """The script reads `inputs` as `input`, and `make lint` checks that their names agree."""
         arguments = (to_json(present(db=self._db, width=1 + len(payloads), **inputs)), *payloads)
-        is_bulk = script in ("progress", "append_output", "finish") and size_of(payloads) > _BULK_BYTES
+        is_large = size_of(arguments) > _BULK_BYTES
+        is_bulk = is_large and script in ("progress", "append_output", "finish")
         link = self._bulk if is_bulk else self._claims if script == "claim" else self.link
-        is_batched = script in ("submit", "claim", "finish") and size_of(arguments) <= _BULK_BYTES
+        is_batched = script in ("submit", "claim", "finish") and not is_large
         batches = self._batches if is_batched else None
 
         async def ask(seconds: float) -> T:

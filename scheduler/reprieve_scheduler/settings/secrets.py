@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable
-from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
@@ -55,7 +54,9 @@ class Secrets:
         return None
 
     def _wanted(self, tools: Iterable[str]) -> set[str]:
-        rules = (self._rules.rule_for(tool, ToolRule()) for tool in tools if self.names)
+        if not self.names:
+            return set()
+        rules = (self._rules.rule_for(tool, ToolRule()) for tool in tools)
         return {name for rule in rules for name in rule.secrets or ()}
 
 
@@ -63,7 +64,7 @@ class CurrentMasker:
     """Masks what is in .env now, and also what was: a copy of the file may be left."""
 
     def __init__(self, settings: Settings) -> None:
-        self._settings, self._dotenv = settings, Path(".env")
+        self._settings = settings
         self._version = self._version_on_disk()
         self._masker = Masker(credentials(settings))
 
@@ -79,7 +80,9 @@ class CurrentMasker:
         return self._masker
 
     def _version_on_disk(self) -> tuple[int, ...] | None:
-        with suppress(OSError):
-            if (status := self._dotenv.stat()).st_size <= _LARGEST_REREAD:
-                return status.st_ino, status.st_ctime_ns, status.st_size
-        return None
+        try:
+            status = os.stat(".env")  # noqa: PTH116 (a Path would take longer than the check)
+        except OSError:
+            return None
+        is_small = status.st_size <= _LARGEST_REREAD
+        return (status.st_ino, status.st_ctime_ns, status.st_size) if is_small else None

@@ -1,6 +1,7 @@
 """The Celery pool: hands each message to the runtime, and accounts for slots and background places."""
 
 import asyncio
+import threading
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Sequence
@@ -20,6 +21,7 @@ from reprieve_workers.runtime.runtime import Runtime
 _UPDATE_EVERY = 0.2
 _MOST_UNTOLD = 16
 _MOST_SLOTS = 1000
+_HEAD_START = 0.001
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,11 +98,21 @@ class RuntimePool(BasePool):  # type: ignore[misc]
             case {"headers": {"id": str(id)}} if id in state.revoked:
                 self.terminate_job(id)  # The ledger still has it queued.
             case {"headers": {"task": task, "id": str(id), "shadow": str(tool)}} if task == TASK:
+                self._do_chores()
                 self._in_slots.add(ticket := _Ticket(_queue_named(name)))
                 on_background = partial(self.on_celery_thread, partial(self._move_to_background, ticket))
                 on_done = partial(self._when_needed, partial(self._finish, ticket))
                 self._loop.call_soon_threadsafe(self._runtime.take, id, tool, name, on_background, on_done)
+                if len(self._in_slots) == 1:
+                    self._let_claim_leave()
         self._untold.append((message, ticket))
+
+    def _let_claim_leave(self) -> None:
+        """Celery then asks for the next message while Redis works, rather than holding up this one."""
+        sent = threading.Lock()
+        sent.acquire()
+        self._loop.call_soon_threadsafe(self._loop.call_soon, sent.release)
+        sent.acquire(timeout=_HEAD_START)
 
     def update_celery(self, at_least: int = 0) -> None:
         """Call it only from Celery's loop: a channel that is closing may still bring messages."""

@@ -245,7 +245,7 @@ class Guardian:
                 elif tree := self._trees.get(int(id)):
                     tree.start_error = OSError(None, " ".join(words))
 
-    def _hear(self, kind: str, id: int, number: int = 0, detail: int = 0) -> None:
+    def _hear(self, kind: str, id: int, number: int = 0, detail: int = 0, *used: int) -> None:
         if kind == "frozen":
             for other in self._trees.values():
                 if other.id <= id and not other.exited.is_set():
@@ -258,6 +258,7 @@ class Guardian:
             tree.tally.note(number, detail)
         elif kind == "exited":
             tree.exit_code = number
+            tree.tally.note(*used)
             tree.exited.set()
             if not detail:  # It left nothing running.
                 _end(self._trees.pop(id))

@@ -148,8 +148,8 @@ def _keep_tree(
     # Report the exit code together with whether any child remains. If the owner had to wait for our own
     # exit to learn that, a delay on a busy machine would look like a leftover process.
     left_some = _has_family(program)
-    report(events, "used", request["id"], *_reaped.figures())
-    report(events, "exited", request["id"], os.waitstatus_to_exitcode(ended[1]), int(left_some))
+    code = os.waitstatus_to_exitcode(ended[1])
+    report(events, "exited", request["id"], code, int(left_some), *_reaped.figures())
     with suppress(ChildProcessError):
         while True:
             _reaped.wait()

@@ -89,6 +89,8 @@ class OutputLog:
     def snapshot(self) -> StoredResult:
         if self._note:
             return StoredResult(output=self._note, head=0, is_note=True)
+        if not self._was_fed:
+            return StoredResult(head=0)
         self._catch_up()
         drawing, half = self._drawing, self._shown // 2
         total = self.total + len(drawing)

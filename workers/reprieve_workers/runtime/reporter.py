@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import Callable
-from dataclasses import replace
 
 from reprieve_scheduler.dispatch.audit import audited_arguments
 from reprieve_scheduler.dispatch.dispatcher import as_shown, label_of
@@ -63,7 +62,8 @@ class Reporter:
             await self._remask(report)
         if masker.finds(value) or masker.finds(attachments):  # A large one would hold up every other call.
             value, attachments = await asyncio.to_thread(masker.data, [value, attachments])
-        stored = replace(self._output.snapshot(), value=value, attachments=attachments)
+        stored = self._output.snapshot()
+        stored.value, stored.attachments = value, attachments
         # Output that the result shows in full is not stored twice.
         text = self._output.take_unsent() if self._streamed or stored.omitted else ""
         async with self._turn:

@@ -71,7 +71,7 @@ class ShellExecutor(Executor):
         confinement, inside = (enclosure.confinement, enclosure.namespaces) if enclosure else (None, None)
         state, lacking = masked_values.restore(execution.shell, execution.output.masker)
         cwd = shell_state.cwd_of(state) or str(execution.workspace)
-        if shell_state.CWD in lacking or not (inside.stat(f"{cwd}/.") if inside else Path(cwd).is_dir()):
+        if shell_state.CWD in lacking or not (inside.stat(f"{cwd}/.") if inside else os.path.isdir(cwd)):
             # Running it somewhere else could do harm.
             secret = lacking.get(shell_state.CWD)
             cause = f"is named after {secret}, which this worker lacks" if secret else f"{cwd} is gone"
@@ -145,21 +145,21 @@ def _environment_for(
         base = ours | AT_TERMINAL | execution.variables() | unattended
     else:
         base = ours | execution.variables() | UNATTENDED
-    return shell_state.environment_of(
-        state, {name: value for name, value in base.items() if name not in wrapper.PROMPTS}
-    )
+    for name in wrapper.PROMPTS:
+        base.pop(name, None)
+    return shell_state.environment_of(state, base)
 
 
 class _LiveDirectory:
     def __init__(self, tree: Tree, started_in: str, masker: Masker) -> None:
-        self._tree, self._started_in, self._masker = tree, Path(started_in), masker
+        self._tree, self._started_in, self._masker = tree, started_in, masker
         self.known_to_run: str | None = started_in
         """None once the run has followed the command elsewhere. Ending where it began is then a change."""
 
     def hand_over(self) -> str | None:
         with suppress(psutil.Error):
             cwd = self._tree.pid and psutil.Process(self._tree.pid).cwd()
-            if cwd and Path(cwd) != self._started_in.resolve():
+            if cwd and Path(cwd) != Path(self._started_in).resolve():
                 self.known_to_run = None
                 change = shell_state.with_cwd(cwd)
                 masked_values.hide({}, change, self._masker)

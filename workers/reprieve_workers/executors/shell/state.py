@@ -63,7 +63,11 @@ def environment_of(state: State, base: dict[str, str]) -> dict[str, str]:
 
 
 def _inherited(state: State, base: dict[str, str]) -> dict[str, str]:
-    return {name: value for name, value in base.items() if EXPORTED + name not in state}
+    inherited = base.copy()
+    for field in state:
+        if field.startswith(EXPORTED):
+            inherited.pop(field.removeprefix(EXPORTED), None)
+    return inherited
 
 
 def name_of(field: str) -> str:

@@ -7,7 +7,6 @@ command. So the command is never quoted, and no limit on arguments applies. Bash
 
 import os
 import shlex
-import string
 import tempfile
 from contextlib import ExitStack
 from typing import BinaryIO
@@ -22,26 +21,36 @@ PROMPTS = ("PS1", "PS2")
 """A bash that is not interactive drops these from the environment it is given."""
 
 
-def _records(*commands: str) -> str:
+def _records(*commands: str, builtin: str = "builtin") -> str:
     """Each is written only if the one before it was, so that a NUL vouches for all that it follows."""
     # `builtin` keeps the command's own functions, such as one named printf, from being called instead.
-    return " && ".join(rf"builtin {command} && builtin printf '\0'" for command in commands)
+    return " && ".join(rf'{builtin} {command} && {builtin} printf "\0"' for command in commands)
+
+
+def _as_one_word(code: str) -> str:
+    """Bash copies a function word by word, when it defines it and at each call, and `declare -f` prints it.
+
+    This code is read once the command's aliases exist. So it has no keyword, and `builtin` has a backslash.
+    """
+    return f"builtin eval {shlex.quote(code)}"
 
 
 _LIMITS = ("umask", "ulimit -Sa", "ulimit -Ha")
-_NAMES = " ".join(f'"${{!{start}@}}"' for start in string.ascii_letters + "_")
+# Sets the arguments to every variable's name: `"${!a@}" "${!b@}"` and so on.
+_LIST_NAMES = r"""builtin set -B; builtin eval '\builtin set --' '"${!'{{a..z},{A..Z},_}'@}"'"""
 # Inside a function, locals hide globals. Once a global is read-only, `unset` removes only what hides it.
 # It is marked with `t` too, since a local may be read-only itself. The command's own EXIT trap may need
 # its locals, so this runs in a subshell.
 _UNCOVER_GLOBALS = (
-    f"for __reprieve_name in {_NAMES}; do __reprieve_ref=; "
+    f"{_LIST_NAMES}; for __reprieve_name; do __reprieve_ref=; "
     'builtin test -R "$__reprieve_name" && __reprieve_ref=-n; '
     'builtin declare -grt ${__reprieve_ref:+-n} "$__reprieve_name" && '
     'for __reprieve_frame in "${FUNCNAME[@]}"; do '
     'builtin unset "${__reprieve_ref:--v}" "$__reprieve_name" || builtin break; done; done'
 )
 _SETTINGS = _records(r"""printf '%s\0' "$3" "$__reprieve_cwd" "${DIRSTACK[@]:1}" """, *_LIMITS)
-_DEFINITIONS = _records("declare -px", "declare -p", "alias -p", "declare -F", "declare -f")
+_LISTINGS = ("declare -px", "declare -p", "alias -p", "declare -F", "declare -f")
+_DEFINITIONS = _as_one_word(_records(*_LISTINGS, builtin=r"\builtin") + r" || \builtin :")
 _FROM_A_FUNCTION = f"(builtin set +aeu +o posix; {_UNCOVER_GLOBALS}; {_DEFINITIONS})"
 # `$PWD` has the name that the command knows the directory by, unless the command has assigned to it.
 _FIND_CWD = "[[ ${PWD-} -ef . ]] && __reprieve_cwd=$PWD || __reprieve_cwd=${DIRSTACK-}"
