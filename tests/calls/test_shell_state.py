@@ -26,6 +26,7 @@ def test_cwd_and_variables_belong_to_the_run(client, run, tmp_path):
         "set -o posix",
         "set -T; trap 'echo step' DEBUG",
         "printf() { :; }; declare() { :; }; eval() { :; }; read() { :; }; alias shopt=false",
+        "alias builtin=false for=false if=false",
         "IFS=e; readonly name=1; PATH=/bin:/usr/bin",
     ],
 )

@@ -93,6 +93,22 @@ def test_after_a_burst_a_request_waits_for_others_and_a_lone_caller_soon_does_no
         assert asyncio.run(scenario()) == [[3], [3], [1], [1], [1, 1, 1]]
 
 
+def test_after_a_lone_request_the_next_goes_at_once_and_those_behind_it_together():
+    async def send(arguments):
+        sent.append(len(arguments))
+        await asyncio.sleep(0)
+        return [b"1"] * len(arguments)
+
+    async def scenario():
+        batches = Batches()
+        for count in (1, 4, 4):
+            await asyncio.gather(*(batches.answer("kind", ("request",), send) for _ in range(count)))
+
+    sent = []
+    asyncio.run(scenario())
+    assert sent == [1, 1, 3, 4]
+
+
 def test_requests_with_different_payloads_do_not_share_a_script(with_ledger, redis):
     async def scenario(ledger):
         await asyncio.gather(submit(ledger, 0), submit(ledger, 1, audited=b'"kept"'), submit(ledger, 2))

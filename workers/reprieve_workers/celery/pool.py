@@ -61,6 +61,7 @@ class RuntimePool(BasePool):  # type: ignore[misc]
 
     Making a message into one of Celery's requests would hold up its call, since the threads share one
     interpreter. So the call starts first, and Celery gets the message soon after, or before it is next asked.
+    A call that has ended by then is only counted.
     """
 
     limit: int
@@ -98,12 +99,11 @@ class RuntimePool(BasePool):  # type: ignore[misc]
             case {"headers": {"id": str(id)}} if id in state.revoked:
                 self.terminate_job(id)  # The ledger still has it queued.
             case {"headers": {"task": task, "id": str(id), "shadow": str(tool)}} if task == TASK:
-                self._do_chores()
                 self._in_slots.add(ticket := _Ticket(_queue_named(name)))
                 on_background = partial(self.on_celery_thread, partial(self._move_to_background, ticket))
                 on_done = partial(self._when_needed, partial(self._finish, ticket))
                 self._loop.call_soon_threadsafe(self._runtime.take, id, tool, name, on_background, on_done)
-                if len(self._in_slots) == 1:
+                if len(self._in_slots) <= 1 + len(self._chores):  # The others have ended.
                     self._let_claim_leave()
         self._untold.append((message, ticket))
 
@@ -119,9 +119,17 @@ class RuntimePool(BasePool):  # type: ignore[misc]
         self._do_chores()
         is_due = len(self._untold) >= at_least
         while is_due and self._untold:
-            message, self._told = self._untold.popleft()
+            message, ticket = self._untold.popleft()
+            if ticket and not self._is_held(ticket):
+                state.total_count[TASK] += 1
+                state.all_total_count[0] += 1
+                continue
+            self._told = ticket
             # Celery knows only the categories' queues and this one, which it never leaves.
             self._celery.consumer.connection.transport._deliver(message, self.own_queue)  # noqa: SLF001
+
+    def _is_held(self, ticket: _Ticket) -> bool:
+        return ticket in self._in_slots or ticket in self._placed
 
     def wake_intake(self, requests: int) -> None:
         asyncio.run_coroutine_threadsafe(self._runtime.wake_intake(requests), self._loop)
@@ -180,7 +188,7 @@ class RuntimePool(BasePool):  # type: ignore[misc]
         ticket, self._told = self._told, None
         # The id is in place of a pid, and comes back in terminate_job.
         accept_callback(args[1], ticket.taken_at if ticket else time.monotonic())
-        if ticket and (ticket in self._in_slots or ticket in self._placed):
+        if ticket and self._is_held(ticket):
             ticket.end_request = partial(callback, (False, None, 0.0))
         else:
             callback((False, None, 0.0))
