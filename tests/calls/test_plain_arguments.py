@@ -9,7 +9,14 @@ from reprieve_scheduler.dispatch.plain_arguments import plainly_fit
 
 RULES = [
     *(("type", kind) for kind in ("string", "integer", "number", "boolean", "null", "array")),
-    *[("minimum", 1), ("maximum", 1), ("minLength", 1), ("enum", ["a", 1]), ("pattern", "^a"), ("default", 0)],
+    *[
+        ("minimum", 1),
+        ("maximum", 1),
+        ("minLength", 1),
+        ("enum", ["a", 1]),
+        ("pattern", "^a"),
+        ("default", 0),
+    ],
     ("anyOf", [{"type": "integer", "minimum": 1}, {"type": "null"}]),
 ]
 VALUES = ["", "a", "b", 0, 1, 2, 0.5, True, False, None, [], {}]

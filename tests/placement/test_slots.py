@@ -4,6 +4,7 @@ from types import SimpleNamespace
 from unittest.mock import Mock
 
 import pytest
+from celery.worker import state
 
 from reprieve_workers.celery.pool import RuntimePool
 
@@ -19,7 +20,7 @@ def pool_of(slots, shares=()):
     def take(queue):
         """Returns what ends the call."""
         pool.take(queue, {"headers": {"task": "reprieve.call", "id": "call", "shadow": "tool"}})
-        return loop.call_soon_threadsafe.call_args.args[-1]
+        return [each for each in loop.call_soon_threadsafe.call_args_list if "call" in each.args][-1].args[-1]
 
     return pool, take, celery.hub.call_soon
 
@@ -63,3 +64,12 @@ def test_celery_is_given_every_message_but_never_while_one_is_being_read():
     assert deliver.call_count == 40
     pool.update_celery()
     assert deliver.call_count == 41
+
+
+def test_a_call_that_has_ended_is_counted_and_not_given_to_celery():
+    pool, take, _ = pool_of(2)
+    before = state.total_count["reprieve.call"], state.all_total_count[0]
+    take(SHELL)()
+    pool.update_celery()
+    assert not pool._celery.consumer.connection.transport._deliver.called
+    assert (state.total_count["reprieve.call"] - 1, state.all_total_count[0] - 1) == before

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import AsyncExitStack, contextmanager, suppress
-from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,6 +14,12 @@ from reprieve_scheduler.settings.unread import report_unread, unread_files
 
 if TYPE_CHECKING:
     from reprieve.client.blocking import Client
+
+
+def _load_client() -> None:
+    """That takes half as long as loading the worker, so both load at once."""
+    import_module("reprieve.client.blocking")
+    import_module("reprieve_scheduler.dispatch.schema_checks")
 
 
 @contextmanager
@@ -35,9 +40,7 @@ def private_stack(
     cleanup = AsyncExitStack()
 
     async def start() -> str:
-        # The client takes half as long to load as the worker does, so both load at once.
-        load_client = partial(import_module, "reprieve.client.blocking")
-        starting = running_stack(chosen, data=data, for_one_program=True, meanwhile=load_client)
+        starting = running_stack(chosen, data=data, for_one_program=True, meanwhile=_load_client)
         stack = await cleanup.enter_async_context(starting)
         if learning:
             from reprieve.stack.learning import keeping_learning

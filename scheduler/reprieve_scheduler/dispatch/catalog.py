@@ -70,7 +70,7 @@ class Catalog:
         if plainly_fit(args, self.tools[tool].parameters):
             return None
         if tool not in self._checkers:
-            # It is slow to load, and many programs never need it.
+            # It is slow to load, and a worker or a command seldom needs it.
             from reprieve_scheduler.dispatch.schema_checks import ArgumentChecker
 
             self._checkers[tool] = ArgumentChecker(self.tools[tool])

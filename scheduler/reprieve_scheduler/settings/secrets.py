@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterable
 from itertools import count
-from pathlib import Path
 
 from reprieve_policies.limits.rules import Rules, ToolRule
 from reprieve_scheduler.errors import SettingsError

@@ -28,8 +28,8 @@ if TYPE_CHECKING:
 
 
 def connect(settings: Settings, role: Role) -> Backend:
-    import_module("reprieve_scheduler.dispatch.schema_checks")  # Or the first call would wait for it.
     if role != "operator":  # A command makes one call at most, so it has no other callers to hold up.
+        import_module("reprieve_scheduler.dispatch.schema_checks")
         prepare_to_parse(Submitted, Notice, View)
     return RedisBackend(Connection(settings), Principal(role, settings.tenant))
 

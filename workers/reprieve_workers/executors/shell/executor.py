@@ -71,7 +71,8 @@ class ShellExecutor(Executor):
         confinement, inside = (enclosure.confinement, enclosure.namespaces) if enclosure else (None, None)
         state, lacking = masked_values.restore(execution.shell, execution.output.masker)
         cwd = shell_state.cwd_of(state) or str(execution.workspace)
-        if shell_state.CWD in lacking or not (inside.stat(f"{cwd}/.") if inside else os.path.isdir(cwd)):
+        is_there = inside.stat(f"{cwd}/.") if inside else os.path.isdir(cwd)  # noqa: PTH112 (Path is slower)
+        if shell_state.CWD in lacking or not is_there:
             # Running it somewhere else could do harm.
             secret = lacking.get(shell_state.CWD)
             cause = f"is named after {secret}, which this worker lacks" if secret else f"{cwd} is gone"
