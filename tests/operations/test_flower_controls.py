@@ -22,12 +22,12 @@ HIDE = "Object.defineProperty(document, 'hidden', {value: true, configurable: tr
 class Subject:
     worker: Worker
     jobs: dict
-    """One for each screen, and one more."""
+    """One for each screen, and two more."""
     pages: dict
     """By path, as they were while it was well."""
 
 
-def new_worker(stack, lease=1):
+def new_worker(stack, lease):
     return stack.worker("shell", "default", slots=2, lease=lease)
 
 
@@ -35,7 +35,7 @@ def new_worker(stack, lease=1):
 def stack(tmp_path_factory):
     settings = {"flower": {"password": "petals"}, "lost_after": 600, "max_jobs": 100}
     with Cluster(tmp_path_factory.mktemp("controls"), **settings) as stack:
-        stack.idle = [new_worker(stack)]
+        stack.idle = [new_worker(stack, lease=1)]  # The one to freeze. Flower starts beside a worker.
         stack.flower = start_flower(stack)
         yield stack
 
@@ -73,7 +73,7 @@ def rows(tab):
     return {row["hostname"]: row for row in tab.request.get("/workers?json=1").json()["data"]}
 
 
-def subject(stack, run, tab, jobs=(*SCREENS, "spare"), lease=1):
+def subject(stack, run, tab, jobs=(*SCREENS, "listed", "spare"), lease=4):
     """It has left the shell queue, so that the next worker gets the next jobs."""
     worker = stack.idle.pop() if stack.idle else new_worker(stack, lease)
     started = {
@@ -116,21 +116,26 @@ def watch(tab):
     tab.evaluate("delete document.hidden")
 
 
+def show(tab, pane):
+    for link in tab.locator(f"#worker-tab-{pane}:not(.active)").all():
+        link.click()
+
+
 def resize(tab, button, slots):
-    tab.get_by_role("tab", name="Pool").click()
+    show(tab, "pool")
     tab.get_by_label("Slots to add or remove").fill(str(slots))
     return toast(tab, tab.get_by_role("button", name=button))
 
 
 def leave(tab, queue):
-    tab.get_by_role("tab", name="Queues").click()
+    show(tab, "queues")
     button = tab.locator(f'[id="worker-cancel-consumer-reprieve.{queue}"]')
     expect(button).to_be_in_viewport()
     return toast(tab, button)
 
 
 def join(tab, queue):
-    tab.get_by_role("tab", name="Queues").click()
+    show(tab, "queues")
     tab.get_by_label("New consumer").fill(queue)
     return toast(tab, tab.get_by_role("button", name="Add", exact=True))
 
@@ -177,13 +182,7 @@ def test_the_list_shows_each_workers_state_and_calls(four, tab, run, screen, tmp
 def test_a_live_worker_obeys_and_its_page_shows_it(stack, four, tab, run, screen, tmp_path):
     live = four["live"]
     tab.goto(f"/worker/{live.worker.name}")
-    for button, slots, why in (
-        ("Grow", 100000, "cannot grow past 1,000 slots"),
-        ("Grow", -5, "must be 1 or more, not -5"),
-        ("Shrink", "", "give a whole number"),
-        ("Shrink", 2, "cannot take 2 of 2 slots"),
-    ):
-        assert why in resize(tab, button, slots)
+    assert "cannot grow past 1,000 slots" in resize(tab, "Grow", 100000)
     assert (resize(tab, "Grow", 3), slots_shown(tab)) == ("This worker has 5 slots", "5")
     until(lambda: noted(stack, live.worker)["slots"] == 5)
     command(tab, "pool/shrink", live.worker, n=1)
@@ -191,8 +190,6 @@ def test_a_live_worker_obeys_and_its_page_shows_it(stack, four, tab, run, screen
     assert (resize(tab, "Shrink", 2), slots_shown(tab)) == ("This worker has 2 slots", "2")
 
     watch(tab)
-    assert "always reads its own queue" in leave(tab, f"worker.{live.worker.name}")
-    assert "serves only reprieve.shell, " in join(tab, "git")
     assert "takes no more default calls" in leave(tab, "default")
     expect(tab.locator("#worker-queues tr:visible")).to_have_count(1)
     expect(tab.locator("#worker-state")).to_contain_text("Paused")
@@ -229,7 +226,7 @@ def test_a_draining_worker_says_so_and_its_jobs_can_be_stopped(stack, four, tab,
     ("name", "label", "why"),
     [("frozen", "Unresponsive", "it is frozen"), ("departed", "Offline", "has exited")],
 )
-def test_an_absent_worker_is_sent_nothing(stack, four, tab, screen, tmp_path, name, label, why):
+def test_an_absent_worker_is_sent_nothing(stack, four, tab, run, screen, tmp_path, name, label, why):
     absent = four[name]
     left_open(tab, absent)
     with stack.redis.pubsub(ignore_subscribe_messages=True) as commands:
@@ -248,13 +245,16 @@ def test_an_absent_worker_is_sent_nothing(stack, four, tab, screen, tmp_path, na
     expect(tab.locator("#worker-state")).to_contain_text(label)
     expect(tab.locator("main button, main table")).to_have_count(0)
     photograph(tab, tmp_path / name)
-    for _ in range(2):  # By the second time, the call is recorded as lost.
-        said, pid = terminate(stack, tab, absent, screen)
-        assert alive(pid) == (name == "frozen")
+    first, pid = terminate(stack, tab, absent, screen)
+    assert run.wait(absent.jobs[screen].id, 30).status == "lost" and alive(pid) == (name == "frozen")
+    for said in (first, tab.request.post(f"/api/task/revoke/{absent.jobs[screen].id}").text()):
         assert ("may run until that worker is back" if alive(pid) else "had ended (lost)") in said
 
 
-def test_the_command_also_says_that_a_frozen_workers_call_may_run_on(stack, four):
+def test_jobs_and_the_command_also_say_that_a_frozen_workers_call_may_run_on(stack, four, tab):
+    tab.goto("/jobs")
+    button = tab.locator(f"#call-{four['frozen'].jobs['listed'].id}").get_by_role("button", name="Cancel")
+    assert "may run until that worker is back" in toast(tab, button)
     job = four["frozen"].jobs["spare"]
     assert "may run until that worker is back" in stack.command("cancel", job.id, "--run", job.run).stdout
 
@@ -304,10 +304,15 @@ def test_controls_that_cannot_work_are_not_shown_and_are_refused(four, tab):
         f"task/rate-limit/reprieve.call?workername={name}&ratelimit=1": "set rate",
         f"worker/pool/restart/{name}": "no pool of processes",
         f"worker/pool/autoscale/{name}?min=1&max=2": "does not scale itself",
+        f"worker/pool/grow/{name}?n=-5": "must be 1 or more, not -5",
+        f"worker/pool/shrink/{name}?n=2": "cannot take 2 of 2 slots",
+        f"worker/queue/cancel-consumer/{name}?queue=reprieve.worker.{name}": "always reads its own queue",
+        f"worker/queue/add-consumer/{name}?queue=git": "serves only reprieve.shell, ",
         "task/send-task/reprieve.call": "would never run",
     }.items():
         answer = tab.request.post(f"/api/{route}")
         assert answer.status == 403 and words in answer.text()
+    assert "give a whole number" in tab.request.post(f"/api/worker/pool/grow/{name}?n=").text()
     assert "there is no call" in tab.request.post("/api/task/revoke/any").json()["message"]
     unknown = tab.request.get("/worker/<b>any")
     assert unknown.status == 404 and "&lt;b&gt;any" in unknown.text() and "<b>" not in unknown.text()

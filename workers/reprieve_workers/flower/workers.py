@@ -92,8 +92,9 @@ class WorkerPage(BaseHandler):  # type: ignore[misc]
                 await inspector.inspect(name)
             if inspector.workers[name].keys() >= set(inspector.inspect_methods):
                 facts = self.application.workers[name] = inspector.workers[name]
-            else:
-                state = "silent"
+            else:  # It may have left while it was asked.
+                state = (await worker_states(self)).get(name, "offline")
+                state = state if state in ABSENT else "silent"
         self.set_status(404 if state == "unknown" else 200)
         self.set_header("Cache-Control", "no-store")
         template = "worker.html" if facts else "absent_worker.html"
