@@ -37,7 +37,7 @@ def _time_long_run(stack, url, last):
                 page.goto(f"/runs/{last.run}?call={last.id}")
                 assert f"of {CALLS:,}" in page.locator("footer").inner_text()
 
-            page.goto("/runs")  # Where an operator comes from, so Flower's static files are cached.
+            page.goto("/runs")  # The first page pays for starting Chromium. None is helped by a cache.
             _show_timings(f"a run of {CALLS:,} calls, loaded in Chromium", open_run, pause=0)
 
 
