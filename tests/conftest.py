@@ -1,5 +1,6 @@
 import gc
 import os
+import re
 import signal
 from contextlib import ExitStack, closing
 
@@ -40,9 +41,12 @@ def pytest_collection():
 class _BySharedStack(LoadScopeScheduling):
     """Gives a process a whole file, or all the files that share costly servers, so that those start once."""
 
-    TOGETHER = ("adapters/", "api/", "mcp_server/", "operations/test_flower", "sandbox/", "tenants/")
+    TOGETHER = ("adapters/", "api/", "mcp_server/", "operations/test_flower", "tenants/")
+    SANDBOX_SITE = re.compile(r"tests/sandbox/.*?((?:root|user)-(?:namespaces|landlock))")
 
     def _split_scope(self, nodeid):
+        if site := self.SANDBOX_SITE.match(nodeid):
+            return site[1]
         file = nodeid.removeprefix("tests/").partition("::")[0]
         return next(filter(file.startswith, self.TOGETHER), file)
 

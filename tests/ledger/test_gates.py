@@ -7,10 +7,12 @@ import pytest
 
 from reprieve_policies.limits.gates import gates_for
 from reprieve_policies.limits.rules import Rules
+from reprieve_scheduler.ledger.keys import key
 from reprieve_scheduler.ledger.messages import Report
+from reprieve_scheduler.ledger.records import CallRecord
 from reprieve_scheduler.results.job_state import activity
 from reprieve_scheduler.results.outcome import outcome_from
-from tests.ledger.scripted import MAX_QUEUE, ScriptedLedger
+from tests.ledger.scripted import MAX_QUEUE, ScriptedLedger, parse_exactly
 from tests.ledger.test_routing import join, leave
 from tests.ledger.test_shares import MANY, in_small_scripts
 
@@ -251,10 +253,12 @@ def test_random_histories_keep_every_limit_and_strand_no_call(ledger):
             del waiting[id]
         elif action == "wait" and n % 3 == 0:
             ledger.sweep(1, ledger.workers)
-        waiting = {id: tool for id, tool in waiting.items() if not ledger.record(id).finished}
+        stored = ledger.redis.hgetall(key("store", "blue")) | ledger.redis.hgetall(key("store", "green"))
+        records = {id: parse_exactly(CallRecord, stored[id]) for id in waiting}
+        waiting = {id: tool for id, tool in waiting.items() if not records[id].finished}
         placed = running | {id: waiting[id] for id in sent(ledger)}
         tools, recent = list(placed.values()), sum(ledger.now - each < 2 for each in starts)
-        held = {id: ledger.record(id) for id in waiting.keys() - placed.keys()}
+        held = {id: records[id] for id in waiting.keys() - placed.keys()}
         kept = [gate.name for call in held.values() for gate in call.gates[: call.permits_kept or 0]]
         room = {
             "tenant:blue": 2 - sum(id.endswith("blue") for id in placed),

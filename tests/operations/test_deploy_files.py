@@ -6,10 +6,8 @@ import signal
 import subprocess
 import sys
 
-import kubernetes_validate
 import pytest
 import yaml
-from cloudcoil.models.keda.v1alpha1 import ScaledObject
 
 from reprieve_scheduler.settings.model import Settings
 from tests.support.cluster import REPRIEVE, ROOT, run_to_end, until
@@ -53,8 +51,16 @@ def test_an_alert_fires_when_the_exporter_dies(tmp_path):
     check_rules(tmp_path, input_series=series, alert_rule_test=checks)
 
 
+def check_against_kubernetes(manifest):
+    import kubernetes_validate  # It and KEDA's models take a second, and every process collects this file.
+
+    kubernetes_validate.validate(manifest, "1.33", strict=True)
+
+
 def test_the_manifest_fits_the_schemas_of_kubernetes_and_keda():
-    kubernetes_validate.validate(DEPLOYMENT, "1.33", strict=True)
+    from cloudcoil.models.keda.v1alpha1 import ScaledObject
+
+    check_against_kubernetes(DEPLOYMENT)
     # The model drops a field that it does not know, so a misspelt one shows as a difference.
     assert ScaledObject.model_validate(SCALER).model_dump(by_alias=True, exclude_unset=True) == SCALER
     assert SCALER["spec"]["scaleTargetRef"]["name"] == DEPLOYMENT["metadata"]["name"]
@@ -63,7 +69,7 @@ def test_the_manifest_fits_the_schemas_of_kubernetes_and_keda():
 def test_the_patch_for_namespaces_fits_the_schema_and_names_the_container():
     patch = yaml.safe_load((ROOT / "deploy/kubernetes/namespaces.patch").read_text())
     patched = DEPLOYMENT | {"spec": DEPLOYMENT["spec"] | patch["spec"]}
-    kubernetes_validate.validate(patched, "1.33", strict=True)
+    check_against_kubernetes(patched)
     assert patch["spec"]["template"]["spec"]["containers"][0]["name"] == POD["containers"][0]["name"]
 
 
