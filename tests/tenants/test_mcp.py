@@ -1,7 +1,5 @@
-import fastmcp
 import httpx2
 import pytest
-from fastmcp_tasks import call_tool_task
 from mcp import MCPError
 
 from tests.mcp_server.conftest import TOKEN, calls_in, ended, over_http, text_of
@@ -64,6 +62,10 @@ async def test_anothers_job_is_like_one_that_does_not_exist(url):
 
 
 async def test_anothers_task_cannot_be_read_or_cancelled(url):
+    # They take a second to import, and every process collects this file.
+    import fastmcp
+    from fastmcp_tasks import call_tool_task
+
     async with (
         fastmcp.Client(url, auth=TOKENS["blue"]) as blue,
         fastmcp.Client(url, auth=TOKENS["green"]) as green,
