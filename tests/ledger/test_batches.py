@@ -84,12 +84,12 @@ def test_after_a_burst_a_request_waits_for_others_and_a_lone_caller_soon_does_no
         return sent
 
     async def scenario():
-        batches = Batches(0.4)
+        batches = Batches()
         turns = [(0, 0, 0), (0, 3, 6), (0,), (0,), (0, 3, 6)]
         return [await sizes(batches, *each) for each in turns]
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("reprieve_scheduler.ledger.batches._WAIT_FOR_EACH", 0.2)
+        patch.setattr("reprieve_scheduler.ledger.batches._LONGEST_WAIT", 0.2)
         assert asyncio.run(scenario()) == [[3], [3], [1], [1], [1, 1, 1]]
 
 
@@ -100,7 +100,7 @@ def test_after_a_lone_request_the_next_goes_at_once_and_those_behind_it_together
         return [b"1"] * len(arguments)
 
     async def scenario():
-        batches = Batches(0.4)
+        batches = Batches()
         for count in (1, 4, 4):
             await asyncio.gather(*(batches.answer("kind", ("request",), send) for _ in range(count)))
 

@@ -20,7 +20,7 @@ def pool_of(slots, shares=()):
     def take(queue):
         """Returns what ends the call."""
         pool.take(queue, {"headers": {"task": "reprieve.call", "id": "call", "shadow": "tool"}})
-        return [each for each in loop.call_soon_threadsafe.call_args_list if "call" in each.args][-1].args[-1]
+        return loop.call_soon_threadsafe.call_args.args[-1]
 
     return pool, take, celery.hub.call_soon
 

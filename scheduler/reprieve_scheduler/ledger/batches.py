@@ -15,7 +15,7 @@ Send = Callable[[Arguments], Awaitable[list[bytes]]]
 
 _Followers = dict["asyncio.Future[bytes | None]", Arguments]
 _MOST_FOLLOWERS = 15
-_WAIT_FOR_EACH = 0.002
+_LONGEST_WAIT = 0.002
 
 
 class Batches:
@@ -25,8 +25,7 @@ class Batches:
     While requests come one at a time, each goes at once.
     """
 
-    def __init__(self, longest_wait: float) -> None:
-        self._longest_wait = longest_wait
+    def __init__(self) -> None:
         self._forming: dict[Hashable, tuple[_Followers, asyncio.Future[None]]] = {}
         self._expected: dict[Hashable, int] = {}
         self._lone: set[Hashable] = set()
@@ -50,9 +49,8 @@ class Batches:
     async def _gather(self, kind: Hashable, followers: _Followers) -> None:
         gathered, expected = asyncio.get_running_loop().create_future(), self._expected.get(kind, 0)
         batch = self._forming[kind] = (followers, gathered)
-        seconds = min(expected * _WAIT_FOR_EACH, self._longest_wait)
         try:
-            await (asyncio.wait([gathered], timeout=seconds) if expected else asyncio.sleep(0))
+            await (asyncio.wait([gathered], timeout=_LONGEST_WAIT) if expected else asyncio.sleep(0))
         finally:
             if self._forming.get(kind) is batch:
                 del self._forming[kind]

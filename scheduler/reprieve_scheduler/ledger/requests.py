@@ -23,8 +23,6 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _BULK_BYTES = 2**15
-# The longest that a request waits for others to share its script. A claim holds a slot meanwhile.
-_BATCH_WAITS = {"submit": 0.006, "claim": 0.002, "finish": 0.006}
 
 # A caller is told that these are done only once a failover cannot undo them.
 _ABOUT_RUNS = {"start_run", "begin_step", "spend", "land", "store_landing", "close_run"}
@@ -40,7 +38,7 @@ class Requests:
         # A worker's heartbeats must not wait behind a large result, large arguments or a WAIT.
         self._bulk, self._claims = self.link.branch(), self.link.branch()
         self.replicas = Replicas(self.link, settings, key("replicated"))
-        self._batches = {script: Batches(seconds) for script, seconds in _BATCH_WAITS.items()}
+        self._batches = Batches()
         self._reported = RecentWrites()
         self._undelivered: dict[str, str] = {}
         self._received: set[str] = set()
@@ -62,7 +60,7 @@ class Requests:
         is_large = size_of(arguments) > _BULK_BYTES
         is_bulk = is_large and script in ("progress", "append_output", "finish")
         link = self._bulk if is_bulk else self._claims if script == "claim" else self.link
-        batches = None if is_large else self._batches.get(script)
+        batches = self._batches if script in ("submit", "claim", "finish") and not is_large else None
 
         async def ask(seconds: float) -> T:
             return parse(answer, await run_script(link, script, arguments, seconds, batches))

@@ -1,7 +1,6 @@
 """The Celery pool: hands each message to the runtime, and accounts for slots and background places."""
 
 import asyncio
-import threading
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Sequence
@@ -21,7 +20,6 @@ from reprieve_workers.runtime.runtime import Runtime
 _UPDATE_EVERY = 0.2
 _MOST_UNTOLD = 16
 _MOST_SLOTS = 1000
-_HEAD_START = 0.001
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,16 +101,7 @@ class RuntimePool(BasePool):  # type: ignore[misc]
                 on_background = partial(self.on_celery_thread, partial(self._move_to_background, ticket))
                 on_done = partial(self._when_needed, partial(self._finish, ticket))
                 self._loop.call_soon_threadsafe(self._runtime.take, id, tool, name, on_background, on_done)
-                if len(self._in_slots) <= 1 + len(self._chores):  # The others have ended.
-                    self._let_claim_leave()
         self._untold.append((message, ticket))
-
-    def _let_claim_leave(self) -> None:
-        """Celery then asks for the next message while Redis works, rather than holding up this one."""
-        sent = threading.Lock()
-        sent.acquire()
-        self._loop.call_soon_threadsafe(self._loop.call_soon, sent.release)
-        sent.acquire(timeout=_HEAD_START)
 
     def update_celery(self, at_least: int = 0) -> None:
         """Call it only from Celery's loop: a channel that is closing may still bring messages."""
