@@ -66,6 +66,7 @@ def alike(calls):
 THREE_FILES = [call(0, 1), call(1, 1), refused(2, "step_call_cap")]
 BEHIND_ONE_SLOT = [call(at, 3, submitted=0) for at in (15, 35, 55)]
 STEADY = [call(at, 4) for at in range(10, 100, 5)]
+FAILING = [each._replace(status="failed") for each in STEADY]
 EVEN_STEPS = [step(at, 5, 1) for at in range(10, 100, 5)]
 WORKING = Stop("working", "hard")
 JOB = call(5, 95, status="cancelled", promoted_by="soft")
@@ -112,6 +113,13 @@ CASES = {
     "calls after a landing": (run([refused(60)], clock=None, landed=50), None),
     "calls after the tokens ran out": (run([refused(60, "run_token_cap")], clock="run_token_cap"), LONG),
     "one call over and over": (run([call(at, 1, fingerprint="a") for at in range(9)]), THRASHING),
+    "a guess at each step": (run([call(at, 1, status="failed") for at in range(5)]), THRASHING),
+    "five of the same call": (run(alike(STEADY[:5])), THRASHING),
+    "failing tests after each edit": (run([*STEADY[1:], *alike(FAILING)]), LONG),
+    "calls still queued at the wall": (
+        run([call(0, 50), call(50, 50, submitted=0), refused(0, "insufficient_budget", ended=100)]),
+        STARVED,
+    ),
     "tests after each edit": (run([*STEADY, *(call(at, 1, fingerprint="a") for at in range(18))]), LONG),
     "one slow call at a step's deadline": (run(steps=[step(0, 60, 1, "step_deadline")]), LONG),
     "one capped step among many": (run(steps=[step(0, 2, 5, "step_call_cap"), *EVEN_STEPS]), LONG),

@@ -36,7 +36,7 @@ REMEDIES = {
     "the landing with start_run(resume=).",
 }
 
-_MANY_REPEATS = 5
+_MANY_REPEATS, _MANY_FAILURES, _FAILING_SHARE = 4, 5, 0.75
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ def diagnose(run: Run) -> Diagnosis | None:
     if found:
         return found
     if run.clock:
-        return _repeating(calls) or _long(run, calls)
+        return _repeating(calls) or _failing(calls) or _long(run, calls)
     return _queued(run, expired) if (expired := _expired_in_queue(calls)) else None
 
 
@@ -166,6 +166,15 @@ def _repeating(calls: list[Call]) -> Diagnosis | None:
     return Diagnosis(THRASHING, f"the same {label} call was made {times} times, out of {len(calls)} calls")
 
 
+def _failing(calls: list[Call]) -> Diagnosis | None:
+    """Tests that fail after each edit are half the calls, or more, so guessing must fail nearly always."""
+    failed = [call.label for call in calls if call.status == "failed"]
+    if len(failed) < _MANY_FAILURES or len(failed) <= _FAILING_SHARE * len(calls):
+        return None
+    [(label, _)] = Counter(failed).most_common(1)
+    return Diagnosis(THRASHING, f"{len(failed):,} of {len(calls):,} calls failed, most often {label}")
+
+
 def _expired_in_queue(calls: list[Call]) -> list[Call]:
     return [call for call in calls if call.clock and call.clock.startswith("queue:")]
 
@@ -174,7 +183,12 @@ def _waited(run: Run, calls: list[Call]) -> Diagnosis | None:
     expired = _expired_in_queue(calls)
     if expired and len(expired) >= TELLING_SHARE * len(calls):
         return _queued(run, expired)
-    if run.clock == "run_wall_clock" and queue_delay(calls, run.started, run.stopped) > _length(run) / 2:
+    if run.clock != "run_wall_clock":
+        return None
+    half = _length(run) / 2
+    # The delay leaves out the work of calls that never started, so those are counted too.
+    stranded = sum(call.started is None and call.ended - call.submitted > half for call in calls)
+    if stranded > TELLING_SHARE * len(calls) or queue_delay(calls, run.started, run.stopped) > half:
         return _queued(run, calls)
     return None
 

@@ -25,7 +25,10 @@ _LOOPS = {
     "spinning": "It was spinning: it used CPU, with no output, I/O or new memory.",
     "polling": "It was polling: it slept and woke, printing nothing new.",
 }
-_UNSEEN = "It showed no work, and no cause was seen. Run it by hand; if it is only slow, give it longer."
+_UNSEEN = (
+    "It showed no work, and what it waited on was not seen. For Python, the run's page in Flower may have "
+    "the line. If it is only slow, give it longer."
+)
 
 
 def awaited(call: Call) -> str | None:
