@@ -70,7 +70,7 @@ def test_a_token_whose_url_is_forgotten_runs_nothing_here(only_a_url, shared, tm
     with Client(shared.url) as client:
         assert client.tools()
     del only_a_url["REPRIEVE_URL"]
-    for command in ("mcp", "jobs"):
+    for command in ("mcp", "jobs", "report"):
         done = run_to_end([*REPRIEVE, command], tmp_path, only_a_url | {"REPRIEVE_REDIS_URL": shared.url})
         assert done.returncode == 2 and "token needs a url" in done.stderr
 

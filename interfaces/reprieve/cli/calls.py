@@ -191,11 +191,13 @@ def _stop(how: Callable[[Run, str], Outcome], id: str, run: str | None, as_json:
     _show(outcome, as_json)
     if not outcome.done:
         raise typer.Exit(Exit.NOT_FINISHED)
+    if outcome.status == "lost":  # No worker saw it end.
+        raise typer.Exit(Exit.OTHER_FINAL)
 
 
 @app.command()
 def cancel(id: CallArgument, run: RunOption = None, as_json: AsJson = False) -> None:
-    """Stop a call and all its processes. Exits 0 once it has ended."""
+    """Stop a call and all its processes. Exits 0 once it has ended, or 1 if it is lost and may run on."""
     _stop(Run.cancel, id, run, as_json)
 
 

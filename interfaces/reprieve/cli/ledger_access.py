@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
+from reprieve.client.async_client import require_url_for_token
 from reprieve_scheduler.dispatch.connection import Connection
 from reprieve_scheduler.errors import Unreachable, UsageError
 from reprieve_scheduler.settings.model import Settings
@@ -12,7 +13,7 @@ T = TypeVar("T")
 
 
 def settings_with_redis() -> Settings:
-    settings = Settings()
+    require_url_for_token(settings := Settings())
     try:
         settings.address()
     except Unreachable:
