@@ -256,7 +256,15 @@ def test_jobs_and_the_command_also_say_that_a_frozen_workers_call_may_run_on(sta
     button = tab.locator(f"#call-{four['frozen'].jobs['listed'].id}").get_by_role("button", name="Cancel")
     assert "may run until that worker is back" in toast(tab, button)
     job = four["frozen"].jobs["spare"]
-    assert "may run until that worker is back" in stack.command("cancel", job.id, "--run", job.run).stdout
+    done = stack.command("cancel", job.id, "--run", job.run)
+    assert "may run until that worker is back" in done.stdout and done.returncode == 1
+
+
+def test_the_api_gives_no_old_figures_of_an_absent_worker(four, tab):
+    for query in ("", "?refresh=1"):
+        listed = tab.request.get(f"/api/workers{query}").json()
+        assert [name for name in four if four[name].worker.name in listed] == ["draining", "live"]
+    assert tab.request.get(f"/api/workers?workername={four['frozen'].worker.name}").status == 503
 
 
 def test_shut_down_asks_first_and_the_page_follows_the_worker_out(stack, four, tab, run, screen):

@@ -25,7 +25,7 @@ _WAITS = {
     "pipe": "waits for a pipe",
     "network": "waits for the network",
     "timer": "waits for a timer",
-    "other": "waits for something else",
+    "other": "is idle",
     "spinning": "is spinning: CPU, with no output, I/O or new memory",
     "polling": "is polling: it sleeps and wakes, printing nothing new",
 }

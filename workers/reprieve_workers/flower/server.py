@@ -51,6 +51,7 @@ def _routes(path: Callable[[str], str]) -> list[url]:
         url(path("/broker"), handlers.BrokerPage),
         url(path("/(?:workers)?"), workers.WorkersPage),
         url(path("/worker/(.+)"), workers.WorkerPage),
+        url(path("/api/workers"), workers.WorkerFacts),
         url(path(f"/api/worker/({'|'.join(controls.COMMANDS)})/(.+)"), controls.CommandWorker),
         url(path("/metrics"), handlers.PrivateMetrics),
         url(path("/api/queues/length"), handlers.QueueLengths),

@@ -13,7 +13,8 @@ _AMENDMENTS = {
     "base.html": {
         "</head>": """<link rel="stylesheet" href="{{ reverse_url('asset', 'style.css') }}">
             <link rel="stylesheet" href="{{ reverse_url('asset', 'runs.css') }}"></head>""",
-        "</body>": """<script src="{{ reverse_url('asset', 'controls.js') }}"></script></body>""",
+        "</body>": """<script src="{{ reverse_url('asset', 'common.js') }}"></script>
+            <script src="{{ reverse_url('asset', 'controls.js') }}"></script></body>""",
     },
     "navbar.html": {_MENU: _MENU + "{% include menu_item.html %}"},
     # The script fills the table, with the ledger's states.

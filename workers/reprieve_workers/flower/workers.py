@@ -1,12 +1,14 @@
 """The Workers list and a worker's page. Celery knows only that a worker is heard: the ledger knows more."""
 
 import asyncio
+import time
 from typing import Any
 
+from flower.api.workers import ListWorkers
 from flower.inspector import Inspector
 from flower.views import BaseHandler
 from flower.views.workers import WorkersView
-from tornado.web import RequestHandler, authenticated
+from tornado.web import HTTPError, RequestHandler, authenticated
 
 from reprieve_scheduler.ledger.keys import key
 from reprieve_workers.celery.app import SOFTWARE
@@ -77,6 +79,28 @@ class WorkersPage(WorkersView):  # type: ignore[misc]
                 is_ours = row.get("sw_ident") in (None, SOFTWARE)
                 corrected.append(row | {"active": self._held[name]} if is_ours else row)
         return corrected
+
+
+class WorkerFacts(ListWorkers):  # type: ignore[misc]
+    """Flower's API would give a worker's last answer for ever, even as the result of a refresh."""
+
+    @authenticated
+    async def get(self) -> None:
+        self._states = await worker_states(self)
+        self._oldest = time.time() if self.get_argument("refresh", default=False, type=bool) else 0
+        await super().get()
+
+    def write(self, chunk: Any) -> None:
+        if isinstance(chunk, dict) and not self.get_argument("status", default=False, type=bool):
+            chunk = {
+                name: facts
+                for name, facts in chunk.items()
+                if self._states.get(name, "unknown") not in ABSENT
+                and facts.get("timestamp", 0) >= self._oldest
+            }
+            if not chunk and (name := self.get_argument("workername", None)):
+                raise HTTPError(503, "%s is not answering, so it has no figures", name)
+        super().write(chunk)
 
 
 class WorkerPage(BaseHandler):  # type: ignore[misc]

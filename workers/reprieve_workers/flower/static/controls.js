@@ -2,27 +2,13 @@
 "use strict";
 
 (() => {
-  const WATCH_MS = 1000, GIVE_UP_MS = 15000;
+  const WATCH_MS = 1000;
   // These outlast a redraw, with what was typed in them and Flower's listeners.
   const KEPT = ["#pool-size", "#add-consumer-name", ".worker-tabs-nav", ".task-uuid-copy", ".task-traceback-copy"];
   const find = (selector) => document.querySelector(selector);
   const root = `/${find("#url_prefix").value}/`.replace(/\/+/g, "/");
   const worker = find("#workername")?.textContent, call = find("#taskid")?.textContent;
   let newest = 0;
-
-  // An address that holds a login cannot be fetched, and the origin never holds one.
-  const ask = (path, options) => fetch(location.origin + path, {...options, signal: AbortSignal.timeout(GIVE_UP_MS)});
-
-  // Bad news stays until it is closed.
-  function tell(text, kind) {
-    const note = $(`<div class="toast border-0 text-bg-${kind}" role="status"><div class="d-flex">
-      <div class="toast-body text-break"></div>
-      <button type="button" class="btn-close me-2 m-auto flex-shrink-0" data-bs-dismiss="toast" aria-label="Close"></button>
-    </div></div>`);
-    note.find(".toast-body").text(text);
-    find("#toast-container").replaceChildren(note[0]);
-    new bootstrap.Toast(note[0], {autohide: kind === "success"}).show();
-  }
 
   // Answers whether the page is now up to date.
   async function redraw() {
@@ -41,19 +27,7 @@
 
   async function send(route, target, fields, question) {
     if (question && !confirm(question)) return;
-    let text = "Flower did not answer, so this may or may not have been done.", kind = "danger";
-    try {
-      const body = new URLSearchParams(fields);
-      const answer = await ask(`${root}api/${route}/${encodeURIComponent(target)}`, {method: "POST", body});
-      if (answer.ok) {
-        const {message, stopped} = await answer.json();
-        [text, kind] = [message, stopped === false ? "warning" : "success"];
-      } else {
-        text = await answer.text() || `Flower answered with status ${answer.status}.`;
-      }
-    } catch {
-      // The text already says so.
-    }
+    const [text, kind] = await post(`${root}api/${route}/${encodeURIComponent(target)}`, fields);
     if (kind === "success") await redraw();
     tell(text, kind);
   }
@@ -86,6 +60,7 @@
     if (button.ariaBusy) return;
     $(".dropdown-toggle.show").dropdown("hide");
     button.ariaBusy = "true";
+    find("#toast-container").replaceChildren();
     await ACTIONS[selector](button);
     button.ariaBusy = null;
   }, true);

@@ -6,9 +6,6 @@ const REFRESH_MS = 2000, GIVE_UP_MS = 8000, TYPING_MS = 200;
 const byId = (id) => document.getElementById(id);
 let timer, newest = 0;
 
-// An address that holds a login cannot be fetched, and the origin never holds one.
-const ask = (path, method) => fetch(location.origin + path, {method, signal: AbortSignal.timeout(GIVE_UP_MS)});
-
 // Nodes that have not changed stay, so that a refresh loses no focus, selection or click. Rows are matched by id.
 function update(shown, fresh) {
   const wanted = [...(fresh.tagName === "TBODY" ? fresh.children : fresh.childNodes)];
@@ -39,7 +36,8 @@ async function refresh() {
   const mine = ++newest;
   let page, cause = "Flower is not answering";
   try {
-    const answer = await ask(location.pathname + location.search, "GET"), text = await answer.text();
+    const answer = await ask(location.pathname + location.search, {signal: AbortSignal.timeout(GIVE_UP_MS)});
+    const text = await answer.text();
     page = new DOMParser().parseFromString(text, "text/html");
     cause = answer.headers.get("Content-Type") === "text/plain" ? text : `Flower answered with status ${answer.status}`;
   } catch {
@@ -61,28 +59,10 @@ function goOn() {
   if (!document.hidden) timer = setTimeout(refresh, REFRESH_MS);
 }
 
-// Bad news stays until it is clicked.
-function toast(text, kind) {
-  const note = element("div", `toast toast-body border-0 text-bg-${kind}`, text);
-  byId("toast-container").append(note);
-  note.addEventListener("hidden.bs.toast", () => note.remove());
-  const shown = new bootstrap.Toast(note, {autohide: kind === "success"});
-  note.addEventListener("click", () => shown.hide());
-  shown.show();
-}
-
 document.addEventListener("click", async ({target}) => {
   // Rows move as calls end, so the question names the one that was hit.
   if (!target.dataset.post || !confirm(target.dataset.question)) return;
-  try {
-    const answer = await ask(target.dataset.post, "POST");
-    if (answer.ok) {
-      const {message, stopped} = await answer.json();
-      toast(message, stopped === false ? "warning" : "success");
-    } else toast(`It may not have been done. ${await answer.text()}`, "danger");
-  } catch {
-    toast("It may not have been done. Flower is not answering.", "danger");
-  }
+  tell(...await post(target.dataset.post, {}, "It may not have been done. "));
   refresh();
 });
 
