@@ -7,7 +7,6 @@ import time
 from contextlib import suppress
 
 from reprieve_scheduler.errors import StoreError, Unreachable
-from reprieve_scheduler.ledger.keys import key
 from reprieve_scheduler.ledger.store import Ledger
 from reprieve_scheduler.settings.model import Settings
 from reprieve_scheduler.storage.parcels import TRANSFERS
@@ -46,9 +45,8 @@ async def sweep_transfers(store: Store, ledger: Ledger, retention: float) -> Non
     """A run that this Redis does not know may be another installation's, so only its age counts."""
     found = await detached(store.entries, TRANSFERS)
     entries = [(each, each.key.split("/")[1]) for each in found if "/" in each.key]
-    runs = {run for _, run in entries}
-    runs -= {state.run.id for state in await ledger.read_runs(list(runs))}  # These are open.
-    closed = {run for run in runs if await ledger.command("EXISTS", key("run", run))}
+    states = await ledger.read_runs(list({run for _, run in entries}))
+    closed = {state.run.id for state in states if state.run.closed}
     for entry, run in entries:
         if time.time() - entry.touched > (_STILL_READ_FOR if run in closed else max(retention, 3600)):
             await detached(store.delete, entry.key)
