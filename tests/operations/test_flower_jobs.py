@@ -217,7 +217,7 @@ def test_another_site_can_neither_use_a_control_nor_frame_one(stack, page, run, 
 
 def test_the_page_and_the_tasks_are_right_after_a_restart_and_an_outage(stack, page, run, tmp_path):
     ending = running(run, run.call("shell", gated(after="touch ended"), background=True))
-    lasting = running(run, sh(run, f"sleep 600 # {MARKUP}", background=True))
+    lasting = running(run, sh(run, f"sleep 600 # {MARKUP} {stack.password}", background=True))
     page.goto("jobs")
     listed(page, ending, lasting)
     stack.flower.stop(signal.SIGTERM)
@@ -226,7 +226,8 @@ def test_the_page_and_the_tasks_are_right_after_a_restart_and_an_outage(stack, p
     port = urlsplit(stack.flower.url).port
     stack.flower = start_flower(stack, port, flower=FLOWER | {"show_commands": True})
     listed(page, ending, lasting)
-    expect(row(page, lasting).locator("code")).to_have_text(f"sleep 600 # {MARKUP}")
+    expect(row(page, lasting).locator("code")).to_contain_text(f"sleep 600 # {MARKUP} [secret ")
+    assert stack.password not in page.content() + page.request.get(f"runs/{run.id}").text()
     facts = until(lambda: task(page, ending))
     assert (facts["state"], facts["name"], facts["worker"]) == ("STARTED", "shell [job]", ending.worker)
     assert "'agent': 'builder'" in facts["kwargs"]

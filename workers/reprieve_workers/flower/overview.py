@@ -12,7 +12,9 @@ from reprieve_scheduler.dispatch.listing import UnfinishedCall, unfinished_calls
 from reprieve_scheduler.dispatch.offers import read_catalog
 from reprieve_scheduler.errors import Unreachable
 from reprieve_scheduler.ledger.store import Ledger
+from reprieve_scheduler.masking import Masker
 from reprieve_scheduler.settings.model import Settings
+from reprieve_scheduler.settings.secrets import CurrentMasker
 
 T = TypeVar("T")
 
@@ -63,6 +65,7 @@ class Overviews:
         self._ledger, self._settings = ledger, settings
         self._reading: asyncio.Task[Overview] | None = None
         self._begun = 0.0
+        self.masker = CurrentMasker(settings)
 
     async def fleet(self) -> Fleet:
         return await read_fleet(self._ledger, await read_catalog(self._ledger, self._settings.rules()))
@@ -77,11 +80,17 @@ class Overviews:
 
     async def _read(self) -> Overview:
         fleet, calls = await self.fleet(), await unfinished_calls(self._ledger, with_waits=False)
-        return Overview(fleet, [_row(call, self._settings.flower.show_commands) for call in calls])
+        masker = self.masker()
+        return Overview(fleet, [_row(call, self._settings.flower.show_commands, masker) for call in calls])
 
 
-def _row(call: UnfinishedCall, show_commands: bool) -> Row:
-    command = call.label if show_commands else call.key or ""
+def masked_label(label: str, masker: Masker) -> str:
+    """A worker masks a label only when its call ends. It may have been cut in the middle of a secret."""
+    return f"{masker.clipped(label[:-1])}…" if label.endswith("…") else masker.text(label)
+
+
+def _row(call: UnfinishedCall, show_commands: bool, masker: Masker) -> Row:
+    command = masked_label(call.label, masker) if show_commands else call.key or ""
     wait = waits_on(call.waiting_on, show_commands) if call.waiting_on else ""
     state = "job" if call.promoted and call.status == "running" else call.status
     shown = (call.id, call.agent, call.tenant, call.tool, call.worker, state, command, call.doing, wait)

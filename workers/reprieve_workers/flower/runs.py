@@ -29,6 +29,7 @@ class _AboutRuns(ListPage):
     def get_template_namespace(self) -> dict[str, Any]:
         ours = {
             "show_commands": self.settings["show_commands"],
+            "masker": self.settings["overviews"].masker(),
             "duration": format_duration,
             "moment": lambda seconds: f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M:%S} UTC",
             "run_info": run_info,

@@ -6,9 +6,10 @@ from reprieve_policies.activity.waits import WaitingOn
 from reprieve_policies.quantities import format_duration
 from reprieve_scheduler.ledger.messages import RunState
 from reprieve_scheduler.ledger.records import CallRecord, View
+from reprieve_scheduler.masking import Masker
 from reprieve_scheduler.results import job_state
 from reprieve_scheduler.results.outcome import Outcome, outcome_from
-from reprieve_workers.flower.overview import waits_on
+from reprieve_workers.flower.overview import masked_label, waits_on
 
 _LONGEST_ERROR = 300
 _PROMOTIONS = {
@@ -65,13 +66,13 @@ def span(views: list[View]) -> tuple[float, float]:
     return min(view.call.submitted for view in views), max(view.call.finished or view.now for view in views)
 
 
-def lines(views: list[View], show_commands: bool) -> list[Line]:
+def lines(views: list[View], show_commands: bool, masker: Masker) -> list[Line]:
     start, end = span(views) if views else (0, 0)
     scale = 100 / max(end - start, 1e-3)
     found = []
     for view in views:
         call, outcome = view.call, outcome_from(view)
-        command = outcome.label if show_commands else call.key or ""
+        command = masked_label(outcome.label, masker) if show_commands else call.key or ""
         bar = (call.submitted - start) * scale, outcome.queued_s * scale, (outcome.ran_s or 0) * scale
         found.append(Line(call, outcome, command, _notes(call, outcome, show_commands), bar))
     return found
