@@ -32,11 +32,11 @@ def stack(tmp_path_factory):
             with stack.parent.child(agent="helper") as stack.child:
                 for pipe in ("one", "two"):
                     os.mkfifo(folder / "blue" / pipe)
-                    sh(stack.child, f"cat {pipe}", idle=0.5)
+                    sh(stack.child, f"cat {pipe}", idle=1.2)  # Silence counts from the first look.
             stack.middle = time.time()
             sh(stack.parent, "true")
         stack.other = client.start_run(folder / "green", tenant="green", agent="billing")
-        sh(stack.other, "sleep 9", idle=1.5)
+        sh(stack.other, "sleep 9", idle=2.6)
         stack.other.cancel(stack.other.call("shell", gated("never"), soft=0.05).id)
         stack.other.close()
         yield stack
