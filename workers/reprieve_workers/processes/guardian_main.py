@@ -19,7 +19,7 @@ from typing import Any
 
 from reprieve_workers.processes.family import Census, needing_ctrl_c, signal_all
 from reprieve_workers.processes.host_view import HostView, fork_inside
-from reprieve_workers.processes.keeper import adopt_orphans, keep, report, report_failure
+from reprieve_workers.processes.keeper import FIXED_NUMBERS, adopt_orphans, keep, report, report_failure
 from reprieve_workers.processes.meter import Meter
 from reprieve_workers.processes.priority import lower_sessions
 from reprieve_workers.processes.requests import receive_request
@@ -284,9 +284,18 @@ def _preload(module: str) -> None:
         gc.enable()
 
 
+def _clear_of_fixed_numbers(inherited: list[int]) -> list[int]:
+    """Returns low copies of these, and fills the fixed numbers so that nothing of ours can ever get one."""
+    copies = list(map(os.dup, inherited))
+    for descriptor in inherited:
+        os.close(descriptor)
+    for number in FIXED_NUMBERS:
+        os.dup2(0, number, inheritable=False)
+    return copies
+
+
 if __name__ == "__main__":
     adopt_orphans()
-    request_fd, event_fd = int(sys.argv[1]), int(sys.argv[2])
-    os.set_inheritable(event_fd, False)
+    request_fd, event_fd = _clear_of_fixed_numbers(list(map(int, sys.argv[1:])))
     gc.freeze()  # A collection would touch, and so copy, pages that keepers share.
     _Guardian(socket.socket(fileno=request_fd), event_fd).serve()

@@ -28,7 +28,9 @@ from reprieve_workers.processes.spares import Spares
 from reprieve_workers.processes.usage import ReapedUsage
 
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
-_LIFELINE_FD = 98
+FIXED_NUMBERS = range(95, 99)
+"""Where a program may be given descriptors, beyond its three streams. A keeper overwrites what is there."""
+_LIFELINE_FD = FIXED_NUMBERS[-1]
 _SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGPIPE, signal.SIGXFSZ)
 _libc = ctypes.CDLL(None)
 _reaped = ReapedUsage()
