@@ -128,6 +128,12 @@ def test_a_secret_in_arguments_is_used_and_not_kept(run, stack):
     assert outcome.exit_code == 127 and outcome.label.startswith("[secret ")
 
 
+def test_a_running_calls_label_is_masked_though_its_caller_did_not_know_the_value(run):
+    job = run.call("shell", {"command": f"sleep 60 # {made_up('openai')}"}, background=True)
+    until(lambda: run.get(job.id).label == "sleep 60 # [secret OPENAI_API_KEY]")
+    assert not run.get(job.id).done
+
+
 def test_a_server_on_stdio_gets_few_of_the_workers_variables(run):
     error = until(lambda: (last := run.call("mcp__own__any", {}).error) and "PATH" in last and last)
     assert "[secret mcp.own.env.KEY]" in error

@@ -94,6 +94,7 @@ class WorkerRequests(Requests):
         quiet: float | None = None,
         waiting: WaitRecord | None = None,
         promotion: Promotion | None = None,
+        label: str | None = None,
     ) -> None:
         stored, text = to_json(sparse(result)), await self._send_ahead(token, text, piece)
         await self._run(
@@ -106,6 +107,7 @@ class WorkerRequests(Requests):
             quiet=quiet,
             waiting=waiting,
             promotion=promotion,
+            label=label,
         )
 
     async def finish(

@@ -85,7 +85,7 @@ class Overviews:
 
 
 def masked_label(label: str, masker: Masker) -> str:
-    """A worker masks a label only when its call ends. It may have been cut in the middle of a secret."""
+    """A worker masks a label only when it starts the call. It may have been cut in the middle of a secret."""
     return f"{masker.clipped(label[:-1])}…" if label.endswith("…") else masker.text(label)
 
 

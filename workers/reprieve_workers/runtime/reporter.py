@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable
+from typing import Any
 
 from reprieve_scheduler.dispatch.audit import audited_arguments
 from reprieve_scheduler.dispatch.dispatcher import as_shown, label_of
@@ -32,6 +33,10 @@ class Reporter:
         self._flush_timer: asyncio.TimerHandle | None = None
         self._has_news = self._streamed = self._ended = False
         self._turn = asyncio.Lock()
+        self._label: str | None = None
+        self._has_secret = self._output.masker.finds(execution.args)
+        if self._has_secret:
+            worker.tasks.launch(self._remask_label())
 
     def note_output(self) -> None:
         self._execution.note_activity()
@@ -58,7 +63,7 @@ class Reporter:
             await self._output.file.finish(self._output.total)
         value, attachments, masker = result.value, result.attachments, self._output.masker
         value = self._execution.value_if_stopped if value is None else value
-        if masker.finds(self._execution.args):
+        if self._has_secret:
             await self._remask(report)
         if masker.finds(value) or masker.finds(attachments):  # A large one would hold up every other call.
             value, attachments = await asyncio.to_thread(masker.data, [value, attachments])
@@ -71,12 +76,19 @@ class Reporter:
             piece = self._piece(text)
             await self._worker.ledger.finish(self._token, report, stored, text, piece, result.value_json)
 
-    async def _remask(self, report: Report) -> None:
-        """Its caller may not have known that its arguments held a secret."""
+    async def _masked_arguments(self) -> tuple[dict[str, Any], str]:
+        """And their label. Its caller may not have known that they held a secret."""
         args = await asyncio.to_thread(self._output.masker.data, self._execution.args)
         args = as_shown(self._execution.tool, args)
         spec = self._worker.toolbox.catalog.tools.get(self._execution.tool)
-        report.label = label_of(args, spec.key_argument if spec else None)
+        return args, label_of(args, spec.key_argument if spec else None)
+
+    async def _remask_label(self) -> None:
+        _, self._label = await self._masked_arguments()
+        await self._send_progress()
+
+    async def _remask(self, report: Report) -> None:
+        args, report.label = await self._masked_arguments()
         report.audited = audited_arguments(args) if self._worker.settings.audit else None
         report.sample = None  # The key that it would be filed under may hold the secret.
 
@@ -96,7 +108,14 @@ class Reporter:
             so_far, piece, active_at = self._output.snapshot(), self._piece(text), self._execution.active_at
             quiet = None if active_at is None else time.monotonic() - active_at
             await self._worker.ledger.progress(
-                self._token, so_far, text, piece, quiet=quiet, waiting=self._waiting(), promotion=promotion
+                self._token,
+                so_far,
+                text,
+                piece,
+                quiet=quiet,
+                waiting=self._waiting(),
+                promotion=promotion,
+                label=self._label,
             )
             return len(text) + len(so_far.output)
 

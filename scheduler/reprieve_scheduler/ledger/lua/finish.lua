@@ -3,7 +3,7 @@
 local SIGHTINGS_KEPT = 2000
 local report, call, run = input.report, owned_call(input.token)
 if not call then return end
-if report.label then call.label, call.key, call.dependency = report.label, nil, nil end
+if report.label then relabel(call, report.label) end
 append_output(run, call, input.piece, ARGV[3])
 if report.status == 'lost' then
   rescue(run, call, report.error, ARGV[2])

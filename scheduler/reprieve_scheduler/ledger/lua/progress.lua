@@ -3,6 +3,7 @@
 -- Reads the run. Writes the call, its result, `output` and the outbox, and at promotion the run's jobs, directory and home.
 local call, run = owned_call(input.token)
 if not call then return end
+if input.label then relabel(call, input.label) end
 redis.call('HSET', key.store(run.id), field.result(call.id), ARGV[2])
 if input.quiet then redis.call('HSET', key.store(run.id), field.active(call.id), now - input.quiet) end
 append_output(run, call, input.piece, ARGV[3])

@@ -30,6 +30,9 @@ local function owned_call(token)
   if run then return call, run end
 end
 
+-- Its worker found a secret in its arguments, so the names that were made from them go too.
+local function relabel(call, label) call.label, call.key, call.dependency = label, nil, nil end
+
 local function quiet_for(call)
   if call.status ~= 'running' then return nil end
   local active = tonumber(redis.call('HGET', key.store(call.run), field.active(call.id)))
