@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support.cluster import ROOT, Cluster, alive, until
-from tests.support.flower import SCREENS, browser, needs_chromium, opened, start_flower  # noqa: F401
+from tests.support.flower import SCREENS, needs_chromium, start_flower
 from tests.support.gates import gated, pids_in, running, sh
 
 pytestmark = needs_chromium
@@ -24,12 +24,6 @@ def stack(tmp_path_factory):
         stack.first = stack.worker("shell", "default", "file", "mcp", slots=1)
         stack.flower = start_flower(stack)
         yield stack
-
-
-@pytest.fixture
-def page(browser, stack):  # noqa: F811
-    with opened(browser, stack.flower.url) as page:
-        yield page
 
 
 @pytest.fixture(params=SCREENS)

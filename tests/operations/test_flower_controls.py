@@ -9,7 +9,7 @@ from celery import Celery
 from playwright.sync_api import expect
 
 from tests.support.cluster import Cluster, Worker, alive, until
-from tests.support.flower import SCREENS, browser, needs_chromium, opened, start_flower, toast  # noqa: F401
+from tests.support.flower import SCREENS, needs_chromium, opened, start_flower, toast
 from tests.support.gates import pids_in, running, sh
 
 pytestmark = needs_chromium
@@ -46,7 +46,7 @@ def run(stack):
 
 
 @pytest.fixture(scope="module")
-def tab(browser, stack):  # noqa: F811
+def tab(browser, stack):
     with opened(browser, stack.flower.url) as page:
         page.questions = []
         page.on("dialog", lambda dialog: page.questions.append(dialog.message))

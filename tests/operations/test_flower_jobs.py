@@ -15,7 +15,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support.cluster import Cluster, alive, until
-from tests.support.flower import SCREENS, browser, needs_chromium, opened, start_flower, toast  # noqa: F401
+from tests.support.flower import SCREENS, needs_chromium, start_flower, toast
 from tests.support.gates import gated, pids_in, running, sh
 
 pytestmark = needs_chromium
@@ -36,12 +36,6 @@ def stack():
         stack.worker("shell")
         stack.flower = start_flower(stack)
         yield stack
-
-
-@pytest.fixture
-def page(browser, stack):  # noqa: F811
-    with opened(browser, stack.flower.url) as page:
-        yield page
 
 
 @pytest.fixture

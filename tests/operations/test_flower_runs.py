@@ -13,7 +13,7 @@ from reprieve.cli.services import _showing_commands_on_loopback
 from reprieve_scheduler.ledger.keys import key
 from reprieve_scheduler.settings.model import Settings
 from tests.support.cluster import Cluster, alive, until
-from tests.support.flower import SCREENS, browser, needs_chromium, opened, start_flower, toast  # noqa: F401
+from tests.support.flower import SCREENS, needs_chromium, start_flower, toast
 from tests.support.gates import pids_in, sh
 
 pytestmark = needs_chromium
@@ -29,12 +29,6 @@ def stack(tmp_path_factory):
         stack.first = stack.worker("shell", "default")
         stack.flower = start_flower(stack)
         yield stack
-
-
-@pytest.fixture
-def page(browser, stack):  # noqa: F811
-    with opened(browser, stack.flower.url) as page:
-        yield page
 
 
 @pytest.fixture(scope="module")

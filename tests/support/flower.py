@@ -4,7 +4,7 @@ import shutil
 from contextlib import contextmanager
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from tests.support.cluster import free_port, until
 
@@ -21,12 +21,6 @@ def start_flower(stack, port=None, **settings):
     flower.url = flower.until_logged(r"http://\S+")[0]
     until(lambda: stack.redis.pubsub_numpat() >= 2)  # Control commands, and Flower's events.
     return flower
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=CHROMIUM, args=["--disable-gpu"])
 
 
 @contextmanager
