@@ -186,8 +186,8 @@ class _Guardian:
         signal.set_wakeup_fd(-1)
         for end in (self._requests, self._signals, self._signal_sink):
             end.close()
-        for hold in self._holds.values():
-            os.close(hold)
+        for descriptor in (*self._holds.values(), *FIXED_NUMBERS):
+            os.close(descriptor)
         return keep(request, descriptors, self._events, self._spares, host, self._pid)
 
     def _reap(self) -> None:
