@@ -55,7 +55,7 @@ async def large_results(stack, client):
                 await asyncio.sleep(0.05)
         assert len(await run.jobs()) == len(await run.completions()) == 60
     with measured(stack, "the same: taking ten, landing, resuming"):
-        await client.backend.connection.ledger.take_completions(run.id, 10, None)
+        await client.backend.connection.ledger.take_completions(run.id, 10, None, "once")
         await run.land()
         await run.conclude("enough")
         resumed = await client.start_run(resume=run.id)

@@ -1,9 +1,8 @@
-"""What a call, a start and a job cost, in turn with the last release and Taskiq.
+"""What a call, a start and a job cost, in turn with the last release.
 
-`python -m benchmarks.weight PART` runs one part. `calls` is then brief, and leaves out Taskiq.
+`python -m benchmarks.weight PART` runs one part. `calls` is then brief.
 """
 
-import asyncio
 import subprocess
 import sys
 import tempfile
@@ -13,8 +12,8 @@ from functools import partial
 from statistics import median
 
 from benchmarks.installation import installation, memory, private_stack
-from benchmarks.measuring import cluster, ms, show
-from benchmarks.stopwatch import async_rate, async_timings, timings
+from benchmarks.measuring import ms, show
+from benchmarks.stopwatch import timings
 from compat.versions import RELEASE, TODAY
 
 VERSIONS = (RELEASE, TODAY)
@@ -50,24 +49,12 @@ def _sample_load(installed, seconds, samples):
     samples["redis"].append((installed.redis_cpu() - before) / samples["rate"][-1] / seconds)
 
 
-def _peers(running, both, seconds):
-    """Starts Taskiq. What it returns takes one round of the samples that a brief run leaves out."""
-    from benchmarks.peers import start_taskiq
-
-    loop = running.enter_context(asyncio.Runner())
-    on_taskiq = start_taskiq(running.enter_context(cluster()), running, loop)
-    loop.run(async_rate(on_taskiq, CALLERS, 2 * seconds))
-
-    def sample(samples):
-        samples["Taskiq"]["noop"] += loop.run(async_timings(on_taskiq, CALLS))
-        samples["Taskiq"]["rate"].append(loop.run(async_rate(on_taskiq, CALLERS, seconds)))
-        samples["bash"]["shell"] += timings(lambda: subprocess.run(["bash", "-c", "true"], check=True), 100)
-        for each in both:
-            samples[each]["command"] += timings(
-                lambda each=each: each.stack.command("call", "shell", "command=true").check_returncode(), 3
-            )
-
-    return sample
+def _sample_processes(both, samples):
+    samples["bash"]["shell"] += timings(lambda: subprocess.run(["bash", "-c", "true"], check=True), 100)
+    for each in both:
+        samples[each]["command"] += timings(
+            lambda each=each: each.stack.command("call", "shell", "command=true").check_returncode(), 3
+        )
 
 
 def _calls(brief=False):
@@ -75,12 +62,11 @@ def _calls(brief=False):
     samples = defaultdict(partial(defaultdict, list))
     with ExitStack() as running:
         both = [running.enter_context(installation(version)) for version in VERSIONS]
-        sample_peers = None if brief else _peers(running, both, seconds)
         for each in both:
             each.ask("rate", CALLERS, 2 * seconds)
         for _ in range(rounds):  # In turn, so that a drift of the machine falls on all.
-            if sample_peers:
-                sample_peers(samples)
+            if not brief:
+                _sample_processes(both, samples)
             _sample_lone_calls(both, samples)
             for each in both:
                 _sample_load(each, seconds, samples[each])
@@ -95,8 +81,6 @@ def _calls(brief=False):
     if brief:
         return
     _against_release("`reprieve call`, whole process", medians("command"), "ms")
-    show("Taskiq's median round trip", f"{ms(samples['Taskiq']['noop']):.3f} ms")
-    show("Taskiq's throughput", f"{median(samples['Taskiq']['rate']):,.0f} calls/s")
     show("bare bash", f"{ms(samples['bash']['shell']):.3f} ms")
 
 
