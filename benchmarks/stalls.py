@@ -71,14 +71,14 @@ async def large_text(stack, client):
             await run.wait(job.id, 120, until="over")
             succeeded(await run.wait(job.id, 120))
             assert len((await run.output(job.id)).text) > 15_000_000
-        with measured(stack, "20 inputs of 4 MB, sent while the job is queued"):
+        with measured(stack, "4 inputs of 4 MB, all that may wait, sent while the job is queued"):
             worker = stack.workers[0]
             worker.send(signal.SIGSTOP)
             job = await run.call("shell", {"command": "wc -l", "interactive": True}, background=True)
-            for n in range(20):
-                await run.send(job.id, "z" * (4 * 2**20 - 99), eof=n == 19)
+            for n in range(4):
+                await run.send(job.id, "z" * (4 * 2**20 - 99), eof=n == 3)
             worker.send(signal.SIGCONT)
-            assert succeeded(await run.wait(job.id, 120)).output.strip() == "20"
+            assert succeeded(await run.wait(job.id, 120)).output.strip() == "4"
         with measured(stack, "a promoted command that sets 5,000 variables of 1 KB"):
             command = 'sleep 0.3; v=$(printf %1000s); for n in {1..5000}; do declare v$n="$v"; done'
             succeeded(await run.wait((await run.call("shell", {"command": command}, soft=0.1)).id, 120))
