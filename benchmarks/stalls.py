@@ -79,9 +79,10 @@ async def large_text(stack, client):
                 await run.send(job.id, "z" * (4 * 2**20 - 99), eof=n == 3)
             worker.send(signal.SIGCONT)
             assert succeeded(await run.wait(job.id, 120)).output.strip() == "4"
-        with measured(stack, "a promoted command that sets 5,000 variables of 1 KB"):
-            command = 'sleep 0.3; v=$(printf %1000s); for n in {1..5000}; do declare v$n="$v"; done'
-            succeeded(await run.wait((await run.call("shell", {"command": command}, soft=0.1)).id, 120))
+        with measured(stack, "a promoted command that fills the shell state: 990 variables of 1 KB"):
+            command = 'sleep 0.3; v=$(printf %1000s); for n in {1..990}; do declare v$n="$v"; done'
+            job = await run.call("shell", {"command": command}, soft=0.1)
+            assert succeeded(await run.wait(job.id, 120)).shell_changes.applied
             succeeded(await run.call("shell", {"command": "unset ${!v*}"}, soft=60))
     with measured(stack, "an env of 40 MB, which is refused, and one of 2 MB"):
         with suppress(UsageError):
