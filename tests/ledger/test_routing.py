@@ -165,6 +165,7 @@ def test_a_draining_worker_takes_no_commands_for_a_job_that_does_not_serve(ledge
     ledger.claim("job-run/1", "ada")
     ledger.workers["ada"]["draining"] = True
     ledger.submit(CALL, tool="shell")
+    ledger.sweep(1, ledger.workers)
     if job == "comes to listen":
         listen(ledger, "job-run/1")
     ledger.sweep(1, ledger.workers)

@@ -1,5 +1,7 @@
 """Two hosts. At `own` each has a disk of its own, and at `volume` they see the same one."""
 
+import json
+import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -7,6 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from reprieve_scheduler.ledger.keys import key
 from tests.support.cluster import Cluster, until
 from tests.support.hosts import Host, can_make_hosts
 
@@ -121,5 +124,15 @@ def test_a_call_waits_for_its_disks_worker_says_so_and_goes_on_after_a_restart(s
         assert all(
             why in " ".join(site.stack.command(name, "--json").stdout.split()) for name in ("ps", "status")
         )
-        site.stack.worker("shell", host=site.a)
+        site.workers[0] = site.stack.worker("shell", host=site.a)
         assert run.wait(job.id, 60).output == "kept\n"
+
+
+def test_a_server_that_is_never_quiet_is_reached_while_its_worker_drains(site):
+    with site.client.start_run(site.volume) as run:
+        server = sh(run, f"{SERVER} & while echo $((++n)); do sleep 0.2; done", until="Serving")
+        [worker] = (each for each in site.workers if each.name == server.worker)
+        worker.send(signal.SIGTERM)
+        until(lambda: json.loads(site.stack.redis.hget(key("workers"), worker.name)).get("draining"))
+        assert sh(run, "true", soft=60).worker == worker.name
+        assert sh(run, VISIT, soft=60).status == "succeeded"

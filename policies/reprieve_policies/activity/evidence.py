@@ -67,6 +67,8 @@ class Channel:
     """What the kernel calls the open file that a process at its other end holds."""
     traffic: int = 0
     """Bytes that the connection has carried."""
+    is_tcp: bool = False
+    """The listener has a port rather than a path."""
 
 
 @dataclass(frozen=True, slots=True)

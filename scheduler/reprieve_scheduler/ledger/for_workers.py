@@ -95,6 +95,7 @@ class WorkerRequests(Requests):
         waiting: WaitRecord | None = None,
         promotion: Promotion | None = None,
         label: str | None = None,
+        has_listened: bool = False,
     ) -> None:
         stored, text = to_json(sparse(result)), await self._send_ahead(token, text, piece)
         await self._run(
@@ -108,6 +109,7 @@ class WorkerRequests(Requests):
             waiting=waiting,
             promotion=promotion,
             label=label,
+            has_listened=has_listened,
         )
 
     async def finish(

@@ -54,8 +54,15 @@ class Inspector:
 
     def traffic(self, pids: Iterable[int]) -> int:
         """The bytes that their open TCP connections have carried, which I/O counts mostly leave out."""
-        sockets = {name for pid in pids for name in self.open_files(pid) if name.startswith("socket:[")}
-        return sum(channel.traffic for channel in map(self._socket, sockets) if channel)
+        return sum(channel.traffic for channel in self._sockets_of(pids))
+
+    def holds_a_port(self, pids: Iterable[int]) -> bool:
+        """Whether one of them listens on TCP. A Unix socket is often only for a program's own helpers."""
+        return any(each.kind == "listener" and each.is_tcp for each in self._sockets_of(pids))
+
+    def _sockets_of(self, pids: Iterable[int]) -> Iterator[Channel]:
+        names = {name for pid in pids for name in self.open_files(pid) if name.startswith("socket:[")}
+        return filter(None, map(self._socket, names))
 
     def processes(self, depths: Mapping[int, int], input: str | None) -> list[Process]:
         """Those that can be read, apart from zombies. `input` names the call's terminal or open input."""

@@ -48,7 +48,7 @@ def _tcp(kernel: socket.socket) -> Iterator[tuple[int, Channel]]:
         family, state, port = record[0], record[1], record[4:6]
         [inode] = struct.unpack_from("=I", record, 68)
         if state == _LISTEN:
-            yield inode, Channel("listener", _address(family, record[8:24], port))
+            yield inode, Channel("listener", _address(family, record[8:24], port), is_tcp=True)
             continue
         ours, peer = _ends(record)
         if state == _SYN_SENT:

@@ -64,6 +64,9 @@ class Execution:
     """Where the latency sample starts."""
     on_begin: Callable[[], object] = lambda: None
     active_at: float | None = None
+    has_listened: bool = False
+    """It has been seen to hold a port, even if it was busy."""
+    on_listening: Callable[[], object] = lambda: None
     tree: Tree | None = None
     tally: Tally | None = None
     on_input: Callable[[str, bool], None] | None = None

@@ -35,6 +35,7 @@ class Reporter:
         self._turn = asyncio.Lock()
         self._label: str | None = None
         self._has_secret = self._output.masker.finds(execution.args)
+        execution.on_listening = self.send_now
         if self._has_secret:
             worker.tasks.launch(self._remask_label())
 
@@ -116,6 +117,7 @@ class Reporter:
                 waiting=self._waiting(),
                 promotion=promotion,
                 label=self._label,
+                has_listened=self._execution.has_listened,
             )
             return len(text) + len(so_far.output)
 

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from typing import NamedTuple
 
 from reprieve_policies.activity.evidence import Process, Signs
 from reprieve_policies.activity.loops import Look, Loop
@@ -39,7 +40,10 @@ _JOBS_A_TURN = 16
 _OUR_RUNNER = "python -m reprieve_workers."
 
 
-Reading = tuple[Signs, list[Process]]
+class Reading(NamedTuple):
+    signs: Signs
+    processes: list[Process]
+    holds_a_port: bool
 
 
 class Watch:
@@ -139,10 +143,13 @@ class Watch:
             processes += lent_by_daemon(inspector.processes(daemon.depths, tree.input))
             pids = pids.union(daemon.depths)
         signs = replace(signs.plus(self._daemons.used), pids=pids, output=talk.output, inputs=talk.inputs)
-        return signs, processes
+        return Reading(signs, processes, inspector.holds_a_port(meter.depths))
 
     def note_reading(self, now: float, reading: Reading) -> None:
-        signs, processes = reading
+        signs, processes, holds_a_port = reading
+        if holds_a_port and not self._execution.has_listened:
+            self._execution.has_listened = True
+            self._execution.on_listening()
         self.read_at, self._wait, self._is_stale = now, None, False
         wait = find_wait(processes, self._execution.output.last_line)
         self._note_news(now)

@@ -10,9 +10,10 @@ append_output(run, call, input.piece, ARGV[3])
 local before, after = call.waiting or {}, input.waiting or {}
 call.waiting, call.where = input.waiting, input.promotion and input.promotion.where
 if call.promoted_by then raise_new_wait(run, call) end
-if after.kind == 'listening' and (call.promoted_by or input.promotion) then
-  count_as(run, call, 'server')
-  lift_default_hard_limit(call, run)
+if call.promoted_by or input.promotion then
+  -- A busy job with a port may be a test suite, so commands stay with it, but it keeps its hard limit.
+  if input.has_listened or after.kind == 'listening' then count_as(run, call, 'server') end
+  if after.kind == 'listening' then lift_default_hard_limit(call, run) end
 end
 local saved = save_call(call)
 if call.promoted_by and (before.kind ~= after.kind or before.process ~= after.process or

@@ -1,5 +1,6 @@
 -- What becomes of a worker's calls when it goes silent, and when it is gone.
 local CONFIRMED_FOR = 1.5
+local PORT_SEEN_WITHIN = 1.5
 
 -- Resolves a share of a retired worker's calls, and answers whether that was all. The sweep does the rest.
 local function resolve_calls_of(name, why)
@@ -30,7 +31,11 @@ local function resolve_stranded(run, call, host)
   if call.pinned_to then return finish(run, call, state_is_gone(run, call, call.pinned_to)) end
   local head = head_of(run)
   local for_host_alone = key.queue(call.category) .. '@' .. host .. (head.servers and ',server' or '')
-  if head.host == host and not is_read(for_host_alone) then set_host(head, nil) end
+  if head.host == host and not is_read(for_host_alone) then
+    -- The command may be for a server that has only just begun to listen.
+    if now - call.submitted < PORT_SEEN_WITHIN then return false end
+    set_host(head, nil)
+  end
   if queue_for(run, call) == call.queue then return false end
   reroute(run, call)
   return true
