@@ -2,6 +2,7 @@ import json
 import os
 import signal
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
@@ -65,6 +66,33 @@ def test_the_guardian_keeps_a_frozen_workers_hard_limit(cluster, tmp_path):
         until(lambda: not alive(*pids_in(tmp_path / "pids")))
         frozen.send(signal.SIGCONT)
         assert run.wait(job.id, 30).expiry.clock == "tool:shell"
+
+
+def test_a_frozen_workers_guardian_does_not_hold_a_call_to_the_limit_of_the_one_before(cluster, tmp_path):
+    stack = cluster(lease=60)
+    frozen = stack.worker("default")
+    with stack.client().start_run(tmp_path) as run:
+        runner = until(lambda: run.call("whereabouts", hard=1).value)["pid"]
+        job = run.call("tally_then_wait", TALLY, background=True)
+        pids_in(tmp_path / "tally")
+        frozen.send(signal.SIGSTOP)
+        time.sleep(3)
+        frozen.send(signal.SIGCONT)
+        (tmp_path / "gate").touch()
+        assert run.wait(job.id, 30).value == 1 and alive(runner)
+
+
+def test_a_tool_that_ends_in_time_while_its_worker_is_frozen_keeps_its_result(cluster, tmp_path):
+    stack = cluster(lease=60)
+    frozen = stack.worker("default")
+    with stack.client().start_run(tmp_path) as run:
+        job = run.call("tally_then_wait", TALLY, background=True, hard=4)
+        [runner] = pids_in(tmp_path / "tally")
+        frozen.send(signal.SIGSTOP)
+        (tmp_path / "gate").touch()
+        until(lambda: not alive(runner))
+        frozen.send(signal.SIGCONT)
+        assert run.wait(job.id, 30).status == "succeeded"
 
 
 def test_a_worker_survives_its_guardian(cluster, tmp_path):

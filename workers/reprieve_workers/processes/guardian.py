@@ -59,15 +59,15 @@ class Tree:
         self.deadline = math.inf
         self.on_busy: Callable[[], None] | None = None
 
-    def watch(self, deadline: float, on_busy: Callable[[], None]) -> None:
+    def watch(self, deadline: float, on_busy: Callable[[], None] | None) -> None:
         """Have the tree killed at a monotonic deadline even if we freeze, and hear when it uses CPU."""
-        self.deadline, self.on_busy = deadline, on_busy
-        # The next pulse carries the deadline too, but we might freeze before it.
-        if deadline - time.monotonic() < self._guardian.frozen_limit:
+        soonest, self.deadline, self.on_busy = min(self.deadline, deadline), deadline, on_busy
+        # The next pulse sets or lifts the deadline too, but we might freeze before it.
+        if soonest - time.monotonic() < self._guardian.frozen_limit:
             self._guardian.send({"do": "watch", "id": self.id, "seconds": self.overdue_in()})
 
     def unwatch(self) -> None:
-        self.deadline, self.on_busy = math.inf, None
+        self.watch(math.inf, None)
 
     def overdue_in(self) -> float:
         return self.deadline - time.monotonic() + _OVERDUE_AFTER

@@ -29,6 +29,8 @@ class Result:
     transport: bool = False
     """The failure was in reaching a dependency, and counts towards its breaker."""
     clock: str | None = None
+    is_whole: bool = False
+    """A runner gave it before any signal to stop, so it stands even if that runner was killed afterwards."""
     leftover: Callable[["Execution"], Awaitable["Result"]] | None = None
     """Supervises what the call left running, as a job of its own."""
 

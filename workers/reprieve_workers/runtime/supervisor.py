@@ -184,7 +184,7 @@ class Supervisor:
             self._usage = self._worker.accountant.forget(self)
             if self._observation:
                 self._observation.end()
-        if execution.tree and execution.tree.killed_for and result is not self._stopped:
+        if execution.tree and execution.tree.killed_for and not (result.is_whole or result is self._stopped):
             if execution.tree.killed_for == "overdue":
                 return self._clocks.hard_limit()
             return Result(

@@ -141,7 +141,7 @@ class _Runner:
         reply["used"] = self.usage.figures()
         # Retiring the runner is what ends any process that the tool left behind.
         reply["spent"] = spent or self.usage.highest > self._max_memory or _has_children()
-        reply["exit_code"] = context.exit_code
+        reply["exit_code"], reply["is_whole"] = context.exit_code, not self.stopping
         return b"%b\0%b\n" % (to_json(reply), b"" if value == b"null" else value)
 
     def _call(self, request: dict[str, Any], context: BuiltInContext) -> Any:
