@@ -7,6 +7,7 @@ from chaos.checker import planned_calls
 _DEATH_KNOWN_WITHIN = 3
 _MOST_PAST_SOFT = 2
 _CLIENT_RETRIES_WITHIN = 1
+_REDIS_TIMEOUT = 5
 # A frozen worker's guardian steps in 1 s after a hard limit, and gives 1 s of grace.
 # A worker hears that a run has closed only after a silence, and those last up to 12 s.
 _MOST_OVERSTAY = {"hard limit": 3, "worker": 2, "run": 15}
@@ -38,16 +39,21 @@ def _server_outages(evidence):
 
 
 def waits_past_soft(evidence):
-    """A client with a URL waits for its server to be replaced, so its soft limit counts from then."""
+    """A client with a URL waits for its server to be replaced, so its soft limit counts from then.
+
+    The server in turn waits for Redis, for up to `redis_timeout`, to find the run.
+    """
     outages = _server_outages(evidence)
+    troubles = [entry["at"] for entry in evidence.events("redis_frozen", "redis_killed", "redis_failed_over")]
     for entry in evidence.events("answer", "unreachable"):
-        returns = [
-            back
-            for killed, back in outages
-            if killed < entry["at"] and evidence.scenario.is_far(entry["agent"])
-        ]
-        placed_by = max(returns, default=-math.inf) + _CLIENT_RETRIES_WITHIN
-        yield min(entry["past_soft"], entry["at"] - placed_by - entry["soft"])
+        past_soft = entry["past_soft"]
+        if evidence.scenario.is_far(entry["agent"]):
+            returns = [back for killed, back in outages if killed < entry["at"]]
+            placed_by = max(returns, default=-math.inf) + _CLIENT_RETRIES_WITHIN
+            began = entry["at"] - past_soft - entry["soft"]
+            excused = _REDIS_TIMEOUT * any(began - _REDIS_TIMEOUT < at < entry["at"] for at in troubles)
+            past_soft = min(past_soft - excused, entry["at"] - placed_by - entry["soft"])
+        yield past_soft
 
 
 def overstays(evidence):
