@@ -113,8 +113,11 @@ class Heartbeat:
         for token in unreported:
             lost = Report(status="lost", error=f"its result from worker {worker.name} did not stay in Redis")
             worker.tasks.launch(worker.ledger.finish_again(token, otherwise=lost))
+        # A call that is being stopped needs its run's sandbox and servers until it has tidied up.
+        working = [each.execution for each in self._supervisors.values() if each.working and each.execution]
+        ended = set(beat.ended_runs).difference(*((each.run, each.family) for each in working))
         for executor in executors:
-            for run in set(executor.runs()).intersection(beat.ended_runs):
+            for run in ended.intersection(executor.runs()):
                 worker.tasks.launch(executor.end_run(run))
         if not beat.has_catalog or self._published is not worker.toolbox.catalog:
             await self.publish_tools()

@@ -1,6 +1,7 @@
 """Each run's own home and temporary folder, which the workers of one machine share."""
 
 import base64
+import fcntl
 import hashlib
 import os
 import stat
@@ -81,6 +82,8 @@ class Homes:
                 f"cannot keep the runs' homes in {self.root}: {error.strerror}. Set sandbox.homes"
             ) from None
         self._gitconfig = _git_identity() + _GENTLE_GC
+        self._locks: dict[str, int] = {}
+        """Each worker that uses a run's folders has a shared lock on them."""
 
     def left_behind(self) -> list[str]:
         """The runs that have folders here. A worker that stopped has left them, and they may go on."""
@@ -96,16 +99,28 @@ class Homes:
         home = Home(self.root, run, workspace)
         for folder in (self.root / run / self._mark, home.folder, home.covers, home.temporary):
             folder.mkdir(parents=True, exist_ok=True)
+        if run not in self._locks:
+            lock = self._locks[run] = os.open(self.root / run, os.O_RDONLY)
+            with suppress(BlockingIOError):
+                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
         for name, text in {".gitconfig": self._gitconfig, **files}.items():
             home.fill(home.folder / name, text)
         return home
 
-    def remove(self, run: str) -> None:
-        """Go leaves read-only folders, and Python's rmtree gives up on deep ones. Neither follows links."""
-        with suppress(FileNotFoundError):
+    def remove(self, run: str) -> bool:
+        """False if another worker still uses them."""
+        with suppress(FileNotFoundError), ExitStack() as opened:
+            lock = self._locks.pop(run, None) or os.open(self.root / run, os.O_RDONLY)
+            opened.callback(os.close, lock)
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return False
             folders = [*(self.root / each.name for each in (self.root / run).iterdir()), self.root / run]
+            # Go leaves read-only folders, and Python's rmtree gives up on deep ones. Neither follows links.
             for command in (("chmod", "-R", "u+rwX"), ("rm", "-rf")):
                 subprocess.run([*command, *folders], stderr=subprocess.DEVNULL)
+        return True
 
     def _make_root(self) -> None:
         self.root.mkdir(mode=0o700, exist_ok=True)

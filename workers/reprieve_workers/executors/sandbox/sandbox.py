@@ -134,7 +134,8 @@ class Sandbox(Executor):
             for place in family.places.values():
                 if self._held and place.enclosure.namespaces:
                     await self._held.release(place.enclosure.namespaces)
-        await asyncio.to_thread(self.homes.remove, run)
+        if not await asyncio.to_thread(self.homes.remove, run):
+            self._families.setdefault(run, _Family())  # The next heartbeat tries again.
 
     async def close(self) -> None:
         for task in self._tasks:
