@@ -1,4 +1,4 @@
-"""A run's home lasts until its last command has ended, on whichever of the host's workers that is."""
+"""A run's home lasts until its last command has ended, on any of the host's workers, and no longer."""
 
 import json
 from concurrent.futures import ThreadPoolExecutor
@@ -40,3 +40,16 @@ def test_a_command_keeps_its_home_while_it_tidies_up(cluster, tmp_path_factory, 
     until(lambda: not any(homes.glob("*/*")))
     until(lambda: all(job.done for job in run.jobs()))
     assert (workspace / "back").read_text() == "work\n"
+
+
+def test_a_home_goes_though_its_maker_was_replaced_by_a_worker_that_never_used_it(cluster, tmp_path_factory):
+    homes, workspace = map(tmp_path_factory.mktemp, ("homes", "work"))
+    stack = cluster(sandbox={"enabled": True, "homes": homes, "network": False}, workspace_roots=[workspace])
+    stack.worker("edit")
+    maker = stack.worker("shell")
+    run = stack.client().start_run(workspace)
+    assert run.call("shell", {"command": "true"}, soft=60).status == "succeeded"
+    maker.stop()
+    assert any(homes.glob("*/*"))
+    run.close()
+    until(lambda: not any(homes.glob("*/*")))

@@ -82,16 +82,19 @@ class Homes:
                 f"cannot keep the runs' homes in {self.root}: {error.strerror}. Set sandbox.homes"
             ) from None
         self._gitconfig = _git_identity() + _GENTLE_GC
+        self._runs: set[str] = set()
         self._locks: dict[str, int] = {}
         """Each worker that uses a run's folders has a shared lock on them."""
 
-    def left_behind(self) -> list[str]:
-        """The runs that have folders here. A worker that stopped has left them, and they may go on."""
-        return [
-            each.name
-            for each in self.root.iterdir()
-            if len(each.name) > _SHORT and (each / self._mark).exists()
-        ]
+    def runs(self) -> set[str]:
+        """Those that have folders here, whichever worker made them: it may stop before they end."""
+        with suppress(OSError):  # A heartbeat must not fail for it.
+            self._runs = {
+                name
+                for name in os.listdir(self.root)  # noqa: PTH208
+                if name in self._runs or (len(name) > _SHORT and (self.root / name / self._mark).exists())
+            }
+        return self._runs
 
     def make(self, run: str, workspace: Path, files: Mapping[str, str]) -> Home:
         """`files` has the texts that the home starts with, by their paths in it."""
@@ -107,20 +110,17 @@ class Homes:
             home.fill(home.folder / name, text)
         return home
 
-    def remove(self, run: str) -> bool:
-        """False if another worker still uses them."""
-        with suppress(FileNotFoundError), ExitStack() as opened:
+    def remove(self, run: str) -> None:
+        """Leaves them if another worker still uses them."""
+        self._runs = self._runs - {run}
+        with suppress(FileNotFoundError, BlockingIOError), ExitStack() as opened:
             lock = self._locks.pop(run, None) or os.open(self.root / run, os.O_RDONLY)
             opened.callback(os.close, lock)
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                return False
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             folders = [*(self.root / each.name for each in (self.root / run).iterdir()), self.root / run]
             # Go leaves read-only folders, and Python's rmtree gives up on deep ones. Neither follows links.
             for command in (("chmod", "-R", "u+rwX"), ("rm", "-rf")):
                 subprocess.run([*command, *folders], stderr=subprocess.DEVNULL)
-        return True
 
     def _make_root(self) -> None:
         self.root.mkdir(mode=0o700, exist_ok=True)

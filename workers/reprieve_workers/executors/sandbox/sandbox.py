@@ -96,7 +96,8 @@ class Sandbox(Executor):
             *self._roots.own,
             *(root for each in settings.tenants for root in settings.roots_of(each)),
         }
-        self._families = {run: _Family() for run in self.homes.left_behind()}
+        self._families: dict[str, _Family] = {}
+        self._ending: set[str] = set()
         self._tasks: set[asyncio.Task[Any]] = set()
 
     async def enclose(self, execution: Execution, outside: Mapping[str, str]) -> Enclosure:
@@ -126,16 +127,19 @@ class Sandbox(Executor):
             execution.output.write(f"\n[{note}]\n")
 
     def runs(self) -> Collection[str]:
-        return self._families
+        return (self._families.keys() | self.homes.runs()) - self._ending
 
     async def end_run(self, run: str) -> None:
-        family = self._families.pop(run)
-        async with family.turn:
-            for place in family.places.values():
-                if self._held and place.enclosure.namespaces:
-                    await self._held.release(place.enclosure.namespaces)
-        if not await asyncio.to_thread(self.homes.remove, run):
-            self._families.setdefault(run, _Family())  # The next heartbeat tries again.
+        family = self._families.pop(run, _Family())
+        self._ending.add(run)
+        try:
+            async with family.turn:
+                for place in family.places.values():
+                    if self._held and place.enclosure.namespaces:
+                        await self._held.release(place.enclosure.namespaces)
+            await asyncio.to_thread(self.homes.remove, run)
+        finally:
+            self._ending.discard(run)
 
     async def close(self) -> None:
         for task in self._tasks:
