@@ -113,11 +113,15 @@ class Heartbeat:
         for token in unreported:
             lost = Report(status="lost", error=f"its result from worker {worker.name} did not stay in Redis")
             worker.tasks.launch(worker.ledger.finish_again(token, otherwise=lost))
-        # A call that is being stopped needs its run's sandbox and servers until it has tidied up.
-        working = [each.execution for each in self._supervisors.values() if each.working and each.execution]
-        ended = set(beat.ended_runs).difference(*((each.run, each.family) for each in working))
-        for executor in executors:
-            for run in ended.intersection(executor.runs()):
-                worker.tasks.launch(executor.end_run(run))
+        if beat.ended_runs:
+            self._end_runs(set(beat.ended_runs))
         if not beat.has_catalog or self._published is not worker.toolbox.catalog:
             await self.publish_tools()
+
+    def _end_runs(self, ended: set[str]) -> None:
+        # A call that is being stopped needs its run's sandbox and servers until it has tidied up.
+        working = [each.execution for each in self._supervisors.values() if each.working and each.execution]
+        ended = ended.difference(*((each.run, each.family) for each in working))
+        for executor in self._worker.toolbox.executors:
+            for run in ended.intersection(executor.runs()):
+                self._worker.tasks.launch(executor.end_run(run))
