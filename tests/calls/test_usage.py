@@ -1,11 +1,14 @@
 """What a call is said to have used."""
 
 import json
+import os
+import subprocess
 import sys
 
 import pytest
 
 from reprieve import Usage
+from reprieve_workers.processes import memory
 from tests.support.cluster import until
 
 MB = 2**20
@@ -36,8 +39,30 @@ def test_the_peak_is_the_sum_of_processes_that_live_together(cluster, tmp_path):
     stack = cluster()  # The shared worker may have spent its time for readings on other tests.
     stack.worker("shell")
     run = stack.client().start_run(tmp_path)
-    code = "import os, time; os.fork(); os.fork(); held = b'x' * (30 << 20); time.sleep(1.5)"
-    assert 120 * MB < usage_of(run, f"{python(code)} | cat").peak_memory < 150 * MB
+    command = f"for n in 1 2 3 4; do {python(HOLD, 30, 2)} & done; wait"
+    assert 120 * MB < usage_of(run, command).peak_memory < 150 * MB
+
+
+def test_what_a_process_gains_while_it_is_measured_is_not_lost(monkeypatch):
+    code = "print(flush=True); input(); held = b'x' * (40 << 20); print(flush=True); input()"
+    with subprocess.Popen(
+        [sys.executable, "-c", code], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as grower:
+        grower.stdout.readline()
+        gauge, read_proc = memory.MemoryGauge(), memory.read_proc
+
+        def read_and_let_it_grow(path):
+            content = read_proc(path)
+            if path.endswith("smaps_rollup"):
+                os.write(grower.stdin.fileno(), b"\n")
+                grower.stdout.readline()
+            return content
+
+        monkeypatch.setattr(memory, "read_proc", read_and_let_it_grow)
+        before = gauge.calibrate([grower.pid])
+        gained = gauge.read([grower.pid]) - before
+        grower.kill()
+    assert 38 * MB < gained < 42 * MB
 
 
 def test_cpu_is_that_of_all_the_commands_processes_and_not_its_wait(run):

@@ -15,6 +15,7 @@ import psutil
 from reprieve_workers.processes.family import read_proc, status_of
 
 _FAIR_SHARES = re.compile(rb"^(?:Pss_Anon|Pss_Shmem|SwapPss): +(\d+)", re.MULTILINE)
+_OWN = re.compile(rb"^Anonymous: +(\d+)", re.MULTILINE)
 _PARENT, _FLAGS, _FAULTS, _SIZES = 1, 6, 7, slice(20, 22)
 _FORKED_WITHOUT_EXEC = 0x40
 _FEW_FAULTS = 64
@@ -84,9 +85,11 @@ def anonymous_memory(pid: int) -> int:
 def share_and_own(pid: int) -> tuple[int, int]:
     """Its fair share, and its `anonymous_memory`, which counts a shared page in full."""
     with suppress(OSError):  # A process such as ssh-agent lets nobody see its maps.
-        shares = [0] if _borrows_memory(pid) else _FAIR_SHARES.findall(read_proc(f"{pid}/smaps_rollup"))
-        # Read last: what it gains meanwhile is then missed for a while, rather than counted twice.
-        return sum(map(int, shares)) * 1024, anonymous_memory(pid)
+        if _borrows_memory(pid):
+            return 0, anonymous_memory(pid)
+        # Both from one reading, or what it gained between two would pass for shared.
+        maps = read_proc(f"{pid}/smaps_rollup")
+        return sum(map(int, _FAIR_SHARES.findall(maps))) * 1024, sum(map(int, _OWN.findall(maps))) * 1024
     own = anonymous_memory(pid)
     return own, own
 
