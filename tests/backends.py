@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.api.conftest import TOKEN, serve
+from tests.support.api_server import TOKEN, serve
 
 ON_BOTH = (
     "adapters/test_jobs.py",

@@ -15,7 +15,7 @@ from pydantic_ai.workspaces import (
 
 from reprieve import UsageError
 from reprieve.adapters.pydantic_ai import ReprieveWorkspace
-from tests.api.conftest import TOKEN
+from tests.support.api_server import TOKEN
 from tests.support.cluster import until
 from tests.support.gates import sh
 

@@ -1,14 +1,6 @@
 import httpx
 
-from tests.support.cluster import free_port
-
-TOKEN = "a-token-of-no-tenant"
-
-
-def serve(cluster, **settings):
-    server = cluster.service("serve", "--port", free_port(), api_tokens=TOKEN, **settings)
-    server.url = server.until_logged(r"http://\S+")[0]
-    return server
+from tests.support.api_server import TOKEN
 
 
 def connect(server, token=TOKEN):

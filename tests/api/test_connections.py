@@ -12,8 +12,9 @@ import httpx
 import psutil
 import pytest
 
-from tests.api.conftest import TOKEN, connect, ok
+from tests.api.conftest import connect, ok
 from tests.api.impatient import FILES, PATIENCE
+from tests.support.api_server import TOKEN
 from tests.support.cluster import RUN_MODULE, Service, free_port, until
 
 COMMANDS = {"api": ["serve"], "mcp": ["mcp", "--http"], "metrics": ["metrics"]}

@@ -9,7 +9,8 @@ from schemathesis.checks import not_a_server_error
 from schemathesis.specs.openapi.checks import response_schema_conformance, status_code_conformance
 
 from reprieve import CallFailed
-from tests.api.conftest import connect, ok, problem, serve
+from tests.api.conftest import connect, ok, problem
+from tests.support.api_server import serve
 from tests.support.cluster import Cluster
 
 BLUE, RED, GREEN = "the-token-of-team-blue", "the-token-of-team-red", "the-token-of-team-green"

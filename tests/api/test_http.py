@@ -10,7 +10,8 @@ from contextlib import contextmanager
 import httpx
 import pytest
 
-from tests.api.conftest import TOKEN, connect, ok, problem, serve
+from tests.api.conftest import connect, ok, problem
+from tests.support.api_server import TOKEN, serve
 from tests.support.cluster import ROOT, until
 
 JSON = {"Content-Type": "application/json"}

@@ -8,8 +8,9 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from reprieve.adapters import anthropic_tools
-from tests.api.conftest import TOKEN, connect, ok
+from tests.api.conftest import connect, ok
 from tests.api.test_http import raw
+from tests.support.api_server import TOKEN
 from tests.support.cluster import until
 from tests.support.flower import CHROMIUM
 from tests.support.gates import gated, printed

@@ -1,8 +1,8 @@
 import pytest
 
 from reprieve import Client
-from tests.api.conftest import TOKEN
 from tests.http_client.balancer import Balancer
+from tests.support.api_server import TOKEN
 
 
 @pytest.fixture

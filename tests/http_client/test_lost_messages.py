@@ -11,8 +11,9 @@ from reprieve.adapters import call_tool
 from reprieve.backends.http import server as asking
 from reprieve.toolcalls import reports
 from reprieve_scheduler.ledger.keys import key
-from tests.api.conftest import TOKEN, connect, ok
+from tests.api.conftest import connect, ok
 from tests.http_client.balancer import each_lost_twice
+from tests.support.api_server import TOKEN
 from tests.support.cluster import until
 from tests.support.gates import gated, sh
 

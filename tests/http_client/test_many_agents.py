@@ -8,8 +8,8 @@ import pytest
 
 from reprieve import AsyncClient, Budget
 from reprieve.adapters import call_tool
-from tests.api.conftest import TOKEN, serve
 from tests.http_client.balancer import Balancer
+from tests.support.api_server import TOKEN, serve
 from tests.support.cluster import until
 
 pytestmark = pytest.mark.anyio

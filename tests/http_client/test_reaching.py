@@ -10,9 +10,10 @@ import pytest
 import trustme
 
 from reprieve import Client, NotFound, SettingsError, Unreachable, UsageError
-from tests.api.conftest import TOKEN, connect, ok, problem
+from tests.api.conftest import connect, ok, problem
 from tests.http_client.balancer import Balancer, reply
 from tests.mcp_server.conftest import over_stdio
+from tests.support.api_server import TOKEN
 from tests.support.cluster import REPRIEVE, clean_environment, free_port, run_to_end, until
 from tests.support.gates import gated, sh
 

@@ -6,7 +6,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from tests.api.conftest import connect, ok, serve
+from tests.api.conftest import connect, ok
+from tests.support.api_server import serve
 from tests.support.cluster import clean_environment, until
 
 TRACED = """

@@ -14,8 +14,8 @@ from reprieve_scheduler.ledger.store import Ledger
 from reprieve_scheduler.settings.model import Settings
 from reprieve_scheduler.storage.store import Store
 from reprieve_workers.runtime.sweeping import sweep_transfers
-from tests.api.conftest import TOKEN, serve
 from tests.programs.leavings import stored
+from tests.support.api_server import TOKEN, serve
 from tests.support.cluster import REPRIEVE, Cluster, clean_environment, run_to_end
 from tests.support.s3 import S3Server
 

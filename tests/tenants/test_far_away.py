@@ -3,7 +3,8 @@
 import pytest
 
 from reprieve import Client, NotFound, UsageError
-from tests.api.conftest import TOKEN, connect, ok, serve
+from tests.api.conftest import connect, ok
+from tests.support.api_server import TOKEN, serve
 from tests.support.gates import gated
 from tests.tenants.conftest import TOKENS
 

@@ -3,7 +3,7 @@ import signal
 import sys
 
 from reprieve_scheduler.ledger.keys import key
-from tests.api.conftest import TOKEN, serve
+from tests.support.api_server import TOKEN, serve
 from tests.support.cluster import ROOT, Service, clean_environment, free_port, run_to_end
 from tests.support.receiver import new_secret
 
