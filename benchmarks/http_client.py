@@ -9,7 +9,7 @@ from benchmarks.measuring import cluster, ms, show, show_added, succeeded
 from benchmarks.stopwatch import async_timings
 from reprieve import AsyncClient
 from reprieve_workers.processes.open_files import allow_many_files
-from tests.api.conftest import TOKEN, serve
+from tests.support.api_server import TOKEN, serve
 
 TARGET_MS, CALLS = 3, 100
 WAITING, RUNS = 2000, 20

@@ -12,7 +12,7 @@ import psutil
 
 from benchmarks.measuring import cluster, ms, show, succeeded
 from benchmarks.stopwatch import timings
-from tests.api.conftest import TOKEN, serve
+from tests.support.api_server import TOKEN, serve
 
 _MB = 2**20
 
