@@ -103,6 +103,23 @@ def test_a_run_reaches_its_own_server_and_is_free_again_afterwards(site, command
         until(lambda: seen.add(sh(run, "true").worker) or len(seen) == 2)
 
 
+@pytest.mark.parametrize(("callers", "hosts"), [(1, 1), (12, 2)])
+def test_commands_that_pile_up_in_a_queue_spread_only_if_they_were_sent_together(site, callers, hosts):
+    shell_workers = site.workers[0], site.workers[2]
+    with site.client.start_run(site.volume) as run, ThreadPoolExecutor(callers) as pool:
+        sh(run, "true")
+        with ExitStack() as stall:
+            for worker in shell_workers:
+                worker.send(signal.SIGSTOP)
+                stall.callback(worker.send, signal.SIGCONT)
+            soft = 0.05 * callers
+            jobs = list(pool.map(lambda n: sh(run, f"sleep 100 # {n}", soft=soft, hard=100), range(12)))
+        until(lambda: all(run.get(job.id).status == "running" for job in jobs))
+        seen = {run.get(job.id).worker for job in jobs} | {sh(run, "true").worker for _ in range(8)}
+        until(lambda: seen.add(sh(run, "true").worker) or len(seen) >= hosts)
+        assert len(seen) == hosts
+
+
 @pytest.mark.parametrize("pin", [False, True])
 def test_a_folder_that_one_host_has_is_found_there(site, pin):
     (site.b.disk / "only-b").mkdir(exist_ok=True)

@@ -155,7 +155,7 @@ class CallRecord(NewCall):
     started: float | None = None
     worker: str | None = None
     host: str | None = None  # While running: its worker's.
-    counted_as: Literal["job", "server"] | None = None  # In its family's `shell_jobs` and `servers`.
+    counted_as: Literal["job", "backlog", "server"] | None = None  # In its family's `shell_jobs`.
     token: str | None = None  # While running: names the one attempt that may report on it.
     retries: int | None = None  # 1 once it has been retried.
     hard_at: float | None = None  # The moment of its hard limit, set by its first attempt.
@@ -313,6 +313,8 @@ class RunRecord(NewRun):
     )
     host: str | None = None
     shell_jobs: int | None = None  # Those under way.
+    backlog: int | None = None  # Those that became jobs in a queue, one at a time.
+    last_job: float | None = None  # The moment at which the latest became one.
     servers: dict[str, int] | None = None  # By host, those that have listened or hold leftover processes.
     spend_refused: bool | None = None  # A strict spend was refused, and it has not stepped or spent since.
     expiry: ExpiryRecord | None = None  # The run clock that fired first. No step begins after that.

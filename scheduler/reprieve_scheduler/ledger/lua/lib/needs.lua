@@ -9,7 +9,7 @@
 --   not:ID       any worker but those with this offer, or this set of disks
 --   low          no need: it takes only a slot that nothing else wants
 
--- A run with more shell jobs than this, of which none is known to serve, is spreading work.
+-- A run with more shell jobs than this, of which none is known to serve, is spreading work. Its backlog aside.
 local MOST_DOUBTFUL_JOBS = 4
 
 -- A run's descendants share its files and its servers, so the first of the family records their home.
@@ -23,7 +23,7 @@ local function is_for_programs(call) return string.sub(call.tool, 1, 4) == 'run.
 
 local function needs_host(head, call)
   return (call.tool == 'shell' or is_for_programs(call)) and head.shell_jobs and
-    (head.servers or head.shell_jobs <= MOST_DOUBTFUL_JOBS)
+    (head.servers or head.shell_jobs - (head.backlog or 0) <= MOST_DOUBTFUL_JOBS)
 end
 
 local function set_host(head, host)
@@ -31,7 +31,7 @@ local function set_host(head, host)
   save_run_later(head)
 end
 
--- A job may start to serve at any moment, so commands follow it from the start. `kind` is 'job', 'server' or nil.
+-- A job may start to serve at any moment, so commands follow it from the start. `kind` is a `counted_as`.
 local function count_as(run, call, kind)
   if call.tool ~= 'shell' and call.tool ~= 'run.exec' or call.counted_as == kind then return end
   local head = head_of(run)
@@ -40,10 +40,19 @@ local function count_as(run, call, kind)
     return count > 0 and count or nil
   end
   head.shell_jobs = recount(head.shell_jobs, call.counted_as, kind)
+  head.backlog = recount(head.backlog, call.counted_as == 'backlog', kind == 'backlog')
   local servers, host = head.servers or {}, head.host or kind and call.host
   if call.host then servers[call.host] = recount(servers[call.host], call.counted_as == 'server', kind == 'server') end
   call.counted_as, head.servers = kind, next(servers) and servers
   set_host(head, head.shell_jobs and (servers[host] and host or next(servers) or host))
+end
+
+-- A caller that sends one command at a time into a stalled queue collects jobs, but is not spreading work.
+local function count_new_job(run, call)
+  local head = head_of(run)
+  local waited_alone = call.status == 'queued' and call.promoted_by ~= 'request' and call.submitted >= (head.last_job or 0)
+  count_as(run, call, call.counted_as or waited_alone and 'backlog' or 'job')
+  if call.counted_as then head.last_job = now end
 end
 
 local function queue_for(run, call)

@@ -15,7 +15,7 @@ end
 local function list_as_job(run, call, by)
   call.promoted_by, call.promoted_at = by, now
   if not call.finished then
-    count_as(run, call, call.counted_as or 'job')
+    count_new_job(run, call)
     note_job_started(run, call)
   end
   if is_for_programs(call) then return end
