@@ -50,9 +50,9 @@ def waits_past_soft(evidence):
         if evidence.scenario.is_far(entry["agent"]):
             returns = [back for killed, back in outages if killed < entry["at"]]
             placed_by = max(returns, default=-math.inf) + _CLIENT_RETRIES_WITHIN
-            began = entry["at"] - past_soft - entry["soft"]
+            began = max(placed_by, entry["at"] - past_soft - entry["soft"])
             excused = _REDIS_TIMEOUT * any(began - _REDIS_TIMEOUT < at < entry["at"] for at in troubles)
-            past_soft = min(past_soft - excused, entry["at"] - placed_by - entry["soft"])
+            past_soft = entry["at"] - began - entry["soft"] - excused
         yield past_soft
 
 
