@@ -20,6 +20,8 @@ def everything(project, version, stored):
     }
     seen["report"] = report = project.cli(version, "report")
     del report["until"], report["suggestions"], report["warnings"]
+    for row in report.get("hangs", []) + report.get("cut_short", []):  # The first release had neither.
+        del row["remedy"]
     report["diagnoses"] = {
         row["run"]: [row["agent"], row["clock"], row["landed"]] for row in report["diagnoses"]
     }
