@@ -19,6 +19,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
+import pytest
 
 from reprieve_scheduler.errors import SettingsError
 from reprieve_scheduler.settings.sections import SandboxSettings
@@ -180,9 +181,12 @@ def main(folder, user):
     for line in sys.stdin:
         method, arguments, options = json.loads(line)
         try:
-            print(json.dumps([getattr(host, method)(*arguments, **options), None]), flush=True)
+            reply = "returned", getattr(host, method)(*arguments, **options)
         except (OSError, SettingsError) as error:
-            print(json.dumps([None, str(error)]), flush=True)
+            reply = "failed", str(error)
+        except pytest.skip.Exception as skipped:
+            reply = "skipped", skipped.msg
+        print(json.dumps(reply), flush=True)
 
 
 if __name__ == "__main__":

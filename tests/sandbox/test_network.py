@@ -27,8 +27,10 @@ class Host:
     def __getattr__(self, method):
         def call(*arguments, **options):
             print(json.dumps([method, arguments, options]), file=self.process.stdin, flush=True)
-            result, error = json.loads(self.process.stdout.readline())
-            assert not error, error
+            ending, result = json.loads(self.process.stdout.readline())
+            if ending == "skipped":
+                pytest.skip(result)
+            assert ending == "returned", result
             return result
 
         return call
