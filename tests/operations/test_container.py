@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import psutil
 import pytest
 
-from tests.support.cluster import REPRIEVE, Worker, until
+from tests.support.cluster import REPRIEVE, Worker, those, until
 from tests.support.gates import gated, running
 
 UNSHARE = ["unshare", *(["--map-root-user"] if os.geteuid() else []), "--pid", "--kill-child", "--mount-proc"]
@@ -30,7 +30,7 @@ def contained(stack, *init):
 
 
 def worker_below(first):
-    return [each for each in first.children(recursive=True) if "--category" in each.cmdline()][-1]
+    return those(first.children(recursive=True), lambda each: "--category" in each.cmdline())[-1]
 
 
 def test_sigterm_ends_a_worker_that_is_starting_and_drains_one_that_is_ready(cluster, tmp_path):

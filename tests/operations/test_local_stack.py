@@ -5,7 +5,6 @@ import stat
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from itertools import takewhile
 from pathlib import Path
 
@@ -15,7 +14,16 @@ import pytest
 
 from reprieve import Client, local
 from reprieve_scheduler.settings.stack_directory import advertise, find_socket, state_folder
-from tests.support.cluster import REPRIEVE, Service, alive, clean_environment, free_port, run_to_end, until
+from tests.support.cluster import (
+    REPRIEVE,
+    Service,
+    alive,
+    clean_environment,
+    free_port,
+    run_to_end,
+    those,
+    until,
+)
 from tests.support.gates import pids_in, sh
 
 
@@ -25,11 +33,8 @@ def command(*arguments, cwd, **variables):
 
 
 def part(stack, word):
-    for pid in stack.descendants():
-        with suppress(psutil.NoSuchProcess):  # Any other may end while we look.
-            if word in " ".join(psutil.Process(pid).cmdline()):
-                return psutil.Process(pid)
-    raise AssertionError(f"no process of the stack runs {word}")
+    family = psutil.Process(stack.pid).children(recursive=True)
+    return those(family, lambda each: word in " ".join(each.cmdline()))[0]
 
 
 def test_up_restarts_its_parts_keeps_its_data_and_leaves_nothing(tmp_path, monkeypatch):

@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.support.cluster import until
+from tests.support.cluster import those, until
 
 SERVE = "python3 -m http.server -b 127.0.0.1 3000"
 FETCH = "exec 3<>/dev/tcp/127.0.0.1/3000; printf 'GET /page HTTP/1.0\\r\\n\\r\\n' >&3; tail -n 1 <&3"
@@ -120,7 +120,7 @@ def test_a_daemon_is_a_job_and_dies_at_the_hard_limit_or_with_its_keeper(run, sh
     assert shell(run, "(setsid sleep 652 &); sleep 600", soft=0.3, hard=0.5).id
     until(lambda: ok("pgrep -fxc 'sleep 652' || :") == "0")
     inside = processes_in(ok("readlink /proc/self/ns/pid"))
-    [daemon] = [each for each in inside if each.name() == "sleep" and each.cmdline() == ["sleep", "651"]]
+    [daemon] = those(inside, lambda each: each.cmdline() == ["sleep", "651"])
     daemon.parent().kill()
     assert are_gone([daemon])
     assert sh("kill -9 -1; sleep 600").status == "failed"
@@ -135,8 +135,10 @@ def test_a_workspace_that_the_host_replaces_is_the_one_that_commands_see(site, o
 
 
 def test_nothing_is_left_when_a_run_closes(run, ok):
-    inside = processes_in(ok("setsid sleep 600 >/dev/null 2>&1 & readlink /proc/self/ns/pid"))
-    assert {"bwrap", "sleep"} <= {each.name() for each in inside}
+    namespace = ok("setsid sleep 600 >/dev/null 2>&1 & readlink /proc/self/ns/pid")
+    until(lambda: those(processes_in(namespace), lambda each: each.name() == "sleep"))
+    inside = processes_in(namespace)
+    assert those(inside, lambda each: each.name() == "bwrap")
     run.close()
     assert are_gone(inside)
 
@@ -153,14 +155,12 @@ def test_a_hosts_workers_share_a_sandbox_that_outlives_its_maker_but_not_the_las
                 )
                 shell(run, f"cd /tmp; {SERVE}", until="Serving")
                 inside = processes_in(shell(run, "readlink /proc/self/ns/pid").output.strip())
-                assert files.pid in {each.ppid() for each in inside if each.name() == "bwrap"}
+                assert those(inside, lambda each: each.name() == "bwrap" and each.ppid() == files.pid)
                 files.stop(signal.SIGKILL)
                 assert shell(run, FETCH).output == "shared"
-                [guardian] = [
-                    each
-                    for each in psutil.Process(commands.pid).children()
-                    if "guardian" in str(each.cmdline())
-                ]
+                [guardian] = those(
+                    psutil.Process(commands.pid).children(), lambda each: "guardian" in str(each.cmdline())
+                )
                 commands.send(signal.SIGSTOP)
                 guardian.kill()
                 commands.process.kill()

@@ -4,7 +4,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.support.cluster import Cluster, until
+from tests.support.cluster import Cluster, those, until
 
 SLOW = [sys.executable, str(Path(__file__).with_name("slow_language_server.py"))]
 TY = str(Path(sys.executable).with_name("ty"))
@@ -44,13 +44,8 @@ def ask(stack, project):
 
 
 def servers_of(stack, project):
-    found = []
-    for child in psutil.Process(stack.first.pid).children(recursive=True):
-        try:
-            found += [child] if child.name() == "ty" and child.cwd() == str(project) else []
-        except psutil.NoSuchProcess:
-            continue
-    return found
+    family = psutil.Process(stack.first.pid).children(recursive=True)
+    return those(family, lambda each: each.name() == "ty" and each.cwd() == str(project))
 
 
 def test_a_real_server_answers_each_question_and_stays_warm(stack, project, ask):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import re
 import secrets
 import signal
@@ -10,6 +11,7 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from itertools import cycle
 from pathlib import Path
 from tempfile import TemporaryFile
 
@@ -38,10 +40,20 @@ def until(condition, seconds=30, every=0.02):
     return value
 
 
+def _own_ports():
+    """Ports that stay free: no other test process has them, nor does the kernel give them to connections."""
+    mine = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+    # A Redis in cluster mode also takes the port 10,000 above its own, which must be as safe.
+    ports = range(12_000 + mine, 22_000, int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1")))
+    return cycle(random.sample(ports, len(ports)))
+
+
+_PORTS = _own_ports()
+
+
 def free_port():
-    """From below the range that the kernel hands to outgoing connections, so it is still free later."""
     while True:
-        port = 10_000 + secrets.randbelow(22_000)
+        port = next(_PORTS)
         with socket.socket() as probe, suppress(OSError):
             probe.bind(("127.0.0.1", port))
             return port
@@ -52,6 +64,16 @@ def alive(pid):
         return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
+
+
+def those(processes, fits):
+    """The processes that fit. Any other may end while we look."""
+
+    def is_wanted(process):
+        with suppress(psutil.NoSuchProcess):
+            return fits(process)
+
+    return list(filter(is_wanted, processes))
 
 
 def clean_environment():
