@@ -71,7 +71,7 @@ def test_one_click_from_any_call_tells_its_runs_story(stack, client, page, tmp_p
     stuck = sh(run, "python3 stuck.py", background=True)
     until(lambda: run.get(stuck.id).where)
     run.cancel(stuck.id)
-    queued = run.call("git_status", background=True)
+    queued = run.call("git_diff", {"revision": "UNMASKED"}, background=True)
 
     page.set_viewport_size(SCREENS["desktop"])
     page.goto("jobs")
@@ -90,7 +90,7 @@ def test_one_click_from_any_call_tells_its_runs_story(stack, client, page, tmp_p
             re.compile("timed_out.*tool:shell, at its hard limit of 200 ms", re.DOTALL),
             re.compile("run.exec.*succeeded", re.DOTALL),
             re.compile("cancelled.*by its agent.*last seen: python stuck.py waits for a pipe", re.DOTALL),
-            re.compile("git_status.*queued.*no worker", re.DOTALL),
+            re.compile("git_diff.*queued.*no worker", re.DOTALL),
         ]
     )
     expect(page.locator("[data-budget=Tokens]")).to_contain_text("250 of 1,000, with 650 left")
@@ -113,6 +113,7 @@ def test_one_click_from_any_call_tells_its_runs_story(stack, client, page, tmp_p
     page.goto(f"task/{failed.id}")
     expect(row(page, failed).locator("code")).to_have_text(f"exit 3 # SECRET {MARKUP}")
     expect(row(page, stuck)).to_contain_text("at SECRET.py:3")
+    assert "UNMASKED" not in page.content() + page.request.get("jobs").text()
     expect(page.locator("#run-facts")).to_contain_text(str(workspace))
     fits_each_screen(page, tmp_path / "run")
     page.get_by_role("link", name="jobs · 2").click()

@@ -44,6 +44,14 @@ def test_an_operator_finds_and_stops_a_job_and_every_ending_is_audited(stack):
     assert entries[secret]["args"] == {"command": "true [secret PAID_KEY]"}
 
 
+def test_arguments_that_no_worker_has_masked_are_not_listed(stack):
+    with stack.client().start_run(stack.folder) as run:
+        run.call("web_fetch", {"url": f"https://api.test/?key={SECRET}"}, background=True)
+        table, listed = stack.command("ps").stdout, stack.command("ps", "--json").stdout
+    assert SECRET[:8] not in table + listed
+    assert "web_fetch api.test " in table and [each["label"] for each in json.loads(listed)] == ["api.test"]
+
+
 def test_a_long_command_or_name_leaves_the_columns_in_line(stack):
     with stack.client().start_run(stack.folder, agent="team/" * 10) as run:
         for command in ("sleep 600", "sleep 600 # " + "and more " * 20):

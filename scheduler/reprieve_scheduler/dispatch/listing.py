@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from reprieve_policies.activity.waits import WaitingOn
 from reprieve_scheduler.ledger.keys import key
 from reprieve_scheduler.ledger.messages import Owner
-from reprieve_scheduler.ledger.records import Status, View
+from reprieve_scheduler.ledger.records import CallRecord, Status, View
 from reprieve_scheduler.ledger.store import Ledger
 from reprieve_scheduler.results.facts import Limits, RunInfo
 from reprieve_scheduler.results.job_state import activity
@@ -23,7 +23,7 @@ class UnfinishedCall:
     tenant: str | None
     tool: str
     label: str
-    """The start of its arguments."""
+    """The start of its arguments, or its key until it starts."""
     status: Status
     promoted: bool
     age_s: float
@@ -71,6 +71,11 @@ async def open_runs(ledger: Ledger, scope: str | None = None) -> list[RunInfo]:
     return [run for run in runs if run.state != "closed" and scope in (None, run.tenant or "")]
 
 
+def label_for_others(call: CallRecord) -> str:
+    """Its arguments may hold a secret that only workers know, and a worker masks them when it starts it."""
+    return (call.label if call.started else call.key) or ""
+
+
 def _unfinished_call(view: View, owner: Owner, with_wait: bool) -> UnfinishedCall:
     call, outcome = view.call, outcome_from(view)
     return UnfinishedCall(
@@ -79,7 +84,7 @@ def _unfinished_call(view: View, owner: Owner, with_wait: bool) -> UnfinishedCal
         agent=owner.agent,
         tenant=owner.tenant,
         tool=call.tool,
-        label=outcome.label,
+        label=label_for_others(call),
         status=call.status,
         promoted=outcome.promoted,
         age_s=round(view.now - call.submitted, 3),

@@ -85,7 +85,7 @@ class Overviews:
 
 
 def masked_label(label: str, masker: Masker) -> str:
-    """A worker masks a label only when it starts the call. It may have been cut in the middle of a secret."""
+    """Flower has secrets that workers lack, such as its password. A label may be cut in the middle of one."""
     return f"{masker.clipped(label[:-1])}…" if label.endswith("…") else masker.text(label)
 
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from reprieve_policies.activity.waits import WaitingOn
 from reprieve_policies.quantities import format_duration
+from reprieve_scheduler.dispatch.listing import label_for_others
 from reprieve_scheduler.ledger.messages import RunState
 from reprieve_scheduler.ledger.records import CallRecord, View
 from reprieve_scheduler.masking import Masker
@@ -72,7 +73,7 @@ def lines(views: list[View], show_commands: bool, masker: Masker) -> list[Line]:
     found = []
     for view in views:
         call, outcome = view.call, outcome_from(view)
-        command = masked_label(outcome.label, masker) if show_commands else call.key or ""
+        command = masked_label(label_for_others(call), masker) if show_commands else call.key or ""
         bar = (call.submitted - start) * scale, outcome.queued_s * scale, (outcome.ran_s or 0) * scale
         found.append(Line(call, outcome, command, _notes(call, outcome, show_commands), bar))
     return found
