@@ -1,11 +1,11 @@
 """A worker that is cut off or stalled is not dead, and its jobs go on."""
 
-import os
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
+from reprieve_workers.processes.family import signal_all
 from tests.support.cluster import alive, until
 from tests.support.gates import gated, pids_in, printed, sh
 from tests.support.proxy import Proxy
@@ -13,13 +13,11 @@ from tests.support.proxy import Proxy
 
 @contextmanager
 def frozen(*pids):
-    for pid in pids:
-        os.kill(pid, signal.SIGSTOP)
+    signal_all(pids, signal.SIGSTOP)  # A spare process may have ended since it was listed.
     try:
         yield
     finally:
-        for pid in pids:
-            os.kill(pid, signal.SIGCONT)
+        signal_all(pids, signal.SIGCONT)
 
 
 def started(run, command, **options):
