@@ -104,7 +104,9 @@ def test_file_tools_reach_what_the_shell_does(site, run, ok):
     log = ok("echo needle > $TMPDIR/log; echo $TMPDIR/log")
     for path in (log, "$TMPDIR/log"):
         assert "needle" in run.call("read_file", {"path": path}).output
-    assert f"{log}:1:needle" in run.call("grep", {"pattern": "needle", "path": str(Path(log).parent)}).output
+    # Only this file, since a virtual environment in /tmp is there too.
+    found = run.call("grep", {"pattern": "needle", "path": str(Path(log).parent), "include": "log"}, soft=60)
+    assert f"{log}:1:needle" in found.output, str(found)
     assert run.call("write_file", {"path": "~/note", "content": "kept"}).status == "succeeded"
     assert ok("cat ~/note") == "kept"
     library = site.shelf / "server.py"
