@@ -46,10 +46,12 @@ async def wait_inline(
 ) -> View:
     """The call's result, or its promotion. If a failover has undone that, the wait goes on."""
     give_up = math.inf
+    # A call that was accepted late, as after a failover, has used up the worker's margin.
+    margin = WORKER_MARGIN - max(0, time.monotonic() - soft_at)
     while True:
         view = await _answer_in_time(ledger, inbox, run, id, soft_at, search)
         give_up = min(give_up, max(soft_at, time.monotonic()) + _PAST_SOFT_LIMIT)
-        view = view or await stop_waiting(ledger, inbox, run, id, "soft_limit", give_up)
+        view = view or await stop_waiting(ledger, inbox, run, id, "soft_limit", give_up, margin)
         if view.call.finished and view.call.promoted_by:
             view = await _deliver_once(_hurried(ledger, give_up), inbox, view)
         if not ledger.replicas.are_awaited:
@@ -79,10 +81,16 @@ async def _answer_in_time(
 
 
 async def stop_waiting(
-    ledger: Ledger, inbox: Inbox, run: str, id: str, why: Impatience, give_up: float = math.inf
+    ledger: Ledger,
+    inbox: Inbox,
+    run: str,
+    id: str,
+    why: Impatience,
+    give_up: float = math.inf,
+    margin: float = WORKER_MARGIN,
 ) -> View:
     """Promotes a call, or kills it if its soft limit does. Its worker gets a moment to do that better."""
-    force_at = time.monotonic() + WORKER_MARGIN
+    force_at = time.monotonic() + margin
     while True:
         force = time.monotonic() >= force_at
         view = await _hurried(ledger, give_up).stop_waiting(run, id, why, force=force)
