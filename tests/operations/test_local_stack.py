@@ -34,7 +34,9 @@ def command(*arguments, cwd, **variables):
 
 def part(stack, word):
     family = psutil.Process(stack.pid).children(recursive=True)
-    return those(family, lambda each: word in " ".join(each.cmdline()))[0]
+    found = those(family, lambda each: word in " ".join(each.cmdline()))
+    assert found, f"no process of the stack runs {word}"
+    return found[0]
 
 
 def test_up_restarts_its_parts_keeps_its_data_and_leaves_nothing(tmp_path, monkeypatch):

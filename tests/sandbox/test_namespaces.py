@@ -32,13 +32,8 @@ def processes_in(namespace):
 
 
 def are_gone(processes):
-    def has_ended(process):
-        with suppress(psutil.NoSuchProcess):
-            return not process.is_running() or process.status() == "zombie"
-        return True
-
     assert processes
-    return until(lambda: all(map(has_ended, processes)))
+    return until(lambda: not those(processes, lambda each: each.is_running() and each.status() != "zombie"))
 
 
 def test_runs_serve_on_one_port_and_each_reaches_only_its_own(slow, site):
