@@ -27,7 +27,6 @@ class Faults:
             if with_guardian:
                 worker.send(signal.SIGSTOP)
                 process = psutil.Process(worker.pid)
-                until(lambda: all(psutil.Process(t.id).status() == "stopped" for t in process.threads()))
                 process.children()[0].kill()
                 process.kill()  # Before `stop` would wake it.
             worker.stop(signal.SIGKILL)

@@ -76,6 +76,10 @@ def those(processes, fits):
     return list(filter(is_wanted, processes))
 
 
+def _is_unstopped(thread):
+    return psutil.Process(thread.id).status() != psutil.STATUS_STOPPED
+
+
 def clean_environment():
     kept = {
         name: value for name, value in os.environ.items() if not name.startswith(("REPRIEVE_", "VIRTUAL_ENV"))
@@ -140,6 +144,9 @@ class Service:
 
     def send(self, number):
         self.process.send_signal(number)
+        if number == signal.SIGSTOP and self.process.poll() is None:
+            # Until one of its threads takes the signal, the others run on.
+            until(lambda: not those(psutil.Process(self.pid).threads(), _is_unstopped))
 
     def stop(self, number=signal.SIGQUIT):
         self.send(signal.SIGCONT)
